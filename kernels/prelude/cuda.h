@@ -1,0 +1,56 @@
+// The target layer for NVRTC. Each function here has a twin in emu.h.
+#pragma once
+
+#define TE_INLINE __device__ __forceinline__
+#define TE_UNROLL _Pragma("unroll")
+
+#define TE_ENTRY(name, ...)                                                                          \
+  using Entry = __VA_ARGS__;                                                                         \
+  extern "C" {                                                                                       \
+  __device__ int te_description[] = TE_DESCRIBE(Entry);                                              \
+  __global__ void __launch_bounds__(Entry::geometry.threads) name(const Entry::Args args) { \
+    Entry::run(args);                                                                                \
+  }                                                                                                  \
+  }
+
+// Every lane of the warp must take part.
+TE_INLINE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(0xffffffffu, value, mask); }
+
+TE_INLINE u8* dynamic_shared() {
+  extern __shared__ __align__(16) u8 bytes[];
+  return bytes;
+}
+
+#define TE_NATIVE_16_BIT
+TE_INLINE float native_from_f16(u16 code) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code));
+  return value;
+}
+
+TE_INLINE u16 native_to_f16(float value) {
+  u16 code;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(code) : "f"(value));
+  return code;
+}
+
+TE_INLINE u16 native_to_bf16(float value) {
+  u16 code;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(code) : "f"(value));
+  return code;
+}
+
+#ifdef TE_HAS_FP8
+#define TE_NATIVE_OCP_FP8
+TE_INLINE u8 native_to_e4m3(float value) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  return static_cast<u8>(pair);
+}
+
+TE_INLINE u8 native_to_e5m2(float value) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  return static_cast<u8>(pair);
+}
+#endif

@@ -1,0 +1,66 @@
+//! Elementary functions of a [`Ball`], charged at the accuracy that GPU math libraries document.
+
+use super::{Ball, UNIT_ROUNDOFF};
+use crate::number::elementary::exp;
+use crate::number::pow2;
+use crate::simd::{greater, lesser};
+
+/// CUDA documents 2 ULP for `tanhf` and `rsqrtf`; the half is the rounding of the result.
+const LIBRARY_ULPS: f64 = 2.5;
+/// The relative error of the `tanh.approx` instruction.
+const FAST_TANH_ERROR: f64 = pow2(-11);
+/// Nearer than this to its limit, a sigmoid or `tanh` rounds to the limit itself with room to spare.
+const SATURATED: f64 = pow2(-30);
+
+/// `1 / (1 + exp(-x))` and one minus it.
+#[derive(Clone, Copy, Debug)]
+pub struct Sigmoid {
+    pub value: Ball,
+    pub complement: Ball,
+}
+
+impl Ball {
+    /// The sigmoid as computed from `exp`, or with `fast_math` from the approximate `tanh`.
+    #[inline(always)]
+    pub fn sigmoid(self, fast_math: bool) -> Sigmoid {
+        self.sigmoid_with(if fast_math { FAST_TANH_ERROR } else { 0.0 })
+    }
+
+    /// `(1 + tanh(x)) / 2`, which is the sigmoid of `2x` and may be computed either way.
+    #[inline(always)]
+    pub fn shifted_tanh(self, fast_math: bool) -> Sigmoid {
+        let doubled = Self { value: 2.0 * self.value, radius: 2.0 * self.radius };
+        doubled.sigmoid_with(if fast_math { FAST_TANH_ERROR } else { 2.0 * UNIT_ROUNDOFF * LIBRARY_ULPS })
+    }
+
+    #[inline(always)]
+    fn sigmoid_with(self, tanh_error: f64) -> Sigmoid {
+        let x = self.clamped(300.0);
+        let decay = exp(-x.value.abs());
+        let large = 1.0 / (1.0 + decay);
+        let small = decay * large;
+        let (value, complement) = if x.value < 0.0 { (small, large) } else { (large, small) };
+
+        // The slope is `large * small`, and changes by at most `exp(r)` over a distance `r`.
+        let inherited = lesser(large * small * x.radius * (1.0 + x.radius), 1.0);
+        // `__expf` is right to 2 + 1.17|x| ULP; the addition and an approximate division add 3.
+        let by_exp = Self::exact(value).within_ulps(5.0 + 1.2 * greater(-x.value, 0.0)).radius;
+        let by_tanh = lesser(large - small, 1.0) * tanh_error / 2.0 + UNIT_ROUNDOFF * value;
+        let own = if small < SATURATED { 2.0 * small } else { greater(by_tanh, by_exp) };
+        let radius = if x.radius <= 1.0 { inherited + own } else { 1.0 + x.radius };
+        let radius = if x.value.is_nan() { 0.0 } else { radius };
+        Sigmoid { value: Self { value, radius }, complement: Self { value: complement, radius }.within_ulps(0.5) }
+    }
+
+    /// `1 / sqrt(self + eps)`, for a `self` that no evaluation can make negative.
+    pub fn rsqrt_after_adding(self, eps: f64) -> Self {
+        if self.value.is_nan() {
+            return self;
+        }
+        let sum = self + Self::constant(eps);
+        let least = (sum.value - sum.radius).max(eps * (1.0 - 2.0 * UNIT_ROUNDOFF)).max(0.0);
+        let value = sum.value.sqrt().recip();
+        let radius = (least.sqrt().recip() - value).max(value - (sum.value + sum.radius).sqrt().recip());
+        Self { value, radius }.within_ulps(LIBRARY_ULPS).undefined_if(!sum.is_defined() || least == 0.0)
+    }
+}

@@ -1,0 +1,14 @@
+//! Arithmetic on numbers that carry their own error budget, so that a reference is just the formula.
+//! `docs/verdict.md` explains the model.
+
+mod ball;
+mod functions;
+mod noisy;
+mod sum;
+mod tile;
+
+pub use ball::{Ball, TINY, UNIT_ROUNDOFF};
+pub use functions::Sigmoid;
+pub use noisy::{Noisy, SIGMAS};
+pub use sum::{ColumnSums, Sum};
+pub use tile::{TILE, Tile, reduce_bands, spans};

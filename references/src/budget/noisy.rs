@@ -1,0 +1,57 @@
+//! Random error, from operands that may pass through a narrow type.
+
+use std::ops::{Add, Mul};
+
+use super::{Ball, Sum};
+use crate::FloatFormat;
+use crate::number::pow2;
+
+/// How many standard deviations of noise an element may be off.
+pub const SIGMAS: f64 = 6.0;
+
+/// A [`Ball`] with further error that is random, so that it adds up in squares.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Noisy {
+    pub ball: Ball,
+    /// One standard deviation.
+    pub noise: f64,
+}
+
+impl Ball {
+    /// The value may be rounded to `format` on its way. Implementations scale before or after that,
+    /// so its binade is unknown and the step is the largest that any binade has.
+    pub fn stored_as(self, format: FloatFormat) -> Noisy {
+        let relative = self.size() * pow2(-(format.fraction_bits() as i32));
+        let step = relative.max(format.ulp(0.0).min(2.0 * self.size()));
+        Noisy { ball: self, noise: step / 12f64.sqrt() }
+    }
+}
+
+impl Noisy {
+    /// The sum in any order, for terms whose noise is independent.
+    pub fn sum(terms: &[Self]) -> Self {
+        let ball = Sum::of(terms.len(), |i| terms[i].ball).total();
+        Self { ball, noise: terms.iter().map(|term| term.noise * term.noise).sum::<f64>().sqrt() }
+    }
+
+    /// Gives up the statistics for a hard bound, before a step that is not linear.
+    pub fn bounded(self) -> Ball {
+        Ball { value: self.ball.value, radius: self.ball.radius + SIGMAS * self.noise }
+    }
+}
+
+impl Add for Noisy {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { ball: self.ball + other.ball, noise: self.noise.hypot(other.noise) }
+    }
+}
+
+impl Mul<Ball> for Noisy {
+    type Output = Self;
+
+    fn mul(self, factor: Ball) -> Self {
+        Self { ball: self.ball * factor, noise: self.noise * factor.size() }
+    }
+}

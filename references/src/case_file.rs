@@ -1,0 +1,139 @@
+//! Case files: one op's inputs and outputs in a safetensors file. `docs/case-files.md` has the format.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use safetensors::Dtype as Stored;
+use safetensors::tensor::{TensorInfo, TensorView};
+use serde_json::{Map, Value as Json};
+
+use crate::{Dtype, DtypeChoice, Invalid, Problem, Role, Tensor, Tensors, ops};
+
+const STORED: &[(Dtype, Stored)] = &[
+    (Dtype::F32, Stored::F32),
+    (Dtype::F16, Stored::F16),
+    (Dtype::Bf16, Stored::BF16),
+    (Dtype::E4m3Ocp, Stored::F8_E4M3),
+    (Dtype::E5m2Ocp, Stored::F8_E5M2),
+    (Dtype::E4m3Fnuz, Stored::F8_E4M3FNUZ),
+    (Dtype::E5m2Fnuz, Stored::F8_E5M2FNUZ),
+    (Dtype::E8m0, Stored::F8_E8M0),
+    (Dtype::E2m1, Stored::F4),
+    (Dtype::U8, Stored::U8),
+    (Dtype::U8, Stored::BOOL),
+    (Dtype::I32, Stored::I32),
+    (Dtype::I64, Stored::I64),
+];
+
+#[derive(Clone, Debug)]
+pub struct CaseFile {
+    /// Its fill and seed mean nothing: the values are the file's.
+    pub problem: Problem,
+    /// Where the outputs were computed, if the file says.
+    pub arch: Option<String>,
+    /// Inputs and outputs, and whatever else the file holds.
+    pub tensors: Tensors,
+}
+
+impl CaseFile {
+    /// The tensors share `file`, so a mapped file is never copied.
+    pub fn parse(file: Bytes) -> Result<Self, Invalid> {
+        let (mut header, data) = split(&file)?;
+        let metadata = header.remove("__metadata__").unwrap_or_default();
+        let text = |key: &str| metadata.get(key).and_then(Json::as_str);
+        let op = text("op").ok_or_else(|| Invalid("its metadata has no `op`".to_owned()))?;
+        let mut problem = Problem::new(ops::find(op)?);
+
+        let (mut tensors, mut unreadable) = (Tensors::new(), Vec::new());
+        for (name, entry) in header {
+            match read_tensor(&name, entry, &data)? {
+                Ok(tensor) => drop(tensors.insert(name, tensor)),
+                Err(stored) => unreadable.push((name, stored)),
+            }
+        }
+        // A tensor of a foreign dtype is harmless unless the op wants it, and then it is the cause.
+        let blame = |wanted: &dyn Fn(&str) -> bool| {
+            let (name, stored) = unreadable.iter().find(|(name, _)| wanted(name))?;
+            Some(Invalid(format!("`{name}` has dtype {stored}, which no op takes")))
+        };
+        set_params(&mut problem, text("params").unwrap_or("{}"))?;
+        let specs = adopt(&mut problem, &tensors)
+            .and_then(|()| problem.tensors())
+            .map_err(|error| blame(&|name| error.0.contains(&format!("`{name}`"))).unwrap_or(error))?;
+        if let Some(error) = blame(&|name| specs.iter().any(|spec| spec.name == name)) {
+            return Err(error);
+        }
+        let outputs: Vec<_> = specs.iter().filter(|spec| spec.role != Role::In).map(|spec| spec.name).collect();
+        if !outputs.iter().any(|&name| tensors.contains_key(name)) {
+            return Err(Invalid(format!("it holds none of the outputs of {op}: `{}`", outputs.join("`, `"))));
+        }
+        Ok(Self { problem, arch: text("arch").map(str::to_owned), tensors })
+    }
+
+    /// `notes` go into the metadata, for people to read.
+    pub fn to_bytes(&self, notes: &[(&str, &str)]) -> Vec<u8> {
+        let problem = &self.problem;
+        let mut params: Map<_, _> =
+            problem.params().map(|(param, value)| (param.name.into(), value.to_json())).collect();
+        let unseen = problem.dtypes().filter(|(slot, _)| !self.tensors.contains_key(*slot));
+        params.extend(unseen.map(|(slot, dtype)| (slot.to_owned(), dtype.name().into())));
+        let mut metadata: HashMap<_, _> = notes.iter().map(|&(key, note)| (key.to_owned(), note.to_owned())).collect();
+        metadata.insert("op".to_owned(), problem.op.name.to_owned());
+        metadata.insert("params".to_owned(), Json::Object(params).to_string());
+        metadata.extend(self.arch.clone().map(|arch| ("arch".to_owned(), arch)));
+
+        let views = self.tensors.iter().map(|(name, tensor)| {
+            let stored = STORED.iter().find(|(dtype, _)| *dtype == tensor.dtype()).expect("every dtype is listed").1;
+            (name, TensorView::new(stored, tensor.shape().to_vec(), tensor.bytes()).expect("a tensor fits its shape"))
+        });
+        safetensors::serialize(views, Some(metadata)).expect("a small header and whole tensors")
+    }
+}
+
+/// The library's own reader would refuse a truncated file without naming the tensor.
+fn split(file: &Bytes) -> Result<(Map<String, Json>, Bytes), Invalid> {
+    let end = file.first_chunk().and_then(|&length| usize::try_from(u64::from_le_bytes(length)).ok()?.checked_add(8));
+    let header = end.and_then(|end| file.get(8..end));
+    let header =
+        header.ok_or_else(|| Invalid("it is not a safetensors file, or is cut short in its header".to_owned()))?;
+    let parsed = serde_json::from_slice(header).map_err(|error| Invalid(format!("its header is damaged: {error}")))?;
+    Ok((parsed, file.slice(8 + header.len()..)))
+}
+
+/// The inner error is a dtype that no op takes.
+fn read_tensor(name: &str, entry: Json, data: &Bytes) -> Result<Result<Tensor, Stored>, Invalid> {
+    let TensorInfo { dtype: stored, shape, data_offsets: (start, end) } = serde_json::from_value(entry)
+        .map_err(|error| Invalid(format!("the header of `{name}` is damaged: {error}")))?;
+    if end > data.len() {
+        return Err(Invalid(format!("it is truncated: `{name}` ends at byte {end} of {}", data.len())));
+    }
+    let Some(&(dtype, _)) = STORED.iter().find(|(_, known)| *known == stored) else { return Ok(Err(stored)) };
+    let fits = shape.iter().try_fold(64usize, |product, &size| product.checked_mul(size.max(1))).is_some();
+    if !fits || end.checked_sub(start) != Some(dtype.bytes(shape.iter().product())) {
+        return Err(Invalid(format!("the bytes of `{name}` do not fit its shape {shape:?} and dtype {dtype}")));
+    }
+    Ok(Ok(Tensor::from_bytes(dtype, &shape, data.slice(start..end))))
+}
+
+fn set_params(problem: &mut Problem, json: &str) -> Result<(), Invalid> {
+    let params: Map<String, Json> =
+        serde_json::from_str(json).map_err(|error| Invalid(format!("`params` is not a JSON object: {error}")))?;
+    for (name, value) in params.iter().filter(|(_, value)| !value.is_null()) {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        if problem.op.slot(name).is_ok() {
+            problem.set_dtype(Some(name), text.parse()?)?;
+        } else {
+            problem.set_param(name, &text)?;
+        }
+    }
+    Ok(())
+}
+
+fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    for slot in problem.op.slots {
+        if let Some(tensor) = tensors.get(slot.name).or_else(|| tensors.get(&format!("{}_t", slot.name))) {
+            problem.set_dtype(Some(slot.name), DtypeChoice::Pinned(tensor.dtype()))?;
+        }
+    }
+    (problem.op.adopt)(problem, tensors)
+}

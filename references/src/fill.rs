@@ -1,0 +1,170 @@
+//! Named ways to make input values. Each element is a function of a key and its own index alone.
+
+use std::f64::consts::{LN_2, PI};
+
+use crate::number::elementary::{exp, ln};
+use crate::number::pow2;
+use crate::simd::vectorised;
+use crate::{Dtype, Tensor, named_enum};
+
+named_enum! {
+    /// How a problem's input values are made, before they are encoded.
+    pub enum Fill as "fill" {
+        /// Mean 0, deviation 1.
+        Normal = "normal",
+        /// U(-2, 1), as in Transformer Engine's own tests.
+        Uniform = "uniform",
+        /// Mean 100 and deviation 1. In f32, rows also take deviations of 0.1 and 0.01.
+        Offset = "offset",
+        /// Normal, with one element in 500 made 20 times larger.
+        Outliers = "outliers",
+        /// Either sign, with magnitudes spread evenly over up to 48 binades.
+        Wide = "wide",
+        /// U(0.1, 2).
+        Positive = "positive",
+        /// U(-2, -0.1).
+        Negative = "negative",
+        /// One value throughout.
+        Equal = "equal",
+        /// -2, -1, 1 and 2, whose sums are exact in any order. With no zeros, every term counts.
+        Integers = "integers",
+        /// Small values, and in each row one large one that moves along from row to row.
+        Spike = "spike",
+        /// Normal, with rows of zeros and rows that hold NaN, infinities, -0 and the type's extremes.
+        Special = "special",
+        /// Every code of the type in turn. For f32: every bf16 code, and the f32 on either side of it.
+        Bits = "bits",
+        /// Normal, scaled down to the type's least normal values and below.
+        Tiny = "tiny",
+        Zeros = "zeros",
+    }
+}
+
+impl Fill {
+    /// The fill of a second operand, such as an upstream gradient. It keeps this fill's point, but is
+    /// never so degenerate that it would hide the first operand.
+    pub fn companion(self) -> Self {
+        match self {
+            Self::Offset | Self::Spike | Self::Special | Self::Bits | Self::Tiny | Self::Zeros => Self::Normal,
+            other => other,
+        }
+    }
+
+    /// The fill of weights, such as gamma.
+    pub fn weights(self) -> Self {
+        if self == Self::Integers { self } else { Self::Uniform }
+    }
+
+    /// Makes a tensor. Equal keys give equal values, and different keys unrelated ones.
+    pub fn tensor(self, key: u64, dtype: Dtype, shape: &[usize]) -> Tensor {
+        let random = Random(key);
+        let cols = shape.last().map_or(1, |&cols| cols.max(1));
+        // Both FP8 flavours take the same figures, so that values do not depend on the arch.
+        let (least, most, tiny) = match dtype {
+            Dtype::F32 | Dtype::Bf16 => (-24.0, 24.0, pow2(-124)),
+            Dtype::F16 => (-18.0, 7.0, pow2(-14)),
+            _ => (-9.0, 7.0, pow2(-6)),
+        };
+        match self {
+            Self::Normal => generate(dtype, shape, |i| random.normal(i)),
+            Self::Uniform => generate(dtype, shape, |i| random.between(i, -2.0, 1.0)),
+            Self::Offset if dtype == Dtype::F32 => {
+                generate(dtype, shape, |i| 100.0 + random.normal(i) * [1.0, 0.1, 0.01][i / cols % 3])
+            }
+            Self::Offset => generate(dtype, shape, |i| 100.0 + random.normal(i)),
+            Self::Outliers => generate(dtype, shape, |i| {
+                random.normal(i) * if random.other().between(i, 0.0, 500.0) < 1.0 { 20.0 } else { 1.0 }
+            }),
+            Self::Wide => generate(dtype, shape, |i| random.sign(i) * exp(LN_2 * random.between(i, least, most))),
+            Self::Positive => generate(dtype, shape, |i| random.between(i, 0.1, 2.0)),
+            Self::Negative => generate(dtype, shape, |i| -random.between(i, 0.1, 2.0)),
+            Self::Equal => generate(dtype, shape, |_| random.between(0, 0.1, 2.0)),
+            Self::Integers => {
+                generate(dtype, shape, |i| random.sign(i) * if random.bits(i) & 2 == 0 { 1.0 } else { 2.0 })
+            }
+            Self::Spike => generate(dtype, shape, |i| {
+                let (row, col) = (i / cols, i % cols);
+                // A step of 9 moves to the next lane and the next element of an 8-wide load at once.
+                let place = cols - 1 - row * 9 % cols;
+                if col == place { random.sign(i) * random.between(i, 50.0, 100.0) } else { random.normal(i) / 8.0 }
+            }),
+            Self::Special => Tensor::from_fn(dtype, shape, |i| special(random, dtype, i / cols, i % cols, cols)),
+            Self::Bits if dtype == Dtype::F32 => {
+                Tensor::from_codes(dtype, shape, |i| ((i as u64) << 16).wrapping_add([0, 1, u64::MAX][(i >> 16) % 3]))
+            }
+            Self::Bits => Tensor::from_codes(dtype, shape, |i| i as u64),
+            Self::Tiny => generate(dtype, shape, |i| random.normal(i) * tiny),
+            Self::Zeros => Tensor::from_codes(dtype, shape, |_| 0),
+        }
+    }
+}
+
+#[inline(always)]
+fn generate(dtype: Dtype, shape: &[usize], value: impl Fn(usize) -> f64 + Sync) -> Tensor {
+    Tensor::from_runs(dtype, shape, |start, run| {
+        vectorised(
+            #[inline(always)]
+            || run.iter_mut().enumerate().for_each(|(i, slot)| *slot = value(start + i)),
+        );
+    })
+}
+
+/// Every other row is ordinary, to show that a special value does not leak into its neighbours.
+fn special(random: Random, dtype: Dtype, row: usize, col: usize, cols: usize) -> f64 {
+    let ordinary = random.normal(row * cols + col);
+    let chosen = random.other().bits(row) as usize % cols == col;
+    let least = dtype.format().map_or(0.0, |format| format.ulp(0.0));
+    match row % 16 {
+        1 if col + 1 == cols => f64::NAN,
+        3 => 0.0,
+        5 => [-0.0, least, ordinary, -least, 0.0][col % 5],
+        7 if chosen => f64::NAN,
+        9 if chosen => f64::INFINITY,
+        11 if chosen => f64::NEG_INFINITY,
+        13 if chosen => dtype.max_value().copysign(ordinary),
+        15 => ordinary * 30.0,
+        _ => ordinary,
+    }
+}
+
+/// A counter-based generator: the SplitMix64 sequence, entered at any index.
+#[derive(Clone, Copy)]
+pub(crate) struct Random(pub u64);
+
+impl Random {
+    #[inline(always)]
+    pub fn bits(self, index: usize) -> u64 {
+        let z = self.0.wrapping_add((index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+        let z = (z ^ (z >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        let z = (z ^ (z >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+        z ^ (z >> 31)
+    }
+
+    /// An unrelated sequence.
+    #[inline(always)]
+    fn other(self) -> Self {
+        Self(self.bits(usize::MAX))
+    }
+
+    #[inline(always)]
+    pub fn between(self, index: usize, low: f64, high: f64) -> f64 {
+        let unit = f64::from_bits(1f64.to_bits() | self.bits(index) >> 12) - 1.0;
+        low + unit * (high - low)
+    }
+
+    /// From the lowest bit, which [`Self::between`] leaves unused.
+    #[inline(always)]
+    fn sign(self, index: usize) -> f64 {
+        f64::from_bits(1f64.to_bits() | self.bits(index) << 63)
+    }
+
+    /// Winitzki's closed form for the inverse error function, which is right to 0.2%.
+    #[inline(always)]
+    fn normal(self, index: usize) -> f64 {
+        const A: f64 = 0.147;
+        let u = self.between(index, 0.0, 1.0);
+        let log = ln(1.0 - u * u);
+        let t = 2.0 / (PI * A) + log / 2.0;
+        self.sign(index) * (2.0 * ((t * t - log * (1.0 / A)).sqrt() - t).abs()).sqrt()
+    }
+}

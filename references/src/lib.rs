@@ -1,0 +1,24 @@
+//! What the right answer is: number formats, fills, ops with their references, and the verdict.
+//!
+//! This crate knows no device and no YAML. A [`Problem`] makes its inputs, someone computes the
+//! outputs, and [`judge`] says whether correct f32 arithmetic could have produced them.
+
+pub mod budget;
+pub mod case_file;
+mod fill;
+pub mod names;
+mod number;
+pub mod ops;
+mod precision;
+mod problem;
+mod simd;
+mod tensor;
+pub mod verdict;
+
+pub use fill::Fill;
+pub use number::{Dtype, DtypeChoice, FloatFormat, Fp8Flavour};
+pub use ops::Op;
+pub use precision::{CoreRounding, MatrixCore, Precision};
+pub use problem::{Invalid, Layout, Param, ParamKind, Problem, Role, Slot, TensorSpec, Value};
+pub use tensor::{Tensor, Tensors};
+pub use verdict::{Candidate, Slack, Verdict, judge};

@@ -1,0 +1,82 @@
+//! Looks up names that users type, and says what they probably meant.
+
+/// A name that is not among the valid ones. Its text suggests the nearest.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct UnknownName(String);
+
+impl UnknownName {
+    /// `what` is a noun such as "fill" or "parameter of gemm".
+    pub fn new<S: AsRef<str>>(what: impl std::fmt::Display, given: &str, valid: impl IntoIterator<Item = S>) -> Self {
+        let valid: Vec<String> = valid.into_iter().map(|name| name.as_ref().to_owned()).collect();
+        let lower = given.to_lowercase();
+        let likeness = |name: &str| strsim::jaro_winkler(&lower, name);
+        let nearest = valid.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        let hint = match nearest {
+            None => "there are none".to_owned(),
+            Some(name) if likeness(name) > 0.7 => format!("did you mean `{name}`? Valid: {}", valid.join(", ")),
+            Some(_) => format!("valid: {}", valid.join(", ")),
+        };
+        Self(format!("unknown {what} `{given}`; {hint}"))
+    }
+}
+
+/// The position of `given` among `valid`.
+pub fn position<'a>(
+    what: impl std::fmt::Display,
+    given: &str,
+    valid: impl IntoIterator<Item = &'a str, IntoIter: Clone>,
+) -> Result<usize, UnknownName> {
+    let valid = valid.into_iter();
+    valid.clone().position(|name| name == given).ok_or_else(|| UnknownName::new(what, given, valid))
+}
+
+/// Declares an enum whose variants users name, with `ALL`, `name`, `Display` and `FromStr`.
+#[macro_export]
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $vis:vis enum $type:ident as $what:literal {
+        $($(#[$doc:meta])* $variant:ident = $name:literal,)+
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        $vis enum $type {
+            $($(#[$doc])* $variant,)+
+        }
+
+        impl $type {
+            pub const ALL: &'static [Self] = &[$(Self::$variant),+];
+
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        impl std::str::FromStr for $type {
+            type Err = $crate::names::UnknownName;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                Ok(Self::ALL[$crate::names::position($what, text, Self::ALL.iter().map(|item| item.name()))?])
+            }
+        }
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suggests_only_a_name_that_is_near() {
+        let text = |given| UnknownName::new("key", given, ["level", "shape"]).to_string();
+        assert_eq!(text("shpe"), "unknown key `shpe`; did you mean `shape`? Valid: level, shape");
+        assert_eq!(text("zzz"), "unknown key `zzz`; valid: level, shape");
+    }
+}

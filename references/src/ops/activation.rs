@@ -1,0 +1,194 @@
+//! `activation_fwd` and `activation_bwd`. A gated row is `[a, b]`, and gives `act(a) * b`.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use super::cast::{self, Cast};
+use super::{FAST_MATH, MATRIX, Op, WIDE_OR_FP8, WIDE_X, adopt_matrix, following, matrix_dims};
+use crate::budget::{Ball, Sigmoid, Tile};
+use crate::verdict::Sheet;
+use crate::{Invalid, Param, Problem, Role, Tensor, TensorSpec, Tensors, named_enum};
+
+/// The plain forms in the order of [`Activation::ALL`], then their gated forms.
+const ACTS: &[&str] = &["gelu", "qgelu", "silu", "relu", "srelu", "geglu", "qgeglu", "swiglu", "reglu", "sreglu"];
+const PARAMS: &[&[Param]] = &[&[Param::choice("act", ACTS, "The function"), FAST_MATH], cast::PARAMS];
+
+pub(super) const FORWARD: Op = Op {
+    name: "activation_fwd",
+    about: "`act(x)`. A gated `x` has `2 * cols` columns, and its first half goes through the function",
+    dims: MATRIX,
+    slots: &[WIDE_X, following("y", WIDE_OR_FP8)],
+    outputs: &["y", "y_t", "amax", "scale_inv"],
+    param_groups: PARAMS,
+    tensors: |problem| Cast::new(problem, cast::Y).tensors(vec![x_spec(problem)]),
+    input,
+    adopt: |problem, tensors| adopt(problem, tensors, cast::Y),
+    reference: forward,
+};
+
+pub(super) const BACKWARD: Op = Op {
+    name: "activation_bwd",
+    about: "The gradient of `activation_fwd`, from its input",
+    dims: MATRIX,
+    slots: &[WIDE_X, following("dx", WIDE_OR_FP8)],
+    outputs: &["dx", "dx_t", "amax", "scale_inv"],
+    param_groups: PARAMS,
+    tensors: |problem| {
+        let (rows, cols) = matrix_dims(problem);
+        let dy = TensorSpec::matrix("dy", Role::In, problem.dtype("x"), rows, cols);
+        backward_cast(problem).tensors(vec![x_spec(problem), dy])
+    },
+    input,
+    adopt: |problem, tensors| adopt(problem, tensors, cast::DX),
+    reference: backward,
+};
+
+named_enum! {
+    pub enum Activation as "activation" {
+        /// The tanh form.
+        Gelu = "gelu",
+        QuickGelu = "qgelu",
+        Silu = "silu",
+        Relu = "relu",
+        SquaredRelu = "srelu",
+    }
+}
+
+const ONE: Ball = Ball::exact(1.0);
+const SQRT_2_OVER_PI: Ball = Ball::constant(FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+const GELU_CUBIC: f64 = 0.044715;
+/// Beyond this, GELU's tanh is ±1 to a hundred digits, and its cubic must not be left to overflow.
+const GELU_FLAT: f64 = 16.0;
+const QUICK_GELU_SLOPE: Ball = Ball::constant(1.702);
+
+/// Each smooth activation is `x * s`, with `s` a sigmoid of something. This is GELU's `s`.
+#[inline(always)]
+fn gelu_gate(x: Ball, fast_math: bool) -> Sigmoid {
+    (x * SQRT_2_OVER_PI * (x * x * Ball::constant(GELU_CUBIC) + ONE)).shifted_tanh(fast_math)
+}
+
+/// At minus infinity the formula is infinity times zero: libraries give either NaN or the limit.
+#[inline(always)]
+fn gated_by(x: Ball, gate: Sigmoid) -> Ball {
+    (x * gate.value).undefined_if(x.value == f64::NEG_INFINITY)
+}
+
+/// The derivative of `x * sigmoid(u)`, given `x` times the derivative of `u`.
+#[inline(always)]
+fn gated_slope(x: Ball, gate: Sigmoid, x_du: Ball) -> Ball {
+    (gate.value + x_du * gate.value * gate.complement).undefined_if(x.value.is_infinite())
+}
+
+/// `positive` above zero, else zero. At NaN, libraries give either zero or NaN.
+#[inline(always)]
+fn above_zero(x: Ball, positive: Ball) -> Ball {
+    if x.value > 0.0 { positive } else { Ball::exact(0.0).undefined_if(x.value.is_nan()) }
+}
+
+impl Activation {
+    /// The function that an activation op's `act` names, and whether it is gated.
+    pub fn of(problem: &Problem) -> (Self, bool) {
+        let index = ACTS.iter().position(|&act| act == problem.choice("act")).expect("a declared choice");
+        (Self::ALL[index % Self::ALL.len()], index >= Self::ALL.len())
+    }
+
+    /// ReLU and its square take exact arguments only.
+    pub fn apply(self, x: &Tile, fast_math: bool) -> Tile {
+        match self {
+            Self::Gelu => x.map(
+                #[inline(always)]
+                |x| gated_by(x, gelu_gate(x.clamped(GELU_FLAT), fast_math)),
+            ),
+            Self::QuickGelu => x.map(
+                #[inline(always)]
+                |x| gated_by(x, (x * QUICK_GELU_SLOPE).sigmoid(fast_math)),
+            ),
+            Self::Silu => x.map(
+                #[inline(always)]
+                |x| gated_by(x, x.sigmoid(fast_math)),
+            ),
+            Self::Relu => x.map(|x| above_zero(x, x)),
+            Self::SquaredRelu => x.map(|x| above_zero(x, x * x)),
+        }
+    }
+
+    /// The derivative of [`Self::apply`].
+    pub fn slope(self, x: &Tile, fast_math: bool) -> Tile {
+        match self {
+            Self::Gelu => x.map(
+                #[inline(always)]
+                |x| {
+                    let near = x.clamped(GELU_FLAT);
+                    let du = SQRT_2_OVER_PI * (near * near * Ball::constant(3.0 * GELU_CUBIC) + ONE);
+                    gated_slope(x, gelu_gate(near, fast_math), (near + near) * du)
+                },
+            ),
+            Self::QuickGelu => x.map(
+                #[inline(always)]
+                |x| gated_slope(x, (x * QUICK_GELU_SLOPE).sigmoid(fast_math), x * QUICK_GELU_SLOPE),
+            ),
+            Self::Silu => x.map(
+                #[inline(always)]
+                |x| gated_slope(x, x.sigmoid(fast_math), x),
+            ),
+            Self::Relu => x.map(|x| above_zero(x, ONE)),
+            Self::SquaredRelu => x.map(|x| above_zero(x, x + x)),
+        }
+    }
+}
+
+fn x_width(problem: &Problem) -> usize {
+    problem.dim("cols") * if Activation::of(problem).1 { 2 } else { 1 }
+}
+
+fn x_spec(problem: &Problem) -> TensorSpec {
+    TensorSpec::matrix("x", Role::In, problem.dtype("x"), problem.dim("rows"), x_width(problem))
+}
+
+fn backward_cast(problem: &Problem) -> Cast<'_> {
+    Cast { cols: x_width(problem), ..Cast::new(problem, cast::DX) }
+}
+
+pub(super) fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
+    match spec.name {
+        "x" => problem.draw(spec, problem.fill),
+        "dy" => problem.draw(spec, problem.fill.companion()),
+        _ => cast::scale_input(problem, spec),
+    }
+}
+
+fn adopt(problem: &mut Problem, tensors: &Tensors, names: cast::Names) -> Result<(), Invalid> {
+    adopt_matrix(problem, tensors)?;
+    if Activation::of(problem).1 {
+        problem.set_dim("cols", problem.dim("cols") / 2)?;
+    }
+    cast::adopt(problem, tensors, names)
+}
+
+fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let (act, gated) = Activation::of(problem);
+    let (x, cols, width) = (&inputs["x"], problem.dim("cols"), x_width(problem));
+    Cast::new(problem, cast::Y).mark(inputs, sheet, |row, col, len| {
+        let y = act.apply(&x.tile(row * width + col, len), sheet.fast_math());
+        if gated { y.zip(&x.tile(row * width + cols + col, len), Ball::then_times) } else { y }
+    });
+}
+
+fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let (act, gated) = Activation::of(problem);
+    let (cols, width, fast_math) = (problem.dim("cols"), x_width(problem), sheet.fast_math());
+    let x = |row: usize, col: usize, len| inputs["x"].tile(row * width + col, len);
+    let dy = |row: usize, col: usize, len| inputs["dy"].tile(row * cols + col, len);
+    let da = |row, col, len| {
+        let da = act.slope(&x(row, col, len), fast_math).zip(&dy(row, col, len), Ball::then_times);
+        if gated { da.zip(&x(row, cols + col, len), Ball::then_times) } else { da }
+    };
+    let db = |row, col, len| act.apply(&x(row, col, len), fast_math).zip(&dy(row, col, len), Ball::then_times);
+    backward_cast(problem).mark(inputs, sheet, |row, col, len| match cols.saturating_sub(col) {
+        0 => db(row, col - cols, len),
+        left if left >= len => da(row, col, len),
+        left => {
+            let (da, db) = (da(row, col, left), db(row, 0, len - left));
+            Tile::from_fn(len, |i| if i < left { da.at(i) } else { db.at(i - left) })
+        }
+    });
+}

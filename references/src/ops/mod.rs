@@ -1,0 +1,124 @@
+//! The ops: what each takes, what it gives, and its reference. `docs/adding-an-op.md` is the guide.
+
+pub mod activation;
+mod amax_update;
+pub mod cast;
+mod dequantize;
+mod norm;
+mod quantize;
+mod transpose;
+
+use std::fmt;
+
+use crate::names::{self, UnknownName};
+use crate::verdict::Sheet;
+use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Slot, Tensor, TensorSpec, Tensors};
+
+pub static ALL: &[&Op] = &[
+    &quantize::QUANTIZE,
+    &dequantize::DEQUANTIZE,
+    &transpose::TRANSPOSE,
+    &amax_update::AMAX_UPDATE,
+    &activation::FORWARD,
+    &activation::BACKWARD,
+    &norm::LAYERNORM_FWD,
+    &norm::LAYERNORM_BWD,
+    &norm::RMSNORM_FWD,
+    &norm::RMSNORM_BWD,
+];
+
+pub fn find(name: &str) -> Result<&'static Op, UnknownName> {
+    Ok(ALL[names::position("op", name, ALL.iter().map(|op| op.name))?])
+}
+
+/// One operation and direction.
+pub struct Op {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub dims: &'static [&'static str],
+    pub slots: &'static [Slot],
+    /// Every output that some problem of this op has.
+    pub outputs: &'static [&'static str],
+    /// In groups, so that ops can share them. Ids list parameters in this order.
+    pub(crate) param_groups: &'static [&'static [Param]],
+    /// Lists the tensors, or says why the problem's settings do not fit together.
+    pub(crate) tensors: fn(&Problem) -> Result<Vec<TensorSpec>, Invalid>,
+    /// Makes one input, given those listed before it.
+    pub(crate) input: fn(&Problem, &TensorSpec, &Tensors) -> Tensor,
+    /// Sets the shape, and the parameters that tensors imply, from a case file.
+    pub(crate) adopt: fn(&mut Problem, &Tensors) -> Result<(), Invalid>,
+    /// Marks every output, given the inputs.
+    pub(crate) reference: fn(&Problem, &Tensors, &Sheet),
+}
+
+impl Op {
+    pub fn params(&self) -> impl Iterator<Item = &'static Param> + Clone + use<> {
+        self.param_groups.iter().copied().flatten()
+    }
+
+    /// A parameter and its position.
+    pub fn param(&self, name: &str) -> Result<(usize, &'static Param), UnknownName> {
+        self.params().enumerate().find(|(_, param)| param.name == name).ok_or_else(|| {
+            UnknownName::new(format_args!("parameter of {}", self.name), name, self.params().map(|param| param.name))
+        })
+    }
+
+    pub fn slot(&self, name: &str) -> Result<usize, UnknownName> {
+        names::position(format_args!("dtype key of {}", self.name), name, self.slots.iter().map(|slot| slot.name))
+    }
+}
+
+impl PartialEq for Op {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl fmt::Debug for Op {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+const F32: DtypeChoice = DtypeChoice::Pinned(Dtype::F32);
+const F16: DtypeChoice = DtypeChoice::Pinned(Dtype::F16);
+const BF16: DtypeChoice = DtypeChoice::Pinned(Dtype::Bf16);
+const WIDE: &[DtypeChoice] = &[F32, F16, BF16];
+const FP8: &[DtypeChoice] = &[DtypeChoice::E4m3, DtypeChoice::E5m2];
+const WIDE_OR_FP8: &[DtypeChoice] = &[F32, F16, BF16, DtypeChoice::E4m3, DtypeChoice::E5m2];
+
+const MATRIX: &[&str] = &["rows", "cols"];
+const WIDE_X: Slot = Slot { name: "x", dtypes: WIDE, default: Some(BF16) };
+const FAST_MATH: Param = Param::flag("fast_math", "The producer may use the approximate tanh instruction");
+
+/// A slot that has the first slot's dtype unless a problem says otherwise.
+const fn following(name: &'static str, dtypes: &'static [DtypeChoice]) -> Slot {
+    Slot { name, dtypes, default: None }
+}
+
+fn required<'a>(tensors: &'a Tensors, name: &str) -> Result<&'a Tensor, Invalid> {
+    tensors.get(name).ok_or_else(|| Invalid(format!("the input `{name}` is missing")))
+}
+
+/// Takes `rows` and `cols` from `x`.
+fn adopt_matrix(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    let (rows, cols) = required(tensors, "x")?.rows_and_cols();
+    problem.set_dim("rows", rows)?;
+    problem.set_dim("cols", cols)
+}
+
+/// Turns on the flag `name` if there is a tensor of that name.
+fn adopt_flag(problem: &mut Problem, tensors: &Tensors, name: &str) -> Result<(), Invalid> {
+    if tensors.contains_key(name) { problem.set_param(name, "true") } else { Ok(()) }
+}
+
+fn matrix_dims(problem: &Problem) -> (usize, usize) {
+    (problem.dim("rows"), problem.dim("cols"))
+}
+
+/// One f32 operation of a recipe that fixes every rounding. f64 is wide enough that rounding its
+/// result again is the same as rounding once.
+#[inline(always)]
+fn in_f32(result: f64) -> f64 {
+    f64::from(result as f32)
+}

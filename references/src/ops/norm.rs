@@ -1,0 +1,228 @@
+//! LayerNorm and RMSNorm, forward and backward. RMSNorm is LayerNorm without `mu` and `beta`.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::cast::{self, Cast};
+use super::{MATRIX, Op, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, adopt_matrix, following, matrix_dims};
+use crate::budget::{Ball, ColumnSums, Sum, TILE, Tile, UNIT_ROUNDOFF, reduce_bands, spans};
+use crate::verdict::Sheet;
+use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Tensor, TensorSpec, Tensors};
+
+const DEFAULT_EPS: f64 = 1e-5;
+const ZERO_CENTERED: Param = Param::flag("zero_centered_gamma", "Use `1 + gamma`, added in f32");
+const FORWARD_PARAMS: &[&[Param]] = &[
+    &[
+        Param::non_negative("eps", DEFAULT_EPS, "Added to the variance, inside the root"),
+        ZERO_CENTERED,
+        Param::flag("amax", "With a plain output, also give the amax of `y` as it was stored"),
+    ],
+    cast::PARAMS,
+];
+
+pub(super) const LAYERNORM_FWD: Op = Op {
+    name: "layernorm_fwd",
+    about: "`(x - mu) * rsigma * gamma + beta`, by row",
+    dims: MATRIX,
+    slots: &[WIDE_X, following("gamma", WIDE), following("y", WIDE_OR_FP8)],
+    outputs: &["y", "y_t", "amax", "scale_inv", "mu", "rsigma"],
+    param_groups: FORWARD_PARAMS,
+    tensors: forward_tensors,
+    input,
+    adopt: |problem, tensors| {
+        adopt_matrix(problem, tensors)?;
+        if Cast::new(problem, cast::Y).is_plain() {
+            adopt_flag(problem, tensors, "amax")?;
+        }
+        cast::adopt(problem, tensors, cast::Y)
+    },
+    reference: forward,
+};
+
+pub(super) const RMSNORM_FWD: Op = Op {
+    name: "rmsnorm_fwd",
+    about: "`x * rsigma * gamma`, by row",
+    outputs: &["y", "y_t", "amax", "scale_inv", "rsigma"],
+    ..LAYERNORM_FWD
+};
+
+pub(super) const LAYERNORM_BWD: Op = Op {
+    name: "layernorm_bwd",
+    about: "The gradients of `layernorm_fwd`, from the statistics passed in",
+    dims: MATRIX,
+    slots: &[WIDE_X, following("gamma", WIDE), following("dy", WIDE)],
+    outputs: &["dx", "dgamma", "dbeta"],
+    param_groups: &[&[ZERO_CENTERED]],
+    tensors: backward_tensors,
+    input,
+    adopt: adopt_matrix,
+    reference: backward,
+};
+
+pub(super) const RMSNORM_BWD: Op = Op {
+    name: "rmsnorm_bwd",
+    about: "The gradients of `rmsnorm_fwd`, from the statistics passed in",
+    outputs: &["dx", "dgamma"],
+    ..LAYERNORM_BWD
+};
+
+fn is_layernorm(problem: &Problem) -> bool {
+    problem.op.name.starts_with("layernorm")
+}
+
+/// Drops what RMSNorm lacks.
+fn for_this_norm(problem: &Problem, mut tensors: Vec<TensorSpec>) -> Result<Vec<TensorSpec>, Invalid> {
+    if problem.dim("cols") == 0 {
+        return Err(Invalid("a norm needs at least 1 column".to_owned()));
+    }
+    tensors.retain(|spec| is_layernorm(problem) || !["mu", "beta", "dbeta"].contains(&spec.name));
+    Ok(tensors)
+}
+
+fn forward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
+    let ((rows, cols), cast) = (matrix_dims(problem), Cast::new(problem, cast::Y));
+    let mut tensors = cast.tensors(vec![
+        TensorSpec::matrix("x", Role::In, problem.dtype("x"), rows, cols),
+        TensorSpec::per_column("gamma", Role::In, problem.dtype("gamma"), cols),
+        TensorSpec::per_column("beta", Role::In, problem.dtype("gamma"), cols),
+    ])?;
+    tensors.extend(["mu", "rsigma"].map(|name| TensorSpec::per_row(name, Role::Out, Dtype::F32, rows)));
+    tensors.extend((cast.is_plain() && problem.flag("amax")).then(|| TensorSpec::scalar("amax", Role::Zeroed)));
+    for_this_norm(problem, tensors)
+}
+
+fn backward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
+    let ((rows, cols), weights) = (matrix_dims(problem), problem.dtype("gamma"));
+    let tensors = vec![
+        TensorSpec::matrix("dy", Role::In, problem.dtype("dy"), rows, cols),
+        TensorSpec::matrix("x", Role::In, problem.dtype("x"), rows, cols),
+        TensorSpec::per_column("gamma", Role::In, weights, cols),
+        TensorSpec::per_row("mu", Role::In, Dtype::F32, rows),
+        TensorSpec::per_row("rsigma", Role::In, Dtype::F32, rows),
+        TensorSpec::matrix("dx", Role::Out, problem.dtype("x"), rows, cols),
+        TensorSpec::per_column("dgamma", Role::Out, weights, cols),
+        TensorSpec::per_column("dbeta", Role::Out, weights, cols),
+    ];
+    for_this_norm(problem, tensors)
+}
+
+fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
+    match spec.name {
+        "x" => problem.draw(spec, problem.fill),
+        "dy" => problem.draw(spec, problem.fill.companion()),
+        "gamma" | "beta" => problem.draw(spec, problem.fill.weights()),
+        // Whole statistics keep every term of `dgamma` whole, and so its sums exact.
+        "mu" if problem.fill == Fill::Integers => problem.draw(spec, Fill::Integers),
+        "rsigma" if problem.fill == Fill::Integers => {
+            Tensor::from_fn(spec.dtype, &spec.shape, |row| [1.0, 2.0][row % 2])
+        }
+        "mu" | "rsigma" => {
+            let rows = statistics(&earlier["x"], problem, DEFAULT_EPS);
+            let pick = |row: usize| if spec.name == "mu" { rows[row].mu } else { rows[row].rsigma };
+            Tensor::from_fn(spec.dtype, &spec.shape, |row| pick(row).value)
+        }
+        _ => cast::scale_input(problem, spec),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Statistics {
+    mu: Ball,
+    rsigma: Ball,
+}
+
+fn statistics(x: &Tensor, problem: &Problem, eps: f64) -> Vec<Statistics> {
+    let ((rows, cols), centred) = (matrix_dims(problem), is_layernorm(problem));
+    let of_row = |row: usize| {
+        let x = |col: usize, len| x.tile(row * cols + col, len);
+        let mu = if centred { Sum::over(cols, x).mean() } else { Ball::exact(0.0) };
+        // A running mean is subtracted with an error of about one ULP of `x`.
+        let drift = if centred { 2.0 * UNIT_ROUNDOFF } else { 0.0 };
+        let squares = Sum::over(cols, |col, len| {
+            x(col, len).map(|x| {
+                let deviation = Ball { value: x.value, radius: drift * x.size() } - Ball::exact(mu.value);
+                deviation * deviation
+            })
+        });
+        // An error in the mean shifts every element alike, so it reaches the variance only as its square.
+        let variance = squares.mean() + Ball { value: 0.0, radius: mu.radius * mu.radius };
+        // Given an infinity, one way of summing squares gives infinity and another NaN.
+        Statistics { mu, rsigma: variance.rsqrt_after_adding(eps).undefined_if(variance.value.is_infinite()) }
+    };
+    (0..rows).into_par_iter().with_min_len((1 << 14) / cols + 1).map(of_row).collect()
+}
+
+/// Gamma as it is applied, a tile for each span of columns.
+fn applied_gamma(problem: &Problem, inputs: &Tensors) -> Vec<Tile> {
+    let centred = problem.flag("zero_centered_gamma");
+    let tiles = spans(0..problem.dim("cols")).map(|(col, len)| inputs["gamma"].tile(col, len));
+    tiles.map(|gamma| if centred { gamma.map(|gamma| gamma + Ball::exact(1.0)) } else { gamma }).collect()
+}
+
+fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let (rows, cols) = matrix_dims(problem);
+    let (x, beta) = (&inputs["x"], is_layernorm(problem).then(|| &inputs["beta"]));
+    let (statistics, gamma) = (statistics(x, problem, problem.number("eps")), applied_gamma(problem, inputs));
+    // Given an infinity, a plain mean is infinite and a running one NaN.
+    sheet.expect("mu", rows, |row| statistics[row].mu.undefined_if(statistics[row].mu.value.is_infinite()));
+    sheet.expect("rsigma", rows, |row| statistics[row].rsigma);
+
+    let y = |row: usize, col: usize, len| {
+        let (Statistics { mu, rsigma }, x, gamma) =
+            (statistics[row], x.tile(row * cols + col, len), &gamma[col / TILE]);
+        let beta = beta.map_or_else(|| Tile::from_fn(len, |_| Ball::exact(0.0)), |beta| beta.tile(col, len));
+        Tile::from_fn(
+            len,
+            #[inline(always)]
+            |i| (x.at(i) - mu) * rsigma * gamma.at(i) + beta.at(i),
+        )
+    };
+    let cast = Cast::new(problem, cast::Y);
+    cast.mark(inputs, sheet, y);
+    if cast.is_plain() && problem.flag("amax") {
+        for own in sheet.each() {
+            let largest = |y: &Tensor| Ball::exact((0..y.len()).map(|i| y.value(i).abs()).fold(0.0, f64::max));
+            own.expect("amax", 1, |_| own.returned("y").map_or(Ball::UNDEFINED, largest));
+        }
+    }
+}
+
+fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let ((rows, cols), centred) = (matrix_dims(problem), is_layernorm(problem));
+    let gamma = applied_gamma(problem, inputs);
+    let band = |band: Range<usize>| {
+        let mut dx = sheet.marker(&["dx"]);
+        let (mut dgamma, mut dbeta) = (ColumnSums::new(rows, cols), ColumnSums::new(rows, cols));
+        let mut terms = Vec::new();
+        for row in band {
+            let mu = Ball::exact(if centred { inputs["mu"].value(row) } else { 0.0 });
+            let rsigma = Ball::exact(inputs["rsigma"].value(row));
+            let (mut along, mut level) = (Sum::new(cols), Sum::new(cols));
+            terms.clear();
+            for ((col, len), gamma) in spans(0..cols).zip(&gamma) {
+                let dy = inputs["dy"].tile(row * cols + col, len);
+                let normalised = inputs["x"].tile(row * cols + col, len).map(|x| (x - mu) * rsigma);
+                let weighted = dy.zip(gamma, |dy, gamma| dy * gamma);
+                along.add(&weighted.zip(&normalised, |w, n| w * n));
+                level.add(&weighted);
+                dgamma.add(col, &dy.zip(&normalised, |dy, n| dy * n));
+                dbeta.add(col, &dy);
+                terms.push((weighted, normalised));
+            }
+            let (along, level) = (along.mean(), if centred { level.mean() } else { Ball::exact(0.0) });
+            for ((col, _), (weighted, normalised)) in spans(0..cols).zip(&terms) {
+                let gradient = weighted.zip(
+                    normalised,
+                    #[inline(always)]
+                    |w, n| (w - n * along - level) * rsigma,
+                );
+                dx.expect(row * cols + col, &gradient);
+            }
+        }
+        (dgamma, dbeta)
+    };
+    let (dgamma, dbeta) = reduce_bands(0..rows, cols, &band, &|a, b| (a.0.merge(b.0), a.1.merge(b.1)));
+    sheet.expect("dgamma", cols, |col| dgamma.total(col));
+    sheet.expect("dbeta", cols, |col| dbeta.total(col));
+}

@@ -1,0 +1,31 @@
+//! `transpose`: `y[j, i] = x[i, j]`.
+
+use super::{BF16, MATRIX, Op, WIDE_OR_FP8, adopt_matrix, matrix_dims};
+use crate::budget::{reduce_bands, spans};
+use crate::verdict::Sheet;
+use crate::{Problem, Role, Slot, TensorSpec, Tensors};
+
+pub(super) const TRANSPOSE: Op = Op {
+    name: "transpose",
+    about: "Swaps rows and columns",
+    dims: MATRIX,
+    slots: &[Slot { name: "x", dtypes: WIDE_OR_FP8, default: Some(BF16) }],
+    outputs: &["y"],
+    param_groups: &[],
+    tensors: |problem| {
+        let ((rows, cols), dtype) = (matrix_dims(problem), problem.dtype("x"));
+        Ok(vec![TensorSpec::matrix("x", Role::In, dtype, rows, cols), TensorSpec::transpose_of("y", dtype, rows, cols)])
+    },
+    input: |problem, spec, _| problem.draw(spec, problem.fill),
+    adopt: adopt_matrix,
+    reference,
+};
+
+fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let (rows, cols) = matrix_dims(problem);
+    let band = |rows: std::ops::Range<usize>| {
+        let mut y = sheet.marker(&["y"]);
+        spans(rows.start * cols..rows.end * cols).for_each(|(at, len)| y.expect_signed(at, &inputs["x"].tile(at, len)));
+    };
+    reduce_bands(0..rows, cols, &band, &|(), ()| ());
+}

@@ -1,0 +1,208 @@
+//! A problem: op, dtypes, shape, parameters, fill and seed. Its values depend on nothing else.
+
+mod id;
+mod signature;
+
+use std::hash::{Hash, Hasher};
+
+pub use signature::{Param, ParamKind, Role, Slot, TensorSpec, Value};
+
+use crate::names::{self, UnknownName};
+use crate::{Dtype, DtypeChoice, Fill, Fp8Flavour, Op, Tensor, Tensors, named_enum};
+
+/// The most elements that one tensor of a problem may have.
+const MOST_ELEMENTS: usize = 1 << 36;
+
+/// Why a problem cannot be posed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+impl From<UnknownName> for Invalid {
+    fn from(unknown: UnknownName) -> Self {
+        Self(unknown.to_string())
+    }
+}
+
+named_enum! {
+    /// How a backend is handed the tensors. It changes no value.
+    pub enum Layout as "layout" {
+        Contiguous = "contiguous",
+        /// Rows start 16-byte aligned, with a gap after each that differs from tensor to tensor.
+        Padded = "padded",
+        /// Neither tensors nor rows are aligned beyond their element type.
+        Unaligned = "unaligned",
+    }
+}
+
+/// Start from [`Problem::new`] or an id, set what differs, and ask [`Problem::tensors`] whether the
+/// settings fit together. The getters panic on a name that the op does not declare.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub op: &'static Op,
+    /// By slot. `None` takes the slot's default.
+    dtypes: Vec<Option<DtypeChoice>>,
+    shape: Vec<usize>,
+    params: Vec<Value>,
+    pub fill: Fill,
+    pub layout: Layout,
+    pub seed: u64,
+}
+
+/// A dtype that was left to its default equals the same one spelled out.
+impl PartialEq for Problem {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity() && self.dtypes().eq(other.dtypes())
+    }
+}
+
+impl Eq for Problem {}
+
+impl Hash for Problem {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+        self.dtypes().for_each(|(_, dtype)| dtype.hash(state));
+    }
+}
+
+impl Problem {
+    /// The op with its defaults, and every dimension 1.
+    pub fn new(op: &'static Op) -> Self {
+        Self {
+            op,
+            dtypes: vec![None; op.slots.len()],
+            shape: vec![1; op.dims.len()],
+            params: op.params().map(|param| param.default).collect(),
+            fill: Fill::Normal,
+            layout: Layout::Contiguous,
+            seed: 0,
+        }
+    }
+
+    /// All that tells problems apart but the dtypes.
+    fn identity(&self) -> (&str, &[usize], &[Value], Fill, Layout, u64) {
+        (self.op.name, &self.shape, &self.params, self.fill, self.layout, self.seed)
+    }
+
+    pub fn with_seed(&self, seed: u64) -> Self {
+        Self { seed, ..self.clone() }
+    }
+
+    pub fn set_dim(&mut self, name: &str, size: usize) -> Result<(), Invalid> {
+        let what = format_args!("dimension of {}", self.op.name);
+        self.shape[names::position(what, name, self.op.dims.iter().copied())?] = size;
+        Ok(())
+    }
+
+    pub fn set_param(&mut self, name: &str, text: &str) -> Result<(), Invalid> {
+        let (index, param) = self.op.param(name)?;
+        self.params[index] = param.parse(text)?;
+        Ok(())
+    }
+
+    /// With no `slot`, sets the first one that takes this dtype.
+    pub fn set_dtype(&mut self, slot: Option<&str>, dtype: DtypeChoice) -> Result<(), Invalid> {
+        let slots = self.op.slots;
+        let index = match slot {
+            Some(name) => self.op.slot(name)?,
+            None => slots.iter().position(|slot| slot.takes(dtype)).unwrap_or(0),
+        };
+        if !slots[index].takes(dtype) {
+            let valid: Vec<_> = slots[index].dtypes.iter().map(|dtype| dtype.name()).collect();
+            let (op, slot) = (self.op.name, slots[index].name);
+            return Err(Invalid(format!("`{slot}` of {op} cannot be {dtype}; valid: {}", valid.join(", "))));
+        }
+        self.dtypes[index] = Some(dtype);
+        Ok(())
+    }
+
+    /// The problem as an arch with this FP8 flavour runs it.
+    pub fn pinned(&self, flavour: Fp8Flavour) -> Self {
+        let dtypes = self.dtypes().map(|(_, choice)| Some(DtypeChoice::Pinned(choice.resolve(flavour)))).collect();
+        Self { dtypes, ..self.clone() }
+    }
+
+    /// Each slot's name and dtype.
+    pub fn dtypes(&self) -> impl Iterator<Item = (&'static str, DtypeChoice)> {
+        let first = self.dtypes[0].or(self.op.slots[0].default).expect("the first slot has a default");
+        self.op
+            .slots
+            .iter()
+            .zip(&self.dtypes)
+            .map(move |(slot, set)| (slot.name, set.or(slot.default).unwrap_or(first)))
+    }
+
+    pub fn dims(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        self.op.dims.iter().copied().zip(self.shape.iter().copied())
+    }
+
+    pub fn params(&self) -> impl Iterator<Item = (&'static Param, Value)> {
+        self.op.params().zip(self.params.iter().copied())
+    }
+
+    /// A bare FP8 name reads as OCP until the problem is [pinned](Self::pinned).
+    pub fn dtype(&self, slot: &str) -> Dtype {
+        self.declared(slot, self.dtypes()).resolve(Fp8Flavour::Ocp)
+    }
+
+    pub fn dim(&self, name: &str) -> usize {
+        self.declared(name, self.dims())
+    }
+
+    pub fn param(&self, name: &str) -> Value {
+        self.declared(name, self.params().map(|(param, value)| (param.name, value)))
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.param(name) == Value::Flag(true)
+    }
+
+    pub fn number(&self, name: &str) -> f64 {
+        self.param(name).number().unwrap_or_else(|| panic!("`{name}` is not a number"))
+    }
+
+    pub fn choice(&self, name: &str) -> &'static str {
+        match self.param(name) {
+            Value::Choice(choice) => choice,
+            _ => panic!("`{name}` is not a choice"),
+        }
+    }
+
+    fn declared<T>(&self, name: &str, mut all: impl Iterator<Item = (&'static str, T)>) -> T {
+        all.find(|(key, _)| *key == name).unwrap_or_else(|| panic!("{} declares no `{name}`", self.op.name)).1
+    }
+
+    /// The tensors that the op reads and writes, or why the settings do not fit together.
+    pub fn tensors(&self) -> Result<Vec<TensorSpec>, Invalid> {
+        let too_large = |shape: &[usize]| {
+            let elements = shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size.max(1)));
+            elements.is_none_or(|elements| elements > MOST_ELEMENTS)
+        };
+        let refusal = || Invalid(format!("shape {} has a tensor of more than 2^36 elements", self.shape_label()));
+        if self.shape.iter().any(|&size| too_large(&[size])) {
+            return Err(refusal());
+        }
+        let tensors = (self.op.tensors)(self)?;
+        if tensors.iter().any(|spec| too_large(&spec.shape)) { Err(refusal()) } else { Ok(tensors) }
+    }
+
+    /// Makes the op's inputs.
+    pub fn inputs(&self) -> Result<Tensors, Invalid> {
+        let mut inputs = Tensors::new();
+        for spec in self.tensors()?.iter().filter(|spec| spec.role == Role::In) {
+            let tensor = (self.op.input)(self, spec, &inputs);
+            inputs.insert(spec.name.to_owned(), tensor);
+        }
+        Ok(inputs)
+    }
+
+    /// The key of one tensor's random values.
+    pub(crate) fn key(&self, tensor: &str) -> u64 {
+        let text = format!("{}/{}/{tensor}", self.op.name, self.shape_label());
+        xxhash_rust::xxh3::xxh3_64_with_seed(text.as_bytes(), self.seed)
+    }
+
+    pub(crate) fn draw(&self, spec: &TensorSpec, fill: Fill) -> Tensor {
+        fill.tensor(self.key(spec.name), spec.dtype, &spec.shape)
+    }
+}

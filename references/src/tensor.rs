@@ -1,0 +1,218 @@
+//! Logical, row-major tensors: no padding and no swizzle.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use rayon::prelude::*;
+
+use crate::budget::{TILE, Tile};
+use crate::simd::vectorised;
+use crate::{Dtype, FloatFormat};
+
+/// Tensors by name.
+pub type Tensors = BTreeMap<String, Tensor>;
+
+/// Little-endian packed elements. E2M1 keeps element 2i in the low nibble. Cloning shares the bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    dtype: Dtype,
+    shape: Vec<usize>,
+    bytes: Bytes,
+}
+
+impl Tensor {
+    /// # Panics
+    /// If `bytes` is not exactly the size that `dtype` and `shape` call for.
+    pub fn from_bytes(dtype: Dtype, shape: &[usize], bytes: impl Into<Bytes>) -> Self {
+        let bytes = bytes.into();
+        assert_eq!(bytes.len(), dtype.bytes(shape.iter().product()), "bytes of a {dtype} tensor of shape {shape:?}");
+        Self { dtype, shape: shape.to_vec(), bytes }
+    }
+
+    /// Rounds `value(index)` to `dtype` for each flat index.
+    pub fn from_fn(dtype: Dtype, shape: &[usize], value: impl Fn(usize) -> f64 + Sync) -> Self {
+        Self::from_runs(dtype, shape, |start, run| {
+            run.iter_mut().enumerate().for_each(|(i, slot)| *slot = value(start + i));
+        })
+    }
+
+    /// Like [`Self::from_fn`], a run of up to [`TILE`] elements at a time.
+    pub(crate) fn from_runs(dtype: Dtype, shape: &[usize], fill: impl Fn(usize, &mut [f64]) + Sync) -> Self {
+        Self::build(dtype, shape, |start, codes| {
+            let mut values = [0.0; TILE];
+            let values = &mut values[..codes.len()];
+            fill(start, values);
+            let pairs = codes.iter_mut().zip(&*values);
+            match dtype.format() {
+                Some(format) => vectorised(
+                    #[inline(always)]
+                    || pairs.for_each(|(code, &value)| *code = format.encode(value).into()),
+                ),
+                None => pairs.for_each(|(code, &value)| *code = value as i64 as u64),
+            }
+        })
+    }
+
+    /// Stores the low bits of `code(index)` for each flat index.
+    pub fn from_codes(dtype: Dtype, shape: &[usize], code: impl Fn(usize) -> u64 + Sync) -> Self {
+        Self::build(dtype, shape, |start, codes| {
+            codes.iter_mut().enumerate().for_each(|(i, slot)| *slot = code(start + i));
+        })
+    }
+
+    fn build(dtype: Dtype, shape: &[usize], fill: impl Fn(usize, &mut [u64]) + Sync) -> Self {
+        let len: usize = shape.iter().product();
+        let mut bytes = vec![0; dtype.bytes(len)];
+        bytes.par_chunks_mut(dtype.bytes(TILE)).enumerate().with_min_len(64).for_each(|(tile, bytes)| {
+            let mut codes = [0; TILE];
+            let start = tile * TILE;
+            fill(start, &mut codes[..TILE.min(len - start)]);
+            match dtype.bits() {
+                4 => bytes.iter_mut().zip(codes.chunks(2)).for_each(|(b, c)| *b = (c[0] & 15 | c[1] << 4) as u8),
+                8 => pack::<1>(bytes, &codes),
+                16 => pack::<2>(bytes, &codes),
+                32 => pack::<4>(bytes, &codes),
+                _ => pack::<8>(bytes, &codes),
+            }
+        });
+        Self::from_bytes(dtype, shape, bytes)
+    }
+
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The shape as a matrix: the last dimension is the columns, and all others are the rows.
+    pub fn rows_and_cols(&self) -> (usize, usize) {
+        self.shape.split_last().map_or((1, 1), |(&cols, leading)| (leading.iter().product(), cols))
+    }
+
+    /// The index along each axis of a flat index.
+    pub fn position(&self, mut flat: usize) -> Vec<usize> {
+        let mut position = self.shape.clone();
+        for size in position.iter_mut().rev() {
+            (flat, *size) = (flat / *size, flat % *size);
+        }
+        position
+    }
+
+    /// The same elements under a shape with as many of them.
+    pub fn reshaped(&self, shape: &[usize]) -> Self {
+        Self::from_bytes(self.dtype, shape, self.bytes.clone())
+    }
+
+    #[inline]
+    pub fn code(&self, index: usize) -> u64 {
+        match self.dtype.bits() {
+            4 => u64::from(self.bytes[index / 2] >> (index % 2 * 4) & 15),
+            8 => self.bytes[index].into(),
+            16 => u16::from_le_bytes(self.bytes.as_chunks().0[index]).into(),
+            32 => u32::from_le_bytes(self.bytes.as_chunks().0[index]).into(),
+            _ => u64::from_le_bytes(self.bytes.as_chunks().0[index]),
+        }
+    }
+
+    pub fn value(&self, index: usize) -> f64 {
+        let mut value = [0.0];
+        self.decode(index, &mut value);
+        value[0]
+    }
+
+    /// The exact values of up to [`TILE`] consecutive elements.
+    #[inline]
+    pub fn tile(&self, start: usize, len: usize) -> Tile {
+        Tile::exact(len, |values| self.decode(start, values))
+    }
+
+    /// Fills `values` with the elements from `start` on.
+    pub fn decode(&self, start: usize, values: &mut [f64]) {
+        match (self.dtype, self.dtype.format()) {
+            (Dtype::F32, _) => self.unpack(start, values, |raw| f32::from_le_bytes(raw).into()),
+            (Dtype::Bf16, _) => {
+                self.unpack(start, values, |raw| f32::from_bits(u32::from(u16::from_le_bytes(raw)) << 16).into());
+            }
+            (Dtype::I32, _) => self.unpack(start, values, |raw| i32::from_le_bytes(raw).into()),
+            (Dtype::I64, _) => self.unpack(start, values, |raw| i64::from_le_bytes(raw) as f64),
+            (_, None) => self.unpack(start, values, |[raw]| raw.into()),
+            (dtype, Some(format)) => {
+                let table = decoding_table(dtype, format);
+                match format.bits() {
+                    16 => self.unpack(start, values, |raw| table[usize::from(u16::from_le_bytes(raw))].into()),
+                    8 => self.unpack(start, values, |[raw]| table[usize::from(raw)].into()),
+                    _ => values.iter_mut().zip(start..).for_each(|(v, i)| *v = table[self.code(i) as usize].into()),
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn unpack<const N: usize>(&self, start: usize, values: &mut [f64], decode: impl Fn([u8; N]) -> f64) {
+        let elements = &self.bytes.as_chunks::<N>().0[start..start + values.len()];
+        vectorised(
+            #[inline(always)]
+            || values.iter_mut().zip(elements).for_each(|(value, &raw)| *value = decode(raw)),
+        );
+    }
+
+    /// The transpose of the matrix that [`Self::rows_and_cols`] describes.
+    pub fn transposed(&self) -> Self {
+        let (rows, cols) = self.rows_and_cols();
+        let bytes = match self.dtype.bits() {
+            4 => return Self::from_codes(self.dtype, &[cols, rows], |i| self.code(i % rows * cols + i / rows)),
+            8 => transpose::<1>(&self.bytes, rows, cols),
+            16 => transpose::<2>(&self.bytes, rows, cols),
+            32 => transpose::<4>(&self.bytes, rows, cols),
+            _ => transpose::<8>(&self.bytes, rows, cols),
+        };
+        Self::from_bytes(self.dtype, &[cols, rows], bytes)
+    }
+
+    /// A fingerprint of the bytes, equal on every host.
+    pub fn hash(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(&self.bytes)
+    }
+}
+
+fn pack<const N: usize>(bytes: &mut [u8], codes: &[u64]) {
+    for (element, code) in bytes.as_chunks_mut::<N>().0.iter_mut().zip(codes) {
+        element.copy_from_slice(&code.to_le_bytes()[..N]);
+    }
+}
+
+fn decoding_table(dtype: Dtype, format: FloatFormat) -> &'static [f32] {
+    static TABLES: [OnceLock<Vec<f32>>; Dtype::ALL.len()] = [const { OnceLock::new() }; Dtype::ALL.len()];
+    TABLES[dtype as usize].get_or_init(|| (0..1 << format.bits()).map(|code| format.decode(code) as f32).collect())
+}
+
+fn transpose<const N: usize>(bytes: &[u8], rows: usize, cols: usize) -> Vec<u8> {
+    const BLOCK: usize = 64;
+    let source = bytes.as_chunks::<N>().0;
+    let mut target = vec![[0; N]; source.len()];
+    target.par_chunks_mut((BLOCK * rows).max(1)).enumerate().for_each(|(band, lines)| {
+        for first in (0..rows).step_by(BLOCK) {
+            for (line, col) in lines.chunks_mut(rows).zip(band * BLOCK..) {
+                for row in first..rows.min(first + BLOCK) {
+                    line[row] = source[row * cols + col];
+                }
+            }
+        }
+    });
+    target.into_flattened()
+}

@@ -1,0 +1,152 @@
+//! Compares one tile of an output with its intervals. Every comparison is written so that NaN fails.
+
+use super::diagnosis::Miss;
+use super::sheet::Output;
+use super::tally::Tally;
+use super::{SHARE_CAP, Slack};
+use crate::FloatFormat;
+use crate::budget::{Ball, SIGMAS, TILE, Tile};
+use crate::simd::{fold_lanes, greater, lesser, sum_lanes, vectorised};
+
+/// The least share of an element that fails, so that it never prints as 1.
+const LEAST_FAILING_SHARE: f64 = 1.001;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Zeros {
+    Alike,
+    Signed,
+}
+
+pub(super) struct Expected<'a> {
+    pub balls: &'a Tile,
+    /// One standard deviation for each ball, as the values of a tile.
+    pub noise: Option<&'a Tile>,
+    pub zeros: Zeros,
+}
+
+/// How an output's type rounds.
+trait Grid: Copy {
+    fn round(self, x: f64) -> f64;
+    fn ulp(self, x: f64) -> f64;
+    fn overflow(self) -> f64;
+}
+
+impl Grid for FloatFormat {
+    #[inline(always)]
+    fn round(self, x: f64) -> f64 {
+        FloatFormat::round(&self, x)
+    }
+
+    #[inline(always)]
+    fn ulp(self, x: f64) -> f64 {
+        FloatFormat::ulp(&self, x)
+    }
+
+    #[inline(always)]
+    fn overflow(self) -> f64 {
+        FloatFormat::overflow(&self)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Integers;
+
+impl Grid for Integers {
+    fn round(self, x: f64) -> f64 {
+        x.round_ties_even()
+    }
+
+    fn ulp(self, _: f64) -> f64 {
+        1.0
+    }
+
+    fn overflow(self) -> f64 {
+        f64::INFINITY
+    }
+}
+
+pub(super) fn compare(output: &Output, start: usize, expected: &Expected, tally: &mut Tally) {
+    match output.tensor.dtype().format() {
+        Some(format) => {
+            let signed = expected.zeros == Zeros::Signed && format.keeps_sign_of_zero();
+            compare_on(format, signed, output, start, expected, tally);
+        }
+        None => compare_on(Integers, false, output, start, expected, tally),
+    }
+}
+
+#[inline(always)]
+fn reach(grid: impl Grid, slack: Slack, ball: Ball, noise: f64) -> f64 {
+    let relative = slack.rtol * lesser(ball.value.abs(), f64::from(f32::MAX)) + slack.ulps * grid.ulp(ball.value);
+    (ball.radius + SIGMAS * noise) * slack.widen + slack.atol + relative
+}
+
+fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expected: &Expected, tally: &mut Tally) {
+    static NO_NOISE: [f64; TILE] = [0.0; TILE];
+    let (balls, slack) = (expected.balls, output.slack);
+    let len = balls.values().len().min(TILE);
+    let noise = &expected.noise.map_or(&NO_NOISE[..], Tile::values)[..len];
+    let (mut got, mut shares, mut squared_ulps) = ([0.0; TILE], [0.0; TILE], [0.0; TILE]);
+    output.tensor.decode(start, &mut got[..len]);
+
+    let worst = vectorised(
+        #[inline(always)]
+        || {
+            let (mut undefined, mut nonzero, mut reject_zero) = (0, 0, 0);
+            for i in 0..len {
+                let (ball, got) = (balls.at(i), got[i]);
+                let reach = reach(grid, slack, ball, noise[i]);
+                let (low, high) = (grid.round(ball.value - reach), grid.round(ball.value + reach));
+                let wrong_zero = signed & (reach == 0.0) & (got.to_bits() != low.to_bits());
+                let both_nan = got.is_nan() & ball.value.is_nan();
+                let inside = ((low <= got) & (got <= high) & !wrong_zero) | both_nan | !ball.is_defined();
+
+                let nearest = lesser(grid.overflow(), greater(-grid.overflow(), ball.value));
+                let error = (got - nearest).abs();
+                let beyond_rounding = (error - grid.ulp(got) / 2.0) / reach;
+                // A NaN quotient is an exact match where the element passes, and a miss where it fails.
+                let passing = lesser(greater(beyond_rounding, 0.0), 1.0);
+                let failing = greater(LEAST_FAILING_SHARE, lesser(beyond_rounding, SHARE_CAP));
+                let failing = if reach == 0.0 { SHARE_CAP } else { failing };
+                let measurable = ball.is_defined() & (error < f64::INFINITY);
+                shares[i] = if inside { if measurable { passing } else { 0.0 } } else { failing };
+                // Near a cancellation an ULP of the value means nothing, so the reach stands in for it.
+                let ulps = lesser(error / grid.ulp(greater(ball.radius, nearest.abs())), SHARE_CAP);
+                squared_ulps[i] = if measurable | !inside { ulps * ulps } else { 0.0 };
+
+                undefined += usize::from(!ball.is_defined());
+                nonzero += usize::from((ball.value != 0.0) | !ball.is_defined());
+                reject_zero += usize::from(ball.is_defined() & !((low <= 0.0) & (0.0 <= high)));
+            }
+            tally.count(len, undefined, nonzero, reject_zero, sum_lanes(&squared_ulps[..len]));
+            fold_lanes(&shares[..len], |share| share, greater)
+        },
+    );
+    tally.share = tally.share.max(worst);
+
+    if worst > 1.0 {
+        for i in (0..len).filter(|&i| shares[i] > 1.0) {
+            let (value, reach) = (balls.at(i).value, reach(grid, slack, balls.at(i), noise[i]));
+            let miss = Miss {
+                index: start + i,
+                got: got[i],
+                expected: value,
+                allowed: [grid.round(value - reach), grid.round(value + reach)],
+                reach,
+                ulp: grid.ulp(got[i]),
+                share: shares[i],
+            };
+            tally.misses.get_or_insert_default().add(output, miss);
+        }
+    }
+    if expected.noise.is_some() {
+        for i in 0..len {
+            let (ball, error) = (balls.at(i), got[i] - balls.at(i).value);
+            if noise[i] > ball.radius && error.is_finite() && ball.value.abs() < grid.overflow() {
+                let derived = (noise[i].powi(2) + ball.radius.powi(2) + grid.ulp(ball.value).powi(2) / 12.0).sqrt();
+                let sigma = derived * slack.widen + reach(grid, slack, Ball::exact(ball.value), 0.0);
+                tally.add_noise(error * ball.value.signum() / sigma);
+            }
+        }
+    }
+}

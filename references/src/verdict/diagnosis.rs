@@ -1,0 +1,238 @@
+//! Turns the elements that missed their intervals into words: where they lie, and how they are wrong.
+
+use std::fmt;
+
+use super::sheet::Output;
+use crate::{Dtype, Fp8Flavour};
+
+/// Fewer misses than this can share a direction or a period by chance.
+const ENOUGH_FOR_A_PATTERN: usize = 8;
+
+/// The elements of one output that lie outside their intervals.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mismatch {
+    pub wrong: usize,
+    pub elements: usize,
+    /// The worst element's place, the value it has, its exact value and the interval it had to lie in.
+    pub index: Vec<usize>,
+    pub got: f64,
+    pub expected: f64,
+    pub allowed: [f64; 2],
+    /// Such as "only the last 13 columns".
+    pub place: Option<String>,
+    /// Such as "never written" or "2.0 times the reference".
+    pub manner: Option<String>,
+    /// Every wrong element still holds its poison.
+    pub unwritten: bool,
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} of {} elements are wrong", self.wrong, self.elements)?;
+        for pattern in [&self.place, &self.manner].into_iter().flatten() {
+            write!(f, "; {pattern}")?;
+        }
+        let [got, expected, low, high] = [self.got, self.expected, self.allowed[0], self.allowed[1]].map(short);
+        write!(f, "\nworst at {:?}: got {got}, expected {expected}, allowed [{low}, {high}]", self.index)
+    }
+}
+
+/// The shortest text that tells f32 values apart.
+fn short(x: f64) -> String {
+    let narrow = x as f32;
+    if narrow.is_finite() == x.is_finite() { format!("{narrow:?}") } else { format!("{x:.6e}") }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Miss {
+    /// Flat, in the order that the reference walks the output.
+    pub index: usize,
+    pub got: f64,
+    pub expected: f64,
+    pub allowed: [f64; 2],
+    pub reach: f64,
+    pub ulp: f64,
+    pub share: f64,
+}
+
+/// Things that can be true of a miss.
+#[derive(Clone, Copy)]
+enum Trait {
+    Poison,
+    Nan,
+    Infinite,
+    Zero,
+    NanLost,
+    SignOfZero,
+    SignFlipped,
+    TowardZero,
+    AwayFromZero,
+    NextValue,
+}
+
+const TRAITS: usize = Trait::NextValue as usize + 1;
+
+#[derive(Default)]
+pub(super) struct Misses {
+    count: usize,
+    worst: Option<Miss>,
+    /// For each axis, a bit for each index along it that has a miss.
+    touched: Vec<Vec<u64>>,
+    traits: [usize; TRAITS],
+    /// The factors that would explain every miss so far.
+    ratios: Option<[f64; 2]>,
+}
+
+/// Calls `visit(axis, index)` for a flat index, in the output's own axes.
+fn locate(output: &Output, mut flat: usize, mut visit: impl FnMut(usize, usize)) {
+    let rank = output.spec.shape.len();
+    for (axis, &size) in output.tensor.shape().iter().enumerate().rev() {
+        visit(if output.spec.transposed { rank - 1 - axis } else { axis }, flat % size);
+        flat /= size;
+    }
+}
+
+impl Misses {
+    pub fn add(&mut self, output: &Output, miss: Miss) {
+        if self.touched.is_empty() {
+            self.touched = output.spec.shape.iter().map(|size| vec![0; size.div_ceil(64)]).collect();
+        }
+        locate(output, miss.index, |axis, index| self.touched[axis][index / 64] |= 1 << (index % 64));
+
+        let Miss { got, expected, reach, ulp, allowed: [low, high], .. } = miss;
+        for (which, holds) in [
+            (Trait::Poison, output.tensor.code(miss.index) == output.tensor.dtype().poison()),
+            (Trait::Nan, got.is_nan()),
+            (Trait::Infinite, got.is_infinite()),
+            (Trait::Zero, got == 0.0),
+            (Trait::NanLost, expected.is_nan()),
+            (Trait::SignOfZero, got == 0.0 && low == 0.0),
+            (Trait::SignFlipped, low <= -got && -got <= high),
+            (Trait::TowardZero, got.abs() < expected.abs()),
+            (Trait::AwayFromZero, got.abs() > expected.abs()),
+            (Trait::NextValue, low - 2.0 * ulp < got && got < high + 2.0 * ulp),
+        ] {
+            self.traits[which as usize] += usize::from(holds);
+        }
+        let (ratio, play) = (got / expected, (ulp / 2.0 + reach * (got / expected).abs()) / expected.abs());
+        self.narrow(if ratio.is_finite() { [ratio - play, ratio + play] } else { [1.0, -1.0] });
+        self.consider(miss);
+        self.count += 1;
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        if self.count == 0 {
+            *self = other;
+            return;
+        }
+        self.count += other.count;
+        self.touched
+            .iter_mut()
+            .flatten()
+            .zip(other.touched.iter().flatten())
+            .for_each(|(mine, theirs)| *mine |= theirs);
+        self.traits.iter_mut().zip(other.traits).for_each(|(mine, theirs)| *mine += theirs);
+        other.ratios.into_iter().for_each(|ratios| self.narrow(ratios));
+        other.worst.into_iter().for_each(|miss| self.consider(miss));
+    }
+
+    fn narrow(&mut self, [low, high]: [f64; 2]) {
+        self.ratios = Some(self.ratios.map_or([low, high], |[least, most]| [least.max(low), most.min(high)]));
+    }
+
+    /// Among equal shares the first element wins, whichever thread found it.
+    fn consider(&mut self, miss: Miss) {
+        if self.worst.is_none_or(|worst| (miss.share, worst.index) > (worst.share, miss.index)) {
+            self.worst = Some(miss);
+        }
+    }
+
+    pub fn describe(&self, output: &Output) -> Mismatch {
+        let worst = self.worst.expect("misses are made by adding one");
+        let mut index = vec![0; output.spec.shape.len()];
+        locate(output, worst.index, |axis, at| index[axis] = at);
+        let axes = output.spec.axes.iter().zip(&output.spec.shape).zip(&self.touched);
+        let places: Vec<_> = axes.filter_map(|((noun, &size), bits)| place(noun, size, bits, self.count)).collect();
+        Mismatch {
+            wrong: self.count,
+            elements: output.tensor.len(),
+            index,
+            got: worst.got,
+            expected: worst.expected,
+            allowed: worst.allowed,
+            place: (!places.is_empty()).then(|| format!("only {}", places.join(" and "))),
+            unwritten: self.traits[Trait::Poison as usize] == self.count,
+            manner: self.manner(output.tensor.dtype()),
+        }
+    }
+
+    fn manner(&self, dtype: Dtype) -> Option<String> {
+        let all = |which: Trait| self.traits[which as usize] == self.count;
+        let many = self.count >= ENOUGH_FOR_A_PATTERN;
+        let poisoned = self.traits[Trait::Poison as usize];
+        let text = match () {
+            // The one NaN of FNUZ is its poison too.
+            () if all(Trait::Poison) && dtype.fp8_flavour() == Some(Fp8Flavour::Fnuz) => "NaN or never written",
+            () if all(Trait::Poison) && dtype.bits() >= 8 => "never written",
+            () if poisoned > 0 && dtype.bits() > 8 => return Some(format!("{poisoned} of them never written")),
+            () if all(Trait::Nan) => "NaN",
+            () if all(Trait::Infinite) => "infinite",
+            () if all(Trait::NanLost) => "a number where NaN is due",
+            () if all(Trait::SignOfZero) => "zero with the wrong sign",
+            () if all(Trait::Zero) => "zero",
+            () if all(Trait::SignFlipped) => "the sign is flipped",
+            () if all(Trait::NextValue) && many && all(Trait::TowardZero) => "all toward zero, by one step",
+            () if all(Trait::NextValue) && many && all(Trait::AwayFromZero) => "all away from zero, by one step",
+            () if all(Trait::NextValue) => "off by one step",
+            () => match self.ratios {
+                Some([low, high]) if low <= high && (many || self.count == 1) => {
+                    return Some(format!("{:?} times the reference", simplest(low, high)));
+                }
+                _ if many && all(Trait::TowardZero) => "all toward zero",
+                _ if many && all(Trait::AwayFromZero) => "all away from zero",
+                _ => return None,
+            },
+        };
+        Some(text.to_owned())
+    }
+}
+
+/// The number in `low..=high` with the fewest digits.
+fn simplest(low: f64, high: f64) -> f64 {
+    let middle = (low + high) / 2.0;
+    let mut candidates = (0..8).filter_map(|digits| format!("{middle:.digits$e}").parse().ok());
+    candidates.find(|x| (low..=high).contains(x)).unwrap_or(middle)
+}
+
+/// The part of an axis that the misses keep to, if they keep to one.
+fn place(noun: &str, size: usize, bits: &[u64], misses: usize) -> Option<String> {
+    let touched: Vec<usize> = (0..size).filter(|i| bits[i / 64] >> (i % 64) & 1 == 1).collect();
+    let (&first, &last) = (touched.first()?, touched.last()?);
+    let span = last - first + 1;
+    // A few scattered misses always keep to a few rows and columns, which says nothing.
+    if touched.len() == size || (misses > 1 && misses == touched.len() && misses < 4 && span > misses) {
+        return None;
+    }
+    if span == 1 {
+        return Some(if last + 1 == size { format!("the last {noun} ({last})") } else { format!("{noun} {first}") });
+    }
+    if span < size && (span == touched.len() || (span * 2 <= size && misses >= ENOUGH_FOR_A_PATTERN)) {
+        return Some(match (first, size - 1 - last) {
+            (_, 0) => format!("the last {span} {noun}s"),
+            (0, _) => format!("the first {span} {noun}s"),
+            _ => format!("{noun}s {first} to {last}"),
+        });
+    }
+    if touched.len() <= 4 {
+        return Some(format!("{noun}s {}", touched.iter().map(usize::to_string).collect::<Vec<_>>().join(", ")));
+    }
+    let periods = (1..=12).map(|power| 1 << power).filter(|&period| period < span);
+    periods.filter(|_| touched.len() >= 2 * ENOUGH_FOR_A_PATTERN).find_map(|period: usize| {
+        let offsets = touched.iter().map(|index| index % period);
+        let (low, high) = (offsets.clone().min()?, offsets.max()?);
+        ((high - low + 1) * 2 <= period).then(|| match high - low {
+            0 => format!("{noun} {low} of every {period}"),
+            _ => format!("{noun}s {low} to {high} of every {period}"),
+        })
+    })
+}

@@ -1,0 +1,126 @@
+//! Decides whether outputs are right. `docs/verdict.md` explains the four checks.
+
+mod compare;
+mod diagnosis;
+mod sheet;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub use diagnosis::Mismatch;
+pub use sheet::{Marker, Sheet};
+
+use crate::{Invalid, Precision, Problem, Tensors};
+
+/// The share of budget of a NaN or a missed exact value, and the cap on every other.
+pub const SHARE_CAP: f64 = 1e6;
+
+/// An exception to the derived bound: `widen` multiplies it, and the others add to it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slack {
+    pub widen: f64,
+    pub atol: f64,
+    pub rtol: f64,
+    pub ulps: f64,
+}
+
+impl Default for Slack {
+    fn default() -> Self {
+        Self { widen: 1.0, atol: 0.0, rtol: 0.0, ulps: 0.0 }
+    }
+}
+
+/// One producer's answer to a problem.
+pub struct Candidate<'a> {
+    /// Outputs that are absent are not judged.
+    pub outputs: &'a Tensors,
+    pub precision: &'a Precision,
+    /// By output.
+    pub slack: BTreeMap<&'static str, Slack>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub outputs: Vec<OutputVerdict>,
+}
+
+impl Verdict {
+    pub fn passed(&self) -> bool {
+        self.outputs.iter().all(|output| output.fault.is_none())
+    }
+
+    /// The largest share of budget among the outputs.
+    pub fn share(&self) -> f64 {
+        self.outputs.iter().map(|output| output.share).fold(0.0, f64::max)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OutputVerdict {
+    pub name: &'static str,
+    pub elements: usize,
+    /// The share of budget: above 1 fails.
+    pub share: f64,
+    pub rms_ulps: f64,
+    /// Elements for which any result passes.
+    pub undefined: usize,
+    /// All zeros would pass too, although the reference is not zero.
+    pub vacuous: bool,
+    pub fault: Option<Fault>,
+}
+
+/// Why an output fails.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    /// Elements lie outside their intervals.
+    Interval(Box<Mismatch>),
+    /// Each element is inside its interval, but their RMS error is this many times the noise.
+    Spread(f64),
+    /// Each element is inside its interval, but their mean error is this many times the noise.
+    /// It is negative toward zero.
+    Bias(f64),
+    /// A rule that is no interval does not hold.
+    Rule(String),
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Interval(mismatch) => mismatch.fmt(f),
+            Self::Spread(spread) => write!(f, "the RMS error is {spread:.2} times what rounding noise predicts"),
+            Self::Bias(bias) => {
+                let direction = if *bias < 0.0 { "toward" } else { "away from" };
+                write!(f, "the errors lean {direction} zero, by {:.2} times the rounding noise on average", bias.abs())
+            }
+            Self::Rule(text) => f.write_str(text),
+        }
+    }
+}
+
+/// Judges each candidate's outputs. The reference runs once for all that share an arithmetic.
+///
+/// Fails if a tensor is missing or has the wrong number of elements.
+pub fn judge(problem: &Problem, inputs: &Tensors, candidates: &[Candidate]) -> Result<Vec<Verdict>, Invalid> {
+    judge_with(problem, inputs, candidates, |sheet| (problem.op.reference)(problem, inputs, sheet))
+}
+
+/// [`judge`] with a reference of the caller's own.
+pub fn judge_with(
+    problem: &Problem,
+    inputs: &Tensors,
+    candidates: &[Candidate],
+    reference: impl Fn(&Sheet),
+) -> Result<Vec<Verdict>, Invalid> {
+    let specs = problem.tensors()?;
+    sheet::check_inputs(&specs, inputs)?;
+    let entries = candidates.iter().map(|candidate| sheet::Entry::new(problem, &specs, candidate));
+    let entries = entries.collect::<Result<Vec<_>, _>>()?;
+    for fast_math in [false, true] {
+        let alike: Vec<_> = entries.iter().filter(|entry| entry.precision.fast_math == fast_math).collect();
+        if !alike.is_empty() {
+            reference(&Sheet::new(alike));
+        }
+    }
+    Ok(entries.into_iter().map(sheet::Entry::verdict).collect())
+}

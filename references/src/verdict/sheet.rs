@@ -1,0 +1,168 @@
+//! Where a reference writes what it expects, and every candidate is marked against it.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::compare::{Expected, Zeros, compare};
+use super::tally::Tally;
+use super::{Candidate, Slack, Verdict};
+use crate::budget::{Ball, Noisy, Tile, spans};
+use crate::{Invalid, Precision, Problem, Role, Tensor, TensorSpec, Tensors};
+
+/// One candidate under judgement.
+pub(super) struct Entry {
+    pub precision: Precision,
+    outputs: Vec<Output>,
+}
+
+/// One returned tensor under judgement.
+pub(super) struct Output {
+    pub spec: TensorSpec,
+    /// In the order that the reference walks it.
+    pub tensor: Tensor,
+    pub slack: Slack,
+    tally: Mutex<Tally>,
+}
+
+pub(super) fn check_inputs(specs: &[TensorSpec], inputs: &Tensors) -> Result<(), Invalid> {
+    specs.iter().filter(|spec| spec.role == Role::In).try_for_each(|spec| match inputs.get(spec.name) {
+        Some(tensor) => check_shape(spec, tensor),
+        None => Err(Invalid(format!("the input `{}` is missing", spec.name))),
+    })
+}
+
+/// Leading dimensions may be grouped in any way, as long as the elements fall in the same places.
+fn check_shape(spec: &TensorSpec, tensor: &Tensor) -> Result<(), Invalid> {
+    let is_line = spec.shape.iter().filter(|&&size| size != 1).count() <= 1;
+    let end = |shape: &[usize]| if spec.transposed { shape.first().copied() } else { shape.last().copied() };
+    if tensor.len() == spec.elements() && (is_line || end(tensor.shape()) == end(&spec.shape)) {
+        return Ok(());
+    }
+    Err(Invalid(format!("`{}` has shape {:?}, where {:?} is needed", spec.name, tensor.shape(), spec.shape)))
+}
+
+impl Entry {
+    pub fn new(problem: &Problem, specs: &[TensorSpec], candidate: &Candidate) -> Result<Self, Invalid> {
+        let mut outputs = Vec::new();
+        for spec in specs.iter().filter(|spec| spec.role != Role::In) {
+            let Some(tensor) = candidate.outputs.get(spec.name) else { continue };
+            check_shape(spec, tensor)?;
+            let tensor = tensor.reshaped(&spec.shape);
+            outputs.push(Output {
+                spec: spec.clone(),
+                tensor: if spec.transposed { tensor.transposed() } else { tensor },
+                slack: candidate.slack.get(spec.name).copied().unwrap_or_default(),
+                tally: Mutex::default(),
+            });
+        }
+        let mut precision = candidate.precision.clone();
+        precision.fast_math |= problem.op.param("fast_math").is_ok() && problem.flag("fast_math");
+        Ok(Self { precision, outputs })
+    }
+
+    pub fn verdict(self) -> Verdict {
+        let verdict = |output: &Output| output.tally.lock().unwrap_or_else(PoisonError::into_inner).verdict(output);
+        Verdict { outputs: self.outputs.iter().map(verdict).collect() }
+    }
+
+    fn output(&self, name: &str) -> Option<&Output> {
+        self.outputs.iter().find(|output| output.spec.name == name)
+    }
+}
+
+/// The candidates that one pass of a reference judges. It must mark each element exactly once.
+pub struct Sheet<'a> {
+    entries: Vec<&'a Entry>,
+}
+
+impl<'a> Sheet<'a> {
+    pub(super) fn new(entries: Vec<&'a Entry>) -> Self {
+        Self { entries }
+    }
+
+    /// Equal for all candidates on a sheet.
+    pub fn fast_math(&self) -> bool {
+        self.entries[0].precision.fast_math
+    }
+
+    /// A sheet for each candidate, for expectations that depend on its outputs or its arch.
+    pub fn each(&self) -> impl Iterator<Item = Sheet<'a>> {
+        self.entries.iter().map(|&entry| Self::new(vec![entry]))
+    }
+
+    /// What the candidate returned, on a sheet from [`Self::each`]. A transposed output comes turned back.
+    pub fn returned(&self, name: &str) -> Option<&'a Tensor> {
+        self.only().output(name).map(|output| &output.tensor)
+    }
+
+    /// The candidate's precision, on a sheet from [`Self::each`].
+    pub fn precision(&self) -> &'a Precision {
+        &self.only().precision
+    }
+
+    fn only(&self) -> &'a Entry {
+        assert_eq!(self.entries.len(), 1, "ask a sheet from `each` about one candidate");
+        self.entries[0]
+    }
+
+    /// A marker for the named outputs, which all expect the same values. Make one per thread.
+    pub fn marker(&self, names: &[&str]) -> Marker<'a> {
+        let outputs = self.entries.iter().flat_map(|entry| names.iter().filter_map(|name| entry.output(name)));
+        Marker { marks: outputs.map(|output| (output, Tally::default())).collect() }
+    }
+
+    /// Marks a whole output that is small enough for one thread.
+    pub fn expect(&self, name: &str, len: usize, expected: impl Fn(usize) -> Ball) {
+        let mut marker = self.marker(&[name]);
+        if !marker.is_idle() {
+            spans(0..len).for_each(|(start, len)| marker.expect(start, &Tile::from_fn(len, |i| expected(start + i))));
+        }
+    }
+}
+
+/// Marks runs of elements, addressed by flat index. Its marks reach the sheet when it is dropped.
+pub struct Marker<'a> {
+    marks: Vec<(&'a Output, Tally)>,
+}
+
+impl Marker<'_> {
+    /// No candidate holds these outputs.
+    pub fn is_idle(&self) -> bool {
+        self.marks.is_empty()
+    }
+
+    pub fn expect(&mut self, start: usize, balls: &Tile) {
+        self.mark(start, &Expected { balls, noise: None, zeros: Zeros::Alike });
+    }
+
+    /// For a recipe that fixes every bit: where the radius is zero, so is the sign of a zero.
+    pub fn expect_signed(&mut self, start: usize, balls: &Tile) {
+        self.mark(start, &Expected { balls, noise: None, zeros: Zeros::Signed });
+    }
+
+    /// Also enters the elements into the spread and the bias of their tensor.
+    pub fn expect_noisy(&mut self, start: usize, expected: &[Noisy]) {
+        for (first, len) in spans(0..expected.len()) {
+            let part = &expected[first..first + len];
+            let (balls, noise) =
+                (Tile::from_fn(len, |i| part[i].ball), Tile::from_fn(len, |i| Ball::exact(part[i].noise)));
+            self.mark(start + first, &Expected { balls: &balls, noise: Some(&noise), zeros: Zeros::Alike });
+        }
+    }
+
+    /// Fails the outputs by a rule that is no interval, with the share of the rule's limit that was reached.
+    pub fn reject(&mut self, share: f64, why: &str) {
+        self.marks.iter_mut().for_each(|(_, tally)| tally.reject(share, why));
+    }
+
+    fn mark(&mut self, start: usize, expected: &Expected) {
+        self.marks.iter_mut().for_each(|(output, tally)| compare(output, start, expected, tally));
+    }
+}
+
+impl Drop for Marker<'_> {
+    fn drop(&mut self) {
+        for (output, tally) in self.marks.drain(..) {
+            output.tally.lock().unwrap_or_else(PoisonError::into_inner).merge(tally);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The running figures of one output. Sums are in fixed point, so they do not depend on thread order.
+
+use super::diagnosis::Misses;
+use super::sheet::Output;
+use super::{Fault, OutputVerdict, SHARE_CAP};
+use crate::number::pow2;
+
+const FIXED_ONE: f64 = pow2(32);
+/// Fewer noisy elements than this say too little about their spread and bias.
+const LEAST_NOISY: usize = 256;
+/// The predicted noise is an upper estimate, so this leaves room for sampling error alone.
+const SPREAD_LIMIT: f64 = 1.25;
+/// The bias that errors shared between neighbouring elements can give, in standard deviations.
+const BIAS_FLOOR: f64 = 0.15;
+const BIAS_STANDARD_ERRORS: f64 = 5.0;
+
+#[derive(Default)]
+pub(super) struct Tally {
+    marked: usize,
+    undefined: usize,
+    /// Elements whose reference is not zero, and those among them for which zero would fail.
+    nonzero: usize,
+    reject_zero: usize,
+    squared_ulps: i128,
+    pub share: f64,
+    pub misses: Option<Box<Misses>>,
+    /// Errors in standard deviations, positive away from zero.
+    noisy: usize,
+    noise_sum: i128,
+    noise_squares: i128,
+    broken_rule: Option<String>,
+}
+
+fn fixed(x: f64) -> i128 {
+    (x * FIXED_ONE) as i128
+}
+
+fn mean(sum: i128, count: usize) -> f64 {
+    sum as f64 / FIXED_ONE / count.max(1) as f64
+}
+
+impl Tally {
+    pub fn count(&mut self, marked: usize, undefined: usize, nonzero: usize, reject_zero: usize, squared_ulps: f64) {
+        self.marked += marked;
+        self.undefined += undefined;
+        self.nonzero += nonzero;
+        self.reject_zero += reject_zero;
+        self.squared_ulps += fixed(squared_ulps);
+    }
+
+    pub fn add_noise(&mut self, sigmas: f64) {
+        let sigmas = sigmas.clamp(-SHARE_CAP, SHARE_CAP);
+        self.noisy += 1;
+        self.noise_sum += fixed(sigmas);
+        self.noise_squares += fixed(sigmas * sigmas);
+    }
+
+    pub fn reject(&mut self, share: f64, why: &str) {
+        self.share = self.share.max(share.min(SHARE_CAP));
+        self.broken_rule = Some(why.to_owned());
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.count(other.marked, other.undefined, other.nonzero, other.reject_zero, 0.0);
+        self.squared_ulps += other.squared_ulps;
+        self.share = self.share.max(other.share);
+        self.noisy += other.noisy;
+        self.noise_sum += other.noise_sum;
+        self.noise_squares += other.noise_squares;
+        self.broken_rule = self.broken_rule.take().max(other.broken_rule);
+        if let Some(misses) = other.misses {
+            self.misses.get_or_insert_default().merge(*misses);
+        }
+    }
+
+    pub fn verdict(&self, output: &Output) -> OutputVerdict {
+        let elements = output.tensor.len();
+        assert_eq!(self.marked, elements, "the reference must mark each element of `{}` once", output.spec.name);
+
+        let (spread, bias) = match self.noisy {
+            0..LEAST_NOISY => (0.0, 0.0),
+            _ => (mean(self.noise_squares, self.noisy).sqrt(), mean(self.noise_sum, self.noisy)),
+        };
+        let spread_share = spread / SPREAD_LIMIT;
+        let bias_share = bias.abs() / (BIAS_FLOOR + BIAS_STANDARD_ERRORS / (self.noisy.max(1) as f64).sqrt());
+        let fault = match (&self.misses, &self.broken_rule) {
+            (Some(misses), _) => Some(Fault::Interval(Box::new(misses.describe(output)))),
+            (None, Some(why)) => Some(Fault::Rule(why.clone())),
+            (None, None) if bias_share > 1.0 => Some(Fault::Bias(bias)),
+            (None, None) if spread_share > 1.0 => Some(Fault::Spread(spread)),
+            (None, None) => None,
+        };
+        OutputVerdict {
+            name: output.spec.name,
+            elements,
+            share: self.share.max(spread_share).max(bias_share).min(SHARE_CAP),
+            rms_ulps: mean(self.squared_ulps, elements - self.undefined).sqrt(),
+            undefined: self.undefined,
+            vacuous: self.nonzero > 0 && self.reject_zero == 0,
+            fault,
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The results folder. Each file is replaced whole or not at all.
+
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Results, VERSION, junit, markdown};
+
+pub const RESULTS: &str = "results.json";
+pub const JUNIT: &str = "junit.xml";
+pub const SUMMARY: &str = "summary.md";
+/// The subfolder of the case files that failures leave.
+pub const CASES: &str = "cases";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}: {cause}", path.display())]
+pub struct FileError {
+    action: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> FileError {
+    move |cause| FileError { action, path: path.to_owned(), cause }
+}
+
+/// Makes the folder and proves that it takes files, so that a long run does not end in that error.
+pub fn prepare(folder: &Path) -> Result<(), FileError> {
+    std::fs::create_dir_all(folder)
+        .and_then(|()| tempfile::tempfile_in(folder))
+        .map(drop)
+        .map_err(failed("write to", folder))
+}
+
+/// Writes beside `path` and renames, so that a reader or a full disk never leaves half a file.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
+    let write = || {
+        let folder = path.parent().unwrap_or(Path::new("."));
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+        file.write_all(bytes)?;
+        file.persist(path).map(drop).map_err(|error| error.error)
+    };
+    write().map_err(failed("write", path))
+}
+
+/// Writes every report, then removes the case files that only the replaced results referred to.
+pub fn write_all(folder: &Path, results: &Results) -> Result<(), FileError> {
+    let replaced = read(&folder.join(RESULTS)).map(|earlier| earlier.cases).unwrap_or_default();
+    let json = serde_json::to_string_pretty(results).expect("records have string keys") + "\n";
+    let reports = [(RESULTS, json), (JUNIT, junit::render(results)), (SUMMARY, markdown::render(results))];
+    let written = reports.map(|(name, text)| write_atomically(&folder.join(name), text.as_bytes()));
+    written.into_iter().collect::<Result<(), _>>()?;
+
+    for file in replaced.iter().filter_map(|record| record.case_file.as_deref()) {
+        let in_use = results.cases.iter().any(|record| record.case_file.as_deref() == Some(file));
+        if !in_use && Path::new(file).parent() == Some(Path::new(CASES)) {
+            // One that is already gone or cannot go does no harm.
+            let _ = std::fs::remove_file(folder.join(file));
+        }
+    }
+    Ok(())
+}
+
+/// Reads a `results.json`.
+pub fn read(path: &Path) -> Result<Results, FileError> {
+    let parse = || {
+        let json: serde_json::Value = serde_json::from_slice(&std::fs::read(path)?)?;
+        match json["version"].as_u64() {
+            Some(version) if version == u64::from(VERSION) => Ok(serde_json::from_value(json)?),
+            Some(version) => {
+                Err(io::Error::other(format!("it has format {version}, and this te-check reads {VERSION}")))
+            }
+            None => Err(io::Error::other("it is not a results.json of te-check")),
+        }
+    };
+    parse().map_err(failed("read", path))
+}

@@ -1,0 +1,262 @@
+//! What is known about one case. These types are the format of `results.json`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A case before it has run, as `list --json` prints it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Case {
+    pub id: String,
+    pub op: String,
+    pub arch: String,
+    pub backend: String,
+    /// The dtypes as the id states them.
+    pub dtype: String,
+    /// The dtypes that ran, by tensor, with the FP8 flavour spelled out.
+    pub dtypes: BTreeMap<String, String>,
+    pub shape: serde_json::Map<String, serde_json::Value>,
+    pub params: serde_json::Map<String, serde_json::Value>,
+    pub fill: String,
+    pub layout: String,
+    pub seed: u64,
+    pub execution: Execution,
+    /// The suite and test that planned it. A case named by its id alone has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suite: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub level: Option<u32>,
+    pub scope: String,
+}
+
+/// What computes a case. An emulated pass says nothing about hardware.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Execution {
+    Hardware,
+    #[default]
+    Emulated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Pass,
+    Fail,
+    /// It failed in a way that a policy forgives.
+    Ignored,
+    /// It failed as a policy expects.
+    Known,
+    /// It failed, then passed on a retry.
+    Flaky,
+    Skipped,
+    Unsupported,
+    NotRun,
+}
+
+impl Status {
+    pub const ALL: [Self; 8] = [
+        Self::Pass,
+        Self::Fail,
+        Self::Ignored,
+        Self::Known,
+        Self::Flaky,
+        Self::Skipped,
+        Self::Unsupported,
+        Self::NotRun,
+    ];
+
+    pub fn name(self) -> &'static str {
+        ["pass", "fail", "ignored", "known", "flaky", "skipped", "unsupported", "not_run"][self as usize]
+    }
+
+    /// Whether a backend tried the case.
+    pub fn is_executed(self) -> bool {
+        !matches!(self, Self::Skipped | Self::Unsupported | Self::NotRun)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    Mismatch,
+    Memory,
+    Nondeterministic,
+    Crash,
+    Timeout,
+    Compile,
+    Unsupported,
+}
+
+impl FailureKind {
+    pub const ALL: [Self; 7] = [
+        Self::Mismatch,
+        Self::Memory,
+        Self::Nondeterministic,
+        Self::Crash,
+        Self::Timeout,
+        Self::Compile,
+        Self::Unsupported,
+    ];
+
+    pub fn name(self) -> &'static str {
+        ["mismatch", "memory", "nondeterministic", "crash", "timeout", "compile", "unsupported"][self as usize]
+    }
+}
+
+/// One thing that went wrong. A case may have several.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// The tensor concerned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    pub message: String,
+    /// The message without its figures. Failures of one op with the same cause are printed once.
+    pub cause: String,
+    /// The reason of the policy that ignores or expects it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excuse: Option<String>,
+}
+
+impl Failure {
+    /// Takes the cause from the message's first line.
+    pub fn new(kind: FailureKind, output: Option<&str>, message: impl Into<String>) -> Self {
+        let message = message.into();
+        let cause = crate::text::without_figures(message.lines().next().unwrap_or_default());
+        Self { kind, output: output.map(str::to_owned), message, cause, excuse: None }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.output {
+            Some(output) => write!(f, "{} in {output}: {}", self.kind.name(), self.message),
+            None => write!(f, "{}: {}", self.kind.name(), self.message),
+        }
+    }
+}
+
+/// A float that survives JSON: NaN and the infinities are written as strings.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "serde_json::Value", try_from = "serde_json::Value")]
+pub struct Number(pub f64);
+
+impl From<Number> for serde_json::Value {
+    fn from(Number(number): Number) -> Self {
+        if number.is_finite() { number.into() } else { number.to_string().into() }
+    }
+}
+
+impl TryFrom<serde_json::Value> for Number {
+    type Error = String;
+
+    fn try_from(json: serde_json::Value) -> Result<Self, String> {
+        json.as_f64().or_else(|| json.as_str()?.parse().ok()).map(Self).ok_or_else(|| format!("{json} is not a number"))
+    }
+}
+
+/// The element that is furthest outside its interval.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Worst {
+    pub index: Vec<usize>,
+    pub got: Number,
+    pub expected: Number,
+    pub allowed: [Number; 2],
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutputFigures {
+    pub name: String,
+    pub dtype: String,
+    pub elements: usize,
+    /// The share of budget: above 1 fails.
+    pub share: f64,
+    pub rms_ulps: f64,
+    /// XXH3-64 of the bytes, in hex.
+    pub hash: String,
+    /// Elements outside their intervals.
+    pub wrong: usize,
+    /// Elements for which any result passes.
+    pub undefined: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst: Option<Worst>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(flatten)]
+    pub case: Case,
+    pub status: Status,
+    /// The kind of the first failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<FailureKind>,
+    /// Why the case was skipped, unsupported, not run, ignored or known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Those that no policy excuses come first. A flaky case keeps those of its failed attempt.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// The reasons of the exceptions that widened its bound.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerances: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<OutputFigures>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+    /// The kernels that a failed case launched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<String>,
+    pub attempts: u32,
+    pub seconds: f64,
+    /// The command that runs a failed case again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<String>,
+    /// Its saved inputs and outputs, relative to the results folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub case_file: Option<String>,
+}
+
+impl Record {
+    pub fn new(case: Case, status: Status) -> Self {
+        Self {
+            case,
+            status,
+            kind: None,
+            reason: None,
+            failures: Vec::new(),
+            warnings: Vec::new(),
+            tolerances: Vec::new(),
+            outputs: Vec::new(),
+            device: None,
+            kernels: Vec::new(),
+            attempts: 0,
+            seconds: 0.0,
+            repeat: None,
+            case_file: None,
+        }
+    }
+
+    /// The largest share of budget among its outputs.
+    pub fn share(&self) -> Option<f64> {
+        self.outputs.iter().map(|output| output.share).reduce(f64::max)
+    }
+
+    /// Everything that went wrong and how to repeat it, as plain lines.
+    pub fn details(&self) -> String {
+        let mut lines = Vec::new();
+        for failure in &self.failures {
+            lines.push(failure.to_string().replace('\n', "\n  "));
+            lines.extend(failure.excuse.iter().map(|excuse| format!("  excused: {excuse}")));
+        }
+        lines.extend((!self.kernels.is_empty()).then(|| format!("kernels: {}", self.kernels.join(", "))));
+        lines.extend(self.repeat.iter().map(|command| format!("repeat: {command}")));
+        lines.extend(self.case_file.iter().map(|file| format!("case file: {file}")));
+        crate::text::printable(&lines.join("\n"))
+    }
+}

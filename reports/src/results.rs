@@ -1,0 +1,138 @@
+//! A whole run: its settings, where it ran, and every record.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Execution, Record, Status};
+
+/// The version of the `results.json` format.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Results {
+    pub version: u32,
+    #[serde(flatten)]
+    pub run: Run,
+    pub cases: Vec<Record>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// The version of te-check.
+    pub tool: String,
+    /// RFC 3339, in UTC.
+    pub started: String,
+    pub seconds: f64,
+    pub seed: u64,
+    pub level: Option<u32>,
+    pub targets: Vec<Target>,
+    /// Things to know about the run as a whole, such as an expired policy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+/// One arch and backend, and what stood behind it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub arch: String,
+    pub backend: String,
+    pub execution: Execution,
+    pub devices: Vec<String>,
+    /// Of drivers, compilers, libraries and the kernel sources.
+    pub versions: BTreeMap<String, String>,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let verb = match self.execution {
+            Execution::Hardware => "on",
+            Execution::Emulated => "emulated on",
+        };
+        let versions: Vec<_> = self.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
+        write!(f, "{}/{}: {verb} {} ({})", self.arch, self.backend, self.devices.join(", "), versions.join(", "))
+    }
+}
+
+/// What a run amounts to. Its number is the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    NothingFailed = 0,
+    Failed = 1,
+    /// Cases were not run, or none was executed.
+    Incomplete = 2,
+}
+
+/// Cases by status.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts([usize; Status::ALL.len()]);
+
+impl Counts {
+    pub fn add(&mut self, status: Status) {
+        self.0[status as usize] += 1;
+    }
+
+    pub fn of(&self, status: Status) -> usize {
+        self.0[status as usize]
+    }
+
+    pub fn total(&self) -> usize {
+        self.0.iter().sum()
+    }
+
+    pub fn executed(&self) -> usize {
+        Status::ALL.iter().filter(|status| status.is_executed()).map(|&status| self.of(status)).sum()
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let present = Status::ALL.into_iter().filter(|&status| self.of(status) > 0);
+        let parts: Vec<_> = present.map(|status| format!("{} {}", self.of(status), status.name())).collect();
+        f.write_str(&parts.join(", "))
+    }
+}
+
+impl Results {
+    pub fn new(run: Run, cases: Vec<Record>) -> Self {
+        Self { version: VERSION, run, cases }
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        self.cases.iter().for_each(|record| counts.add(record.status));
+        counts
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        let counts = self.counts();
+        match () {
+            () if counts.of(Status::NotRun) > 0 || counts.executed() == 0 => Outcome::Incomplete,
+            () if counts.of(Status::Fail) > 0 => Outcome::Failed,
+            () => Outcome::NothingFailed,
+        }
+    }
+
+    /// One line with the outcome, the counts, and how much of it ran on hardware.
+    pub fn headline(&self) -> String {
+        let word = match self.outcome() {
+            Outcome::NothingFailed => "PASSED",
+            Outcome::Failed => "FAILED",
+            Outcome::Incomplete => "INCOMPLETE",
+        };
+        let counts = self.counts();
+        let executed = self.cases.iter().filter(|record| record.status.is_executed());
+        let place = match executed.filter(|record| record.case.execution == Execution::Emulated).count() {
+            _ if counts.executed() == 0 => "no case was executed".to_owned(),
+            0 => "on hardware".to_owned(),
+            emulated if emulated == counts.executed() => "all emulated, none on hardware".to_owned(),
+            emulated => format!("{} on hardware, {emulated} emulated", counts.executed() - emulated),
+        };
+        let widened = match self.cases.iter().filter(|record| !record.tolerances.is_empty()).count() {
+            0 => String::new(),
+            count => format!("; {count} under a tolerance exception"),
+        };
+        format!("{word}: {counts} in {:.1} s ({place}){widened}", self.run.seconds)
+    }
+}

@@ -1,0 +1,108 @@
+//! What a run prints: progress and failures as they come, then a summary.
+
+use std::collections::HashSet;
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::causes::{self, Cause};
+use crate::{Counts, Record, Results, Status, matrix, text};
+
+/// How often a log gets a line of progress.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+/// Causes and remarks beyond this many are left to the files.
+const MOST_SHOWN: usize = 40;
+
+/// Prints to standard output. A reader that went away, as `head` does, is no reason to stop.
+pub fn print(text: &str) {
+    let _ = writeln!(std::io::stdout().lock(), "{text}");
+}
+
+/// Follows a run: with a bar on a terminal, and with plain lines in a log.
+pub struct Progress {
+    bar: Option<ProgressBar>,
+    total: usize,
+    counts: Counts,
+    last_line: Instant,
+    shown: HashSet<Cause>,
+}
+
+impl Progress {
+    pub fn new(total: usize) -> Self {
+        let interactive = std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
+        let bar = (interactive && std::env::var_os("CI").is_none()).then(|| {
+            let style = ProgressStyle::with_template("{elapsed:>4} [{bar:30}] {pos}/{len} {wide_msg}");
+            let bar = ProgressBar::new(total as u64).with_style(style.expect("a valid template").progress_chars("=> "));
+            bar.enable_steady_tick(Duration::from_millis(200));
+            bar
+        });
+        Self { bar, total, counts: Counts::default(), last_line: Instant::now(), shown: HashSet::new() }
+    }
+
+    /// Counts a record, and prints it if it is the first failure with its cause.
+    pub fn finished(&mut self, record: &Record) {
+        self.counts.add(record.status);
+        let worth_showing = record.status == Status::Fail && self.shown.len() < MOST_SHOWN;
+        if worth_showing && Cause::of(record).is_some_and(|cause| self.shown.insert(cause)) {
+            let block = failure_block(record);
+            self.bar.as_ref().map_or_else(|| print(&block), |bar| bar.suspend(|| print(&block)));
+        }
+        if let Some(bar) = &self.bar {
+            bar.set_message(self.counts.to_string());
+            bar.inc(1);
+        } else if self.last_line.elapsed() >= LOG_INTERVAL {
+            self.last_line = Instant::now();
+            print(&format!("[{}/{}] {}", self.counts.total(), self.total, self.counts));
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+/// A failed case as the log shows it. No line of it starts with a backend's text.
+pub fn failure_block(record: &Record) -> String {
+    format!("FAIL {}\n  {}", record.case.id, record.details().replace('\n', "\n  "))
+}
+
+/// The verdict on a case file: a line for the file, and its outputs' figures and failures.
+pub fn checked_file(path: &str, problem: &str, record: &Record) -> String {
+    let mut lines = vec![format!("{} {path}: {problem}", if record.status == Status::Pass { "PASS" } else { "FAIL" })];
+    for output in &record.outputs {
+        let undefined = if output.undefined > 0 { format!(", {} undefined", output.undefined) } else { String::new() };
+        let (name, share, ulps) = (&output.name, output.share, output.rms_ulps);
+        lines.push(format!("{name}: {share:.2} of its budget, RMS error {ulps:.2} ULP{undefined}"));
+    }
+    lines.extend(record.warnings.iter().map(|warning| format!("warning: {warning}")));
+    lines.extend(record.details().lines().map(str::to_owned));
+    lines.join("\n  ")
+}
+
+/// A table whose first row is its header.
+pub fn table(rows: Vec<Vec<String>>) -> String {
+    let mut rows = rows.into_iter();
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_BORDERS_ONLY_CONDENSED).set_header(rows.next().unwrap_or_default()).add_rows(rows);
+    table.trim_fmt()
+}
+
+/// The matrix, a line for each cause of failure and each remark, and the headline.
+pub fn summary(results: &Results) -> String {
+    let failures = causes::failures(results, Status::Fail).into_iter().map(|group| {
+        let first_line = group[0].failures[0].to_string().lines().next().map(text::one_line).unwrap_or_default();
+        format!("fail: {}, such as {}\n  {first_line}", text::plural(group.len(), "case"), group[0].case.id)
+    });
+    let mut lines = vec![table(matrix::cells(results)), matrix::LEGEND.to_owned()];
+    for section in [causes::remarks(results), failures.collect()] {
+        let left_out = section.len().saturating_sub(MOST_SHOWN);
+        lines.extend(section.into_iter().take(MOST_SHOWN));
+        lines.extend((left_out > 0).then(|| format!("... and {left_out} more, in results.json")));
+    }
+    lines.push(results.headline());
+    lines.join("\n")
+}

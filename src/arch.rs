@@ -1,0 +1,51 @@
+//! A GPU architecture, as its YAML file describes it. Code asks for features, never for a name.
+
+use serde::{Deserialize, Serialize};
+use te_check_references::{Fp8Flavour, Precision, named_enum};
+
+named_enum! {
+    pub enum Vendor as "vendor" {
+        Nvidia = "nvidia",
+        Amd = "amd",
+    }
+}
+
+named_enum! {
+    /// Kernels see each as `TE_HAS_<NAME>`.
+    pub enum Feature as "feature" {
+        /// Conversions to FP8, and FP8 matrix cores.
+        Fp8 = "fp8",
+        Tf32 = "tf32",
+        Mxfp8 = "mxfp8",
+        Fp4 = "fp4",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Arch {
+    pub vendor: Vendor,
+    pub fp8: Fp8Flavour,
+    pub precision: Precision,
+    pub hardware: Hardware,
+}
+
+/// What compiling and launching a kernel needs to know of an arch.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Hardware {
+    pub name: String,
+    pub warp: u32,
+    /// The most that one block may use.
+    pub shared_bytes: u32,
+    pub features: Vec<String>,
+}
+
+impl Arch {
+    pub fn name(&self) -> &str {
+        &self.hardware.name
+    }
+}
+
+/// `SM_90` and `sm90` are one arch.
+pub fn canonical_name(name: &str) -> String {
+    name.to_lowercase().replace('_', "")
+}

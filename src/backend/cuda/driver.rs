@@ -1,0 +1,72 @@
+//! Finds the NVIDIA driver and its GPUs. cudarc panics on a missing library, so this asks first.
+
+use cudarc::driver::{DriverError, result, sys};
+
+/// CUDA 12.0.
+const OLDEST_DRIVER: i32 = 12_000;
+
+#[derive(Clone, Debug)]
+pub struct Gpu {
+    pub ordinal: usize,
+    pub name: String,
+    /// Such as `sm90`.
+    pub arch: String,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NoGpu {
+    #[error("no NVIDIA driver (libcuda.so.1) was found")]
+    NoDriver,
+    #[error("the NVIDIA driver {0}")]
+    Failed(String),
+}
+
+/// The error's name and text, as in `CUDA_ERROR_ILLEGAL_ADDRESS (an illegal memory access ...)`.
+pub fn error_text(error: DriverError) -> String {
+    let text = error.error_string().map(|text| format!(" ({})", text.to_string_lossy()));
+    format!("{:?}{}", error.0, text.unwrap_or_default())
+}
+
+/// As 1000 times the major version plus 10 times the minor.
+pub fn version() -> Result<i32, NoGpu> {
+    // SAFETY: this only loads the driver library, which is made to be loaded.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(NoGpu::NoDriver);
+    }
+    let mut version = 0;
+    // SAFETY: the library is present, and the pointer is to a live integer.
+    unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(failed)?;
+    Ok(version)
+}
+
+pub fn version_text(version: i32) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
+}
+
+fn failed(error: DriverError) -> NoGpu {
+    NoGpu::Failed(format!("failed with {}", error_text(error)))
+}
+
+/// Never an empty list. It makes no context, so the caller holds no GPU memory.
+pub fn find_gpus() -> Result<Vec<Gpu>, NoGpu> {
+    let version = version()?;
+    result::init().map_err(failed)?;
+    if version < OLDEST_DRIVER {
+        return Err(NoGpu::Failed(format!("is for CUDA {}, and 12.0 or later is needed", version_text(version))));
+    }
+    let describe = |ordinal: i32| {
+        let device = result::device::get(ordinal)?;
+        // SAFETY: the device was just returned by the driver.
+        let attribute = |which| unsafe { result::device::get_attribute(device, which) };
+        let major = attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        Ok(Gpu {
+            ordinal: ordinal as usize,
+            name: result::device::get_name(device)?,
+            arch: format!("sm{major}{minor}"),
+        })
+    };
+    let gpus: Vec<_> =
+        (0..result::device::get_count().map_err(failed)?).map(describe).collect::<Result<_, _>>().map_err(failed)?;
+    if gpus.is_empty() { Err(NoGpu::Failed("sees no GPU".to_owned())) } else { Ok(gpus) }
+}

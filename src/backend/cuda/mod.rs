@@ -1,0 +1,140 @@
+//! An NVIDIA GPU as a [`Device`], through cudarc. The driver and NVRTC are loaded at run time.
+
+mod driver;
+mod nvrtc;
+
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use cudarc::driver::sys::CUfunction_attribute;
+use cudarc::driver::{
+    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, LaunchConfig, PushKernelArg,
+};
+use cudarc::nvrtc::Ptx;
+use te_check_reports::FailureKind;
+
+pub use self::driver::{Gpu, NoGpu, find_gpus};
+use self::nvrtc::Nvrtc;
+use super::device::{Device, Kernel, MOST_ARGUMENT_BYTES, Region, Unit};
+use super::trials::Trial;
+use super::{Description, Stop};
+
+const GUARD_BYTES: usize = 4096;
+/// Set under a memory checker, which cannot see an access that lands in guard bytes.
+const NO_GUARDS_VARIABLE: &str = "TE_CHECK_NO_GUARD_BYTES";
+
+pub struct Cuda {
+    stream: Arc<CudaStream>,
+    nvrtc: Nvrtc,
+    description: Description,
+    guard_bytes: usize,
+    buffers: Vec<CudaSlice<u8>>,
+    kernels: Vec<(String, CudaFunction)>,
+}
+
+/// The driver copies as many of these bytes as the kernel declares.
+#[repr(C, align(8))]
+struct ArgumentBytes([u8; MOST_ARGUMENT_BYTES]);
+
+// SAFETY: plain bytes mean the same on both sides.
+unsafe impl DeviceRepr for ArgumentBytes {}
+
+/// Any device error is a crash: most of them leave the context unusable.
+fn crash(doing: &str) -> impl Fn(DriverError) -> Stop {
+    move |error| Stop::failed(FailureKind::Crash, format!("{doing} failed with {}", driver::error_text(error)))
+}
+
+impl Cuda {
+    pub fn open(ordinal: usize) -> anyhow::Result<Self> {
+        let gpus = find_gpus().map_err(|why| match why {
+            NoGpu::NoDriver => anyhow!("{why}; it needs an NVIDIA GPU, with a driver for CUDA 12 or later"),
+            NoGpu::Failed(_) => anyhow!("{why}; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"),
+        })?;
+        let gpu = gpus.get(ordinal).with_context(|| format!("there is no GPU {ordinal}"))?;
+        let driver = driver::version()?;
+        let nvrtc = Nvrtc::find(driver / 1000)?;
+        let context = CudaContext::new(ordinal)
+            .map_err(|error| anyhow!("cannot open GPU {ordinal}: {}", driver::error_text(error)))?;
+        let versions = [("driver", driver::version_text(driver)), ("nvrtc", nvrtc.version.clone())];
+        Ok(Self {
+            stream: context.default_stream(),
+            description: Description {
+                device: format!("{} (GPU {ordinal})", gpu.name),
+                version: nvrtc.version.clone(),
+                versions: versions.map(|(name, version)| (name.to_owned(), version)).into(),
+            },
+            nvrtc,
+            guard_bytes: if std::env::var_os(NO_GUARDS_VARIABLE).is_some_and(|set| !set.is_empty()) {
+                0
+            } else {
+                GUARD_BYTES
+            },
+            buffers: Vec::new(),
+            kernels: Vec::new(),
+        })
+    }
+}
+
+impl Device for Cuda {
+    fn describe(&self) -> Description {
+        self.description.clone()
+    }
+
+    fn controls_order(&self) -> bool {
+        false
+    }
+
+    fn allocate(&mut self, name: &str, bytes: usize, _: Trial) -> Result<Region, Stop> {
+        // An empty buffer still needs an address, because null means that a tensor is absent.
+        let (before, after) = (self.guard_bytes, self.guard_bytes.max(if bytes == 0 { 16 } else { 0 }));
+        // SAFETY: any bytes are valid `u8`s, and `write` replaces them all before a kernel runs.
+        let buffer = unsafe { self.stream.alloc::<u8>(before + bytes + after) }
+            .map_err(crash(&format!("allocating `{name}`")))?;
+        let address = buffer.device_ptr(&self.stream).0 + before as u64;
+        self.buffers.push(buffer);
+        Ok(Region { id: self.buffers.len() - 1, address, before, after })
+    }
+
+    fn write(&mut self, region: Region, image: &[u8]) -> Result<(), Stop> {
+        self.stream.memcpy_htod(image, &mut self.buffers[region.id]).map_err(crash("a copy to the GPU"))
+    }
+
+    fn read(&mut self, region: Region) -> Result<Vec<u8>, Stop> {
+        let image = self.stream.clone_dtoh(&self.buffers[region.id]);
+        image.and_then(|image| self.stream.synchronize().map(|()| image)).map_err(crash("a copy from the GPU"))
+    }
+
+    fn free_all(&mut self) {
+        // cudarc keeps an error from freeing on the context, and the next call returns it.
+        self.buffers.clear();
+    }
+
+    fn load(&mut self, unit: &Unit) -> Result<Kernel, Stop> {
+        let (cubin, loading) = (self.nvrtc.compile(unit)?, format!("loading {}", unit.label));
+        let module = self.stream.context().load_module(Ptx::from_binary(cubin)).map_err(crash(&loading))?;
+        let function = module.load_function(unit.symbol).map_err(crash(&loading))?;
+        let global = module.get_global("te_description", &self.stream).map_err(crash(&loading))?;
+        let bytes = self.stream.clone_dtoh(&global).map_err(crash(&loading))?;
+        let word = |i: usize| bytes.as_chunks().0.get(i).map_or(0, |&word| i32::from_le_bytes(word));
+        let kernel = Kernel::described(self.kernels.len(), unit.label, std::array::from_fn(word))?;
+        let dynamic_shared = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        function.set_attribute(dynamic_shared, kernel.dynamic_shared_bytes as i32).map_err(crash(&loading))?;
+        self.kernels.push((unit.label.to_owned(), function));
+        Ok(kernel)
+    }
+
+    fn launch(&mut self, kernel: Kernel, blocks: u32, arguments: &[u8], _: Trial) -> Result<(), Stop> {
+        let (label, function) = &self.kernels[kernel.id];
+        let mut bytes = ArgumentBytes([0; MOST_ARGUMENT_BYTES]);
+        bytes.0[..arguments.len()].copy_from_slice(arguments);
+        let config = LaunchConfig {
+            grid_dim: (blocks, 1, 1),
+            block_dim: (kernel.threads, 1, 1),
+            shared_mem_bytes: kernel.dynamic_shared_bytes,
+        };
+        // SAFETY: the kernel takes one struct of this size. It can reach device memory only, which is
+        // what is under test, and the buffers stay alive until it has finished.
+        let launched = unsafe { self.stream.launch_builder(function).arg(&bytes).launch(config) };
+        launched.and_then(|_| self.stream.synchronize()).map_err(crash(label))
+    }
+}

@@ -1,0 +1,85 @@
+//! The small interface that launch plans and buffers need from a GPU, or from its emulation.
+
+use te_check_reports::FailureKind;
+
+use super::trials::{Order, Trial};
+use super::{Description, Stop};
+use crate::arch::Hardware;
+
+/// The most bytes of arguments that a kernel may take.
+pub const MOST_ARGUMENT_BYTES: usize = 1024;
+
+/// An allocation: a 16-byte aligned buffer, with room for guard bytes on both sides.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    pub id: usize,
+    /// Of the buffer, as kernels see it.
+    pub address: u64,
+    pub before: usize,
+    pub after: usize,
+}
+
+/// One kernel, ready for a compiler.
+pub struct Unit<'a> {
+    /// Such as `Quantize<bf16, e4m3fn> (quantize.cu)`.
+    pub label: &'a str,
+    pub symbol: &'a str,
+    /// With its includes expanded, and all definitions but the target's.
+    pub source: &'a str,
+    pub hardware: &'a Hardware,
+    pub order: Order,
+}
+
+/// A loaded kernel, and what its source declares about it.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel {
+    pub id: usize,
+    pub threads: u32,
+    pub tile_rows: usize,
+    pub tile_cols: usize,
+    pub dynamic_shared_bytes: u32,
+    pub argument_bytes: usize,
+}
+
+impl Kernel {
+    /// From the `te_description` array of its module.
+    pub fn described(id: usize, label: &str, description: [i32; 5]) -> Result<Self, Stop> {
+        match description {
+            [threads @ 1..=1024, tile_rows @ (1..), tile_cols @ (1..), shared @ (0..), arguments @ (1..)] => Ok(Self {
+                id,
+                threads: threads as u32,
+                tile_rows: tile_rows as usize,
+                tile_cols: tile_cols as usize,
+                dynamic_shared_bytes: shared as u32,
+                argument_bytes: arguments as usize,
+            }),
+            _ => Err(Stop::failed(
+                FailureKind::Compile,
+                format!("{label} declares an impossible geometry {description:?}"),
+            )),
+        }
+    }
+}
+
+pub trait Device {
+    fn describe(&self) -> Description;
+
+    fn controls_order(&self) -> bool;
+
+    /// `name` is for messages. The trial may decide which end of the buffer is watched most closely.
+    fn allocate(&mut self, name: &str, bytes: usize, trial: Trial) -> Result<Region, Stop>;
+
+    /// Replaces a whole region, guards included.
+    fn write(&mut self, region: Region, image: &[u8]) -> Result<(), Stop>;
+
+    /// Reads a whole region, guards included.
+    fn read(&mut self, region: Region) -> Result<Vec<u8>, Stop>;
+
+    fn free_all(&mut self);
+
+    /// Compiles the unit, or takes it from the cache, and loads it.
+    fn load(&mut self, unit: &Unit) -> Result<Kernel, Stop>;
+
+    /// Runs a one-dimensional grid to its end.
+    fn launch(&mut self, kernel: Kernel, blocks: u32, arguments: &[u8], trial: Trial) -> Result<(), Stop>;
+}

@@ -1,0 +1,86 @@
+//! Compiles a kernel for the CPU with the host's C++ compiler.
+
+use std::ffi::OsString;
+use std::io;
+use std::process::Command;
+
+use anyhow::{Result, bail};
+
+use crate::backend::Stop;
+use crate::backend::device::Unit;
+use crate::backend::hosted::cache;
+use crate::backend::trials::Order;
+
+/// No headers and no start-up files, so that .bss holds shared memory and nothing else. Contraction is
+/// off so that results are the same on every host. The sanitizers' calls go to `emu_checks.h`.
+const OPTIONS: &str = "-x c++ -std=c++17 -O1 -g1 -pipe -w -nostdinc -nostdlib -shared -fPIC -fvisibility=hidden \
+                       -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-stack-protector -fno-strict-aliasing \
+                       -ffp-contract=off -fno-math-errno -fno-sanitize-recover=all -fdiagnostics-color=never \
+                       -Wl,-z,defs -DTE_TARGET_EMU";
+/// Plain `bounds` lets GCC overlook an array that ends a struct.
+const GCC_OPTIONS: &str = "-fsanitize=alignment,bounds-strict -fno-gnu-unique";
+const CLANG_OPTIONS: &str = "-fsanitize=alignment,array-bounds -fno-sanitize-link-runtime";
+const TRACE_OPTIONS: &str = "-fsanitize=thread -DTE_TRACE";
+
+pub struct Compiler {
+    /// The program and its own arguments, as in `ccache g++`.
+    command: Vec<OsString>,
+    /// `gcc` or `clang`.
+    pub family: &'static str,
+    pub version: String,
+}
+
+impl Compiler {
+    /// `CXX`, or the first of the usual names that works.
+    pub fn find() -> Result<Self> {
+        if let Some(chosen) = std::env::var("CXX").ok().filter(|chosen| !chosen.trim().is_empty()) {
+            return Self::ask(&chosen)
+                .map_err(|error| anyhow::anyhow!("CXX is `{chosen}`, which does not run: {error}"));
+        }
+        match ["c++", "g++", "clang++"].into_iter().find_map(|name| Self::ask(name).ok()) {
+            Some(compiler) => Ok(compiler),
+            None => bail!("no C++ compiler was found; install g++ or clang++ (`apt install g++`), or set CXX"),
+        }
+    }
+
+    fn ask(command: &str) -> io::Result<Self> {
+        let command: Vec<OsString> = command.split_whitespace().map(OsString::from).collect();
+        let output =
+            Command::new(&command[0]).args(&command[1..]).args(["-x", "c++", "-E", "-dM", "/dev/null"]).output()?;
+        let macros = String::from_utf8_lossy(&output.stdout);
+        let value = |name: &str| macros.lines().find_map(|line| line.strip_prefix(&format!("#define {name} ")));
+        let version = |names: [&str; 3]| Some(names.map(value).into_iter().collect::<Option<Vec<_>>>()?.join("."));
+        let clang =
+            version(["__clang_major__", "__clang_minor__", "__clang_patchlevel__"]).map(|version| ("clang", version));
+        let gcc = version(["__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"]).map(|version| ("gcc", version));
+        let (family, version) = clang.or(gcc).ok_or_else(|| io::Error::other("it is neither g++ nor clang++"))?;
+        Ok(Self { command, family, version })
+    }
+
+    /// The bytes of a shared library.
+    pub fn compile(&self, unit: &Unit) -> Result<Vec<u8>, Stop> {
+        let own = if self.family == "gcc" { GCC_OPTIONS } else { CLANG_OPTIONS };
+        let options = [OPTIONS, own, if unit.order == Order::Traced { TRACE_OPTIONS } else { "" }].join(" ");
+        let command = self.command.join(" ".as_ref());
+        let key =
+            [&command.to_string_lossy(), self.family, &self.version, std::env::consts::ARCH, &options, unit.source];
+        cache::compiled(&key, || {
+            self.run(&options, unit.source).map_err(|log| cache::compile_failure(unit.label, &log.to_string()))
+        })
+    }
+
+    fn run(&self, options: &str, source: &str) -> io::Result<Vec<u8>> {
+        let folder = tempfile::tempdir()?;
+        let (input, library) = (folder.path().join("kernel.cu"), folder.path().join("kernel.so"));
+        std::fs::write(&input, source)?;
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).args(options.split_whitespace()).arg(input).arg("-o").arg(&library);
+        // In the user's folder, a file that has a kernel's name would be quoted in errors in its place.
+        let output = command.args(["-lm", "-lc", "-lgcc"]).current_dir(&folder).env("LC_ALL", "C").output()?;
+        if output.status.success() {
+            std::fs::read(library)
+        } else {
+            Err(io::Error::other(String::from_utf8_lossy(&output.stderr)))
+        }
+    }
+}

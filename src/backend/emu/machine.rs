@@ -1,0 +1,219 @@
+//! The boundary between a kernel and the emulator: a fiber per GPU thread, and the calls that pause one.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char};
+use std::{fmt, io, ptr};
+
+use corosensei::stack::DefaultStack;
+use corosensei::{Coroutine, Yielder};
+
+use super::module::Module;
+use super::races;
+
+/// `kMachineAbi` and `kExchangeBytes` of kernels/prelude/emu.h.
+pub const MACHINE_ABI: u32 = 1;
+const EXCHANGE_BYTES: usize = 128;
+const MOST_LANES: usize = 64;
+const STACK_BYTES: usize = 256 << 10;
+
+/// `Machine` of kernels/prelude/emu.h.
+#[repr(C)]
+pub struct Machine {
+    abi: u32,
+    thread: [u32; 3],
+    block: [u32; 3],
+    block_size: [u32; 3],
+    grid_size: [u32; 3],
+    dynamic_shared: *mut u8,
+    barrier: extern "C" fn(*const c_char, i32),
+    exchange: extern "C" fn(*const u8, u32, *const c_char, i32) -> *const u8,
+    stop: extern "C" fn(*const c_char, *const c_char, i32),
+    trace: extern "C" fn(usize, usize, bool, usize),
+}
+
+/// A string literal of a kernel, which lives as long as the process.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Literal(*const c_char);
+
+impl fmt::Display for Literal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        // SAFETY: the prelude passes only string literals, and modules are never unloaded.
+        unsafe { CStr::from_ptr(self.0) }.to_string_lossy().fmt(f)
+    }
+}
+
+/// A line of a kernel's source.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Site(Literal, i32);
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.0, self.1)
+    }
+}
+
+/// Why a thread gave up its turn.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pause {
+    Barrier(Site),
+    /// It waits for the rest of its warp, in a shuffle or a matrix instruction.
+    Exchange(Site),
+    Finished,
+    /// A check stopped it, for the reason that [`Threads::reason`] gives.
+    Stopped(Site),
+}
+
+/// What the lanes of a warp put in for one exchange.
+#[repr(align(64))]
+struct Board([u8; MOST_LANES * EXCHANGE_BYTES]);
+
+/// What the running fiber needs. Only one runs at a time.
+struct Turn {
+    yielder: Cell<*const Yielder<(), Pause>>,
+    entry: Cell<Option<(&'static Module, *const u8)>>,
+    board: Cell<*mut u8>,
+    lane: Cell<usize>,
+    reason: Cell<Literal>,
+}
+
+thread_local! {
+    static TURN: Turn = const {
+        Turn {
+            yielder: Cell::new(ptr::null()),
+            entry: Cell::new(None),
+            board: Cell::new(ptr::null_mut()),
+            lane: Cell::new(0),
+            reason: Cell::new(Literal(c"".as_ptr())),
+        }
+    };
+}
+
+#[inline(always)]
+fn pause(why: Pause) {
+    let yielder = TURN.with(|turn| turn.yielder.get());
+    // SAFETY: kernels run only on fibers, each of which sets its own yielder whenever it gets its turn.
+    unsafe { &*yielder }.suspend(why);
+    TURN.with(|turn| turn.yielder.set(yielder));
+}
+
+extern "C" fn barrier(file: *const c_char, line: i32) {
+    pause(Pause::Barrier(Site(Literal(file), line)));
+}
+
+extern "C" fn exchange(mine: *const u8, bytes: u32, file: *const c_char, line: i32) -> *const u8 {
+    let (board, lane) = TURN.with(|turn| (turn.board.get(), turn.lane.get()));
+    // SAFETY: the board has a slot for each lane, and `mine` points to `bytes` bytes.
+    unsafe { ptr::copy_nonoverlapping(mine, board.add(lane * EXCHANGE_BYTES), EXCHANGE_BYTES.min(bytes as usize)) };
+    pause(Pause::Exchange(Site(Literal(file), line)));
+    board
+}
+
+extern "C" fn stop(what: *const c_char, file: *const c_char, line: i32) {
+    TURN.with(|turn| turn.reason.set(Literal(what)));
+    pause(Pause::Stopped(Site(Literal(file), line)));
+}
+
+struct Fiber(Coroutine<(), Pause, (), DefaultStack>);
+
+impl Fiber {
+    /// It runs the current entry once for each block, for ever, so that its stack is made only once.
+    fn new() -> io::Result<Self> {
+        let body = |yielder: &Yielder<(), Pause>, ()| {
+            TURN.with(|turn| turn.yielder.set(yielder));
+            while let Some((module, arguments)) = TURN.with(|turn| turn.entry.get()) {
+                // SAFETY: the launcher checked the size of the arguments, and they outlive the launch.
+                unsafe { (module.run)(arguments) };
+                pause(Pause::Finished);
+            }
+        };
+        Ok(Self(Coroutine::with_stack(DefaultStack::new(STACK_BYTES)?, body)))
+    }
+}
+
+impl Drop for Fiber {
+    fn drop(&mut self) {
+        // SAFETY: nothing on the stack has a destructor, and unwinding through C++ is no option.
+        unsafe { self.0.force_reset() };
+    }
+}
+
+/// The threads of a block. Keep it between launches, unless one ended with threads half-way.
+pub struct Threads {
+    fibers: Vec<Fiber>,
+    /// Two, because a lane may start the next exchange while others still read the last.
+    boards: Box<[Board; 2]>,
+    arguments: Vec<u64>,
+}
+
+impl Threads {
+    pub fn new() -> Self {
+        let boards = Box::new([const { Board([0; MOST_LANES * EXCHANGE_BYTES]) }; 2]);
+        Self { fibers: Vec::new(), boards, arguments: Vec::new() }
+    }
+
+    pub fn begin_launch(
+        &mut self,
+        module: &'static Module,
+        blocks: u32,
+        threads: u32,
+        arguments: &[u8],
+        dynamic_shared: *mut u8,
+    ) -> io::Result<()> {
+        while self.fibers.len() < threads as usize {
+            self.fibers.push(Fiber::new()?);
+        }
+        self.arguments = arguments.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect();
+        TURN.with(|turn| turn.entry.set(Some((module, self.arguments.as_ptr().cast()))));
+        let (block_size, grid_size, trace) = ([threads, 1, 1], [blocks, 1, 1], races::record);
+        let machine = Machine {
+            abi: MACHINE_ABI,
+            thread: [0; 3],
+            block: [0; 3],
+            block_size,
+            grid_size,
+            dynamic_shared,
+            barrier,
+            exchange,
+            stop,
+            trace,
+        };
+        // SAFETY: the module exports a `Machine`, and none of its code is running.
+        unsafe { module.machine.write(machine) };
+        Ok(())
+    }
+
+    pub fn begin_block(&mut self, module: &Module, block: u32, poison: u8) {
+        // SAFETY: both belong to the module, whose threads have all finished the block before.
+        unsafe {
+            (*module.machine).block[0] = block;
+            (*module.static_shared).fill(poison);
+        }
+    }
+
+    /// Call before each round of turns in a warp.
+    pub fn begin_round(&mut self, round: usize) {
+        TURN.with(|turn| turn.board.set(self.boards[round % 2].0.as_mut_ptr()));
+    }
+
+    /// Runs one thread until it pauses.
+    #[inline(always)]
+    pub fn resume(&mut self, module: &Module, thread: u32, lane: u32) -> Pause {
+        TURN.with(|turn| turn.lane.set(lane as usize % MOST_LANES));
+        // SAFETY: the module exports a `Machine`, and its threads are all paused.
+        unsafe { (*module.machine).thread[0] = thread };
+        self.fibers[thread as usize].0.resume(()).as_yield().expect("fibers run for as long as there is an entry")
+    }
+
+    /// What the thread that was [stopped](Pause::Stopped) did.
+    pub fn reason(&self) -> Literal {
+        TURN.with(|turn| turn.reason.get())
+    }
+}
+
+impl Module {
+    /// The block and the thread that have the turn.
+    pub fn position(&self) -> (u32, u32) {
+        // SAFETY: the module exports a `Machine`, and only this OS thread writes to it.
+        unsafe { ((*self.machine).block[0], (*self.machine).thread[0]) }
+    }
+}

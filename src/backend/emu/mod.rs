@@ -1,0 +1,110 @@
+//! The CPU as a [`Device`]: it runs the kernels' own source as any arch, with a fiber per GPU thread.
+
+mod compiler;
+mod faults;
+mod machine;
+mod memory;
+mod module;
+mod races;
+mod scheduler;
+
+use std::io;
+
+use te_check_reports::FailureKind;
+
+use self::compiler::Compiler;
+pub use self::faults::{DEADLINE_SIGNAL, report_faults};
+use self::machine::Threads;
+use self::memory::{Edge, Fenced};
+use self::module::Module;
+use self::scheduler::Grid;
+use super::device::{Device, Kernel, Region, Unit};
+use super::trials::{Poison, Trial};
+use super::{Description, Stop};
+
+pub struct Emu {
+    compiler: Compiler,
+    modules: Vec<&'static Module>,
+    buffers: Vec<Fenced>,
+    threads: Threads,
+}
+
+fn out_of_memory(error: io::Error) -> Stop {
+    Stop::failed(FailureKind::Crash, format!("the emulator cannot get memory: {error}"))
+}
+
+impl Emu {
+    pub fn open() -> anyhow::Result<Self> {
+        faults::install_handlers();
+        Ok(Self { compiler: Compiler::find()?, modules: Vec::new(), buffers: Vec::new(), threads: Threads::new() })
+    }
+}
+
+impl Device for Emu {
+    fn describe(&self) -> Description {
+        let Compiler { family, version, .. } = &self.compiler;
+        let versions = [(family.to_string(), version.clone())].into();
+        Description { device: format!("the {} CPU", std::env::consts::ARCH), version: version.clone(), versions }
+    }
+
+    fn controls_order(&self) -> bool {
+        true
+    }
+
+    fn allocate(&mut self, name: &str, bytes: usize, trial: Trial) -> Result<Region, Stop> {
+        let edge = if trial.poison == Poison::Nan { Edge::End } else { Edge::Start };
+        let mut fenced = Fenced::new(name, bytes, edge).map_err(out_of_memory)?;
+        let (before, after) = (fenced.buffer.start, fenced.bytes().len() - fenced.buffer.end);
+        let region = Region { id: self.buffers.len(), address: fenced.start() as u64, before, after };
+        self.buffers.push(fenced);
+        Ok(region)
+    }
+
+    fn write(&mut self, region: Region, image: &[u8]) -> Result<(), Stop> {
+        self.buffers[region.id].bytes().copy_from_slice(image);
+        Ok(())
+    }
+
+    fn read(&mut self, region: Region) -> Result<Vec<u8>, Stop> {
+        Ok(self.buffers[region.id].bytes().to_vec())
+    }
+
+    fn free_all(&mut self) {
+        self.buffers.clear();
+    }
+
+    fn load(&mut self, unit: &Unit) -> Result<Kernel, Stop> {
+        let refuse = |why: String| Stop::failed(FailureKind::Compile, format!("cannot load {}: {why}", unit.label));
+        let library = self.compiler.compile(unit)?;
+        let module =
+            Module::load(unit.label, unit.hardware.warp, &library).map_err(|error| refuse(format!("{error:#}")))?;
+        let kernel = Kernel::described(self.modules.len(), unit.label, module.description)?;
+        // The linker pads .bss by a few bytes that are no shared memory.
+        let shared = module.static_shared.len() / 16 * 16 + kernel.dynamic_shared_bytes as usize;
+        if shared > unit.hardware.shared_bytes as usize {
+            let (arch, limit) = (&unit.hardware.name, unit.hardware.shared_bytes);
+            return Err(refuse(format!("it needs {shared} bytes of shared memory, and {arch} has {limit}")));
+        }
+        self.modules.push(module);
+        Ok(kernel)
+    }
+
+    fn launch(&mut self, kernel: Kernel, blocks: u32, arguments: &[u8], trial: Trial) -> Result<(), Stop> {
+        let module = self.modules[kernel.id];
+        let mut shared =
+            Fenced::new("shared memory", kernel.dynamic_shared_bytes as usize, Edge::End).map_err(out_of_memory)?;
+        self.threads.begin_launch(module, blocks, kernel.threads, arguments, shared.start()).map_err(out_of_memory)?;
+        let outcome = faults::watching(module, &self.buffers, &raw const shared, || {
+            Grid {
+                module,
+                threads: &mut self.threads,
+                dynamic_shared: &mut shared,
+                blocks,
+                block_size: kernel.threads,
+                trial,
+            }
+            .run()
+        });
+        outcome.inspect_err(|_| self.threads = Threads::new())
+    }
+}

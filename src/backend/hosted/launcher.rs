@@ -1,0 +1,80 @@
+//! What a launch plan works with: the staged tensors, and kernels by name.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use itertools::Itertools;
+use te_check_reports::FailureKind;
+
+use super::Sources;
+use super::arguments::Args;
+use crate::arch::Hardware;
+use crate::backend::device::{Kernel, Unit};
+use crate::backend::staging::{Staging, View};
+use crate::backend::trials::Order;
+use crate::backend::{Activity, Job, Stop};
+
+/// By label, arch and whether it is traced. A kernel that did not compile is not tried again.
+pub type Loaded = HashMap<(String, Hardware, bool), Result<Kernel, Stop>>;
+
+pub struct Launcher<'a> {
+    pub job: &'a Job<'a>,
+    pub staging: Staging<'a>,
+    pub sources: &'a Sources,
+    pub loaded: &'a mut Loaded,
+}
+
+/// A kernel with its name, for messages.
+pub struct Named {
+    pub kernel: Kernel,
+    label: String,
+}
+
+impl Named {
+    /// How many rows of tiles cover `rows`. An empty matrix still gets one, to write its scalars.
+    pub fn bands(&self, rows: usize) -> usize {
+        rows.div_ceil(self.kernel.tile_rows).max(1)
+    }
+
+    /// How many blocks cover a matrix.
+    pub fn tiles(&self, rows: usize, cols: usize) -> usize {
+        self.bands(rows) * cols.div_ceil(self.kernel.tile_cols).max(1)
+    }
+}
+
+impl Launcher<'_> {
+    pub fn view(&self, name: &str) -> View {
+        self.staging.view(name)
+    }
+
+    /// The kernel `name<types...>` of `file`.
+    pub fn kernel(&mut self, file: &str, name: &str, types: &[&dyn Display]) -> Result<Named, Stop> {
+        let instance = format!("{name}<{}>", types.iter().join(", "));
+        let label = format!("{instance} ({file})");
+        let (hardware, order) = (self.job.hardware, self.staging.trial.order);
+        let kernel = self.loaded.entry((label.clone(), hardware.clone(), order == Order::Traced)).or_insert_with(|| {
+            (self.job.announce)(Activity::Compiling(label.clone()));
+            let body = self.sources.expand(file).map_err(|error| Stop::failed(FailureKind::Compile, error))?;
+            let features = hardware.features.iter().map(|feature| format!("#define TE_HAS_{}\n", feature.to_uppercase()));
+            let (warp, shared, symbol) = (hardware.warp, hardware.shared_bytes, format!("te_{name}"));
+            let source = format!(
+                "#define TE_WARP {warp}\n#define TE_SHARED_BYTES {shared}\n{}{body}TE_ENTRY({symbol}, {instance})\n",
+                features.collect::<String>()
+            );
+            self.staging.device.load(&Unit { label: &label, symbol: &symbol, source: &source, hardware, order })
+        });
+        Ok(Named { kernel: kernel.clone()?, label })
+    }
+
+    pub fn launch(&mut self, Named { kernel, label }: &Named, blocks: usize, args: Args) -> Result<(), Stop> {
+        let args = args.finish();
+        if args.len() != kernel.argument_bytes {
+            let (takes, given) = (kernel.argument_bytes, args.len());
+            let message = format!("{label} does not fit the launch plan: its Args has {takes} bytes, not {given}");
+            return Err(Stop::failed(FailureKind::Compile, message));
+        }
+        let blocks = i32::try_from(blocks).map_err(|_| Stop::Unsupported(format!("{blocks} blocks exceed a grid")))?;
+        (self.job.announce)(Activity::Running(label.clone()));
+        self.staging.device.launch(*kernel, blocks as u32, &args, self.staging.trial)
+    }
+}

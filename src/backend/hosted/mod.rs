@@ -1,0 +1,49 @@
+//! The hosted kernels as a backend: one launch plan per op, on any [`Device`].
+
+mod arguments;
+pub(super) mod cache;
+mod launcher;
+mod plans;
+mod sources;
+
+pub use self::cache::folder as cache_folder;
+use self::launcher::{Launcher, Loaded};
+pub use self::sources::Sources;
+use super::device::Device;
+use super::staging::Staging;
+use super::trials::Trial;
+use super::{Activity, Backend, Computed, Description, Job, Stop};
+
+pub struct Hosted {
+    device: Box<dyn Device>,
+    sources: Sources,
+    loaded: Loaded,
+}
+
+impl Hosted {
+    pub fn new(device: Box<dyn Device>, sources: Sources) -> Self {
+        Self { device, sources, loaded: Loaded::new() }
+    }
+}
+
+impl Backend for Hosted {
+    fn describe(&self) -> Description {
+        let mut description = self.device.describe();
+        description.versions.insert("kernels".to_owned(), self.sources.label());
+        description
+    }
+
+    fn controls_order(&self) -> bool {
+        self.device.controls_order()
+    }
+
+    fn compute(&mut self, job: &Job, trial: Trial) -> Result<Computed, Stop> {
+        let op = job.problem.op.name;
+        let plan = plans::find(op).ok_or_else(|| Stop::Unsupported(format!("{op} has no hosted kernel")))?;
+        let staging = Staging::new(&mut *self.device, job, trial)?;
+        let mut launcher = Launcher { job, staging, sources: &self.sources, loaded: &mut self.loaded };
+        plan(&mut launcher, job.problem)?;
+        (job.announce)(Activity::Copying);
+        launcher.staging.collect()
+    }
+}

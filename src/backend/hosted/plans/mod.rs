@@ -1,0 +1,50 @@
+//! For each op, the kernels to launch and their arguments. One plan serves every device.
+
+mod activation;
+mod cast;
+mod norm;
+mod quantize;
+
+use te_check_references::{Dtype, Problem};
+
+use super::arguments::Args;
+use super::launcher::Launcher;
+use crate::backend::Stop;
+use crate::backend::staging::View;
+
+type Plan = fn(&mut Launcher, &Problem) -> Result<(), Stop>;
+
+pub fn find(op: &str) -> Option<Plan> {
+    Some(match op {
+        "quantize" => quantize::quantize,
+        "dequantize" => quantize::dequantize,
+        "transpose" => quantize::transpose,
+        "amax_update" => quantize::amax_update,
+        "activation_fwd" => activation::forward,
+        "activation_bwd" => activation::backward,
+        "layernorm_fwd" | "rmsnorm_fwd" => norm::forward,
+        "layernorm_bwd" | "rmsnorm_bwd" => norm::backward,
+        _ => return None,
+    })
+}
+
+fn matrix_dims(problem: &Problem) -> (usize, usize) {
+    (problem.dim("rows"), problem.dim("cols"))
+}
+
+/// Adds up the `[bands, cols]` partial sums into the output `name`.
+fn finish_column_sums(
+    run: &mut Launcher,
+    partial: View,
+    bands: usize,
+    cols: usize,
+    name: &str,
+    dtype: Dtype,
+) -> Result<(), Stop> {
+    let kernel = run.kernel("column_sums.cu", "ColumnSums", &[&dtype])?;
+    run.launch(
+        &kernel,
+        kernel.tiles(1, cols),
+        Args::default().matrix(partial).pointer(run.view(name)).size(bands).size(cols),
+    )
+}

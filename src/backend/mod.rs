@@ -1,0 +1,125 @@
+//! Who computes an op. Backends run inside worker processes, and know no YAML.
+
+mod cuda;
+mod device;
+mod emu;
+mod hosted;
+mod staging;
+pub mod trials;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use te_check_references::{Problem, Tensors, named_enum};
+use te_check_reports::{Execution, Failure, FailureKind};
+
+pub use self::cuda::{Gpu, NoGpu, find_gpus};
+pub use self::emu::{DEADLINE_SIGNAL, report_faults};
+pub use self::hosted::{Sources, cache_folder};
+use self::trials::Trial;
+use crate::arch::{Arch, Hardware, Vendor};
+
+named_enum! {
+    /// The code behind a backend.
+    #[derive(Serialize, Deserialize)]
+    pub enum Engine as "backend" {
+        Cuda = "cuda",
+        Emu = "emu",
+    }
+}
+
+impl Engine {
+    /// The engine that runs the hosted kernels on this arch's own hardware.
+    pub fn native_to(arch: &Arch) -> Option<Self> {
+        (arch.vendor == Vendor::Nvidia).then_some(Self::Cuda)
+    }
+
+    pub fn runs(self, arch: &Arch) -> bool {
+        self == Self::Emu || Self::native_to(arch) == Some(self)
+    }
+
+    pub fn execution(self) -> Execution {
+        if self == Self::Emu { Execution::Emulated } else { Execution::Hardware }
+    }
+
+    /// `kernels` is a folder to use in place of the built-in sources.
+    pub fn open(self, gpu: usize, kernels: Option<&Path>) -> anyhow::Result<Box<dyn Backend>> {
+        let sources = kernels.map_or_else(|| Ok(Sources::built_in()), Sources::from_folder)?;
+        Ok(match self {
+            Self::Cuda => Box::new(hosted::Hosted::new(Box::new(cuda::Cuda::open(gpu)?), sources)),
+            Self::Emu => Box::new(hosted::Hosted::new(Box::new(emu::Emu::open()?), sources)),
+        })
+    }
+}
+
+/// A backend as suites name it: an engine, and the environment of its workers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BackendSpec {
+    /// Its own name, then those of the backends that it is based on.
+    pub names: Vec<String>,
+    pub engine: Engine,
+    pub env: BTreeMap<String, String>,
+}
+
+impl BackendSpec {
+    pub fn plain(engine: Engine) -> Self {
+        Self { names: vec![engine.to_string()], engine, env: BTreeMap::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.names[0]
+    }
+}
+
+/// What stands behind an open backend.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Description {
+    pub device: String,
+    /// The version that `backend_version` selects by.
+    pub version: String,
+    pub versions: BTreeMap<String, String>,
+}
+
+/// What a backend is about to do. A case's deadline covers running alone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Activity {
+    Compiling(String),
+    Running(String),
+    Copying,
+}
+
+pub struct Job<'a> {
+    pub problem: &'a Problem,
+    pub inputs: &'a Tensors,
+    pub hardware: &'a Hardware,
+    pub announce: &'a dyn Fn(Activity),
+}
+
+/// What came back from computing a job, and what the guards saw.
+pub struct Computed {
+    pub outputs: Tensors,
+    pub failures: Vec<Failure>,
+}
+
+/// Why nothing came back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Stop {
+    Unsupported(String),
+    Failed(Failure),
+}
+
+impl Stop {
+    pub fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self::Failed(Failure::new(kind, None, message))
+    }
+}
+
+pub trait Backend {
+    fn describe(&self) -> Description;
+
+    /// Whether [`Trial::order`] decides how threads run. If not, the hardware does.
+    fn controls_order(&self) -> bool;
+
+    fn compute(&mut self, job: &Job, trial: Trial) -> Result<Computed, Stop>;
+}

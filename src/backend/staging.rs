@@ -1,0 +1,204 @@
+//! Lays a problem's tensors out in device memory, with poison and guards, and checks them afterwards.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use te_check_references::{Dtype, Layout, Role, Tensor, TensorSpec, Tensors};
+use te_check_reports::{Failure, FailureKind};
+
+use super::device::{Device, Region};
+use super::trials::{Poison, Trial};
+use super::{Computed, Job, Stop};
+
+/// Differs from the outputs' poison, or a kernel that copied guard to guard would change nothing.
+const INPUT_GUARD_BYTE: u8 = 0x35;
+
+/// A tensor as a kernel is handed it. The default is an absent one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct View {
+    pub address: u64,
+    /// In elements, from one row to the next.
+    pub stride: usize,
+}
+
+impl View {
+    pub fn is_present(self) -> bool {
+        self.address != 0
+    }
+}
+
+struct Buffer {
+    spec: TensorSpec,
+    /// The output that it holds afterwards, if any. A workspace holds none, but may change.
+    holds: Option<&'static str>,
+    region: Region,
+    rows: usize,
+    row_bytes: usize,
+    stride_bytes: usize,
+    /// Where the first row starts in `image`.
+    start: usize,
+    /// The region as it was uploaded.
+    image: Vec<u8>,
+}
+
+pub struct Staging<'a> {
+    pub device: &'a mut dyn Device,
+    pub trial: Trial,
+    buffers: Vec<Buffer>,
+}
+
+impl<'a> Staging<'a> {
+    pub fn new(device: &'a mut dyn Device, job: &Job, trial: Trial) -> Result<Self, Stop> {
+        let mut staging = Self { device, trial, buffers: Vec::new() };
+        let specs = job.problem.tensors().map_err(|invalid| Stop::Unsupported(invalid.0))?;
+        for spec in specs.iter().filter(|spec| !matches!(spec.role, Role::Updates(_))) {
+            let holds = match spec.role {
+                Role::In => specs.iter().find(|other| other.role == Role::Updates(spec.name)).map(|other| other.name),
+                _ => Some(spec.name),
+            };
+            staging.place(spec.clone(), holds, job.problem.layout, job.inputs.get(spec.name))?;
+        }
+        Ok(staging)
+    }
+
+    /// The named tensor, or an absent one if the problem has none of that name.
+    pub fn view(&self, name: &str) -> View {
+        self.buffers.iter().find(|buffer| buffer.spec.name == name).map_or_else(View::default, Buffer::view)
+    }
+
+    /// Poisoned scratch memory of exactly this size.
+    pub fn workspace(&mut self, name: &'static str, dtype: Dtype, rows: usize, cols: usize) -> Result<View, Stop> {
+        self.place(TensorSpec::matrix(name, Role::Out, dtype, rows, cols), None, Layout::Contiguous, None)
+    }
+
+    fn place(
+        &mut self,
+        spec: TensorSpec,
+        holds: Option<&'static str>,
+        layout: Layout,
+        input: Option<&Tensor>,
+    ) -> Result<View, Stop> {
+        let element = spec.dtype.bytes(1);
+        let (rows, row_bytes) = match spec.shape.split_last() {
+            Some((&cols, leading)) if !leading.is_empty() => (leading.iter().product(), spec.dtype.bytes(cols)),
+            _ => (1, spec.bytes()),
+        };
+        // Each tensor gets a stride of its own, so that using another's shows.
+        let turn = self.buffers.len();
+        let (lead, stride_bytes) = match layout {
+            Layout::Contiguous => (0, row_bytes),
+            Layout::Padded => (0, row_bytes.next_multiple_of(16) + 16 * (1 + turn % 5)),
+            Layout::Unaligned => (element, (((row_bytes / element + 1) | 1) + 2 * (turn % 5)) * element),
+        };
+        let bytes = lead + rows.checked_sub(1).map_or(0, |gaps| gaps * stride_bytes + row_bytes);
+        let region = self.device.allocate(spec.name, bytes, self.trial)?;
+
+        let code = self.trial.poison.code(spec.dtype);
+        let pattern = match (self.trial.poison, spec.role) {
+            (Poison::Finite, Role::In) => vec![INPUT_GUARD_BYTE],
+            _ if spec.dtype.bits() == 4 => vec![code as u8 * 0x11],
+            _ => code.to_le_bytes()[..element].to_vec(),
+        };
+        let image = pattern.repeat((region.before + bytes + region.after) / pattern.len());
+        let mut buffer =
+            Buffer { holds, region, rows, row_bytes, stride_bytes, start: region.before + lead, image, spec };
+        for (row, range) in buffer.rows().enumerate() {
+            match (buffer.spec.role, input) {
+                (Role::In, Some(input)) => {
+                    buffer.image[range].copy_from_slice(&input.bytes()[row * row_bytes..][..row_bytes])
+                }
+                (Role::Zeroed, _) => buffer.image[range].fill(0),
+                _ => break,
+            }
+        }
+        self.device.write(region, &buffer.image)?;
+        let view = buffer.view();
+        self.buffers.push(buffer);
+        Ok(view)
+    }
+
+    /// Reads everything back, once the kernels have run.
+    pub fn collect(self) -> Result<Computed, Stop> {
+        let mut computed = Computed { outputs: Tensors::new(), failures: Vec::new() };
+        for buffer in &self.buffers {
+            let after = self.device.read(buffer.region)?;
+            let read_only = buffer.spec.role == Role::In && buffer.holds.is_none();
+            let faults = [buffer.stray_write(&after), read_only.then(|| buffer.changed_input(&after)).flatten()];
+            let failure = |message| Failure::new(FailureKind::Memory, Some(buffer.spec.name), message);
+            computed.failures.extend(faults.into_iter().flatten().map(failure));
+            if let Some(name) = buffer.holds {
+                computed.outputs.insert(name.to_owned(), buffer.tensor(after));
+            }
+        }
+        Ok(computed)
+    }
+}
+
+impl Drop for Staging<'_> {
+    fn drop(&mut self) {
+        self.device.free_all();
+    }
+}
+
+impl Buffer {
+    fn view(&self) -> View {
+        let address = self.region.address + (self.start - self.region.before) as u64;
+        View { address, stride: self.stride_bytes * 8 / self.spec.dtype.bits() }
+    }
+
+    fn rows(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let Self { start, stride_bytes, row_bytes, .. } = *self;
+        (0..self.rows).map(move |row| start + row * stride_bytes..start + row * stride_bytes + row_bytes)
+    }
+
+    /// The first and last byte of `range` that differ from what was uploaded.
+    fn changes(&self, after: &[u8], range: Range<usize>) -> Option<(usize, usize)> {
+        if self.image[range.clone()] == after[range.clone()] {
+            return None;
+        }
+        let mut changed = range.filter(|&at| self.image[at] != after[at]);
+        changed.next().map(|first| (first, changed.next_back().unwrap_or(first)))
+    }
+
+    fn stray_write(&self, after: &[u8]) -> Option<String> {
+        let element = self.spec.dtype.bytes(1);
+        let end = self.rows().last().map_or(self.start, |row| row.end);
+        let past = |from: usize, (first, last): (usize, usize)| match (
+            (first - from) / element + 1,
+            (last - from) / element + 1,
+        ) {
+            (first, last) if first == last => format!("element {first}"),
+            (first, last) => format!("elements {first} to {last}"),
+        };
+        if let Some(changed) = self.changes(after, end..after.len()) {
+            return Some(format!(
+                "a stray write past the end of the buffer\nit hit {} after the last",
+                past(end, changed)
+            ));
+        }
+        if let Some((first, _)) = self.changes(after, 0..self.start) {
+            let back = (self.start - first).div_ceil(element);
+            return Some(format!("a stray write before the start of the buffer\nit hit element -{back}"));
+        }
+        self.rows().zip(self.rows().skip(1)).enumerate().find_map(|(row, (this, next))| {
+            let hit = past(this.end, self.changes(after, this.end..next.start)?);
+            Some(format!("a stray write into the gap between rows\nit hit {hit} after the end of row {row}"))
+        })
+    }
+
+    fn changed_input(&self, after: &[u8]) -> Option<String> {
+        self.rows().enumerate().find_map(|(row, range)| {
+            let col = (self.changes(after, range.clone())?.0 - range.start) * 8 / self.spec.dtype.bits();
+            Some(format!("this input was overwritten\nthe first change is in row {row}, column {col}"))
+        })
+    }
+
+    fn tensor(&self, after: Vec<u8>) -> Tensor {
+        let bytes = if self.stride_bytes == self.row_bytes {
+            Bytes::from(after).slice(self.start..self.start + self.spec.bytes())
+        } else {
+            self.rows().map(|row| &after[row]).collect::<Vec<_>>().concat().into()
+        };
+        Tensor::from_bytes(self.spec.dtype, &self.spec.shape, bytes)
+    }
+}

@@ -1,0 +1,136 @@
+//! Computes a job several times, under conditions that must not matter, and says why if one does.
+
+use te_check_references::{Dtype, Tensor, Tensors};
+use te_check_reports::{Failure, FailureKind};
+
+use super::{Backend, Computed, Job, Stop};
+
+/// What memory holds where nothing has been written yet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Poison {
+    /// Spreads through arithmetic.
+    Nan,
+    /// Survives a maximum or a comparison, which drop a NaN.
+    Finite,
+}
+
+impl Poison {
+    pub const FINITE_BYTE: u8 = 0x4B;
+
+    /// One element of an output.
+    pub fn code(self, dtype: Dtype) -> u64 {
+        match self {
+            Self::Nan => dtype.poison(),
+            Self::Finite => u64::from_le_bytes([Self::FINITE_BYTE; 8]) >> (64 - dtype.bits()),
+        }
+    }
+}
+
+/// The order in which blocks, warps and lanes take their turns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Order {
+    Forward,
+    Reversed,
+    Shuffled(u32),
+    /// Forward, with memory accesses recorded. A race between two of them stops the launch.
+    Traced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Trial {
+    pub poison: Poison,
+    pub order: Order,
+}
+
+const FIRST: Trial = Trial { poison: Poison::Nan, order: Order::Forward };
+
+/// Returns the first trial's outputs. Each of the `rounds` uses both poisons.
+pub fn run(backend: &mut dyn Backend, job: &Job, rounds: u32) -> Result<Computed, Stop> {
+    let mut first = backend.compute(job, FIRST)?;
+    let mut later = vec![Trial { poison: Poison::Finite, order: Order::Reversed }];
+    later.extend(backend.controls_order().then_some(Trial { order: Order::Shuffled(0), ..FIRST }));
+    let repeats = (1..rounds).flat_map(|round| {
+        [(Poison::Nan, 0), (Poison::Finite, 1)]
+            .map(|(poison, half)| Trial { poison, order: Order::Shuffled(2 * round + half) })
+    });
+
+    for trial in later.into_iter().chain(repeats) {
+        let other = backend.compute(job, trial)?;
+        let mut seen = other.failures;
+        seen.extend(unwritten(&first.outputs, &other.outputs));
+        let difference = difference(&first.outputs, &other.outputs);
+        if let Some(difference) = &difference {
+            first.failures.insert(0, explain(backend, job, &first.outputs, trial, difference)?);
+        }
+        seen.retain(|new| !first.failures.iter().any(|old| (old.kind, &old.output) == (new.kind, &new.output)));
+        first.failures.extend(seen);
+        if difference.is_some() {
+            break;
+        }
+    }
+    Ok(first)
+}
+
+/// The elements at which two trials disagree, each with whether both left their poison there.
+fn disagreements<'a>(first: &'a Tensor, other: &'a Tensor) -> impl Iterator<Item = (usize, bool)> + 'a {
+    let len = if first.bytes() == other.bytes() { 0 } else { first.len() };
+    let poisons = (Poison::Nan.code(first.dtype()), Poison::Finite.code(first.dtype()));
+    (0..len).filter(|&i| first.code(i) != other.code(i)).map(move |i| (i, (first.code(i), other.code(i)) == poisons))
+}
+
+/// The verdict sees most of these too, but not where NaN is the right answer.
+fn unwritten<'a>(first: &'a Tensors, other: &'a Tensors) -> impl Iterator<Item = Failure> + 'a {
+    first.iter().filter_map(|(name, tensor)| {
+        let mut left = disagreements(tensor, &other[name]).filter(|&(_, unwritten)| unwritten);
+        let (index, _) = left.next()?;
+        let message = format!("{} elements were never written, first {:?}", 1 + left.count(), tensor.position(index));
+        Some(Failure::new(FailureKind::Mismatch, Some(name), message))
+    })
+}
+
+struct Difference {
+    output: String,
+    figures: String,
+}
+
+fn difference(first: &Tensors, other: &Tensors) -> Option<Difference> {
+    first.iter().find_map(|(name, tensor)| {
+        let mut changed = disagreements(tensor, &other[name]).filter(|&(_, unwritten)| !unwritten);
+        let (index, _) = changed.next()?;
+        let (count, place) = (1 + changed.count(), tensor.position(index));
+        let (before, after) = (tensor.value(index) as f32, other[name].value(index) as f32);
+        let figures =
+            format!("{count} of {} elements differ, first {place:?}: {before:?}, then {after:?}", tensor.len());
+        Some(Difference { output: name.clone(), figures })
+    })
+}
+
+/// Varies one condition at a time to find the one that the outputs depend on.
+fn explain(
+    backend: &mut dyn Backend,
+    job: &Job,
+    first: &Tensors,
+    trial: Trial,
+    found: &Difference,
+) -> Result<Failure, Stop> {
+    let failure = |kind, cause: &str| Failure::new(kind, Some(&found.output), format!("{cause}\n{}", found.figures));
+    let cause = if backend.controls_order() {
+        match backend.compute(job, Trial { order: Order::Traced, ..FIRST }) {
+            Err(Stop::Failed(race)) if race.kind == FailureKind::Nondeterministic => {
+                return Ok(failure(race.kind, &race.message));
+            }
+            _ => "the result depends on the order in which threads run: is a barrier missing?",
+        }
+    } else {
+        "the same inputs gave different results: a race? The same case on `--backend emu` may name the lines"
+    };
+    let mut outputs = |trial| backend.compute(job, trial).map(|computed| computed.outputs);
+    let repoisoned = Trial { poison: trial.poison, ..FIRST };
+    let changed = outputs(repoisoned)?;
+    let reordered = outputs(Trial { order: trial.order, ..FIRST })?;
+    if difference(first, &changed).is_some() && reordered == *first && outputs(repoisoned)? == changed {
+        let cause = "the result depends on memory that nothing wrote: an output, a workspace, shared memory or padding";
+        return Ok(failure(FailureKind::Memory, cause));
+    }
+    Ok(failure(FailureKind::Nondeterministic, cause))
+}

@@ -1,0 +1,33 @@
+//! `te-check list`.
+
+use anyhow::Result;
+use itertools::Itertools;
+use te_check_reports::{Outcome, terminal};
+
+use super::selection::SelectionArgs;
+use crate::plan::Presence;
+use crate::suite::Suites;
+
+/// Print the ids of the cases that `run` would take. Needs no GPU
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  te-check list --level 1 --arch gfx942 --filter 'layernorm*'")]
+pub struct Args {
+    /// Print an array of objects, as in results.json
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    selection: SelectionArgs,
+}
+
+pub fn main(args: Args) -> Result<Outcome> {
+    let suites = Suites::load(&args.selection.suite)?;
+    let cases = args.selection.selection().plan(&suites, Presence::Optional)?.cases;
+    if args.json {
+        let objects: Vec<_> = cases.iter().map(|case| serde_json::to_string(&case.describe())).try_collect()?;
+        terminal::print(&format!("[\n{}\n]", objects.join(",\n")));
+    } else {
+        terminal::print(&cases.iter().map(|case| &case.id).join("\n"));
+    }
+    Ok(Outcome::NothingFailed)
+}

@@ -1,0 +1,54 @@
+//! Memory that the runner shares with one worker. A problem's tensors lie in it in their op's order.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use te_check_references::{Role, Tensor, TensorSpec, Tensors};
+
+pub struct Arena(File);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Inputs,
+    Outputs,
+}
+
+/// The tensors of one side, each with its offset.
+fn places(specs: &[TensorSpec], side: Side) -> impl Iterator<Item = (&TensorSpec, u64)> {
+    let offsets = specs
+        .iter()
+        .scan(0, |next, spec| Some(std::mem::replace(next, *next + spec.bytes().next_multiple_of(64) as u64)));
+    specs.iter().zip(offsets).filter(move |(spec, _)| (spec.role == Role::In) == (side == Side::Inputs))
+}
+
+impl Arena {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(memfd_create("te-check", MemfdFlags::CLOEXEC)?.into()))
+    }
+
+    /// The name under which another process can [open](Self::open) it.
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd()).into()
+    }
+
+    pub fn open(path: &Path) -> io::Result<Self> {
+        File::options().read(true).write(true).open(path).map(Self)
+    }
+
+    pub fn put(&self, specs: &[TensorSpec], side: Side, tensors: &Tensors) -> io::Result<()> {
+        places(specs, side).try_for_each(|(spec, offset)| self.0.write_all_at(tensors[spec.name].bytes(), offset))
+    }
+
+    pub fn take(&self, specs: &[TensorSpec], side: Side) -> io::Result<Tensors> {
+        let read = |(spec, offset): (&TensorSpec, u64)| {
+            let mut bytes = vec![0; spec.bytes()];
+            self.0.read_exact_at(&mut bytes, offset)?;
+            Ok((spec.name.to_owned(), Tensor::from_bytes(spec.dtype, &spec.shape, bytes)))
+        };
+        places(specs, side).map(read).collect()
+    }
+}

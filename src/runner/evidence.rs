@@ -1,0 +1,59 @@
+//! What a failure leaves behind: the command that repeats it, and for the first few a case file.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use te_check_references::case_file::CaseFile;
+use te_check_references::{Problem, Tensors};
+use te_check_reports::{FailureKind, Record, Status, files};
+
+const MOST_CASE_FILES: usize = 10;
+const MOST_CASE_FILE_BYTES: usize = 256 << 20;
+
+pub struct Evidence {
+    folder: PathBuf,
+    /// The options of this run that a repeat needs too, quoted for a shell, each after a space.
+    options: String,
+    /// `--timeout`, if it was given.
+    timeout: Option<Duration>,
+    /// Each op, output and cause gets one file.
+    saved: Mutex<HashSet<(String, Option<String>, String)>>,
+}
+
+impl Evidence {
+    pub fn new(folder: PathBuf, options: &[String], timeout: Option<Duration>) -> Self {
+        let quoted = options.iter().map(|option| format!(" {}", shlex::try_quote(option).unwrap_or_default()));
+        Self { folder, options: quoted.collect(), timeout, saved: Mutex::default() }
+    }
+
+    pub fn attach(&self, record: &mut Record, problem: &Problem, inputs: &Tensors, outputs: Option<&Tensors>) {
+        let Some(failure) = record.failures.first() else { return };
+        // Some readers of JUnit call a failure a timeout if that word appears anywhere in it.
+        let timeout = self.timeout.filter(|_| failure.kind == FailureKind::Timeout);
+        let timeout = timeout.map_or(String::new(), |timeout| format!(" --timeout {}", timeout.as_secs_f64()));
+        record.repeat = Some(format!("te-check run --case {}{}{timeout}", record.case.id, self.options));
+
+        let Some(outputs) = outputs.filter(|_| record.status == Status::Fail) else { return };
+        let tensors: Tensors = inputs.clone().into_iter().chain(outputs.clone()).collect();
+        if tensors.values().map(|tensor| tensor.bytes().len()).sum::<usize>() > MOST_CASE_FILE_BYTES {
+            return;
+        }
+        let mut saved = self.saved.lock().unwrap_or_else(PoisonError::into_inner);
+        if saved.len() >= MOST_CASE_FILES
+            || !saved.insert((record.case.op.clone(), failure.output.clone(), failure.cause.clone()))
+        {
+            return;
+        }
+        drop(saved);
+
+        let hash = xxhash_rust::xxh3::xxh3_64(record.case.id.as_bytes());
+        let name = format!("{}/{}-{:08x}.safetensors", files::CASES, record.case.op, hash >> 32);
+        let file = CaseFile { problem: problem.clone(), arch: Some(record.case.arch.clone()), tensors };
+        match files::write_atomically(&self.folder.join(&name), &file.to_bytes(&[("id", &record.case.id)])) {
+            Ok(()) => record.case_file = Some(name),
+            Err(error) => record.warnings.push(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Takes the cases of one problem from inputs to records. Inputs and reference are shared among them.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use te_check_references::{Candidate, Problem, Role, Tensors};
+use te_check_reports::{Record, Status};
+
+use super::judgement::{Standing, enter_verdict};
+use super::worker::{Attempt, Request};
+use super::{Runner, interrupt};
+use crate::backend::{Engine, Stop};
+use crate::plan::Case;
+use crate::suite::Setting;
+
+/// A tensor exists in the runner, in the arena, and as the worker's copies before and after a launch.
+const COPIES: usize = 6;
+
+/// The size of a problem.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size {
+    cost: usize,
+    bytes: usize,
+    output_bytes: usize,
+}
+
+impl Size {
+    pub fn of(problem: &Problem) -> Self {
+        let specs = problem.tensors().unwrap_or_default();
+        let outputs = specs.iter().filter(|spec| spec.role != Role::In);
+        Self {
+            cost: specs.iter().map(|spec| spec.elements()).sum(),
+            bytes: specs.iter().map(|spec| spec.bytes()).sum(),
+            output_bytes: outputs.map(|spec| spec.bytes()).sum(),
+        }
+    }
+
+    fn host_bytes(self, cases: usize) -> usize {
+        COPIES * self.bytes + cases * self.output_bytes
+    }
+}
+
+pub fn unexecuted(case: &Case, status: Status, reason: String) -> Record {
+    Record { reason: Some(reason), ..Record::new(case.describe(), status) }
+}
+
+impl Runner<'_> {
+    /// A record for each case, in their order. `problem` is what all of them pin to.
+    pub(super) fn execute(&self, problem: &Problem, cases: &[&Case]) -> Result<Vec<Record>> {
+        anyhow::ensure!(!interrupt::requested(), interrupt::REASON);
+        let size = Size::of(problem);
+        let skips: Vec<_> = cases.iter().map(|case| self.reason_to_skip(case, problem, size)).collect();
+        let live: Vec<_> = cases.iter().zip(&skips).filter(|(_, skip)| skip.is_none()).map(|(&case, _)| case).collect();
+        let mut records =
+            if live.is_empty() { Vec::new() } else { self.run_with_retries(problem, size, &live)? }.into_iter();
+        let record = |(case, skip): (&&Case, Option<String>)| match skip {
+            Some(reason) => unexecuted(case, Status::Skipped, reason),
+            None => records.next().expect("a record for each live case"),
+        };
+        Ok(cases.iter().zip(skips).map(record).collect())
+    }
+
+    fn standing<'a>(&'a self, case: &'a Case, problem: &'a Problem) -> Standing<'a> {
+        let setting = Setting {
+            arch: case.target.arch.name(),
+            backends: &case.target.backend.names,
+            backend_version: self.pool.descriptions(&case.target).next().map_or("", |description| &description.version),
+            tests: &case.origin.tests,
+            scope: case.origin.scope,
+            run_level: self.options.run_level,
+            output: None,
+        };
+        Standing { rules: self.rules, problem, setting }
+    }
+
+    fn reason_to_skip(&self, case: &Case, problem: &Problem, size: Size) -> Option<String> {
+        let gibibytes = |bytes: usize| bytes as f64 / f64::from(1 << 30);
+        if let Some(reason) = self.standing(case, problem).treatment(None).skip {
+            Some(reason.to_owned())
+        } else if case.target.backend.engine == Engine::Emu && size.cost > self.options.emu_limit {
+            Some(format!(
+                "too large to emulate: its cost is above {}, which --emu-limit raises",
+                self.options.emu_limit
+            ))
+        } else if size.host_bytes(1) > self.memory.total {
+            let (needed, available) = (gibibytes(size.host_bytes(1)), gibibytes(self.memory.total));
+            Some(format!("it needs {needed:.1} GiB of host memory, and a run may use {available:.1}"))
+        } else {
+            None
+        }
+    }
+
+    fn run_with_retries(&self, problem: &Problem, size: Size, cases: &[&Case]) -> Result<Vec<Record>> {
+        let _reserved = self.memory.reserve(size.host_bytes(cases.len()));
+        let inputs = problem.inputs()?;
+        let mut records = self.attempt(problem, &inputs, cases)?;
+        for (case, record) in cases.iter().zip(&mut records) {
+            let failed_output = record.failures.first().and_then(|failure| failure.output.as_deref());
+            let retries = self.standing(case, problem).treatment(failed_output).retries;
+            while record.status == Status::Fail && record.attempts <= retries {
+                let again = self.attempt(problem, &inputs, &[case])?.remove(0);
+                if again.status == Status::NotRun {
+                    break;
+                }
+                record.attempts += 1;
+                record.seconds += again.seconds;
+                if again.status == Status::Pass {
+                    (record.status, record.outputs) = (Status::Flaky, again.outputs);
+                }
+            }
+        }
+        Ok(records)
+    }
+
+    /// Computes each case once, and judges all their outputs in one pass of the reference.
+    fn attempt(&self, problem: &Problem, inputs: &Tensors, cases: &[&Case]) -> Result<Vec<Record>> {
+        let compute = |case: &&Case| {
+            let timeout = self.standing(case, problem).treatment(None).timeout.unwrap_or(self.options.timeout);
+            let request =
+                Request { problem, inputs, hardware: &case.target.arch.hardware, rounds: self.options.repeat, timeout };
+            self.pool.compute(&case.target, &request)
+        };
+        let attempts: Vec<_> = cases.iter().map(compute).collect();
+
+        let started = Instant::now();
+        let (mut candidates, mut reasons) = (Vec::new(), Vec::new());
+        for (case, attempt) in cases.iter().zip(&attempts) {
+            if let Ok(Attempt { outcome: Ok(computed), .. }) = attempt {
+                let (slack, why) = self.standing(case, problem).slack(&computed.outputs);
+                candidates.push(Candidate {
+                    outputs: &computed.outputs,
+                    precision: &case.target.arch.precision,
+                    slack,
+                });
+                reasons.push(why);
+            }
+        }
+        let mut verdicts = te_check_references::judge(problem, inputs, &candidates)?.into_iter().zip(reasons);
+        let judging = started.elapsed().as_secs_f64() / cases.len() as f64;
+
+        let record = |(case, attempt): (&&Case, Result<Attempt>)| {
+            let Attempt { outcome, kernels, device, seconds } = match attempt {
+                Ok(attempt) => attempt,
+                Err(error) => return unexecuted(case, Status::NotRun, format!("{error:#}")),
+            };
+            let standing = self.standing(case, problem);
+            let mut record = Record::new(case.describe(), Status::Fail);
+            (record.device, record.attempts, record.seconds) = (Some(device), 1, seconds + judging);
+            match &outcome {
+                Ok(computed) => {
+                    let (verdict, tolerances) = verdicts.next().expect("a verdict for each candidate");
+                    (record.failures, record.tolerances) = (computed.failures.clone(), tolerances);
+                    enter_verdict(&mut record, verdict, &computed.outputs);
+                    standing.settle(&mut record);
+                }
+                Err(Stop::Failed(failure)) => {
+                    record.failures.push(failure.clone());
+                    standing.settle(&mut record);
+                }
+                Err(Stop::Unsupported(why)) => standing.unsupported(&mut record, why.clone()),
+            }
+            if !record.failures.is_empty() {
+                record.kernels = kernels;
+            }
+            self.evidence.attach(&mut record, problem, inputs, outcome.as_ref().ok().map(|computed| &computed.outputs));
+            record
+        };
+        Ok(cases.iter().zip(attempts).map(record).collect())
+    }
+}

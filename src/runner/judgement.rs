@@ -1,0 +1,130 @@
+//! What the suites' rules mean for one case, and how a verdict becomes a record.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use te_check_references::verdict::{Fault, OutputVerdict};
+use te_check_references::{Problem, Slack, Tensors, Verdict};
+use te_check_reports::{Failure, FailureKind, Number, OutputFigures, Record, Status, Worst};
+
+use crate::suite::{Rules, Setting, Treatment};
+
+/// The rules as they apply to one case.
+pub struct Standing<'a> {
+    pub rules: &'a Rules,
+    pub problem: &'a Problem,
+    pub setting: Setting<'a>,
+}
+
+impl<'a> Standing<'a> {
+    /// `output` is the one that failed, if a failure is at issue.
+    pub fn treatment(&self, output: Option<&str>) -> Treatment<'a> {
+        self.rules.treatment(self.problem, &Setting { output, ..self.setting })
+    }
+
+    /// The exception for each of these outputs, and the reasons of those that widen a bound.
+    pub fn slack(&self, outputs: &Tensors) -> (BTreeMap<&'static str, Slack>, Vec<String>) {
+        let held = self.problem.op.outputs.iter().filter(|&&name| outputs.contains_key(name));
+        let (slack, reasons): (_, Vec<_>) = held
+            .map(|&name| {
+                let (slack, reasons) = self.rules.slack(self.problem, &Setting { output: Some(name), ..self.setting });
+                ((name, slack), reasons)
+            })
+            .unzip();
+        (slack, reasons.into_iter().flatten().unique().map(str::to_owned).collect())
+    }
+
+    pub fn unsupported(&self, record: &mut Record, why: String) {
+        match self.treatment(None).require_pass {
+            Some(reason) => {
+                record.failures.push(Failure::new(
+                    FailureKind::Unsupported,
+                    None,
+                    format!("{why}\na pass is required: {reason}"),
+                ));
+                self.settle(record);
+            }
+            None => (record.status, record.reason) = (Status::Unsupported, Some(why)),
+        }
+    }
+
+    /// Sets the status from the failures. A policy must excuse every one of them, or the case fails.
+    pub fn settle(&self, record: &mut Record) {
+        let mut expected = false;
+        for failure in &mut record.failures {
+            let treatment = self.treatment(failure.output.as_deref());
+            let covering = |policy: Option<(&[FailureKind], &str)>| {
+                policy.filter(|(kinds, _)| kinds.contains(&failure.kind)).map(|(_, reason)| reason.to_owned())
+            };
+            expected |= covering(treatment.expect).is_some();
+            failure.excuse = covering(treatment.expect).or(covering(treatment.ignore));
+        }
+        record.failures.sort_by_key(|failure| failure.excuse.is_some());
+        record.kind = record.failures.first().map(|failure| failure.kind);
+        record.reason = record.failures.first().and_then(|failure| failure.excuse.clone());
+        record.status = match (record.kind, &record.reason) {
+            (None, _) => Status::Pass,
+            (Some(_), None) => Status::Fail,
+            (Some(_), Some(_)) if expected => Status::Known,
+            (Some(_), Some(_)) => Status::Ignored,
+        };
+
+        if record.status == Status::Pass {
+            let outputs = record.outputs.iter().map(|output| Some(output.name.as_str())).chain([None]);
+            let mut hopes =
+                outputs.filter_map(|output| self.treatment(output).expect).filter(|(kinds, _)| !kinds.is_empty());
+            if let Some((_, reason)) = hopes.next() {
+                record.warnings.push(format!("it passed, although a policy expects it to fail: {reason}"));
+            }
+        }
+    }
+}
+
+/// Adds a verdict's figures, failures and warnings to a record that holds what the guards saw.
+pub fn enter_verdict(record: &mut Record, verdict: Verdict, outputs: &Tensors) {
+    for output in verdict.outputs {
+        if let Some(fault) = &output.fault {
+            // The guards' count of unwritten elements adds nothing to this.
+            record
+                .failures
+                .retain(|seen| (seen.kind, seen.output.as_deref()) != (FailureKind::Mismatch, Some(output.name)));
+            record.failures.push(mismatch(output.name, fault));
+        }
+        if output.vacuous {
+            record.warnings.push(format!("vacuous: `{}` would also pass as all zeros", output.name));
+        }
+        record.outputs.push(figures(&output, outputs));
+    }
+}
+
+fn mismatch(output: &str, fault: &Fault) -> Failure {
+    let mut failure = Failure::new(FailureKind::Mismatch, Some(output), fault.to_string());
+    if let Fault::Interval(mismatch) = fault {
+        // Where the wrong elements lie varies with the shape, and the finer points of how with the values.
+        failure.cause = if mismatch.unwritten { "never written" } else { "outside the interval" }.to_owned();
+    }
+    failure
+}
+
+fn figures(output: &OutputVerdict, outputs: &Tensors) -> OutputFigures {
+    let mismatch = match &output.fault {
+        Some(Fault::Interval(mismatch)) => Some(mismatch),
+        _ => None,
+    };
+    OutputFigures {
+        name: output.name.to_owned(),
+        dtype: outputs[output.name].dtype().to_string(),
+        elements: output.elements,
+        share: output.share,
+        rms_ulps: output.rms_ulps,
+        hash: format!("{:016x}", outputs[output.name].hash()),
+        wrong: mismatch.map_or(0, |mismatch| mismatch.wrong),
+        undefined: output.undefined,
+        worst: mismatch.map(|mismatch| Worst {
+            index: mismatch.index.clone(),
+            got: Number(mismatch.got),
+            expected: Number(mismatch.expected),
+            allowed: mismatch.allowed.map(Number),
+        }),
+    }
+}

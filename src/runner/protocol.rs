@@ -1,0 +1,44 @@
+//! What the runner and its workers say to each other: a line of JSON a message, with tensors in the arena.
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use te_check_reports::Failure;
+
+use crate::arch::Hardware;
+use crate::backend::{Activity, Description, Engine, Stop};
+
+/// The runner's first message.
+#[derive(Serialize, Deserialize)]
+pub struct Open {
+    pub engine: Engine,
+    pub gpu: usize,
+    pub kernels: Option<PathBuf>,
+    pub arena: PathBuf,
+}
+
+/// Each later one. The inputs are in the arena.
+#[derive(Serialize, Deserialize)]
+pub struct Compute {
+    /// The id of the problem, with its FP8 flavour pinned.
+    pub problem: String,
+    pub hardware: Hardware,
+    pub rounds: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Opened(Result<Description, String>),
+    Started(Activity),
+    /// The outputs are in the arena. These are the failures that the guards saw.
+    Computed(Vec<Failure>),
+    Stopped(Stop),
+    /// The worker is about to end.
+    Dying(Failure),
+}
+
+pub fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    stream.write_all((serde_json::to_string(message)? + "\n").as_bytes())
+}

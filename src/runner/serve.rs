@@ -1,0 +1,70 @@
+//! The worker process. It opens one backend and computes cases until the runner hangs up.
+//!
+//! Its standard input is the socket to the runner. Standard output is not, because libraries print there.
+
+use std::io::{BufRead, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group};
+use te_check_references::Problem;
+
+use super::arena::{Arena, Side};
+use super::protocol::{self, Compute, Open, Reply};
+use crate::backend::{self, Job, trials};
+
+/// How long an idle worker gets to close its backend, which lets a profiler or a sanitizer finish.
+const GRACE: Duration = Duration::from_secs(2);
+
+static RUNNER: OnceLock<UnixStream> = OnceLock::new();
+
+fn reply(message: &Reply) {
+    // If the runner is gone, the watchdog is about to end this process.
+    let _ = RUNNER.get().map(|runner| protocol::send(runner, message));
+}
+
+pub fn serve() -> Result<()> {
+    let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    socket.local_addr().context("only `te-check run` can start a worker")?;
+    let runner = RUNNER.get_or_init(|| socket);
+    std::thread::spawn(|| watchdog(runner));
+    backend::report_faults(|failure| reply(&Reply::Dying(failure)));
+
+    let mut requests = BufReader::new(runner).lines();
+    let open: Open = serde_json::from_str(&requests.next().context("the runner said nothing")??)?;
+    let arena = Arena::open(&open.arena).context("cannot open the memory shared with the runner")?;
+    let opened = open.engine.open(open.gpu, open.kernels.as_deref());
+    reply(&Reply::Opened(opened.as_ref().map(|backend| backend.describe()).map_err(|error| format!("{error:#}"))));
+    let mut backend = opened?;
+
+    for request in requests {
+        let request: Compute = serde_json::from_str(&request?)?;
+        let problem: Problem = request.problem.parse()?;
+        let specs = problem.tensors()?;
+        let inputs = arena.take(&specs, Side::Inputs)?;
+        let announce = |activity| reply(&Reply::Started(activity));
+        let job = Job { problem: &problem, inputs: &inputs, hardware: &request.hardware, announce: &announce };
+        match trials::run(&mut *backend, &job, request.rounds) {
+            Ok(computed) => {
+                arena.put(&specs, Side::Outputs, &computed.outputs)?;
+                reply(&Reply::Computed(computed.failures));
+            }
+            Err(stop) => reply(&Reply::Stopped(stop)),
+        }
+    }
+    Ok(())
+}
+
+/// Ends this process and its compilers once the runner is gone, even while a kernel loops for ever.
+fn watchdog(runner: &UnixStream) {
+    while poll(&mut [PollFd::new(runner, PollFlags::RDHUP)], None).is_err() {}
+    std::thread::sleep(GRACE);
+    if getpgrp() == getpid() {
+        let _ = kill_current_process_group(Signal::KILL);
+    }
+    std::process::exit(1);
+}

@@ -1,0 +1,220 @@
+//! The runner's handle on one worker process: it starts it, holds it to deadlines, and ends it.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use te_check_references::{Problem, Tensors};
+use te_check_reports::{Failure, FailureKind};
+
+use super::arena::{Arena, Side};
+use super::interrupt;
+use super::protocol::{self, Compute, Open, Reply};
+use crate::arch::Hardware;
+use crate::backend::{Activity, BackendSpec, Computed, DEADLINE_SIGNAL, Description, Engine, Stop};
+
+/// For what is not the kernel's doing: starting, compiling, and moving inputs to the device.
+const SET_UP_LIMIT: Duration = Duration::from_secs(300);
+/// For a worker to say where it is stuck, or to exit.
+const LAST_WORDS_LIMIT: Duration = Duration::from_secs(3);
+/// How soon a wait notices an interrupt or its deadline.
+const TICK: Duration = Duration::from_millis(50);
+const LOG_TAIL_BYTES: u64 = 2000;
+
+pub struct Worker {
+    pub description: Description,
+    engine: Engine,
+    child: Child,
+    replies: BufReader<UnixStream>,
+    /// A reply that has not arrived in full.
+    partial: Vec<u8>,
+    arena: Arena,
+    /// What the process printed.
+    log: File,
+    /// False once it crashed or hung, after which its device may be in any state.
+    pub healthy: bool,
+}
+
+pub struct Request<'a> {
+    pub problem: &'a Problem,
+    pub inputs: &'a Tensors,
+    pub hardware: &'a Hardware,
+    pub rounds: u32,
+    /// For each launch.
+    pub timeout: Duration,
+}
+
+/// One try at a case.
+pub struct Attempt {
+    pub outcome: Result<Computed, Stop>,
+    pub kernels: Vec<String>,
+    pub device: String,
+    pub seconds: f64,
+}
+
+enum Silence {
+    Late,
+    Gone,
+    Interrupted,
+}
+
+impl Worker {
+    pub fn start(backend: &BackendSpec, gpu: usize, kernels: Option<&Path>) -> Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(Some(TICK))?;
+        let (arena, log) = (Arena::new()?, File::from(memfd_create("log", MemfdFlags::CLOEXEC)?));
+        // By this name it is the same program even if the file has been rebuilt since the run began.
+        let child = Command::new(format!("/proc/{}/exe", std::process::id()))
+            .arg0("te-check")
+            .arg("worker")
+            .envs(&backend.env)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(log.try_clone()?)
+            .stderr(log.try_clone()?)
+            .process_group(0)
+            .spawn()
+            .context("cannot start a worker process")?;
+        let (engine, replies, description) = (backend.engine, BufReader::new(ours), Description::default());
+        let mut worker = Self { description, engine, child, replies, partial: Vec::new(), arena, log, healthy: false };
+
+        let open = Open { engine, gpu, kernels: kernels.map(Path::to_owned), arena: worker.arena.path() };
+        protocol::send(worker.replies.get_ref(), &open)?;
+        match worker.receive(SET_UP_LIMIT) {
+            Ok(Reply::Opened(opened)) => worker.description = opened.map_err(|why| anyhow!(why))?,
+            Err(Silence::Interrupted) => bail!(interrupt::REASON),
+            Err(Silence::Late) => bail!("its worker did not start within {} s", SET_UP_LIMIT.as_secs()),
+            _ => bail!("{}", worker.obituary()),
+        }
+        worker.healthy = true;
+        Ok(worker)
+    }
+
+    /// An error means that the case could not be tried, through no fault of the backend.
+    pub fn compute(&mut self, request: &Request) -> Result<Attempt> {
+        let (started, specs) = (Instant::now(), request.problem.tensors()?);
+        self.arena.put(&specs, Side::Inputs, request.inputs).context("cannot share the inputs with the worker")?;
+        self.healthy = false;
+        let message = Compute {
+            problem: request.problem.to_string(),
+            hardware: request.hardware.clone(),
+            rounds: request.rounds,
+        };
+        // A worker that is gone shows when its reply is read.
+        let _ = protocol::send(self.replies.get_ref(), &message);
+
+        let (mut activity, mut kernels) = (None, Vec::new());
+        let outcome = loop {
+            let running = matches!(activity, Some(Activity::Running(_)));
+            match self.receive(if running { request.timeout } else { SET_UP_LIMIT }) {
+                Ok(Reply::Started(next)) => {
+                    if let Activity::Running(kernel) = &next
+                        && !kernels.contains(kernel)
+                    {
+                        kernels.push(kernel.clone());
+                    }
+                    activity = (!matches!(next, Activity::Copying)).then_some(next);
+                }
+                Ok(Reply::Computed(failures)) => {
+                    let outputs = self.arena.take(&specs, Side::Outputs).context("cannot read the worker's outputs")?;
+                    // A stray write may have hit more than the guards.
+                    self.healthy = failures.iter().all(|failure| failure.kind != FailureKind::Memory);
+                    break Ok(Computed { outputs, failures });
+                }
+                Ok(Reply::Stopped(stop)) => {
+                    self.healthy = !matches!(&stop, Stop::Failed(failure) if failure.kind == FailureKind::Crash);
+                    break Err(stop);
+                }
+                Ok(Reply::Dying(failure)) => break Err(Stop::Failed(failure)),
+                Err(Silence::Late) => break Err(Stop::Failed(self.late(activity, request.timeout))),
+                Err(Silence::Interrupted) => bail!(interrupt::REASON),
+                Ok(Reply::Opened(_)) | Err(Silence::Gone) => {
+                    break Err(Stop::failed(FailureKind::Crash, self.obituary()));
+                }
+            }
+        };
+        Ok(Attempt {
+            outcome,
+            kernels,
+            device: self.description.device.clone(),
+            seconds: started.elapsed().as_secs_f64(),
+        })
+    }
+
+    fn receive(&mut self, limit: Duration) -> Result<Reply, Silence> {
+        let deadline = Instant::now() + limit;
+        loop {
+            match self.replies.read_until(b'\n', &mut self.partial) {
+                Ok(_) => return serde_json::from_slice(&std::mem::take(&mut self.partial)).map_err(|_| Silence::Gone),
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(Silence::Gone),
+                Err(_) if interrupt::requested() => return Err(Silence::Interrupted),
+                Err(_) if Instant::now() >= deadline => return Err(Silence::Late),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn late(&mut self, activity: Option<Activity>, timeout: Duration) -> Failure {
+        let set_up = SET_UP_LIMIT.as_secs();
+        let mut failure = match activity {
+            Some(Activity::Running(kernel)) => Failure::new(
+                FailureKind::Timeout,
+                None,
+                format!("{kernel} did not finish within {} s", timeout.as_secs_f64()),
+            ),
+            Some(Activity::Compiling(kernel)) => {
+                Failure::new(FailureKind::Compile, None, format!("{kernel} did not compile within {set_up} s"))
+            }
+            _ => Failure::new(
+                FailureKind::Timeout,
+                None,
+                format!("copying to or from the device took more than {set_up} s"),
+            ),
+        };
+        let signal = Signal::from_named_raw(DEADLINE_SIGNAL).filter(|_| self.engine == Engine::Emu);
+        if signal.is_some_and(|signal| kill_process(Pid::from_child(&self.child), signal).is_ok())
+            && let Ok(Reply::Dying(whereabouts)) = self.receive(LAST_WORDS_LIMIT)
+        {
+            failure.message += &format!("\n{}", whereabouts.message.replace('\n', ", "));
+        }
+        failure
+    }
+
+    /// Ends the process group, and tells how the worker itself had ended and what it printed last.
+    fn obituary(&mut self) -> String {
+        // It closes its socket a moment before it can be waited for.
+        std::thread::sleep(TICK);
+        let status = self.kill().map_or_else(|error| error.to_string(), |status| status.to_string());
+        let size = self.log.metadata().map_or(0, |metadata| metadata.len());
+        let mut tail = vec![0; size.min(LOG_TAIL_BYTES) as usize];
+        let _ = self.log.read_exact_at(&mut tail, size.saturating_sub(LOG_TAIL_BYTES));
+        format!("the worker process ended with {status}\n{}", String::from_utf8_lossy(&tail)).trim_end().to_owned()
+    }
+
+    fn kill(&mut self) -> io::Result<std::process::ExitStatus> {
+        // Once it has been waited for, its id may belong to someone else.
+        if let Some(status) = self.child.try_wait()? {
+            return Ok(status);
+        }
+        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        self.child.wait()
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if self.healthy && self.replies.get_ref().shutdown(Shutdown::Write).is_ok() {
+            let _ = self.receive(LAST_WORDS_LIMIT);
+        }
+        let _ = self.kill();
+    }
+}

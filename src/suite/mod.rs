@@ -1,0 +1,157 @@
+//! From YAML to tests, archs, backends and rules. `docs/suites.md` has the format.
+
+mod arch_file;
+mod files;
+mod node;
+mod pattern;
+mod rules;
+mod selector;
+mod test;
+mod yaml;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use te_check_references::names::UnknownName;
+
+use self::node::{Fields, Node, Read};
+pub use self::pattern::Glob;
+pub use self::rules::{Rules, Treatment, seconds};
+pub use self::selector::Setting;
+use self::selector::Vocabulary;
+pub use self::test::{Backends, Scope, Test};
+use self::yaml::Document;
+use crate::arch::{Arch, canonical_name};
+use crate::backend::{BackendSpec, Engine, Gpu};
+
+const SUITE_KEYS: &[&str] = &["suite", "description", "tests", "backends", "tolerances", "policies"];
+
+/// Everything that the built-in files and the user's files define.
+#[derive(Default)]
+pub struct Suites {
+    pub archs: Vec<Arc<Arch>>,
+    pub backends: Vec<Arc<BackendSpec>>,
+    pub tests: Vec<Test>,
+    pub rules: Rules,
+    /// A line for each rule that has expired.
+    pub notes: Vec<String>,
+}
+
+struct File {
+    document: Arc<Document>,
+    root: Node,
+    built_in: bool,
+}
+
+impl File {
+    fn parse_all(built_in: Vec<Document>, paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let named = files::named(paths)?.into_iter().map(|document| (document, false));
+        let parse = |(document, built_in): (Document, bool)| {
+            let root = document.parse()?;
+            anyhow::ensure!(!root.items().is_empty(), "{} is empty", document.name);
+            Ok(Self { root, document: Arc::new(document), built_in })
+        };
+        built_in.into_iter().map(|document| (document, true)).chain(named).map(parse).collect()
+    }
+
+    /// Runs `read` on the top-level keys, and points its error into this file.
+    fn read<T>(&self, read: impl FnOnce(Fields) -> Read<T>) -> Result<T> {
+        let arch_keys = if self.root.get("arch").is_some() { arch_file::KEYS } else { &["arch"] };
+        let fields = self.root.fields(&[SUITE_KEYS, arch_keys].concat());
+        fields.and_then(read).map_err(|misread| self.document.error(misread))
+    }
+
+    fn tests(&self) -> &[Node] {
+        self.root.get("tests").map_or(&[], Node::items)
+    }
+}
+
+impl Suites {
+    /// The tests of the files in `paths`, if they have any, replace the built-in ones. All else is added.
+    pub fn load(paths: &[PathBuf]) -> Result<Self> {
+        let files = File::parse_all(files::built_in(""), paths)?;
+        // Definitions come first, so that any file may use a name from any other.
+        let mut suites = Self::defined_by(&files)?;
+        let test_names = files.iter().flat_map(File::tests).filter_map(|test| test.get("name")?.text().ok());
+        let names = Vocabulary {
+            archs: suites.archs.iter().map(|arch| arch.name().to_owned()).collect(),
+            backends: suites.backends.iter().map(|backend| backend.name().to_owned()).collect(),
+            tests: test_names.map(str::to_owned).collect(),
+        };
+
+        let replaced = files.iter().any(|file| !file.built_in && !file.tests().is_empty());
+        for file in &files {
+            file.read(|fields| {
+                if !(file.built_in && replaced) {
+                    suites.add_tests(fields, &file.document.name, &names)?;
+                }
+                let arch = fields.optional("arch", |name| name.text().map(canonical_name))?;
+                suites.rules.read(fields, &file.document, arch.as_deref(), &names)
+            })?;
+        }
+        suites.notes = suites.rules.retire(jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date());
+        Ok(suites)
+    }
+
+    /// The archs alone, which is quicker.
+    pub fn load_archs(paths: &[PathBuf]) -> Result<Self> {
+        Self::defined_by(&File::parse_all(files::built_in("arch/"), paths)?)
+    }
+
+    fn defined_by(files: &[File]) -> Result<Self> {
+        let backends = Engine::ALL.iter().map(|&engine| Arc::new(BackendSpec::plain(engine))).collect();
+        let mut suites = Self { backends, ..Self::default() };
+        files.iter().try_for_each(|file| file.read(|fields| suites.define(fields)))?;
+        Ok(suites)
+    }
+
+    /// A later definition replaces an earlier one of the same name.
+    fn define(&mut self, fields: Fields) -> Read<()> {
+        if let Some(arch) = fields.optional("arch", |_| arch_file::read(fields))? {
+            self.archs.retain(|known| known.name() != arch.name());
+            self.archs.push(Arc::new(arch));
+        }
+        for (name, definition) in fields.optional("backends", Node::entries)?.unwrap_or_default() {
+            let (name, fields) = (name.word()?, definition.fields(&["base", "env"])?);
+            let mut backend = BackendSpec::clone(&*fields.required("base")?.read(|base| self.backend(base))?);
+            for (variable, value) in fields.optional("env", Node::entries)?.unwrap_or_default() {
+                backend.env.insert(variable.word()?, value.value("text", |text: &String| !text.contains('\0'))?);
+            }
+            self.backends.retain(|known| known.name() != name);
+            backend.names.insert(0, name);
+            self.backends.push(Arc::new(backend));
+        }
+        Ok(())
+    }
+
+    fn add_tests(&mut self, fields: Fields, file_name: &str, names: &Vocabulary) -> Read<()> {
+        let stem = Path::new(file_name).file_stem().unwrap_or_default().to_string_lossy();
+        let suite = fields.optional("suite", Node::text)?.unwrap_or(&stem);
+        let mut room = test::MOST_PROBLEMS - self.tests.iter().map(|test| test.problems.len()).sum::<usize>();
+        for node in fields.list("tests") {
+            let test = Test::read(node, suite, names, room)?;
+            room -= test.problems.len();
+            self.tests.push(test);
+        }
+        Ok(())
+    }
+
+    pub fn arch(&self, name: &str) -> Result<Arc<Arch>, UnknownName> {
+        let found = self.archs.iter().find(|arch| arch.name() == canonical_name(name));
+        found.cloned().ok_or_else(|| UnknownName::new("arch", name, self.archs.iter().map(|arch| arch.name())))
+    }
+
+    pub fn arch_of(&self, gpu: &Gpu) -> Result<Arc<Arch>> {
+        self.arch(&gpu.arch).map_err(|_| {
+            anyhow::anyhow!("the {} is {}, which has no arch file; give one with --suite", gpu.name, gpu.arch)
+        })
+    }
+
+    pub fn backend(&self, name: &str) -> Result<Arc<BackendSpec>, UnknownName> {
+        let found = self.backends.iter().find(|backend| backend.name() == name);
+        found
+            .cloned()
+            .ok_or_else(|| UnknownName::new("backend", name, self.backends.iter().map(|backend| backend.name())))
+    }
+}

@@ -1,0 +1,166 @@
+//! `tolerances` and `policies`. For each setting, the last rule that matches and sets it wins.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::civil::Date;
+use te_check_references::{Problem, Slack, names};
+use te_check_reports::FailureKind;
+
+use super::node::{Fields, Node, Read};
+use super::selector::{Selector, Setting, Vocabulary};
+use super::yaml::Document;
+
+const TOLERANCE_KEYS: &[&str] = &["widen", "atol", "rtol", "ulps"];
+const POLICY_KEYS: &[&str] = &["ignore", "expect", "skip", "retries", "timeout", "require"];
+
+/// An exception, with the cases it applies to and why.
+pub struct Rule<T> {
+    when: Selector,
+    pub reason: String,
+    expires: Option<Date>,
+    origin: (Arc<Document>, usize),
+    effect: T,
+}
+
+/// `widen`, `atol`, `rtol` and `ulps`.
+pub type Tolerance = [Option<f64>; 4];
+
+pub struct Policy {
+    ignore: Option<Vec<FailureKind>>,
+    expect: Option<Vec<FailureKind>>,
+    skip: Option<bool>,
+    retries: Option<u32>,
+    timeout: Option<Duration>,
+    require_pass: bool,
+}
+
+/// What the policies say about one case, with the reason of the rule that said it.
+#[derive(Default)]
+pub struct Treatment<'a> {
+    pub ignore: Option<(&'a [FailureKind], &'a str)>,
+    pub expect: Option<(&'a [FailureKind], &'a str)>,
+    pub skip: Option<&'a str>,
+    pub retries: u32,
+    pub timeout: Option<Duration>,
+    pub require_pass: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub struct Rules {
+    tolerances: Vec<Rule<Tolerance>>,
+    policies: Vec<Rule<Policy>>,
+}
+
+impl Rules {
+    /// Adds one file's rules. Those in an arch's file apply to that arch alone.
+    pub fn read(&mut self, file: Fields, document: &Arc<Document>, arch: Option<&str>, names: &Vocabulary) -> Read<()> {
+        for node in file.list("tolerances") {
+            self.tolerances.push(Rule::read(node, document, arch, names, TOLERANCE_KEYS, tolerance)?);
+        }
+        for node in file.list("policies") {
+            self.policies.push(Rule::read(node, document, arch, names, POLICY_KEYS, policy)?);
+        }
+        Ok(())
+    }
+
+    /// Drops the rules whose last day is past, and says so for each.
+    pub fn retire(&mut self, today: Date) -> Vec<String> {
+        fn retire<T>(rules: &mut Vec<Rule<T>>, noun: &str, today: Date) -> Vec<String> {
+            let expired = rules.extract_if(.., |rule| rule.expires.is_some_and(|last| last < today));
+            let note = |Rule { origin: (document, at), expires, reason, .. }: Rule<T>| {
+                let last = expires.unwrap_or_default();
+                format!("the {noun} at {} expired on {last} and no longer applies: {reason}", document.place(at))
+            };
+            expired.map(note).collect()
+        }
+        [retire(&mut self.tolerances, "tolerance", today), retire(&mut self.policies, "policy", today)].concat()
+    }
+
+    /// The exception for `setting.output`, and the reasons of the rules that widen its bound.
+    pub fn slack(&self, problem: &Problem, setting: &Setting) -> (Slack, Vec<&str>) {
+        let Slack { widen, atol, rtol, ulps } = Slack::default();
+        let (neutral, mut reasons) = ([widen, atol, rtol, ulps], Vec::new());
+        let matching: Vec<_> = matching(&self.tolerances, problem, setting).collect();
+        let [widen, atol, rtol, ulps] = std::array::from_fn(|key| {
+            let last = matching.iter().rev().find_map(|rule| Some((rule.effect[key]?, rule.reason.as_str())));
+            reasons.extend(last.filter(|&(value, _)| value != neutral[key]).map(|(_, reason)| reason));
+            last.map_or(neutral[key], |(value, _)| value)
+        });
+        (Slack { widen, atol, rtol, ulps }, reasons)
+    }
+
+    pub fn treatment(&self, problem: &Problem, setting: &Setting) -> Treatment<'_> {
+        let mut treatment = Treatment::default();
+        for Rule { effect, reason, .. } in matching(&self.policies, problem, setting) {
+            if effect.require_pass {
+                treatment = Treatment { require_pass: Some(reason), ..Treatment::default() };
+            }
+            treatment.ignore = effect.ignore.as_deref().map(|kinds| (kinds, reason.as_str())).or(treatment.ignore);
+            treatment.expect = effect.expect.as_deref().map(|kinds| (kinds, reason.as_str())).or(treatment.expect);
+            treatment.skip = effect.skip.map_or(treatment.skip, |skip| skip.then_some(reason));
+            treatment.retries = effect.retries.unwrap_or(treatment.retries);
+            treatment.timeout = effect.timeout.or(treatment.timeout);
+        }
+        treatment
+    }
+}
+
+fn matching<'a, T>(rules: &'a [Rule<T>], problem: &Problem, setting: &Setting) -> impl Iterator<Item = &'a Rule<T>> {
+    rules.iter().filter(move |rule| rule.when.matches(problem, Some(setting)))
+}
+
+impl<T> Rule<T> {
+    fn read(
+        node: &Node,
+        document: &Arc<Document>,
+        arch: Option<&str>,
+        names: &Vocabulary,
+        effect_keys: &[&str],
+        effect: fn(Fields) -> Read<T>,
+    ) -> Read<Self> {
+        let fields = node.fields(&[&["when", "reason", "expires"], effect_keys].concat())?;
+        if !effect_keys.iter().any(|key| node.get(key).is_some()) {
+            return Err(node.error(format_args!("this rule does nothing; give it one of: {}", effect_keys.join(", "))));
+        }
+        let when = fields.optional("when", |when| Selector::read_when(when, names))?.unwrap_or_default();
+        Ok(Self {
+            when: if let Some(arch) = arch { when.on_arch(arch) } else { when },
+            effect: effect(fields)?,
+            reason: fields.required("reason")?.value("a reason in words", |reason: &String| !reason.is_empty())?,
+            expires: fields.optional("expires", |date| date.value("a date such as 2027-03-01", |_| true))?,
+            origin: (Arc::clone(document), node.ordinal),
+        })
+    }
+}
+
+fn tolerance(fields: Fields) -> Read<Tolerance> {
+    let number =
+        |key| fields.optional(key, |node| node.value("a finite number from 0", |x: &f64| x.is_finite() && *x >= 0.0));
+    let widen =
+        fields.optional("widen", |node| node.value("a finite number above 0", |x: &f64| x.is_finite() && *x > 0.0))?;
+    Ok([widen, number("atol")?, number("rtol")?, number("ulps")?])
+}
+
+fn policy(fields: Fields) -> Read<Policy> {
+    let kind = |name: &str| names::position("kind of failure", name, FailureKind::ALL.map(FailureKind::name));
+    let kinds = |list: &Node| list.items().iter().map(|node| Ok(FailureKind::ALL[node.read(kind)?])).collect();
+    Ok(Policy {
+        ignore: fields.optional("ignore", kinds)?,
+        expect: fields.optional("expect", kinds)?,
+        skip: fields.optional("skip", Node::flag)?,
+        retries: fields.optional("retries", Node::count)?,
+        timeout: fields.optional("timeout", |node| node.read(seconds))?,
+        require_pass: fields
+            .optional("require", |node| node.value("`pass`", |text: &String| text == "pass"))?
+            .is_some(),
+    })
+}
+
+/// A deadline, in a policy or on the command line.
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=1e7).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| format!("expected seconds from 0.001 to 10000000, found `{text}`"))
+}

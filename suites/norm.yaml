@@ -1,0 +1,128 @@
+suite: norm
+description: LayerNorm and RMSNorm, forward and backward.
+tests:
+  # Level 1
+  - name: norm
+    op: &all [layernorm_fwd, layernorm_bwd, rmsnorm_fwd, rmsnorm_bwd]
+    level: 1
+    dtype: [f32, bf16]
+    shape: [71x229, 5x2056]
+    params: {zero_centered_gamma: [false, true]}
+    fill: [uniform, offset]
+  - name: norm-strides
+    op: *all
+    level: 1
+    shape: 300x40
+    fill: integers
+    layout: [padded, unaligned]
+  - name: norm-fp8
+    op: &forward [layernorm_fwd, rmsnorm_fwd]
+    level: 1
+    dtype: e4m3
+    shape: 71x229
+    params: {direction: both, scale: [0, 300]}
+
+  # Level 2
+  - name: norm-fills
+    op: *all
+    level: 2
+    dtype: &wide [f32, f16, bf16]
+    shape: [29x541, 17x1031]
+    fill: [normal, offset, outliers, wide, positive, integers, special]
+  - name: norm-zero-centered
+    op: *all
+    level: 2
+    dtype: *wide
+    shape: [40x136, 6x2048]
+    params: {zero_centered_gamma: true}
+    fill: uniform
+  - name: norm-widths
+    op: *all
+    level: 2
+    shape: {rows: 9, cols: [3, 31, 33, 64, 65, 255, 257, 511, 513, 1024, 1025, 2049, 4096, 8191]}
+    fill: uniform
+  - name: norm-lanes
+    op: *all
+    level: 2
+    dtype: f32
+    shape: [72x512, 256x2048]
+    fill: spike
+  - name: norm-edges
+    op: *all
+    level: 2
+    dtype: f32
+    shape: [0x64, 1x541, 257x24, 2x1537]
+    fill: uniform
+    layout: [contiguous, padded, unaligned]
+  - name: norm-one-column
+    op: [layernorm_fwd, rmsnorm_fwd]
+    level: 2
+    dtype: f32
+    shape: 5x1
+  - name: norm-eps
+    op: *forward
+    level: 2
+    dtype: [f32, bf16]
+    shape: 12x200
+    params: {eps: [1e-12, 1e-6, 0.5]}
+    fill: [normal, zeros]
+  - name: norm-equal-terms
+    op: [layernorm_fwd, rmsnorm_fwd, rmsnorm_bwd]
+    level: 2
+    dtype: [f32, bf16]
+    shape: [4x4096, 4096x8]
+    fill: equal
+  - name: norm-long-columns
+    op: [layernorm_bwd, rmsnorm_bwd]
+    level: 2
+    dtype: *wide
+    shape: 4099x24
+    fill: [positive, integers]
+  - name: norm-mixed-dtypes
+    op: *forward
+    level: 2
+    dtype: [{x: f32, y: [f16, bf16]}, {x: bf16, gamma: f32}]
+    shape: 71x229
+    params: {amax: true}
+    fill: [uniform, special]
+  - name: norm-mixed-dtypes
+    op: [layernorm_bwd, rmsnorm_bwd]
+    level: 2
+    dtype: [{x: f32, gamma: bf16, dy: bf16}, {x: bf16, gamma: f32}]
+    shape: 71x229
+  - name: norm-fp8
+    op: *forward
+    level: 2
+    dtype: [{x: *wide, y: e4m3}, e5m2]
+    shape: [71x229, 9x1031]
+    params: [{direction: [rowwise, both], zero_centered_gamma: true}, {direction: both, recipe: current}, {scale: 30000}]
+    fill: [uniform, special]
+  - name: norm-large
+    op: *all
+    level: 2
+    dtype: [f32, bf16]
+    shape: &large [2048x12288, 256x65536, 29x17389, 768x6144]
+    fill: [uniform, offset]
+  - name: norm-fp8-large
+    op: *forward
+    level: 2
+    dtype: e4m3
+    shape: *large
+    params: {direction: both, zero_centered_gamma: true}
+
+  # Level 3
+  - name: norm-fills
+    op: *all
+    level: 3
+    dtype: *wide
+    shape: [129x1023, 67x4099]
+    params: {zero_centered_gamma: [false, true]}
+    fill: [normal, offset, outliers, wide, negative, integers, spike, special]
+    layout: [contiguous, unaligned]
+  - name: norm-large
+    op: *all
+    level: 3
+    dtype: *wide
+    shape: [1024x32768, 65536x160, 16384x1616, 3x262147]
+    params: {zero_centered_gamma: true}
+    fill: [offset, outliers, integers]
