@@ -19,7 +19,7 @@ struct Dequantize {
   // 16 bytes of FP8.
   static constexpr int kWide = 16;
   static constexpr int kAcross = 16;
-  static constexpr Geometry geometry{256, 256 / kAcross, kAcross * kWide};
+  static constexpr Geometry geometry{256, 256 / kAcross, kAcross* kWide};
 
   struct Args {
     Matrix<const In> x;

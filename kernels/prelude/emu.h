@@ -43,10 +43,10 @@ Machine te_machine = {kMachineAbi};
 
 extern "C" u8 __bss_start[] __attribute__((visibility("hidden"))), _end[] __attribute__((visibility("hidden")));
 
-#define TE_ENTRY(name, ...)                                                              \
-  using Entry = __VA_ARGS__;                                                             \
-  TE_EXPORT const int te_description[] = TE_DESCRIBE(Entry);                             \
-  TE_EXPORT u8* const te_static_shared[] = {__bss_start, _end};                          \
+#define TE_ENTRY(name, ...)                                     \
+  using Entry = __VA_ARGS__;                                    \
+  TE_EXPORT const int te_description[] = TE_DESCRIBE(Entry);    \
+  TE_EXPORT u8* const te_static_shared[] = {__bss_start, _end}; \
   TE_EXPORT void te_run(const Entry::Args* args) { Entry::run(Entry::Args(*args)); }
 
 inline void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {

@@ -27,7 +27,7 @@ TE_UNTRACED void __ubsan_handle_type_mismatch_v1_abort(void* place, void*) {
 #ifdef TE_TRACE
 #define TE_TRACE_HOOK(name, bytes, writes, ...) \
   TE_UNTRACED void name(void* at, ##__VA_ARGS__) { te_machine.trace(at, bytes, writes, __builtin_return_address(0)); }
-#define TE_TRACE_HOOKS(bytes)                                  \
+#define TE_TRACE_HOOKS(bytes)                               \
   TE_TRACE_HOOK(__tsan_read##bytes, bytes, false)           \
   TE_TRACE_HOOK(__tsan_write##bytes, bytes, true)           \
   TE_TRACE_HOOK(__tsan_unaligned_read##bytes, bytes, false) \

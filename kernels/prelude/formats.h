@@ -64,7 +64,8 @@ struct f16 {
   }
   TE_INLINE float to_float() const {
     const u32 fields = code & 0x7fff;
-    const float size = fields < 0x7c00 ? widen_fields<10, 15>(fields) : __uint_as_float(kFloatInfinityBits | fields << 13);
+    const float size =
+        fields < 0x7c00 ? widen_fields<10, 15>(fields) : __uint_as_float(kFloatInfinityBits | fields << 13);
     return code >> 15 ? -size : size;
   }
 #endif

@@ -24,7 +24,7 @@ struct Geometry {
 };
 
 // What the host reads: the geometry, and the size of the arguments, which must match its own.
-#define TE_DESCRIBE(Kernel)                                                                \
+#define TE_DESCRIBE(Kernel)                                                          \
   {Kernel::geometry.threads, Kernel::geometry.tile_rows, Kernel::geometry.tile_cols, \
    Kernel::geometry.dynamic_shared_bytes, sizeof(typename Kernel::Args)}
 

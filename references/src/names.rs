@@ -10,7 +10,10 @@ impl UnknownName {
     pub fn new<S: AsRef<str>>(what: impl std::fmt::Display, given: &str, valid: impl IntoIterator<Item = S>) -> Self {
         let valid: Vec<String> = valid.into_iter().map(|name| name.as_ref().to_owned()).collect();
         let lower = given.to_lowercase();
-        let likeness = |name: &str| strsim::jaro_winkler(&lower, name);
+        let likeness = |name: &str| {
+            let one_slip = name.len() > 2 && strsim::damerau_levenshtein(&lower, name) == 1;
+            strsim::jaro_winkler(&lower, name) + f64::from(one_slip)
+        };
         let nearest = valid.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
         let hint = match nearest {
             None => "there are none".to_owned(),

@@ -103,6 +103,7 @@ impl Suites {
         let backends = Engine::ALL.iter().map(|&engine| Arc::new(BackendSpec::plain(engine))).collect();
         let mut suites = Self { backends, ..Self::default() };
         files.iter().try_for_each(|file| file.read(|fields| suites.define(fields)))?;
+        suites.archs.sort_by_cached_key(|arch| (arch.vendor, arch.name().len(), arch.name().to_owned()));
         Ok(suites)
     }
 

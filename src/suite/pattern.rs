@@ -159,7 +159,7 @@ mod tests {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
-        fn a_comparison_and_its_opposite_never_agree(bound in -50..50, value in -50..50) {
+        fn a_comparison_and_its_opposite_never_agree(bound in -50..50i32, value in -50..50i32) {
             let holds = |sign: &str| holds::<f64>(&format!("{sign}{bound}"), &value.to_string());
             prop_assert!(holds(">=") != holds("<") && holds("<=") != holds(">") && holds("") != holds("!="));
         }

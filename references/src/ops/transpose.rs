@@ -25,7 +25,7 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let (rows, cols) = matrix_dims(problem);
     let band = |rows: std::ops::Range<usize>| {
         let mut y = sheet.marker(&["y"]);
-        spans(rows.start * cols..rows.end * cols).for_each(|(at, len)| y.expect_signed(at, &inputs["x"].tile(at, len)));
+        spans(rows.start * cols..rows.end * cols).for_each(|(at, len)| y.expect_copy(at, &inputs["x"].tile(at, len)));
     };
     reduce_bands(0..rows, cols, &band, &|(), ()| ());
 }

@@ -12,16 +12,20 @@ use crate::simd::{fold_lanes, greater, lesser, sum_lanes, vectorised};
 const LEAST_FAILING_SHARE: f64 = 1.001;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Zeros {
-    Alike,
-    Signed,
+pub(super) enum Making {
+    /// Computed and rounded. Either zero will do.
+    Computed,
+    /// Rounded by a recipe that also fixes the sign of a zero.
+    Cast,
+    /// Not rounded at all, so an FP8 infinity stays one.
+    Copied,
 }
 
 pub(super) struct Expected<'a> {
     pub balls: &'a Tile,
     /// One standard deviation for each ball, as the values of a tile.
     pub noise: Option<&'a Tile>,
-    pub zeros: Zeros,
+    pub making: Making,
 }
 
 /// How an output's type rounds.
@@ -48,30 +52,33 @@ impl Grid for FloatFormat {
     }
 }
 
+/// For integers, and for values that are moved as they are.
 #[derive(Clone, Copy)]
-struct Integers;
+struct Unrounded(Option<FloatFormat>);
 
-impl Grid for Integers {
+impl Grid for Unrounded {
+    #[inline(always)]
     fn round(self, x: f64) -> f64 {
-        x.round_ties_even()
+        x
     }
 
-    fn ulp(self, _: f64) -> f64 {
-        1.0
+    #[inline(always)]
+    fn ulp(self, x: f64) -> f64 {
+        self.0.map_or(1.0, |format| format.ulp(x))
     }
 
+    #[inline(always)]
     fn overflow(self) -> f64 {
         f64::INFINITY
     }
 }
 
 pub(super) fn compare(output: &Output, start: usize, expected: &Expected, tally: &mut Tally) {
-    match output.tensor.dtype().format() {
-        Some(format) => {
-            let signed = expected.zeros == Zeros::Signed && format.keeps_sign_of_zero();
-            compare_on(format, signed, output, start, expected, tally);
-        }
-        None => compare_on(Integers, false, output, start, expected, tally),
+    let format = output.tensor.dtype().format();
+    let signed = expected.making != Making::Computed && format.is_some_and(|format| format.keeps_sign_of_zero());
+    match format {
+        Some(format) if expected.making != Making::Copied => compare_on(format, signed, output, start, expected, tally),
+        _ => compare_on(Unrounded(format), signed, output, start, expected, tally),
     }
 }
 

@@ -223,16 +223,17 @@ fn place(noun: &str, size: usize, bits: &[u64], misses: usize) -> Option<String>
             _ => format!("{noun}s {first} to {last}"),
         });
     }
-    if touched.len() <= 4 {
-        return Some(format!("{noun}s {}", touched.iter().map(usize::to_string).collect::<Vec<_>>().join(", ")));
-    }
-    let periods = (1..=12).map(|power| 1 << power).filter(|&period| period < span);
-    periods.filter(|_| touched.len() >= 2 * ENOUGH_FOR_A_PATTERN).find_map(|period: usize| {
+    // Of the periods within which the misses keep to one part, the one least likely by chance.
+    let by_period = (1..=12).map(|power| 1usize << power).filter(|&period| period < span).map(|period| {
         let offsets = touched.iter().map(|index| index % period);
-        let (low, high) = (offsets.clone().min()?, offsets.max()?);
-        ((high - low + 1) * 2 <= period).then(|| match high - low {
-            0 => format!("{noun} {low} of every {period}"),
-            _ => format!("{noun}s {low} to {high} of every {period}"),
-        })
-    })
+        let (low, high) = offsets.fold((period, 0), |(low, high), offset| (low.min(offset), high.max(offset)));
+        ((high - low + 1) as f64 / period as f64, period, low, high)
+    });
+    let narrowest = by_period.min_by(|a, b| a.0.total_cmp(&b.0));
+    match narrowest.filter(|&(part, ..)| part <= 0.5 && part.powf(touched.len() as f64 - 1.0) < 1e-3) {
+        Some((_, period, low, high)) if low == high => Some(format!("{noun} {low} of every {period}")),
+        Some((_, period, low, high)) => Some(format!("{noun}s {low} to {high} of every {period}")),
+        None if touched.len() > 4 => None,
+        None => Some(format!("{noun}s {}", touched.iter().map(usize::to_string).collect::<Vec<_>>().join(", "))),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use super::compare::{Expected, Zeros, compare};
+use super::compare::{Expected, Making, compare};
 use super::tally::Tally;
 use super::{Candidate, Slack, Verdict};
 use crate::budget::{Ball, Noisy, Tile, spans};
@@ -131,12 +131,17 @@ impl Marker<'_> {
     }
 
     pub fn expect(&mut self, start: usize, balls: &Tile) {
-        self.mark(start, &Expected { balls, noise: None, zeros: Zeros::Alike });
+        self.mark(start, &Expected { balls, noise: None, making: Making::Computed });
     }
 
     /// For a recipe that fixes every bit: where the radius is zero, so is the sign of a zero.
     pub fn expect_signed(&mut self, start: usize, balls: &Tile) {
-        self.mark(start, &Expected { balls, noise: None, zeros: Zeros::Signed });
+        self.mark(start, &Expected { balls, noise: None, making: Making::Cast });
+    }
+
+    /// For values that are moved, and not cast.
+    pub fn expect_copy(&mut self, start: usize, balls: &Tile) {
+        self.mark(start, &Expected { balls, noise: None, making: Making::Copied });
     }
 
     /// Also enters the elements into the spread and the bias of their tensor.
@@ -145,7 +150,7 @@ impl Marker<'_> {
             let part = &expected[first..first + len];
             let (balls, noise) =
                 (Tile::from_fn(len, |i| part[i].ball), Tile::from_fn(len, |i| Ball::exact(part[i].noise)));
-            self.mark(start + first, &Expected { balls: &balls, noise: Some(&noise), zeros: Zeros::Alike });
+            self.mark(start + first, &Expected { balls: &balls, noise: Some(&noise), making: Making::Computed });
         }
     }
 

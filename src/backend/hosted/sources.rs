@@ -30,7 +30,7 @@ impl Sources {
     }
 
     pub fn from_folder(root: &Path) -> Result<Self> {
-        let mut sources = Self { origin: root.display().to_string(), files: BTreeMap::new() };
+        let mut sources = Self { origin: format!("`{}`", root.display()), files: BTreeMap::new() };
         let context = || format!("cannot use the kernels in {}", root.display());
         root.read_dir().with_context(context)?;
         ensure!(root.join(PRELUDE).is_file(), "{}: it has no {PRELUDE}; name a whole copy of `kernels/`", context());

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# The slower checks that need no GPU: level 3, every arch, and other seeds.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+cargo build --release --locked
+emulate() {
+  local name=$1
+  shift
+  target/release/te-check run --backend emu --out "target/nightly/$name" "$@"
+}
+
+emulate level-3 --level 3
+emulate other-archs --level 1 --arch sm80,sm89,sm100,sm120,gfx90a,gfx950
+emulate another-seed --level 2 --arch sm90 --seed "$(date -u +%Y%m%d)"

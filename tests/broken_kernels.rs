@@ -1,0 +1,238 @@
+//! Each kind of kernel bug fails with its own kind and a message that locates it, and costs only its own cases.
+
+mod common;
+
+use common::{Scratch, assert_mentions};
+use te_check_reports::FailureKind::{self, Compile, Crash, Memory, Mismatch, Nondeterministic, Timeout};
+use te_check_reports::Status;
+
+/// The last line of `Dequantize::run`, where most bugs are planted.
+const STORE: &str = "store(args.y.at(row, col), values, args.cols - col);";
+const DEQUANTIZE: &str = "{op: dequantize, shape: 20x77}";
+const WIDE_NORM: &str = "{op: layernorm_fwd, shape: 3x1100}";
+/// It runs after the broken case, which is larger, in what remains of the same worker.
+const BYSTANDER: &str = "{op: transpose, shape: 3x5}";
+
+#[track_caller]
+fn assert_caught(test: &str, (file, old, new): (&str, &str, &str), kind: FailureKind, mentions: &[&str]) -> Scratch {
+    let scratch = Scratch::new();
+    let deadline = if kind == Timeout { 1 } else { 60 };
+    scratch.patch_kernel(file, old, new);
+    let ran = scratch
+        .run_suite(&format!("tests: [{test}, {BYSTANDER}]"), &format!("--kernels kernels -j 1 --timeout {deadline}"));
+    let (ran, results) = (ran.expect(1), scratch.results());
+    assert_eq!((results.cases[0].status, results.cases[0].kind), (Status::Fail, Some(kind)), "{}", ran.stdout);
+    assert_eq!(results.cases[1].status, Status::Pass);
+    assert_mentions(&ran.stdout, mentions);
+    scratch
+}
+
+/// `file:line` of the first line that holds `text` in the unbroken kernels.
+fn place(file: &str, text: &str) -> String {
+    let source = std::fs::read_to_string(format!("{}/kernels/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    format!("{}:{}", file.rsplit('/').next().unwrap(), source.lines().position(|line| line.contains(text)).unwrap() + 1)
+}
+
+#[track_caller]
+fn assert_planted_caught(statement: &str, kind: FailureKind, mentions: &[&str]) -> Scratch {
+    assert_caught(DEQUANTIZE, ("quantize.cu", STORE, statement), kind, mentions)
+}
+
+#[test]
+fn a_wrong_tail_is_placed_and_can_be_repeated_and_checked() {
+    let doubled = format!("if (args.cols - col < kWide) for (float& value : values) value *= 2; {STORE}");
+    let scratch = assert_planted_caught(
+        &doubled,
+        Mismatch,
+        &["only the last 13 columns", "2.0 times the reference", "allowed ["],
+    );
+    let first = scratch.record("dequantize");
+
+    let checked = scratch.run(&format!("check te-check-results/{}", first.case_file.as_ref().unwrap())).expect(1);
+    assert_mentions(&checked.stdout, &["only the last 13 columns"]);
+    scratch.run(first.repeat.as_ref().unwrap().strip_prefix("te-check ").unwrap()).expect(1);
+    assert_eq!(scratch.record("dequantize").outputs, first.outputs);
+}
+
+#[test]
+fn an_unwritten_column() {
+    let short = "store(args.y.at(row, col), values, args.cols - col - 1);";
+    assert_planted_caught(short, Mismatch, &["only the last column (76)", "never written"]);
+}
+
+#[test]
+fn an_unwritten_element_whose_right_value_is_nan() {
+    let lazy = "for (int i = 0; i < kWide && col + i < args.cols; ++i) \
+                if (values[i] == values[i]) *args.y.at(row, col + i) = Out::from(values[i]);";
+    let test = "{op: dequantize, shape: 2x256, fill: bits}";
+    assert_caught(test, ("quantize.cu", STORE, lazy), Mismatch, &["4 elements were never written, first [0, 127]"]);
+}
+
+#[test]
+fn a_stray_write_into_guard_bytes() {
+    let stray = format!("{STORE} *args.y.at(args.rows, 0) = Out::from(1);");
+    assert_planted_caught(&stray, Memory, &["memory in y", "past the end", "element 1 after the last", "Dequantize<"]);
+}
+
+#[test]
+fn a_stray_write_beyond_the_guard_bytes() {
+    let stray = format!("{STORE} *args.y.at(args.rows + 900, 0) = Out::from(1);");
+    assert_planted_caught(
+        &stray,
+        Memory,
+        &["memory in y", "wrote 138600 bytes past the end", &place("quantize.cu", STORE)],
+    );
+}
+
+#[test]
+fn a_stray_write_between_rows() {
+    let patch = ("quantize.cu", STORE, "store(args.y.at(row, col), values, row == 4 ? kWide : args.cols - col);");
+    assert_caught(
+        "{op: dequantize, shape: 20x77, layout: padded}",
+        patch,
+        Memory,
+        &["gap between rows", "end of row 4"],
+    );
+}
+
+#[test]
+fn a_stray_read_whose_value_is_dropped() {
+    let stray = format!("{STORE} (void)((const volatile u8*)args.x.data)[-1];");
+    assert_planted_caught(&stray, Memory, &["memory in x", "read 1 bytes before the start"]);
+}
+
+#[test]
+fn an_overwritten_input() {
+    let stray = format!("{STORE} if (row == 2 && col == 16) ((u8*)args.x.at(row, col))[3] ^= 1;");
+    assert_planted_caught(&stray, Memory, &["memory in x", "overwritten", "row 2, column 19"]);
+}
+
+#[test]
+fn a_misaligned_vector_access() {
+    let patch = ("quantize.cu", STORE, "*(Pack<Out, kWide>*)args.y.at(row, col) = narrow<Out>(values);");
+    assert_caught(
+        "{op: dequantize, shape: 4x32, layout: unaligned}",
+        patch,
+        Memory,
+        &["misaligned", &place("quantize.cu", STORE)],
+    );
+}
+
+#[test]
+fn an_index_past_a_shared_array() {
+    let patch =
+        ("prelude/reduce.h", "by_warp[threadIdx.x / kWarp] = value", "by_warp[threadIdx.x / kWarp + 1] = value");
+    assert_caught(WIDE_NORM, patch, Memory, &["past the end of an array", &place(patch.0, patch.1)]);
+}
+
+#[test]
+fn a_missing_barrier_names_both_lines() {
+    let patch = ("prelude/reduce.h", "__syncthreads();\n    value = by_warp[0];", "\n    value = by_warp[0];");
+    let (write, read) = (place(patch.0, "kWarp] = value"), place(patch.0, "value = by_warp[0]"));
+    assert_caught(WIDE_NORM, patch, Nondeterministic, &["a race on shared memory", "no barrier", &write, &read]);
+}
+
+#[test]
+fn a_missing_barrier_before_reuse() {
+    let patch = ("prelude/reduce.h", "the same array.\n    __syncthreads();", "");
+    assert_caught(WIDE_NORM, patch, Nondeterministic, &["a race on shared memory"]);
+}
+
+#[test]
+fn a_result_that_depends_on_stale_memory() {
+    let stale = format!("values[0] += 0 * args.y.at(row, col)->to_float(); {STORE}");
+    assert_planted_caught(&stale, Memory, &["depends on memory that nothing wrote"]);
+}
+
+#[test]
+fn a_divergent_barrier() {
+    let mentions = ["diverged", "waits at the barrier at", &place("quantize.cu", STORE), "has returned"];
+    assert_planted_caught(&format!("__syncthreads(); {STORE}"), Crash, &mentions);
+}
+
+#[test]
+fn a_null_pointer() {
+    assert_planted_caught(
+        "*(volatile int*)nullptr = 1;",
+        Crash,
+        &["invalid address 0x0", &place("quantize.cu", STORE)],
+    );
+}
+
+#[test]
+fn a_trap() {
+    assert_planted_caught(
+        &format!("if (row == 17) __trap(); {STORE}"),
+        Crash,
+        &["hit a trap", "in block 1, thread 16"],
+    );
+}
+
+#[test]
+fn an_endless_loop() {
+    let mentions = ["Dequantize<", "did not finish within 1 s", &place("quantize.cu", STORE), "--timeout 1"];
+    assert_planted_caught("for (volatile int spin = 1; spin;) {}", Timeout, &mentions);
+}
+
+#[test]
+fn a_syntax_error() {
+    assert_planted_caught("no_such_function();", Compile, &[&place("quantize.cu", STORE), "no_such_function"]);
+}
+
+#[test]
+fn arguments_that_no_longer_fit_the_plan() {
+    let patch = ("quantize.cu", "const float* scale_inv;", "const float* scale_inv; i64 extra;");
+    assert_caught(DEQUANTIZE, patch, Compile, &["does not fit the launch plan"]);
+}
+
+#[test]
+fn more_shared_memory_than_the_arch_has() {
+    let greedy = format!("__shared__ volatile u8 big[300000]; big[threadIdx.x] = 1; {STORE}");
+    assert_planted_caught(&greedy, Compile, &["bytes of shared memory, and sm90 has 232448"]);
+}
+
+#[test]
+fn ignoring_timeouts_forgives_the_loop_and_not_the_wrong_column() {
+    let scratch = Scratch::new();
+    let bugs = format!("for (volatile int spin = args.rows == 21; spin;) {{}} if (col == 64) values[12] += 1; {STORE}");
+    scratch.patch_kernel("quantize.cu", STORE, &bugs);
+    let suite = "tests: {op: dequantize, shape: [20x77, 21x77]}
+policies: {when: {op: dequantize}, ignore: [timeout], timeout: 1, reason: hangs under load}";
+
+    scratch.run_suite(suite, "--kernels kernels").expect(1);
+    let (wrong, hung) = (scratch.record("20x77"), scratch.record("21x77"));
+    assert_eq!((wrong.status, wrong.kind), (Status::Fail, Some(Mismatch)));
+    assert_eq!(
+        (hung.status, hung.kind, hung.reason.as_deref()),
+        (Status::Ignored, Some(Timeout), Some("hangs under load"))
+    );
+    scratch.run_suite(suite, "--kernels kernels --filter '*21x77*'").expect(0);
+}
+
+#[test]
+fn failures_with_one_cause_are_printed_once() {
+    let scratch = Scratch::new();
+    scratch.patch_kernel("quantize.cu", STORE, &format!("values[0] += 1; {STORE}"));
+    let ran = scratch
+        .run_suite("tests: {op: dequantize, shape: {rows: [3, 4, 5], cols: [70, 77]}}", "--kernels kernels")
+        .expect(1);
+    assert_eq!(ran.stdout.matches("repeat: ").count(), 1);
+    assert_mentions(&ran.stdout, &["fail: 6 cases", "column 0 of every 16"]);
+}
+
+#[test]
+fn a_kernel_that_assumes_nvidia_passes_as_sm90_and_fails_as_gfx942() {
+    let scratch = Scratch::new();
+    scratch.patch_kernel("prelude/reduce.h", "int kLanes = kWarp", "int kLanes = 32");
+    scratch.patch_kernel("prelude/formats.h", "kFnuz ? 240.0f : 448.0f", "448.0f");
+    scratch.write("suite.yaml", "tests: [{op: rmsnorm_fwd, shape: 4x512}, {op: amax_update, shape: 1x4}]");
+    scratch.run("run --suite suite.yaml --backend emu --kernels kernels").expect(1);
+    for record in scratch.results().cases {
+        assert_eq!(
+            record.status,
+            if record.case.arch == "sm90" { Status::Pass } else { Status::Fail },
+            "{}",
+            record.case.id
+        );
+    }
+}

@@ -1,0 +1,101 @@
+//! Runs the binary as a user would, in a scratch folder.
+#![allow(dead_code, reason = "each test file uses its own part of this")]
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use te_check_reports::{Record, Results, files};
+
+pub struct Scratch(tempfile::TempDir);
+
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn expect(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+}
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Replaces text that occurs exactly once in the copy of the kernels in `kernels/`.
+    #[track_caller]
+    pub fn patch_kernel(&self, file: &str, old: &str, new: &str) -> &Self {
+        if !self.path("kernels").exists() {
+            let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("kernels");
+            assert!(Command::new("cp").arg("-R").arg(original).arg(self.path("kernels")).status().unwrap().success());
+        }
+        let name = format!("kernels/{file}");
+        let text = self.read(&name);
+        assert_eq!(text.matches(old).count(), 1, "occurrences of `{old}` in {file}");
+        self.write(&name, text.replace(old, new))
+    }
+
+    /// It sees no GPU, so that the tests mean the same on a machine that has one.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_te-check"));
+        command.args(shlex::split(arguments).unwrap()).current_dir(self.0.path());
+        command
+            .env("CUDA_VISIBLE_DEVICES", "")
+            .env("TE_CHECK_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Ran {
+        finish(&mut self.command(arguments))
+    }
+
+    /// Runs `suite.yaml` on emulated sm90.
+    pub fn run_suite(&self, suite: &str, arguments: &str) -> Ran {
+        self.write("suite.yaml", suite).run(&format!("run --suite suite.yaml --backend emu --arch sm90 {arguments}"))
+    }
+
+    pub fn results(&self) -> Results {
+        files::read(&self.path("te-check-results/results.json")).unwrap()
+    }
+
+    /// The one record whose id holds `part`.
+    #[track_caller]
+    pub fn record(&self, part: &str) -> Record {
+        let mut found: Vec<_> =
+            self.results().cases.into_iter().filter(|record| record.case.id.contains(part)).collect();
+        assert_eq!(found.len(), 1, "records with `{part}`");
+        found.remove(0)
+    }
+}
+
+pub fn finish(command: &mut Command) -> Ran {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Ran { code: output.status.code().expect("it was not killed"), stdout, stderr }
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "`{part}` is missing from:\n{text}");
+    }
+}

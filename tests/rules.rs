@@ -1,0 +1,156 @@
+//! Tolerances and policies, on a kernel whose result is 1% too large.
+
+mod common;
+
+use common::{Scratch, assert_mentions};
+use te_check_reports::{FailureKind, Record, Status};
+
+const SCALING: &str = "values[i] *= scale_inv;";
+const TEST: &str = "tests: {name: probe, op: dequantize, dtype: {y: f32}, shape: 4x40, fill: positive}";
+
+fn judged(patch: &str, rules: &str, arguments: &str) -> (Scratch, Record) {
+    let scratch = Scratch::new();
+    scratch.patch_kernel("quantize.cu", SCALING, patch);
+    let ran = scratch.run_suite(&format!("{TEST}\n{rules}"), &format!("--kernels kernels {arguments}"));
+    assert!(scratch.path("te-check-results").exists(), "{}", ran.stderr);
+    let record = scratch.record("dequantize");
+    let code = match record.status {
+        Status::Fail => 1,
+        Status::Skipped => 2,
+        _ => 0,
+    };
+    ran.expect(code);
+    (scratch, record)
+}
+
+fn status(rules: &str, arguments: &str) -> Status {
+    judged("values[i] *= scale_inv * 1.01f;", rules, arguments).1.status
+}
+
+#[test]
+fn a_tolerance_adds_exactly_what_it_says() {
+    for (tolerance, expected) in [
+        ("rtol: 0.011", Status::Pass),
+        ("rtol: 0.009", Status::Fail),
+        ("atol: 0.05", Status::Pass),
+        ("atol: 0.001", Status::Fail),
+        ("ulps: 170000", Status::Pass),
+        ("ulps: 80000", Status::Fail),
+        // The recipe is exact, so there is nothing to widen.
+        ("widen: 1e9", Status::Fail),
+    ] {
+        assert_eq!(status(&format!("tolerances: {{{tolerance}, reason: r}}"), ""), expected, "{tolerance}");
+    }
+}
+
+#[test]
+fn each_selector_can_match_and_miss() {
+    for (key, matching, missing) in [
+        ("arch", "sm_90", "sm80"),
+        ("arch", "'sm*'", "'gfx9*'"),
+        ("arch", "'>=sm89'", "['>=sm100', '<=gfx950']"),
+        ("backend", "emu", "cuda"),
+        ("backend_version", "'>=1.10'", "'<1.10'"),
+        ("test", "probe", "'other*'"),
+        ("op", "'*quantize'", "'attention*'"),
+        ("dtype", "e4m3", "e4m3fnuz"),
+        ("dtype", "{y: float32}", "{x: f32}"),
+        ("shape", "{rows: 4, cols: '>32,<64'}", "{rows: 4, cols: '>40'}"),
+        ("shape", "4x40", "40x4"),
+        ("params", "{scale_inv: 0.0}", "{scale_inv: '>0'}"),
+        ("fill", "[normal, positive]", "normal"),
+        ("layout", "contiguous", "padded"),
+        ("output", "y", "dgamma"),
+        ("scope", "sgpu", "mgpu"),
+        ("run_level", "'<=3'", "1"),
+        ("not", "{arch: sm80}", "[{arch: sm80}, {fill: positive}]"),
+    ] {
+        let with = |value| {
+            status(&format!("policies: {{when: {{{key}: {value}}}, ignore: mismatch, reason: r}}"), "--level 2")
+        };
+        assert_eq!((with(matching), with(missing)), (Status::Ignored, Status::Fail), "{key}: {matching} and {missing}");
+    }
+}
+
+#[test]
+fn a_run_with_no_level_counts_as_level_99() {
+    assert_eq!(status("policies: {when: {run_level: '<=3'}, ignore: mismatch, reason: r}", ""), Status::Fail);
+}
+
+#[test]
+fn for_each_setting_the_last_rule_wins() {
+    assert_eq!(status("tolerances: [{rtol: 0.1, reason: a}, {rtol: 0, reason: b}]", ""), Status::Fail);
+    assert_eq!(status("tolerances: [{rtol: 0.1, reason: a}, {atol: 0, reason: b}]", ""), Status::Pass);
+    assert_eq!(status("policies: [{ignore: mismatch, reason: a}, {ignore: [], reason: b}]", ""), Status::Fail);
+    assert_eq!(status("policies: [{ignore: mismatch, reason: a}, {retries: 1, reason: b}]", ""), Status::Ignored);
+    assert_eq!(status("policies: [{skip: true, reason: a}]", ""), Status::Skipped);
+    assert_eq!(
+        status("policies: [{skip: true, expect: mismatch, reason: a}, {require: pass, reason: b}]", ""),
+        Status::Fail
+    );
+}
+
+#[test]
+fn an_expected_failure_is_known_and_an_unexpected_pass_is_a_warning() {
+    let rule = "policies: {expect: mismatch, reason: bug 7}";
+    assert_eq!(status(rule, ""), Status::Known);
+    let (scratch, record) = judged(SCALING, rule, "");
+    assert_eq!(record.status, Status::Pass);
+    for report in ["results.json", "junit.xml", "summary.md"] {
+        assert_mentions(&scratch.read(&format!("te-check-results/{report}")), &["expects it to fail: bug 7"]);
+    }
+}
+
+#[test]
+fn a_tolerance_that_hides_everything_is_called_vacuous() {
+    let (_, record) = judged(SCALING, "tolerances: {rtol: 15, reason: too lazy}", "");
+    assert_eq!(record.tolerances, ["too lazy"]);
+    assert_mentions(&record.warnings[0], &["vacuous", "`y`"]);
+}
+
+#[test]
+fn an_expired_rule_no_longer_applies_and_says_so() {
+    assert_eq!(status("policies: {ignore: mismatch, reason: r, expires: 9999-01-01}", ""), Status::Ignored);
+    let (scratch, record) =
+        judged("values[i] = 0;", "policies: {ignore: mismatch, reason: r, expires: 2020-01-01}", "");
+    assert_eq!(record.status, Status::Fail);
+    assert_mentions(&scratch.results().run.notes[0], &["suite.yaml:2", "expired on 2020-01-01"]);
+}
+
+#[test]
+fn every_failure_of_a_case_must_be_excused() {
+    let stray_and_wrong = "values[i] = 7, *(u8*)args.x.data = 0;";
+    let (_, record) = judged(stray_and_wrong, "policies: {ignore: memory, reason: r}", "");
+    assert_eq!((record.status, record.kind), (Status::Fail, Some(FailureKind::Mismatch)));
+    assert_eq!(record.failures[1].kind, FailureKind::Memory);
+}
+
+#[test]
+fn a_pass_after_a_retry_is_flaky() {
+    // The kernel fails in the first worker only, which it marks by making a folder.
+    let scratch = Scratch::new();
+    scratch.patch_kernel(
+        "quantize.cu",
+        "template <class In>\nstruct",
+        "extern \"C\" int mkdir(const char*, int);\ntemplate <class In>\nstruct",
+    );
+    scratch.patch_kernel("quantize.cu", SCALING, &format!("{{ if (mkdir(\"once\", 0700) == 0) __trap(); {SCALING} }}"));
+    scratch.run_suite(&format!("{TEST}\npolicies: {{retries: 2, reason: r}}"), "--kernels kernels").expect(0);
+    let record = scratch.record("dequantize");
+    assert_eq!((record.status, record.attempts, record.kind), (Status::Flaky, 2, Some(FailureKind::Crash)));
+
+    let (_, stubborn) = judged("values[i] = 0;", "policies: {retries: 2, reason: r}", "");
+    assert_eq!((stubborn.status, stubborn.attempts), (Status::Fail, 3));
+}
+
+#[test]
+fn a_new_arch_is_one_file_whose_rules_apply_to_it_alone() {
+    let scratch = Scratch::new();
+    let arch = "{arch: gfx1201, vendor: amd, warp: 32, shared_memory: 65536, fp8: ocp, policies: {expect: mismatch, reason: r}}";
+    scratch
+        .patch_kernel("quantize.cu", SCALING, "values[i] = 0;")
+        .write("more/gfx1201.yml", arch)
+        .write("more/test.yaml", TEST);
+    scratch.run("run --suite more --backend emu --arch gfx1201,sm90 --kernels kernels").expect(1);
+    assert_eq!((scratch.record("gfx1201").status, scratch.record("sm90").status), (Status::Known, Status::Fail));
+}
