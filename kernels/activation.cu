@@ -4,6 +4,7 @@
 
 template <class In>
 struct ActivationSource {
+  using Input = In;
   static constexpr int kParts = 1;
   Matrix<const In> x;
   // Where b starts in a row, or 0 with no gate.
@@ -24,6 +25,7 @@ struct ActivationSource {
 // Part 0 is the gradient of a, and part 1 that of b.
 template <class In, bool kGated>
 struct GradientSource {
+  using Input = In;
   static constexpr int kParts = kGated ? 2 : 1;
   Matrix<const In> x;
   Matrix<const In> dy;
@@ -47,11 +49,11 @@ struct GradientSource {
   }
 };
 
-template <class In, class Out>
-using ActivationForward = CastTiles<ActivationSource<In>, Out>;
+template <class In, class Out, class Blocks>
+using ActivationForward = Cast<ActivationSource<In>, Out, Blocks>;
 
-template <class In, class Out>
-using ActivationBackward = CastTiles<GradientSource<In, false>, Out>;
+template <class In, class Out, class Blocks>
+using ActivationBackward = Cast<GradientSource<In, false>, Out, Blocks>;
 
-template <class In, class Out>
-using GatedBackward = CastTiles<GradientSource<In, true>, Out>;
+template <class In, class Out, class Blocks>
+using GatedBackward = Cast<GradientSource<In, true>, Out, Blocks>;

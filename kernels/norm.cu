@@ -37,6 +37,7 @@ struct Gamma {
 // The normalised rows, given their statistics.
 template <class In, class W>
 struct NormSource {
+  using Input = In;
   static constexpr int kParts = 1;
   Matrix<const In> x;
   Gamma<W> gamma;
@@ -117,8 +118,8 @@ struct NormForward {
   }
 };
 
-template <class In, class W, class Out>
-using NormCast = CastTiles<NormSource<In, W>, Out>;
+template <class In, class W, class Out, class Blocks>
+using NormCast = Cast<NormSource<In, W>, Out, Blocks>;
 
 template <class In, class Dy>
 struct NormGradientInputs {

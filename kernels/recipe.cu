@@ -3,16 +3,18 @@
 
 template <class Fp8Type>
 struct CurrentScale {
-  static constexpr Geometry geometry{kWarp};
+  static constexpr Geometry geometry{64, 64};
 
   struct Args {
     const float* amax;
     float* scale;
+    i64 groups;
     ScaleRule rule;
   };
 
   static TE_INLINE void run(const Args& args) {
-    if (threadIdx.x == 0) *args.scale = args.rule.scale(*args.amax, Fp8Type::kMax, kFloatMax);
+    const i64 group = static_cast<i64>(blockIdx.x) * geometry.threads + threadIdx.x;
+    if (group < args.groups) args.scale[group] = args.rule.scale(args.amax[group], Fp8Type::kMax, kFloatMax);
   }
 };
 

@@ -39,6 +39,12 @@ pub struct Hardware {
     pub features: Vec<String>,
 }
 
+impl Hardware {
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.iter().any(|name| name == feature.name())
+    }
+}
+
 impl Arch {
     pub fn name(&self) -> &str {
         &self.hardware.name

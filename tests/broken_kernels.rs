@@ -181,7 +181,7 @@ fn a_syntax_error() {
 
 #[test]
 fn arguments_that_no_longer_fit_the_plan() {
-    let patch = ("quantize.cu", "const float* scale_inv;", "const float* scale_inv; i64 extra;");
+    let patch = ("quantize.cu", "const float* amax;", "const float* amax; i64 extra;");
     assert_caught(DEQUANTIZE, patch, Compile, &["does not fit the launch plan"]);
 }
 
@@ -189,6 +189,78 @@ fn arguments_that_no_longer_fit_the_plan() {
 fn more_shared_memory_than_the_arch_has() {
     let greedy = format!("__shared__ volatile u8 big[300000]; big[threadIdx.x] = 1; {STORE}");
     assert_planted_caught(&greedy, Compile, &["bytes of shared memory, and sm90 has 232448"]);
+}
+
+#[test]
+fn one_dropped_product_in_16384_with_an_exact_fill() {
+    // In row 5, whose terms are at k = 59, 123, and so on.
+    let fill = "if (done + kDepth < depth) fill(1 - stage, done + kDepth);";
+    let drop = format!(
+        "if (threadIdx.x == 0 && done == 9019 / kDepth * kDepth) stages[stage].a.item[5][9019 % kDepth] = {{}}; __syncthreads(); {fill}"
+    );
+    for settings in ["dtype: bf16", "dtype: e4m3", "dtype: e4m3, params: {split_accumulator: false}"] {
+        let test = format!("{{op: gemm, shape: 64x16384x1, fill: integers, {settings}}}");
+        assert_caught(&test, ("gemm.cu", fill, &drop), Mismatch, &["1 of 64 elements are wrong", "only row 5"]);
+    }
+}
+
+#[test]
+fn a_gemm_whose_tiles_do_not_fit_the_arch() {
+    let scratch = Scratch::new();
+    scratch
+        .patch_kernel("gemm.cu", "? 128 : 64;", "? 256 : 128;")
+        .write("suite.yaml", "tests: {op: gemm, shape: 9x9x9}");
+    let ran = scratch.run("run --suite suite.yaml --backend emu --arch sm90,sm120,gfx942 --kernels kernels").expect(1);
+    assert_eq!(
+        scratch.results().cases.iter().map(|record| record.kind).collect::<Vec<_>>(),
+        [None, Some(Compile), Some(Compile)]
+    );
+    assert_mentions(
+        &(ran.stdout + &scratch.read("te-check-results/results.json")),
+        &["sm120 has 101376", "gfx942 has 65536"],
+    );
+}
+
+#[test]
+fn stochastic_rounding_that_is_not() {
+    let test = "{op: quantize, dtype: e2m1, shape: 32x32, params: {recipe: nvfp4, stochastic: true}}";
+    let draw = "((random >> 8 * i & 255) + 0.5f) / 256.0f < chance";
+    for rule in ["0.5f < chance", "false", "(random >> 8 * i & 255) < 128 && chance > 0"] {
+        assert_caught(test, ("common/nvfp4.h", draw, rule), Mismatch, &["the rounding is not stochastic"]);
+    }
+}
+
+#[test]
+fn scales_in_another_layout_than_the_one_reported() {
+    let report = "*args.layout_report = static_cast<int>(args.layout)";
+    let test = "{op: quantize, shape: 64x256, fill: wide, params: {recipe: mxfp8, scale_layout: any}}";
+    assert_caught(
+        test,
+        ("common/cast_blocks.h", report, "*args.layout_report = 2"),
+        Mismatch,
+        &["mismatch in scale_inv"],
+    );
+}
+
+#[test]
+fn a_grouped_cast_that_reports_another_layout_than_a_single_one() {
+    let report = "*args.layout_report = static_cast<int>(args.layout)";
+    let test = "{op: grouped_quantize, shape: 9x64, params: {groups: 4+0+5, recipe: mxfp8, scale_layout: any}}";
+    let patch = ("common/cast_blocks.h", report, "*args.layout_report = args.extent.groups ? 1 : 2");
+    assert_caught(test, patch, Mismatch, &["mismatch in layout_alone"]);
+}
+
+#[test]
+fn scale_padding_that_is_left_poisoned_or_copied() {
+    let test = "{op: quantize, shape: 40x64, params: {recipe: mxfp8, scale_layout: swizzled}}";
+    assert_caught(
+        test,
+        ("swizzle.cu", "if (first < args.count)", "if (false)"),
+        Mismatch,
+        &["scale_inv", "never written"],
+    );
+    let patch = ("swizzle.cu", "line < args.lines ? args.blocks - corner.col : 0", "4");
+    assert_caught("{op: swizzle_scales, shape: 40x3}", patch, Mismatch, &["392 of 512 elements"]);
 }
 
 #[test]

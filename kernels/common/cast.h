@@ -1,9 +1,12 @@
 // The last stage of every elementwise op: scale, cast, the transposed copy, amax and dbias.
+//
+// A Source has an `Input` type, `kParts`, and `read(part, row, col, count, values)`, which gives one run
+// of a [rows, cols] matrix. The parts lie side by side in the output.
 #pragma once
 
-#include "common/tiles.h"
+#include "common/cast_blocks.h"
 
-// Whatever is null is left out.
+// Whatever is null is left out. The scalars have an element for each group.
 template <class Out>
 struct CastTargets {
   Matrix<Out> rowwise;
@@ -15,8 +18,6 @@ struct CastTargets {
   Matrix<float> partial_sums;
 };
 
-// A Source has `kParts` and `read(part, row, col, count, values)`, which gives one run of a
-// [rows, cols] matrix. The parts lie side by side in the output.
 template <class Source, class Out>
 struct CastTiles {
   static constexpr Geometry geometry{Tiling::kThreads, Tiling::kRows, Tiling::kCols};
@@ -25,25 +26,27 @@ struct CastTiles {
   struct Args {
     Source source;
     CastTargets<Out> to;
-    i64 rows, cols;
+    Extent extent;
   };
 
-  static TE_INLINE void run(const Args& args) {
-    const float scale = args.to.scale ? *args.to.scale : 1.0f;
+  static TE_INLINE void run(const Args& args) { cast_tile(args, find_tile(args.extent, Tiling::kRows, Tiling::kCols)); }
+
+  static TE_INLINE void cast_tile(const Args& args, const GroupTile& tile) {
+    const float scale = args.to.scale ? args.to.scale[tile.group] : 1.0f;
     float amax = 0.0f;
-    for (int part = 0; part < Source::kParts; ++part) cast_part(args, part, scale, amax);
+    for (int part = 0; part < Source::kParts; ++part) cast_part(args, tile, part, scale, amax);
     if constexpr (kScaled) {
-      if (args.to.amax) update_amax<Tiling::kThreads>(args.to.amax, amax);
-      if (args.to.scale_inv && blockIdx.x == 0 && threadIdx.x == 0) *args.to.scale_inv = 1.0f / scale;
+      if (args.to.amax) update_amax<Tiling::kThreads>(args.to.amax + tile.group, amax);
+      if (args.to.scale_inv && tile.is_first() && threadIdx.x == 0) args.to.scale_inv[tile.group] = 1.0f / scale;
     }
   }
 
-  static TE_INLINE void cast_part(const Args& args, int part, float scale, float& amax) {
+  static TE_INLINE void cast_part(const Args& args, const GroupTile& tile, int part, float scale, float& amax) {
     __shared__ StagedTile<Out> staged;
     const CastTargets<Out>& to = args.to;
-    const Corner corner = block_corner(args.cols, Tiling::kRows, Tiling::kCols);
-    const Corner out_corner{corner.row, part * args.cols + corner.col};
-    const i64 rows = args.rows - corner.row, cols = args.cols - corner.col;
+    const Corner corner{tile.first_row + tile.corner.row, tile.corner.col};
+    const Corner out_corner{corner.row, part * args.extent.cols + corner.col};
+    const i64 rows = tile.rows - tile.corner.row, cols = args.extent.cols - corner.col;
     const int col = Tiling::col();
     const i64 count = cols - col;
 
@@ -73,3 +76,17 @@ struct CastTiles {
     }
   }
 };
+
+template <class Source, class Out, class Blocks>
+struct CastKernel {
+  using Type = CastBlocks<Source, Out, Blocks>;
+};
+
+template <class Source, class Out>
+struct CastKernel<Source, Out, PerTensor> {
+  using Type = CastTiles<Source, Out>;
+};
+
+// The kernel for a recipe. A plain output counts as PerTensor.
+template <class Source, class Out, class Blocks>
+using Cast = typename CastKernel<Source, Out, Blocks>::Type;

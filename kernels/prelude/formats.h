@@ -30,6 +30,8 @@ TE_INLINE float widen_fields(u32 fields) {
 }
 
 struct f32 {
+  static constexpr float kMax = kFloatMax;
+
   float value;
 
   static TE_INLINE f32 from(float x) { return {x}; }
@@ -37,6 +39,8 @@ struct f32 {
 };
 
 struct bf16 {
+  static constexpr float kMax = 0x1.fep127f;
+
   u16 code;
 
   static TE_INLINE bf16 from(float x) {
@@ -51,6 +55,8 @@ struct bf16 {
 };
 
 struct f16 {
+  static constexpr float kMax = 65504.0f;
+
   u16 code;
 
 #ifdef TE_NATIVE_16_BIT
@@ -106,3 +112,38 @@ using e4m3fn = Fp8<3, false>;
 using e5m2ocp = Fp8<2, false>;
 using e4m3fnuz = Fp8<3, true>;
 using e5m2fnuz = Fp8<2, true>;
+
+// A scale that is a power of two, from 2^-127 up.
+struct e8m0 {
+  u8 code;
+
+  // Rounds up, and keeps to the finite codes.
+  static TE_INLINE e8m0 at_least(float x) {
+    const u32 bits = __float_as_uint(x), exponent = (bits + 0x7fffff) >> 23;
+    return {static_cast<u8>(bits <= 0x400000 ? 0 : exponent < 254 ? exponent : 254)};
+  }
+  TE_INLINE float to_float() const {
+    return __uint_as_float(code == 0 ? 0x400000 : code == 255 ? 0x7fffffff : code << 23);
+  }
+  TE_INLINE e8m0 inverse() const { return {static_cast<u8>(254 - code)}; }
+};
+
+// Two 4-bit elements, the first in the low half. Casts saturate, and turn NaN into 6.
+struct e2m1 {
+  static constexpr float kMax = 6.0f;
+
+  u8 pair;
+
+  static TE_INLINE u32 encode(float x) {
+    const u32 fields = round_fields<1, 1>(__float_as_uint(fminf(fabsf(x), kMax)));
+    return x != x ? fields : fields | __float_as_uint(x) >> 31 << 3;
+  }
+  static TE_INLINE float decode(u32 code) {
+    return code & 8 ? -widen_fields<1, 1>(code & 7) : widen_fields<1, 1>(code & 7);
+  }
+};
+
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;

@@ -78,3 +78,28 @@ template <class T, int N>
 TE_INLINE void store(T* target, const float (&values)[N], i64 count) {
   store_pack(target, narrow<T>(values), count);
 }
+
+// The same by place in a matrix, which also serves E2M1, whose elements have no address of their own.
+template <class T, int N>
+TE_INLINE void load(float (&values)[N], Matrix<const T> source, i64 row, i64 col, i64 count) {
+  if constexpr (kSame<T, e2m1>) {
+    const Pack<e2m1, N / 2> pack = load_pack<N / 2>(source.data + (row * source.stride + col) / 2, count / 2);
+    TE_UNROLL
+    for (int i = 0; i < N; ++i) values[i] = e2m1::decode(pack.item[i / 2].pair >> i % 2 * 4);
+  } else {
+    load(values, source.at(row, col), count);
+  }
+}
+
+template <class T, int N>
+TE_INLINE void store(Matrix<T> target, i64 row, i64 col, const float (&values)[N], i64 count) {
+  if constexpr (kSame<T, e2m1>) {
+    Pack<e2m1, N / 2> pack;
+    TE_UNROLL
+    for (int i = 0; i < N / 2; ++i)
+      pack.item[i].pair = e2m1::encode(values[2 * i]) | e2m1::encode(values[2 * i + 1]) << 4;
+    store_pack(target.data + (row * target.stride + col) / 2, pack, count / 2);
+  } else {
+    store(target.at(row, col), values, count);
+  }
+}

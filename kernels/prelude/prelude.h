@@ -36,4 +36,5 @@ struct Geometry {
 
 #include "prelude/formats.h"
 #include "prelude/memory.h"
+#include "prelude/mma.h"
 #include "prelude/reduce.h"

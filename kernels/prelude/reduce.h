@@ -10,6 +10,14 @@ struct Max {
   static TE_INLINE float join(float a, float b) { return fmaxf(a, b); }
 };
 
+template <int N>
+TE_INLINE float largest_magnitude(const float (&values)[N]) {
+  float largest = 0.0f;
+  TE_UNROLL
+  for (int i = 0; i < N; ++i) largest = fmaxf(largest, fabsf(values[i]));
+  return largest;
+}
+
 // Over each aligned group of kLanes neighbouring lanes.
 template <class Op, int kLanes = kWarp>
 TE_INLINE float warp_reduce(float value) {

@@ -75,6 +75,7 @@ impl CaseFile {
         let problem = &self.problem;
         let mut params: Map<_, _> =
             problem.params().map(|(param, value)| (param.name.into(), value.to_json())).collect();
+        params.extend(problem.dims().map(|(dim, size)| (dim.to_owned(), size.into())));
         let unseen = problem.dtypes().filter(|(slot, _)| !self.tensors.contains_key(*slot));
         params.extend(unseen.map(|(slot, dtype)| (slot.to_owned(), dtype.name().into())));
         let mut metadata: HashMap<_, _> = notes.iter().map(|&(key, note)| (key.to_owned(), note.to_owned())).collect();
@@ -122,6 +123,8 @@ fn set_params(problem: &mut Problem, json: &str) -> Result<(), Invalid> {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         if problem.op.slot(name).is_ok() {
             problem.set_dtype(Some(name), text.parse()?)?;
+        } else if problem.op.dims.contains(&name.as_str()) {
+            problem.set_dim(name, text.parse().map_err(|_| Invalid(format!("`{name}` must be a whole number")))?)?;
         } else {
             problem.set_param(name, &text)?;
         }

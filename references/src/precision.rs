@@ -37,5 +37,5 @@ pub struct MatrixCore {
 }
 
 impl MatrixCore {
-    pub const INPUTS: &[&str] = &["tf32", "f16", "bf16", "fp8", "fp4"];
+    pub const INPUTS: &[&str] = &["tf32", "f16", "bf16", "fp8", "mxfp8", "fp4"];
 }

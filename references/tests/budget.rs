@@ -56,6 +56,14 @@ proptest! {
     }
 
     #[test]
+    fn an_uncertain_argument_anywhere_in_its_ball(x in -30f32..30.0, radius in 0f32..4.0, place in -1f32..1.0) {
+        let tile = Tile::from_fn(1, |_| Ball { value: x.into(), radius: f64::from(radius) + 1e-5 });
+        let at = x + place * radius;
+        let gelu = at * (0.5 + 0.5 * (at * (0.797_884_6 + 0.035_677_41 * at * at)).tanh());
+        prop_assert!(holds(Activation::Gelu.apply(&tile, false).at(0), gelu));
+    }
+
+    #[test]
     fn a_flushed_subnormal(a in 1e-22f32..1e-19, b in moderate()) {
         prop_assert!(holds(exact(a) * exact(a) * exact(b), 0.0) && holds(exact(a) * exact(a) * exact(b), a * a * b));
     }

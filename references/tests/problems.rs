@@ -65,19 +65,24 @@ fn problems() -> impl Strategy<Value = Problem> {
             let (mut problem, mut picks) = (Problem::new(op).with_seed(seed), picks.into_iter().cycle());
             let mut pick = |count: usize| picks.next().unwrap() % count;
             (problem.fill, problem.layout) = (fill, layout);
-            op.dims.iter().for_each(|dim| problem.set_dim(dim, pick(9) + 1).unwrap());
+            op.dims.iter().for_each(|dim| problem.set_dim(dim, [1, 2, 3, 4, 9, 16, 16, 32][pick(8)]).unwrap());
             op.slots
                 .iter()
                 .for_each(|slot| problem.set_dtype(Some(slot.name), slot.dtypes[pick(slot.dtypes.len())]).unwrap());
             for param in op.params() {
                 let text = match param.kind {
                     _ if pick(4) > 0 => continue,
+                    ParamKind::Sizes => format!("{}+0+{}", pick(3), pick(3)),
                     ParamKind::Flag => "true".to_owned(),
                     ParamKind::Integer { most, .. } => most.to_string(),
                     ParamKind::Real { .. } => format!("{}e{}", pick(999), pick(24) as i32 - 12),
                     ParamKind::Choice(choices) => choices[pick(choices.len())].to_owned(),
                 };
                 problem.set_param(param.name, &text).unwrap();
+            }
+            if op.param("groups").is_ok() {
+                let divided = if op.dims.contains(&"rows") { "rows" } else { problem.choice("split") };
+                problem.set_dim(divided, problem.sizes("groups").iter().sum()).unwrap();
             }
             problem.tensors().is_ok().then_some(problem)
         },
@@ -96,12 +101,12 @@ fn case_file(problem: &Problem) -> CaseFile {
 }
 
 proptest! {
-    #![proptest_config(seeded(600))]
+    #![proptest_config(seeded(1500))]
 
     #[test]
     fn an_id_is_one_shell_word_that_gives_the_problem_back(problem in problems()) {
         let id = problem.to_string();
-        prop_assert!(id.chars().all(|c| c.is_ascii_alphanumeric() || "/=,._-".contains(c)), "{id}");
+        prop_assert!(id.chars().all(|c| c.is_ascii_alphanumeric() || "/=,._-+".contains(c)), "{id}");
         prop_assert_eq!(id.parse::<Problem>().unwrap(), problem);
     }
 

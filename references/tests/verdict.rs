@@ -109,7 +109,7 @@ fn a_pass_is_vacuous_if_zeros_would_pass_for_a_reference_that_is_not_zero() {
 fn a_rule_can_fail_an_output() {
     let output = judged("f32", "1x1", &[1.0], |sheet| {
         sheet.expect("y", 1, |_| Ball::exact(1.0));
-        sheet.marker(&["y"]).reject(2.0, "not allowed");
+        sheet.marker(&["y"]).measure(2.0, "not allowed");
     });
     assert_eq!((output.fault, output.share), (Some(Fault::Rule("not allowed".to_owned())), 2.0));
 }

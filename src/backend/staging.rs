@@ -17,13 +17,23 @@ const INPUT_GUARD_BYTE: u8 = 0x35;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct View {
     pub address: u64,
-    /// In elements, from one row to the next.
+    /// In elements, from one row to the next. For a vector, its length.
     pub stride: usize,
 }
 
 impl View {
     pub fn is_present(self) -> bool {
         self.address != 0
+    }
+
+    /// This tensor, or `other` if it is absent.
+    pub fn or(self, other: Self) -> Self {
+        if self.is_present() { self } else { other }
+    }
+
+    /// The same tensor from a later element on.
+    pub fn advanced(self, dtype: Dtype, elements: usize) -> Self {
+        if self.is_present() { Self { address: self.address + dtype.bytes(elements) as u64, ..self } } else { self }
     }
 }
 
@@ -90,6 +100,7 @@ impl<'a> Staging<'a> {
             Layout::Padded => (0, row_bytes.next_multiple_of(16) + 16 * (1 + turn % 5)),
             Layout::Unaligned => (element, (((row_bytes / element + 1) | 1) + 2 * (turn % 5)) * element),
         };
+        let stride_bytes = if spec.shape.len() < 2 { row_bytes } else { stride_bytes };
         let bytes = lead + rows.checked_sub(1).map_or(0, |gaps| gaps * stride_bytes + row_bytes);
         let region = self.device.allocate(spec.name, bytes, self.trial)?;
 

@@ -47,6 +47,8 @@ const FIRST: Trial = Trial { poison: Poison::Nan, order: Order::Forward };
 /// Returns the first trial's outputs. Each of the `rounds` uses both poisons.
 pub fn run(backend: &mut dyn Backend, job: &Job, rounds: u32) -> Result<Computed, Stop> {
     let mut first = backend.compute(job, FIRST)?;
+    let specs = job.problem.tensors().unwrap_or_default();
+    let padded = |output: Option<&str>| specs.iter().any(|spec| spec.has_padding && Some(spec.name) == output);
     let mut later = vec![Trial { poison: Poison::Finite, order: Order::Reversed }];
     later.extend(backend.controls_order().then_some(Trial { order: Order::Shuffled(0), ..FIRST }));
     let repeats = (1..rounds).flat_map(|round| {
@@ -57,7 +59,7 @@ pub fn run(backend: &mut dyn Backend, job: &Job, rounds: u32) -> Result<Computed
     for trial in later.into_iter().chain(repeats) {
         let other = backend.compute(job, trial)?;
         let mut seen = other.failures;
-        seen.extend(unwritten(&first.outputs, &other.outputs));
+        seen.extend(unwritten(&first.outputs, &other.outputs).filter(|failure| !padded(failure.output.as_deref())));
         let difference = difference(&first.outputs, &other.outputs);
         if let Some(difference) = &difference {
             first.failures.insert(0, explain(backend, job, &first.outputs, trial, difference)?);

@@ -2,6 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use crate::FloatFormat;
 use crate::number::elementary::INTEGER_SHIFTER;
 use crate::number::pow2;
 use crate::simd::lesser;
@@ -41,6 +42,23 @@ impl Ball {
     /// The smallest ball that holds `low..=high`.
     pub fn spanning(low: f64, high: f64) -> Self {
         if low == high { Self::exact(low) } else { Self { value: (low + high) / 2.0, radius: (high - low) / 2.0 } }
+    }
+
+    /// The smallest ball that holds both.
+    pub fn hull(self, other: Self) -> Self {
+        let low = (self.value - self.radius).min(other.value - other.radius);
+        Self::between(low, (self.value + self.radius).max(other.value + other.radius), self)
+            .undefined_if(!other.is_defined())
+    }
+
+    /// Whatever this may become when it is stored in `format`.
+    pub fn rounded_to(self, format: FloatFormat) -> Self {
+        Self::between(format.round(self.value - self.radius), format.round(self.value + self.radius), self)
+    }
+
+    /// [`Self::spanning`] for ends that came from `origin`, and may be NaN or infinite.
+    fn between(low: f64, high: f64, origin: Self) -> Self {
+        if origin.value.is_nan() { origin } else { Self::spanning(low, high).undefined_if(!origin.is_defined()) }
     }
 
     #[inline(always)]

@@ -1,7 +1,9 @@
 //! Elementary functions of a [`Ball`], charged at the accuracy that GPU math libraries document.
 
+use std::f64::consts::LOG2_E;
+
 use super::{Ball, UNIT_ROUNDOFF};
-use crate::number::elementary::exp;
+use crate::number::elementary::{INTEGER_SHIFTER, exp};
 use crate::number::pow2;
 use crate::simd::{greater, lesser};
 
@@ -17,6 +19,13 @@ const SATURATED: f64 = pow2(-30);
 pub struct Sigmoid {
     pub value: Ball,
     pub complement: Ball,
+}
+
+/// A cheap bound on `exp(r) - 1`, for `r` from 0.
+#[inline(always)]
+fn growth(r: f64) -> f64 {
+    let power_of_two = f64::from_bits((lesser(r, 600.0) * LOG2_E + INTEGER_SHIFTER).to_bits().wrapping_add(1024) << 52);
+    if r <= 1.0 { r * (1.0 + r) } else { power_of_two }
 }
 
 impl Ball {
@@ -42,12 +51,12 @@ impl Ball {
         let (value, complement) = if x.value < 0.0 { (small, large) } else { (large, small) };
 
         // The slope is `large * small`, and changes by at most `exp(r)` over a distance `r`.
-        let inherited = lesser(large * small * x.radius * (1.0 + x.radius), 1.0);
+        let inherited = lesser(large * small * growth(x.radius), 1.0);
         // `__expf` is right to 2 + 1.17|x| ULP; the addition and an approximate division add 3.
         let by_exp = Self::exact(value).within_ulps(5.0 + 1.2 * greater(-x.value, 0.0)).radius;
         let by_tanh = lesser(large - small, 1.0) * tanh_error / 2.0 + UNIT_ROUNDOFF * value;
         let own = if small < SATURATED { 2.0 * small } else { greater(by_tanh, by_exp) };
-        let radius = if x.radius <= 1.0 { inherited + own } else { 1.0 + x.radius };
+        let radius = if x.is_defined() { inherited + own } else { f64::INFINITY };
         let radius = if x.value.is_nan() { 0.0 } else { radius };
         Sigmoid { value: Self { value, radius }, complement: Self { value: complement, radius }.within_ulps(0.5) }
     }

@@ -2,12 +2,14 @@
 //! `docs/verdict.md` explains the model.
 
 mod ball;
+mod dot;
 mod functions;
 mod noisy;
 mod sum;
 mod tile;
 
 pub use ball::{Ball, TINY, UNIT_ROUNDOFF};
+pub use dot::{Accumulation, Dot, Line};
 pub use functions::Sigmoid;
 pub use noisy::{Noisy, SIGMAS};
 pub use sum::{ColumnSums, Sum};

@@ -24,6 +24,18 @@ impl Sum {
         Self { length, ..Self::default() }
     }
 
+    /// From sums over the terms that were taken elsewhere. `equal` is the part that repeat their predecessor.
+    pub(super) fn summarised(length: usize, total: f64, size: f64, integers: bool, equal: f64) -> Self {
+        Self {
+            length,
+            total,
+            size,
+            radius: 0.0,
+            fractions: if integers { 0.0 } else { 1.0 },
+            repeats: equal * length as f64,
+        }
+    }
+
     pub fn of(length: usize, term: impl Fn(usize) -> Ball) -> Self {
         Self::over(length, |start, len| Tile::from_fn(len, |i| term(start + i)))
     }

@@ -2,11 +2,12 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use super::cast::{self, Cast};
-use super::{FAST_MATH, MATRIX, Op, WIDE_OR_FP8, WIDE_X, adopt_matrix, following, matrix_dims};
+use super::cast::{self, Cast, Values};
+use super::scaling::Recipe;
+use super::{FAST_MATH, MATRIX, Op, WIDE_OR_FP8, WIDE_X, adopt_matrix, matrix_dims};
 use crate::budget::{Ball, Sigmoid, Tile};
 use crate::verdict::Sheet;
-use crate::{Invalid, Param, Problem, Role, Tensor, TensorSpec, Tensors, named_enum};
+use crate::{Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, named_enum};
 
 /// The plain forms in the order of [`Activation::ALL`], then their gated forms.
 const ACTS: &[&str] = &["gelu", "qgelu", "silu", "relu", "srelu", "geglu", "qgeglu", "swiglu", "reglu", "sreglu"];
@@ -16,12 +17,13 @@ pub(super) const FORWARD: Op = Op {
     name: "activation_fwd",
     about: "`act(x)`. A gated `x` has `2 * cols` columns, and its first half goes through the function",
     dims: MATRIX,
-    slots: &[WIDE_X, following("y", WIDE_OR_FP8)],
-    outputs: &["y", "y_t", "amax", "scale_inv"],
+    slots: &[WIDE_X, Slot::following("y", WIDE_OR_FP8)],
+    outputs: &["y", "y_t", "amax", "scale_inv", "scale_inv_t", "scale_layout"],
     param_groups: PARAMS,
-    tensors: |problem| Cast::new(problem, cast::Y).tensors(vec![x_spec(problem)]),
+    tensors: |problem| Cast::new(problem, cast::Y, Values::Activations).tensors(vec![x_spec(problem)]),
     input,
     adopt: |problem, tensors| adopt(problem, tensors, cast::Y),
+    products: |_| 0,
     reference: forward,
 };
 
@@ -29,16 +31,23 @@ pub(super) const BACKWARD: Op = Op {
     name: "activation_bwd",
     about: "The gradient of `activation_fwd`, from its input",
     dims: MATRIX,
-    slots: &[WIDE_X, following("dx", WIDE_OR_FP8)],
-    outputs: &["dx", "dx_t", "amax", "scale_inv"],
+    slots: &[WIDE_X, Slot::following("dx", WIDE_OR_FP8)],
+    outputs: &["dx", "dx_t", "amax", "scale_inv", "scale_inv_t", "scale_layout"],
     param_groups: PARAMS,
     tensors: |problem| {
         let (rows, cols) = matrix_dims(problem);
         let dy = TensorSpec::matrix("dy", Role::In, problem.dtype("x"), rows, cols);
+        if let Some(block) = Recipe::of(problem).block().filter(|block| Activation::of(problem).1 && cols % block != 0)
+        {
+            return Err(Invalid(format!(
+                "no block may span both halves of a gated `dx`, so `cols` must be a multiple of {block}"
+            )));
+        }
         backward_cast(problem).tensors(vec![x_spec(problem), dy])
     },
     input,
     adopt: |problem, tensors| adopt(problem, tensors, cast::DX),
+    products: |_| 0,
     reference: backward,
 };
 
@@ -145,7 +154,7 @@ fn x_spec(problem: &Problem) -> TensorSpec {
 }
 
 fn backward_cast(problem: &Problem) -> Cast<'_> {
-    Cast { cols: x_width(problem), ..Cast::new(problem, cast::DX) }
+    Cast { cols: x_width(problem), ..Cast::new(problem, cast::DX, Values::Activations) }
 }
 
 pub(super) fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
@@ -167,7 +176,7 @@ fn adopt(problem: &mut Problem, tensors: &Tensors, names: cast::Names) -> Result
 fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let (act, gated) = Activation::of(problem);
     let (x, cols, width) = (&inputs["x"], problem.dim("cols"), x_width(problem));
-    Cast::new(problem, cast::Y).mark(inputs, sheet, |row, col, len| {
+    Cast::new(problem, cast::Y, Values::Activations).mark(inputs, sheet, |row, col, len| {
         let y = act.apply(&x.tile(row * width + col, len), sheet.fast_math());
         if gated { y.zip(&x.tile(row * width + cols + col, len), Ball::then_times) } else { y }
     });

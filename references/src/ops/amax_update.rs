@@ -10,7 +10,7 @@ pub(super) const AMAX_UPDATE: Op = Op {
     name: "amax_update",
     about: "Rolls each column of `history`, whose row 0 is the newest amax, and computes its next scale",
     dims: &["length", "scales"],
-    slots: &[Slot { name: "fp8", dtypes: FP8, default: Some(DtypeChoice::E4m3) }],
+    slots: &[Slot::fixed("fp8", FP8, DtypeChoice::E4m3)],
     outputs: &["history_out", "scale_out"],
     param_groups: &[&[
         Param::choice("algorithm", &["max", "most_recent"], "Which amax of the history decides"),
@@ -23,6 +23,7 @@ pub(super) const AMAX_UPDATE: Op = Op {
         problem.set_dim("length", required(tensors, "history")?.len() / scales.max(1))?;
         problem.set_dim("scales", scales)
     },
+    products: |_| 0,
     reference,
 };
 

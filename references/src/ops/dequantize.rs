@@ -1,42 +1,83 @@
-//! `dequantize`: FP8 times its inverse scale, in f32, rounded to a wide type.
+//! `dequantize`: a quantized matrix times its inverse scales, in f32, rounded to a wide type.
 
-use super::{BF16, FP8, MATRIX, Op, WIDE, adopt_matrix, cast, in_f32, matrix_dims};
-use crate::budget::{Ball, reduce_bands, spans};
+use super::scaling::{NVFP4_RANGE, Recipe, STORED_LAYOUT, STORED_RECIPE, ScaleGrid};
+use super::{BF16, MATRIX, NARROW, Op, WIDE, adopt_matrix, cast, in_f32, matrix_dims};
+use crate::budget::{Ball, Tile, reduce_bands, spans};
 use crate::verdict::Sheet;
-use crate::{DtypeChoice, Param, Problem, Role, Slot, TensorSpec, Tensors};
+use crate::{DtypeChoice, Fill, Invalid, Param, Problem, Role, Slot, TensorSpec, Tensors};
 
 pub(super) const DEQUANTIZE: Op = Op {
     name: "dequantize",
-    about: "Multiplies `x` by `scale_inv`",
+    about: "Multiplies `x` by `scale_inv`. The shape is that of `x`, whose blocks run along its rows",
     dims: MATRIX,
-    slots: &[
-        Slot { name: "x", dtypes: FP8, default: Some(DtypeChoice::E4m3) },
-        Slot { name: "y", dtypes: WIDE, default: Some(BF16) },
-    ],
+    slots: &[Slot::fixed("x", NARROW, DtypeChoice::E4m3), Slot::fixed("y", WIDE, BF16)],
     outputs: &["y"],
-    param_groups: &[&[Param::real("scale_inv", 0.0, "The value of the `scale_inv` input; 0 draws it from 1 to 2")]],
-    tensors: |problem| {
-        let (rows, cols) = matrix_dims(problem);
-        Ok(vec![
-            TensorSpec::matrix("x", Role::In, problem.dtype("x"), rows, cols),
-            TensorSpec::scalar("scale_inv", Role::In),
-            TensorSpec::matrix("y", Role::Out, problem.dtype("y"), rows, cols),
-        ])
-    },
-    input: |problem, spec, _| match spec.name {
-        "x" => problem.draw(spec, problem.fill),
-        _ => cast::scale_input(problem, spec),
+    param_groups: &[&[
+        Param::real("scale_inv", 0.0, "The value of a per-tensor `scale_inv` input; 0 draws it from 1 to 2"),
+        STORED_RECIPE,
+        STORED_LAYOUT,
+        Param::choice(
+            "direction",
+            &["rowwise", "colwise"],
+            "With `colwise`, `x` is a transposed copy and `y` is turned back",
+        ),
+    ]],
+    tensors,
+    input: |problem, spec, _| match (spec.name, grid(problem)) {
+        ("x", _) => problem.draw(spec, problem.fill),
+        ("amax", _) => problem.draw(spec, Fill::Positive),
+        (_, Some(grid)) => grid.draw(problem, spec),
+        (_, None) => cast::scale_input(problem, spec),
     },
     adopt: adopt_matrix,
+    products: |_| 0,
     reference,
 };
 
+fn grid(problem: &Problem) -> Option<ScaleGrid> {
+    let ((rows, cols), recipe) = (matrix_dims(problem), Recipe::of(problem));
+    recipe.block().map(|_| ScaleGrid::stated(problem, recipe, rows, cols))
+}
+
+fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
+    let ((rows, cols), recipe) = (matrix_dims(problem), Recipe::of(problem));
+    recipe.check(problem, "x", problem.dtype("x"))?;
+    if recipe.is_nvfp4() && cols % 16 != 0 {
+        return Err(Invalid("`x` in NVFP4 needs a multiple of 16 columns".to_owned()));
+    }
+    let scales = grid(problem).map(|grid| grid.spec("scale_inv", Role::In, recipe.scale_dtype()));
+    let mut tensors = vec![
+        TensorSpec::matrix("x", Role::In, problem.dtype("x"), rows, cols),
+        scales.unwrap_or_else(|| TensorSpec::scalar("scale_inv", Role::In)),
+    ];
+    tensors.extend(recipe.is_nvfp4().then(|| TensorSpec::scalar("amax", Role::In)));
+    tensors.push(match problem.choice("direction") {
+        "rowwise" => TensorSpec::matrix("y", Role::Out, problem.dtype("y"), rows, cols),
+        _ => TensorSpec::transpose_of("y", problem.dtype("y"), rows, cols),
+    });
+    Ok(tensors)
+}
+
 fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
-    let ((rows, cols), scale_inv) = (matrix_dims(problem), inputs["scale_inv"].value(0));
+    let ((rows, cols), recipe, grid) = (matrix_dims(problem), Recipe::of(problem), grid(problem));
+    let scale = |row: usize, col: usize| {
+        let stored = inputs["scale_inv"].value(grid.map_or(0, |grid| grid.offset_for(row, col)));
+        if recipe.is_nvfp4() {
+            in_f32(in_f32(stored * inputs["amax"].value(0)) * in_f32(1.0 / NVFP4_RANGE))
+        } else {
+            stored
+        }
+    };
     let band = |rows: std::ops::Range<usize>| {
         let mut y = sheet.marker(&["y"]);
-        for (start, len) in spans(rows.start * cols..rows.end * cols) {
-            y.expect_signed(start, &inputs["x"].tile(start, len).map(|x| Ball::exact(in_f32(x.value * scale_inv))));
+        for row in rows {
+            for (col, len) in spans(0..cols) {
+                let (x, block) =
+                    (inputs["x"].tile(row * cols + col, len), recipe.block().unwrap_or(len.next_power_of_two()));
+                let scales: Vec<_> = (col..col + len).step_by(block).map(|col| scale(row, col)).collect();
+                let products = Tile::from_fn(len, |i| Ball::exact(in_f32(x.at(i).value * scales[i >> block.ilog2()])));
+                y.expect_cast(row * cols + col, &products, !recipe.is_nvfp4());
+            }
         }
     };
     reduce_bands(0..rows, cols, &band, &|(), ()| ());

@@ -4,8 +4,12 @@ pub mod activation;
 mod amax_update;
 pub mod cast;
 mod dequantize;
+pub mod gemm;
+pub mod multi_cast_transpose;
 mod norm;
 mod quantize;
+pub mod scaling;
+mod swizzle;
 mod transpose;
 
 use std::fmt;
@@ -16,7 +20,10 @@ use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Slot, Tensor, TensorSpe
 
 pub static ALL: &[&Op] = &[
     &quantize::QUANTIZE,
+    &quantize::GROUPED_QUANTIZE,
+    &multi_cast_transpose::MULTI_CAST_TRANSPOSE,
     &dequantize::DEQUANTIZE,
+    &swizzle::SWIZZLE_SCALES,
     &transpose::TRANSPOSE,
     &amax_update::AMAX_UPDATE,
     &activation::FORWARD,
@@ -25,6 +32,8 @@ pub static ALL: &[&Op] = &[
     &norm::LAYERNORM_BWD,
     &norm::RMSNORM_FWD,
     &norm::RMSNORM_BWD,
+    &gemm::GEMM,
+    &gemm::GROUPED_GEMM,
 ];
 
 pub fn find(name: &str) -> Result<&'static Op, UnknownName> {
@@ -47,6 +56,8 @@ pub struct Op {
     pub(crate) input: fn(&Problem, &TensorSpec, &Tensors) -> Tensor,
     /// Sets the shape, and the parameters that tensors imply, from a case file.
     pub(crate) adopt: fn(&mut Problem, &Tensors) -> Result<(), Invalid>,
+    /// The multiplications in its matrix products.
+    pub(crate) products: fn(&Problem) -> usize,
     /// Marks every output, given the inputs.
     pub(crate) reference: fn(&Problem, &Tensors, &Sheet),
 }
@@ -85,16 +96,14 @@ const F16: DtypeChoice = DtypeChoice::Pinned(Dtype::F16);
 const BF16: DtypeChoice = DtypeChoice::Pinned(Dtype::Bf16);
 const WIDE: &[DtypeChoice] = &[F32, F16, BF16];
 const FP8: &[DtypeChoice] = &[DtypeChoice::E4m3, DtypeChoice::E5m2];
+const E2M1: DtypeChoice = DtypeChoice::Pinned(Dtype::E2m1);
+const NARROW: &[DtypeChoice] = &[DtypeChoice::E4m3, DtypeChoice::E5m2, E2M1];
+const ANY_FLOAT: &[DtypeChoice] = &[F32, F16, BF16, DtypeChoice::E4m3, DtypeChoice::E5m2, E2M1];
 const WIDE_OR_FP8: &[DtypeChoice] = &[F32, F16, BF16, DtypeChoice::E4m3, DtypeChoice::E5m2];
 
 const MATRIX: &[&str] = &["rows", "cols"];
-const WIDE_X: Slot = Slot { name: "x", dtypes: WIDE, default: Some(BF16) };
+const WIDE_X: Slot = Slot::fixed("x", WIDE, BF16);
 const FAST_MATH: Param = Param::flag("fast_math", "The producer may use the approximate tanh instruction");
-
-/// A slot that has the first slot's dtype unless a problem says otherwise.
-const fn following(name: &'static str, dtypes: &'static [DtypeChoice]) -> Slot {
-    Slot { name, dtypes, default: None }
-}
 
 fn required<'a>(tensors: &'a Tensors, name: &str) -> Result<&'a Tensor, Invalid> {
     tensors.get(name).ok_or_else(|| Invalid(format!("the input `{name}` is missing")))

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::cast::{self, Cast};
-use super::{MATRIX, Op, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, adopt_matrix, following, matrix_dims};
+use super::cast::{self, Cast, Values};
+use super::{MATRIX, Op, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, adopt_matrix, matrix_dims};
 use crate::budget::{Ball, ColumnSums, Sum, TILE, Tile, UNIT_ROUNDOFF, reduce_bands, spans};
 use crate::verdict::Sheet;
-use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Tensor, TensorSpec, Tensors};
+use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const DEFAULT_EPS: f64 = 1e-5;
 const ZERO_CENTERED: Param = Param::flag("zero_centered_gamma", "Use `1 + gamma`, added in f32");
@@ -25,25 +25,26 @@ pub(super) const LAYERNORM_FWD: Op = Op {
     name: "layernorm_fwd",
     about: "`(x - mu) * rsigma * gamma + beta`, by row",
     dims: MATRIX,
-    slots: &[WIDE_X, following("gamma", WIDE), following("y", WIDE_OR_FP8)],
-    outputs: &["y", "y_t", "amax", "scale_inv", "mu", "rsigma"],
+    slots: &[WIDE_X, Slot::following("gamma", WIDE), Slot::following("y", WIDE_OR_FP8)],
+    outputs: &["y", "y_t", "amax", "scale_inv", "scale_inv_t", "scale_layout", "mu", "rsigma"],
     param_groups: FORWARD_PARAMS,
     tensors: forward_tensors,
     input,
     adopt: |problem, tensors| {
         adopt_matrix(problem, tensors)?;
-        if Cast::new(problem, cast::Y).is_plain() {
+        if Cast::new(problem, cast::Y, Values::Other).is_plain() {
             adopt_flag(problem, tensors, "amax")?;
         }
         cast::adopt(problem, tensors, cast::Y)
     },
+    products: |_| 0,
     reference: forward,
 };
 
 pub(super) const RMSNORM_FWD: Op = Op {
     name: "rmsnorm_fwd",
     about: "`x * rsigma * gamma`, by row",
-    outputs: &["y", "y_t", "amax", "scale_inv", "rsigma"],
+    outputs: &["y", "y_t", "amax", "scale_inv", "scale_inv_t", "scale_layout", "rsigma"],
     ..LAYERNORM_FWD
 };
 
@@ -51,12 +52,13 @@ pub(super) const LAYERNORM_BWD: Op = Op {
     name: "layernorm_bwd",
     about: "The gradients of `layernorm_fwd`, from the statistics passed in",
     dims: MATRIX,
-    slots: &[WIDE_X, following("gamma", WIDE), following("dy", WIDE)],
+    slots: &[WIDE_X, Slot::following("gamma", WIDE), Slot::following("dy", WIDE)],
     outputs: &["dx", "dgamma", "dbeta"],
     param_groups: &[&[ZERO_CENTERED]],
     tensors: backward_tensors,
     input,
     adopt: adopt_matrix,
+    products: |_| 0,
     reference: backward,
 };
 
@@ -81,7 +83,7 @@ fn for_this_norm(problem: &Problem, mut tensors: Vec<TensorSpec>) -> Result<Vec<
 }
 
 fn forward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
-    let ((rows, cols), cast) = (matrix_dims(problem), Cast::new(problem, cast::Y));
+    let ((rows, cols), cast) = (matrix_dims(problem), Cast::new(problem, cast::Y, Values::Other));
     let mut tensors = cast.tensors(vec![
         TensorSpec::matrix("x", Role::In, problem.dtype("x"), rows, cols),
         TensorSpec::per_column("gamma", Role::In, problem.dtype("gamma"), cols),
@@ -178,7 +180,7 @@ fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
             |i| (x.at(i) - mu) * rsigma * gamma.at(i) + beta.at(i),
         )
     };
-    let cast = Cast::new(problem, cast::Y);
+    let cast = Cast::new(problem, cast::Y, Values::Other);
     cast.mark(inputs, sheet, y);
     if cast.is_plain() && problem.flag("amax") {
         for own in sheet.each() {

@@ -9,7 +9,7 @@ pub(super) const TRANSPOSE: Op = Op {
     name: "transpose",
     about: "Swaps rows and columns",
     dims: MATRIX,
-    slots: &[Slot { name: "x", dtypes: WIDE_OR_FP8, default: Some(BF16) }],
+    slots: &[Slot::fixed("x", WIDE_OR_FP8, BF16)],
     outputs: &["y"],
     param_groups: &[],
     tensors: |problem| {
@@ -18,6 +18,7 @@ pub(super) const TRANSPOSE: Op = Op {
     },
     input: |problem, spec, _| problem.draw(spec, problem.fill),
     adopt: adopt_matrix,
+    products: |_| 0,
     reference,
 };
 

@@ -14,7 +14,8 @@ impl Problem {
         let dtypes: Vec<_> = self.dtypes().collect();
         let first = dtypes[0].1;
         let others = dtypes.iter().zip(self.op.slots).skip(1);
-        let stated = others.filter(|((_, dtype), slot)| slot.default.is_some() || *dtype != first);
+        let stated = others
+            .filter(|((_, dtype), slot)| slot.default.is_some() || *dtype != first || slot.implied(first) != first);
         stated.fold(first.to_string(), |label, ((name, dtype), _)| format!("{label},{name}={dtype}"))
     }
 

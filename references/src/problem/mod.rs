@@ -129,7 +129,7 @@ impl Problem {
             .slots
             .iter()
             .zip(&self.dtypes)
-            .map(move |(slot, set)| (slot.name, set.or(slot.default).unwrap_or(first)))
+            .map(move |(slot, set)| (slot.name, set.unwrap_or_else(|| slot.implied(first))))
     }
 
     pub fn dims(&self) -> impl Iterator<Item = (&'static str, usize)> {
@@ -166,6 +166,24 @@ impl Problem {
             Value::Choice(choice) => choice,
             _ => panic!("`{name}` is not a choice"),
         }
+    }
+
+    pub fn sizes(&self, name: &str) -> &'static [usize] {
+        match self.param(name) {
+            Value::Sizes(sizes) => sizes,
+            _ => panic!("`{name}` is not a list of sizes"),
+        }
+    }
+
+    /// Whether its budget depends on an arch's matrix cores.
+    pub fn has_matrix_products(&self) -> bool {
+        (self.op.products)(self) > 0
+    }
+
+    /// A rough measure of the work: the elements of its tensors, and one more for every 16 products.
+    pub fn cost(&self) -> usize {
+        let elements = self.tensors().unwrap_or_default().iter().map(TensorSpec::elements).sum::<usize>();
+        elements + (self.op.products)(self) / 16
     }
 
     fn declared<T>(&self, name: &str, mut all: impl Iterator<Item = (&'static str, T)>) -> T {

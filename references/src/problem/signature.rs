@@ -1,7 +1,9 @@
 //! The pieces that an op declares itself with: dtype slots, parameters and tensors.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::{Mutex, PoisonError};
 
 use super::Invalid;
 use crate::{Dtype, DtypeChoice, Fp8Flavour, names};
@@ -13,9 +15,24 @@ pub struct Slot {
     pub dtypes: &'static [DtypeChoice],
     /// `None` follows the op's first slot.
     pub default: Option<DtypeChoice>,
+    /// What a following slot takes instead, where the first has 8 bits or fewer.
+    pub if_narrow: Option<DtypeChoice>,
 }
 
 impl Slot {
+    pub const fn fixed(name: &'static str, dtypes: &'static [DtypeChoice], default: DtypeChoice) -> Self {
+        Self { name, dtypes, default: Some(default), if_narrow: None }
+    }
+
+    pub const fn following(name: &'static str, dtypes: &'static [DtypeChoice]) -> Self {
+        Self { name, dtypes, default: None, if_narrow: None }
+    }
+
+    /// Its dtype where a problem states none, given the first slot's.
+    pub(super) fn implied(&self, first: DtypeChoice) -> DtypeChoice {
+        self.default.or(self.if_narrow.filter(|_| first.resolve(Fp8Flavour::Ocp).bits() <= 8)).unwrap_or(first)
+    }
+
     pub(super) fn takes(&self, dtype: DtypeChoice) -> bool {
         self.dtypes.iter().any(|allowed| allowed.covers(dtype.resolve(Fp8Flavour::Ocp)))
     }
@@ -28,6 +45,8 @@ pub enum Value {
     /// Always finite.
     Real(f64),
     Choice(&'static str),
+    /// Never empty.
+    Sizes(&'static [usize]),
 }
 
 impl Value {
@@ -35,7 +54,7 @@ impl Value {
         match self {
             Self::Integer(integer) => Some(integer as f64),
             Self::Real(real) => Some(real),
-            Self::Flag(_) | Self::Choice(_) => None,
+            Self::Flag(_) | Self::Choice(_) | Self::Sizes(_) => None,
         }
     }
 
@@ -45,6 +64,7 @@ impl Value {
             Self::Integer(integer) => integer.into(),
             Self::Real(real) => real.into(),
             Self::Choice(choice) => choice.into(),
+            Self::Sizes(sizes) => sizes.into(),
         }
     }
 }
@@ -56,6 +76,7 @@ impl Hash for Value {
             Self::Integer(integer) => integer.hash(state),
             Self::Real(real) => real.to_bits().hash(state),
             Self::Choice(choice) => choice.hash(state),
+            Self::Sizes(sizes) => sizes.hash(state),
         }
     }
 }
@@ -68,6 +89,7 @@ impl fmt::Display for Value {
             Self::Real(real) if real != 0.0 && !(1e-3..1e7).contains(&real.abs()) => write!(f, "{real:e}"),
             Self::Real(real) => real.fmt(f),
             Self::Choice(choice) => choice.fmt(f),
+            Self::Sizes(sizes) => sizes.iter().map(usize::to_string).collect::<Vec<_>>().join("+").fmt(f),
         }
     }
 }
@@ -84,6 +106,17 @@ pub enum ParamKind {
         least: f64,
     },
     Choice(&'static [&'static str]),
+    /// Whole numbers joined by `+`, because a YAML list would be an axis.
+    Sizes,
+}
+
+/// Keeps one copy of each list for good, so that values stay small and `Copy`.
+fn interned(sizes: Vec<usize>) -> &'static [usize] {
+    static LISTS: Mutex<BTreeSet<&[usize]>> = Mutex::new(BTreeSet::new());
+    let mut lists = LISTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let list = lists.get(&sizes[..]).copied().unwrap_or_else(|| sizes.leak());
+    lists.insert(list);
+    list
 }
 
 #[derive(Debug)]
@@ -117,11 +150,20 @@ impl Param {
         Self { name, about, kind: ParamKind::Choice(choices), default: Value::Choice(choices[0]) }
     }
 
+    pub const fn sizes(name: &'static str, about: &'static str) -> Self {
+        Self { name, about, kind: ParamKind::Sizes, default: Value::Sizes(&[1]) }
+    }
+
     pub fn parse(&self, text: &str) -> Result<Value, Invalid> {
         let (value, expected) = match self.kind {
             ParamKind::Choice(choices) => {
                 let what = format_args!("value of {}", self.name);
                 return Ok(Value::Choice(choices[names::position(what, text, choices.iter().copied())?]));
+            }
+            ParamKind::Sizes => {
+                let sizes = text.trim_matches(['[', ']']).split(['+', ',']).map(|size| size.trim().parse::<u32>().ok());
+                let sizes: Option<Vec<_>> = sizes.map(|size| Some(size? as usize)).collect();
+                (sizes.map(|sizes| Value::Sizes(interned(sizes))), "sizes such as 128+0+37".to_owned())
             }
             ParamKind::Flag => (text.to_lowercase().parse().ok().map(Value::Flag), "true or false".to_owned()),
             ParamKind::Integer { least, most } => {
@@ -162,11 +204,24 @@ pub struct TensorSpec {
     pub axes: &'static [&'static str],
     /// The reference walks this output in the order of its transpose.
     pub transposed: bool,
+    /// A case file may leave this input out.
+    pub optional: bool,
+    /// Parts of this output may be left unwritten. The reference knows which.
+    pub has_padding: bool,
 }
 
 impl TensorSpec {
     pub fn matrix(name: &'static str, role: Role, dtype: Dtype, rows: usize, cols: usize) -> Self {
-        Self { name, role, dtype, shape: vec![rows, cols], axes: &["row", "column"], transposed: false }
+        Self {
+            name,
+            role,
+            dtype,
+            shape: vec![rows, cols],
+            axes: &["row", "column"],
+            transposed: false,
+            optional: false,
+            has_padding: false,
+        }
     }
 
     /// The `[cols, rows]` output that holds the transpose of a `[rows, cols]` matrix.
@@ -175,16 +230,38 @@ impl TensorSpec {
     }
 
     pub fn per_row(name: &'static str, role: Role, dtype: Dtype, rows: usize) -> Self {
-        Self { name, role, dtype, shape: vec![rows], axes: &["row"], transposed: false }
+        Self {
+            name,
+            role,
+            dtype,
+            shape: vec![rows],
+            axes: &["row"],
+            transposed: false,
+            optional: false,
+            has_padding: false,
+        }
     }
 
     pub fn per_column(name: &'static str, role: Role, dtype: Dtype, cols: usize) -> Self {
         Self { axes: &["column"], ..Self::per_row(name, role, dtype, cols) }
     }
 
+    pub fn flat(name: &'static str, role: Role, dtype: Dtype, len: usize) -> Self {
+        Self { axes: &["element"], ..Self::per_row(name, role, dtype, len) }
+    }
+
+    /// One f32 for each group.
+    pub fn per_group(name: &'static str, role: Role, groups: usize) -> Self {
+        Self { axes: &["group"], ..Self::per_row(name, role, Dtype::F32, groups) }
+    }
+
     /// One f32.
     pub fn scalar(name: &'static str, role: Role) -> Self {
-        Self { axes: &["element"], ..Self::per_row(name, role, Dtype::F32, 1) }
+        Self::flat(name, role, Dtype::F32, 1)
+    }
+
+    pub fn optional(self) -> Self {
+        Self { optional: true, ..self }
     }
 
     pub fn elements(&self) -> usize {

@@ -152,7 +152,7 @@ fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expe
             if noise[i] > ball.radius && error.is_finite() && ball.value.abs() < grid.overflow() {
                 let derived = (noise[i].powi(2) + ball.radius.powi(2) + grid.ulp(ball.value).powi(2) / 12.0).sqrt();
                 let sigma = derived * slack.widen + reach(grid, slack, Ball::exact(ball.value), 0.0);
-                tally.add_noise(error * ball.value.signum() / sigma);
+                tally.add_noise(error * ball.value.signum() / sigma, ball.radius / sigma);
             }
         }
     }

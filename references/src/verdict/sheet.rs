@@ -26,6 +26,7 @@ pub(super) struct Output {
 pub(super) fn check_inputs(specs: &[TensorSpec], inputs: &Tensors) -> Result<(), Invalid> {
     specs.iter().filter(|spec| spec.role == Role::In).try_for_each(|spec| match inputs.get(spec.name) {
         Some(tensor) => check_shape(spec, tensor),
+        None if spec.optional => Ok(()),
         None => Err(Invalid(format!("the input `{}` is missing", spec.name))),
     })
 }
@@ -134,9 +135,12 @@ impl Marker<'_> {
         self.mark(start, &Expected { balls, noise: None, making: Making::Computed });
     }
 
-    /// For a recipe that fixes every bit: where the radius is zero, so is the sign of a zero.
-    pub fn expect_signed(&mut self, start: usize, balls: &Tile) {
-        self.mark(start, &Expected { balls, noise: None, making: Making::Cast });
+    /// With `signed_zeros`, the recipe fixes every bit: where the radius is zero, so is the sign of a zero.
+    pub fn expect_cast(&mut self, start: usize, balls: &Tile, signed_zeros: bool) {
+        self.mark(
+            start,
+            &Expected { balls, noise: None, making: if signed_zeros { Making::Cast } else { Making::Computed } },
+        );
     }
 
     /// For values that are moved, and not cast.
@@ -154,9 +158,9 @@ impl Marker<'_> {
         }
     }
 
-    /// Fails the outputs by a rule that is no interval, with the share of the rule's limit that was reached.
-    pub fn reject(&mut self, share: f64, why: &str) {
-        self.marks.iter_mut().for_each(|(_, tally)| tally.reject(share, why));
+    /// Enters a rule that is no interval, by the share of its limit that was reached. Above 1 it fails with `why`.
+    pub fn measure(&mut self, share: f64, why: &str) {
+        self.marks.iter_mut().for_each(|(_, tally)| tally.measure(share, why));
     }
 
     fn mark(&mut self, start: usize, expected: &Expected) {

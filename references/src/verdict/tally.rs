@@ -28,6 +28,8 @@ pub(super) struct Tally {
     noisy: usize,
     noise_sum: i128,
     noise_squares: i128,
+    /// The radii in the same unit: bias that the arithmetic itself may have.
+    radius_sum: i128,
     broken_rule: Option<String>,
 }
 
@@ -48,16 +50,19 @@ impl Tally {
         self.squared_ulps += fixed(squared_ulps);
     }
 
-    pub fn add_noise(&mut self, sigmas: f64) {
+    pub fn add_noise(&mut self, sigmas: f64, radius: f64) {
         let sigmas = sigmas.clamp(-SHARE_CAP, SHARE_CAP);
         self.noisy += 1;
+        self.radius_sum += fixed(radius);
         self.noise_sum += fixed(sigmas);
         self.noise_squares += fixed(sigmas * sigmas);
     }
 
-    pub fn reject(&mut self, share: f64, why: &str) {
+    pub fn measure(&mut self, share: f64, why: &str) {
         self.share = self.share.max(share.min(SHARE_CAP));
-        self.broken_rule = Some(why.to_owned());
+        if share > 1.0 {
+            self.broken_rule = Some(why.to_owned());
+        }
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -65,6 +70,7 @@ impl Tally {
         self.squared_ulps += other.squared_ulps;
         self.share = self.share.max(other.share);
         self.noisy += other.noisy;
+        self.radius_sum += other.radius_sum;
         self.noise_sum += other.noise_sum;
         self.noise_squares += other.noise_squares;
         self.broken_rule = self.broken_rule.take().max(other.broken_rule);
@@ -82,7 +88,8 @@ impl Tally {
             _ => (mean(self.noise_squares, self.noisy).sqrt(), mean(self.noise_sum, self.noisy)),
         };
         let spread_share = spread / SPREAD_LIMIT;
-        let bias_share = bias.abs() / (BIAS_FLOOR + BIAS_STANDARD_ERRORS / (self.noisy.max(1) as f64).sqrt());
+        let chance = BIAS_STANDARD_ERRORS / (self.noisy.max(1) as f64).sqrt();
+        let bias_share = bias.abs() / (BIAS_FLOOR + chance + mean(self.radius_sum, self.noisy));
         let fault = match (&self.misses, &self.broken_rule) {
             (Some(misses), _) => Some(Fault::Interval(Box::new(misses.describe(output)))),
             (None, Some(why)) => Some(Fault::Rule(why.clone())),

@@ -24,7 +24,11 @@ pub fn tensors(problem: &Problem, lists: &[(&str, &[f64])]) -> Tensors {
 }
 
 pub fn verdict(problem: &Problem, inputs: &Tensors, outputs: &Tensors) -> Verdict {
-    let candidate = Candidate { outputs, precision: &Precision::default(), slack: Default::default() };
+    verdict_under(&Precision::default(), problem, inputs, outputs)
+}
+
+pub fn verdict_under(precision: &Precision, problem: &Problem, inputs: &Tensors, outputs: &Tensors) -> Verdict {
+    let candidate = Candidate { outputs, precision, slack: Default::default() };
     judge(problem, inputs, &[candidate]).unwrap().remove(0)
 }
 

@@ -1,21 +1,35 @@
-//! The last stage of every op that can write FP8: scale, cast, the transposed copy, amax and dbias.
+//! The last stage of every op that can quantize: scale, cast, the column-wise copy, amax and dbias.
 
-mod per_tensor;
+mod block_rule;
+mod blocks;
+pub(super) mod per_tensor;
+mod scale_sheet;
+mod stochastic;
 
 use std::ops::Range;
 
 use super::matrix_dims;
-use crate::budget::{ColumnSums, Tile, reduce_bands, spans};
+use super::scaling::{Recipe, ScaleGrid, groups};
+use crate::budget::{Ball, ColumnSums, Tile, reduce_bands, spans};
 use crate::fill::Random;
 use crate::verdict::Sheet;
 use crate::{Dtype, Invalid, Param, Problem, Role, Tensor, TensorSpec, Tensors};
 
 pub(super) const PARAMS: &[Param] = &[
-    Param::choice("recipe", &["delayed", "current"], "How an FP8 output is scaled"),
+    Param::choice(
+        "recipe",
+        &["delayed", "current", "block_1x128", "block_128x128", "mxfp8", "nvfp4", "nvfp4_2d"],
+        "How a quantized output is scaled",
+    ),
     Param::choice("direction", &["rowwise", "both", "colwise"], "Write the output, its transposed copy, or both"),
-    Param::flag("pow2", "Round a computed scale down to a power of two"),
-    Param::non_negative("amax_epsilon", 0.0, "A floor on the amax that a scale is computed from"),
+    Param::flag("pow2", "Round a computed f32 scale down to a power of two"),
+    Param::non_negative("amax_epsilon", 0.0, "A floor on the amax that an f32 scale is computed from"),
     Param::real("scale", 0.0, "The value of the delayed recipe's `scale` input; 0 draws it from 1 to 2"),
+    Param::choice(
+        "scale_layout",
+        &["logical", "padded", "swizzled", "any"],
+        "How MXFP8 and NVFP4 scales are stored; `any` leaves padded or swizzled to the backend",
+    ),
 ];
 
 /// The main output of an op, and its transposed copy.
@@ -28,14 +42,24 @@ pub struct Names {
 pub const Y: Names = Names { rowwise: "y", colwise: "y_t" };
 pub const DX: Names = Names { rowwise: "dx", colwise: "dx_t" };
 
+/// What the values are, which decides what may happen to them before the cast.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Values {
+    /// The inputs themselves, so even the sign of a zero is fixed.
+    Inputs,
+    /// MXFP8 first rounds these to the input's type.
+    Activations,
+    /// MXFP8 may or may not do so.
+    Other,
+}
+
 /// The output stage of one problem, for a `[rows, cols]` matrix of f32 values.
 pub(super) struct Cast<'a> {
     pub problem: &'a Problem,
     pub names: Names,
     pub rows: usize,
     pub cols: usize,
-    /// The values are the inputs themselves, so even the sign of a zero is fixed.
-    pub pure: bool,
+    pub values: Values,
 }
 
 /// The values before the cast, by row, first column and length.
@@ -43,11 +67,38 @@ pub(super) trait Source: Fn(usize, usize, usize) -> Tile + Sync {}
 
 impl<F: Fn(usize, usize, usize) -> Tile + Sync> Source for F {}
 
+/// One of the two copies.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Rowwise,
+    Colwise,
+}
+
+impl Direction {
+    pub fn of(problem: &Problem) -> &'static [Self] {
+        match problem.choice("direction") {
+            "rowwise" => &[Self::Rowwise],
+            "colwise" => &[Self::Colwise],
+            _ => &[Self::Rowwise, Self::Colwise],
+        }
+    }
+
+    /// The block scales of this copy.
+    pub fn scales(self) -> &'static str {
+        ["scale_inv", "scale_inv_t"][self as usize]
+    }
+
+    /// The lines of this copy of a `[rows, cols]` matrix, and their length.
+    pub fn oriented(self, rows: usize, cols: usize) -> (usize, usize) {
+        if self == Self::Rowwise { (rows, cols) } else { (cols, rows) }
+    }
+}
+
 impl<'a> Cast<'a> {
     /// For an output of the problem's own `rows` and `cols`.
-    pub fn new(problem: &'a Problem, names: Names) -> Self {
+    pub fn new(problem: &'a Problem, names: Names, values: Values) -> Self {
         let (rows, cols) = matrix_dims(problem);
-        Self { problem, names, rows, cols, pure: false }
+        Self { problem, names, rows, cols, values }
     }
 
     fn dtype(&self) -> Dtype {
@@ -58,29 +109,56 @@ impl<'a> Cast<'a> {
         self.dtype().bits() > 8
     }
 
+    fn recipe(&self) -> Recipe {
+        Recipe::of(self.problem)
+    }
+
+    fn data(&self, direction: Direction) -> &'static str {
+        [self.names.rowwise, self.names.colwise][direction as usize]
+    }
+
+    /// Each group of rows is quantized as a tensor of its own.
+    fn groups(&self) -> Vec<Range<usize>> {
+        groups(self.problem, self.rows)
+    }
+
+    /// Each group's block scales. They are stored back to back.
+    fn grids(&self, direction: Direction) -> Vec<ScaleGrid> {
+        let shapes = self.groups().into_iter().map(|rows| direction.oriented(rows.len(), self.cols));
+        shapes.map(|(lines, length)| ScaleGrid::stated(self.problem, self.recipe(), lines, length)).collect()
+    }
+
     /// Appends this stage's tensors to the op's own.
     pub fn tensors(&self, mut tensors: Vec<TensorSpec>) -> Result<Vec<TensorSpec>, Invalid> {
         let Self { problem, names, rows, cols, .. } = *self;
         if let Some(param) = PARAMS.iter().find(|param| self.is_plain() && problem.param(param.name) != param.default) {
             return Err(Invalid(format!("`{}` needs an FP8 `{}`, not {}", param.name, names.rowwise, self.dtype())));
         }
-        if problem.choice("direction") != "colwise" {
-            tensors.push(TensorSpec::matrix(names.rowwise, Role::Out, self.dtype(), rows, cols));
-        }
-        if problem.choice("direction") != "rowwise" {
-            tensors.push(TensorSpec::transpose_of(names.colwise, self.dtype(), rows, cols));
-        }
-        if !self.is_plain() {
-            tensors.extend((problem.choice("recipe") == "delayed").then(|| TensorSpec::scalar("scale", Role::In)));
-            tensors.extend([TensorSpec::scalar("amax", Role::Zeroed), TensorSpec::scalar("scale_inv", Role::Out)]);
+        self.recipe().check(problem, names.rowwise, self.dtype())?;
+        tensors.extend(Direction::of(problem).iter().map(|direction| match direction {
+            Direction::Rowwise => TensorSpec::matrix(names.rowwise, Role::Out, self.dtype(), rows, cols),
+            Direction::Colwise => TensorSpec::transpose_of(names.colwise, self.dtype(), rows, cols),
+        }));
+        if self.recipe().block().is_some() {
+            tensors.extend(blocks::tensors(self)?);
+        } else if !self.is_plain() {
+            tensors.extend((self.recipe() == Recipe::Delayed).then(|| self.per_group("scale", Role::In)));
+            tensors.extend([self.per_group("amax", Role::Zeroed), self.per_group("scale_inv", Role::Out)]);
         }
         Ok(tensors)
+    }
+
+    fn per_group(&self, name: &'static str, role: Role) -> TensorSpec {
+        TensorSpec::per_group(name, role, self.groups().len())
     }
 
     /// Marks this stage's outputs, and `dbias` where a candidate holds it.
     pub fn mark(&self, inputs: &Tensors, sheet: &Sheet, source: impl Source) {
         if self.is_plain() {
-            self.walk(sheet, &source, Some(&|values| values), || (), |(), _| (), |(), ()| ());
+            let band = |rows| self.walk(sheet, rows, &source);
+            reduce_bands(0..self.rows, self.cols, &band, &|(), ()| ());
+        } else if self.recipe().block().is_some() {
+            blocks::mark(self, sheet, &|row, col, len| self.before_block_cast(source(row, col, len)));
         } else {
             per_tensor::mark(self, inputs, sheet, &source);
         }
@@ -95,36 +173,29 @@ impl<'a> Cast<'a> {
         }
     }
 
-    /// One pass over the values. It gathers something from them, and given `scaled`, marks the data.
-    fn walk<T: Send>(
-        &self,
-        sheet: &Sheet,
-        source: &impl Source,
-        scaled: Option<&(dyn Fn(Tile) -> Tile + Sync)>,
-        start: impl Fn() -> T + Sync,
-        gather: impl Fn(&mut T, &Tile) + Sync,
-        merge: impl Fn(T, T) -> T + Sync,
-    ) -> T {
-        let band = |rows: Range<usize>| {
-            let (mut gathered, mut marker) = (start(), sheet.marker(&[self.names.rowwise, self.names.colwise]));
-            for row in rows {
-                for (col, len) in spans(0..self.cols) {
-                    let values = source(row, col, len);
-                    gather(&mut gathered, &values);
-                    match scaled {
-                        Some(scaled) if self.pure => marker.expect_signed(row * self.cols + col, &scaled(values)),
-                        Some(scaled) => marker.expect(row * self.cols + col, &scaled(values)),
-                        None => {}
-                    }
-                }
+    /// Marks these rows of both copies with what goes into the cast.
+    fn walk(&self, sheet: &Sheet, rows: Range<usize>, mut scaled: impl FnMut(usize, usize, usize) -> Tile) {
+        let mut marker = sheet.marker(&[self.names.rowwise, self.names.colwise]);
+        for row in rows {
+            for (col, len) in spans(0..self.cols) {
+                marker.expect_cast(row * self.cols + col, &scaled(row, col, len), self.values == Values::Inputs);
             }
-            gathered
-        };
-        reduce_bands(0..self.rows, self.cols, &band, &merge)
+        }
+    }
+
+    fn before_block_cast(&self, values: Tile) -> Tile {
+        let format = self.problem.dtype("x").format().expect("inputs are floats");
+        match self.values {
+            Values::Activations if self.recipe() == Recipe::Mxfp8 => values.map(|value| value.rounded_to(format)),
+            Values::Other if self.recipe() == Recipe::Mxfp8 => {
+                values.map(|value| Ball::hull(value, value.rounded_to(format)))
+            }
+            _ => values,
+        }
     }
 }
 
-/// A one-element input whose value is the parameter of the same name, or is drawn if that is 0.
+/// An input whose values are the parameter of the same name, or are drawn if that is 0.
 pub(super) fn scale_input(problem: &Problem, spec: &TensorSpec) -> Tensor {
     let stated = problem.number(spec.name);
     let random = Random(problem.key(spec.name));
@@ -133,5 +204,6 @@ pub(super) fn scale_input(problem: &Problem, spec: &TensorSpec) -> Tensor {
 
 /// Sets `direction` by which outputs a case file holds.
 pub(super) fn adopt(problem: &mut Problem, tensors: &Tensors, names: Names) -> Result<(), Invalid> {
-    if tensors.contains_key(names.colwise) { problem.set_param("direction", "both") } else { Ok(()) }
+    let implied = tensors.contains_key(names.colwise) && problem.choice("direction") == "rowwise";
+    if implied { problem.set_param("direction", "both") } else { Ok(()) }
 }

@@ -1,96 +1,128 @@
-//! Delayed and current scaling: one scale for the whole tensor.
+//! Delayed and current scaling: one scale for a whole tensor, or for each group.
+
+use std::ops::Range;
 
 use super::{Cast, Source};
-use crate::budget::{Ball, Tile};
+use crate::budget::{Ball, Tile, reduce_bands, spans};
 use crate::ops::in_f32;
+use crate::ops::scaling::Recipe;
 use crate::simd::{fold_lanes, greater, vectorised};
 use crate::verdict::Sheet;
-use crate::{Fp8Flavour, Tensors};
+use crate::{Dtype, Fp8Flavour, Tensors};
 
 /// The least and the most that the largest magnitude can be. NaNs do not count.
 #[derive(Clone, Copy, Default)]
-struct Amax {
-    low: f64,
-    high: f64,
+pub struct Amax {
+    pub low: f64,
+    pub high: f64,
 }
 
 impl Amax {
-    fn add(&mut self, values: &Tile) {
-        let bounds = values.map(|ball| Ball {
-            value: if ball.is_defined() { ball.value.abs() - ball.radius } else { 0.0 },
-            radius: if ball.is_defined() { ball.value.abs() + ball.radius } else { f64::INFINITY },
-        });
-        let largest = |values: &[f64]| vectorised(|| fold_lanes(values, |value| greater(value, 0.0), greater));
+    #[inline(always)]
+    pub fn of(ball: Ball) -> Self {
+        let (low, high) = (greater(ball.value.abs() - ball.radius, 0.0), greater(ball.value.abs() + ball.radius, 0.0));
+        if ball.is_defined() { Self { low, high } } else { Self { low: 0.0, high: f64::INFINITY } }
+    }
+
+    pub fn add(&mut self, values: &Tile) {
+        let bounds = values.map(|ball| Ball { value: Self::of(ball).low, radius: Self::of(ball).high });
+        let largest = |values: &[f64]| vectorised(|| fold_lanes(values, |value| value, greater));
         *self = self.merge(Self { low: largest(bounds.values()), high: largest(bounds.radii()) });
     }
 
-    fn merge(self, other: Self) -> Self {
-        Self { low: self.low.max(other.low), high: self.high.max(other.high) }
+    #[inline(always)]
+    pub fn merge(self, other: Self) -> Self {
+        Self { low: greater(self.low, other.low), high: greater(self.high, other.high) }
     }
 
-    /// The allowed amax that is nearest to what one candidate returned.
-    fn nearest_returned(self, own: &Sheet) -> Option<f64> {
-        own.returned("amax").map(|amax| amax.value(0).max(in_f32(self.low)).min(in_f32(self.high)))
-    }
-
-    fn mark(self, sheet: &Sheet) {
-        for own in sheet.each() {
-            let bounded = in_f32(self.high).is_finite();
-            let nearest = || Ball::exact(self.nearest_returned(&own).unwrap_or_default());
-            own.expect("amax", 1, |_| if bounded { Ball::spanning(self.low, self.high) } else { nearest() });
-        }
+    /// Marks one element of the output `name`, and gives the amax that a candidate's scale must come
+    /// from: the allowed one nearest to what it returned.
+    pub fn mark(self, own: &Sheet, name: &str, index: usize) -> Self {
+        let (low, high) = (in_f32(self.low), in_f32(self.high));
+        let Some(returned) = own.returned(name) else { return Self { low, high } };
+        let nearest = returned.value(index).max(low).min(high);
+        let expected = if high.is_finite() { Ball::spanning(self.low, self.high) } else { Ball::exact(nearest) };
+        own.marker(&[name]).expect(index, &Tile::from_fn(1, |_| expected));
+        Self { low: nearest, high: nearest }
     }
 }
 
 pub(super) fn mark(cast: &Cast, inputs: &Tensors, sheet: &Sheet, source: &impl Source) {
-    if cast.problem.choice("recipe") == "delayed" {
-        return mark_data(cast, sheet, source, Ball::exact(inputs["scale"].value(0))).mark(sheet);
-    }
-    let amax = cast.walk(sheet, source, None, Amax::default, Amax::add, Amax::merge);
-    amax.mark(sheet);
-    let scale = |amax| computed_scale(cast, amax, f32::MAX.into());
-    if amax.low == amax.high {
-        mark_data(cast, sheet, source, Ball::exact(scale(in_f32(amax.low))));
-        return;
-    }
-    // A fused op's amax is itself rounded, and the data must fit the one that was returned.
-    for own in sheet.each() {
-        let (least, most) = (scale(in_f32(amax.high)), scale(in_f32(amax.low)));
-        let either = Ball::spanning(least, most).undefined_if(amax.low == 0.0 || in_f32(amax.high).is_infinite());
-        mark_data(cast, &own, source, amax.nearest_returned(&own).map_or(either, |amax| Ball::exact(scale(amax))));
+    for (group, rows) in cast.groups().into_iter().enumerate() {
+        // Marks the data under one scale, and gathers the amax on the way.
+        let mark_data = |sheet: &Sheet, scale: Ball| {
+            sheet.marker(&["scale_inv"]).expect(group, &Tile::from_fn(1, |_| reciprocal(scale)));
+            let band = |rows: Range<usize>| {
+                let mut amax = Amax::default();
+                cast.walk(sheet, rows, |row, col, len| {
+                    let values = source(row, col, len);
+                    amax.add(&values);
+                    scaled(&values, |_| scale, cast.dtype())
+                });
+                amax
+            };
+            reduce_bands(rows.clone(), cast.cols, &band, &Amax::merge)
+        };
+        if cast.recipe() == Recipe::Delayed {
+            let amax = mark_data(sheet, Ball::exact(inputs["scale"].value(group)));
+            sheet.each().for_each(|own| _ = amax.mark(&own, "amax", group));
+            continue;
+        }
+        let band = |rows: Range<usize>| {
+            let mut amax = Amax::default();
+            rows.for_each(|row| spans(0..cast.cols).for_each(|(col, len)| amax.add(&source(row, col, len))));
+            amax
+        };
+        let amax = reduce_bands(rows.clone(), cast.cols, &band, &Amax::merge);
+        let scales: Vec<_> =
+            sheet.each().map(|own| scale_range(cast, amax.mark(&own, "amax", group), f32::MAX.into())).collect();
+        // A fused op's amax is itself rounded, so candidates may differ in their scales.
+        if scales.iter().all(|&scale| scale == scales[0]) {
+            mark_data(sheet, scales[0]);
+        } else {
+            sheet.each().zip(scales).for_each(|(own, scale)| _ = mark_data(&own, scale));
+        }
     }
 }
 
-/// The scale that maps `amax` to the format's maximum. `cap` replaces one that overflows.
-pub(super) fn computed_scale(cast: &Cast, amax: f64, cap: f64) -> f64 {
-    let amax = amax.max(in_f32(cast.problem.number("amax_epsilon")));
-    if amax == 0.0 || amax.is_infinite() {
-        return 1.0;
-    }
-    let scale = in_f32(cast.dtype().max_value() / amax);
-    let scale = if scale.is_infinite() { cap } else { scale } as f32;
-    if cast.problem.flag("pow2") { f32::from_bits(scale.to_bits() & 0xFF80_0000) } else { scale }.into()
-}
-
-/// What goes into the cast. An exact value is multiplied in f32, as the recipe says.
-#[inline(always)]
-pub(super) fn scaled(value: Ball, scale: Ball, fnuz: bool) -> Ball {
-    let exact = (value.radius == 0.0) & (scale.radius == 0.0);
-    let product = if exact { Ball::exact(in_f32(value.value * scale.value)) } else { value.then_times(scale) };
-    // FNUZ casts differ on infinity: some saturate, and some give NaN.
-    product.undefined_if(fnuz & in_f32(product.value).is_infinite())
-}
-
-fn mark_data(cast: &Cast, sheet: &Sheet, source: &impl Source, scale: Ball) -> Amax {
-    let inverse = Ball::spanning(1.0 / (scale.value + scale.radius), 1.0 / (scale.value - scale.radius));
-    let inverse = if scale.value.is_nan() { scale } else { inverse };
-    sheet.expect("scale_inv", 1, |_| inverse.undefined_if(!scale.is_defined()));
-    let fnuz = cast.dtype().fp8_flavour() == Some(Fp8Flavour::Fnuz);
-    let scale_tile = |values: Tile| {
-        values.map(
-            #[inline(always)]
-            |value| scaled(value, scale, fnuz),
-        )
+/// Every scale that maps such an amax to the format's maximum. `cap` replaces one that overflows.
+pub(super) fn scale_range(cast: &Cast, amax: Amax, cap: f64) -> Ball {
+    let floor = in_f32(cast.problem.number("amax_epsilon"));
+    let [low, high] = [amax.low, amax.high].map(|amax| in_f32(amax).max(floor));
+    let scale = |amax: f64| {
+        if amax == 0.0 || amax.is_infinite() {
+            return 1.0;
+        }
+        let scale = in_f32(cast.dtype().max_value() / amax);
+        let scale = if scale.is_infinite() { cap } else { scale } as f32;
+        if cast.problem.flag("pow2") { f32::from_bits(scale.to_bits() & 0xFF80_0000) } else { scale }.into()
     };
-    cast.walk(sheet, source, Some(&scale_tile), Amax::default, Amax::add, Amax::merge)
+    // The rule jumps to 1 at both ends.
+    Ball::hull(Ball::exact(scale(high)), Ball::exact(scale(low)))
+        .undefined_if(low != high && (low == 0.0 || high.is_infinite()))
+}
+
+/// A correctly rounded reciprocal, once the output's own rounding is applied.
+pub fn reciprocal(scale: Ball) -> Ball {
+    let inverse = Ball::spanning(1.0 / (scale.value + scale.radius), 1.0 / (scale.value - scale.radius));
+    if scale.value.is_nan() { scale } else { inverse.undefined_if(!scale.is_defined()) }
+}
+
+/// What goes into the cast to `dtype`. An exact value is multiplied in f32, as the recipes say.
+#[inline(always)]
+pub fn scaled(values: &Tile, scale: impl Fn(usize) -> Ball, dtype: Dtype) -> Tile {
+    let fnuz = dtype.fp8_flavour() == Some(Fp8Flavour::Fnuz);
+    let nan = if dtype == Dtype::E2m1 { dtype.max_value() } else { f64::NAN };
+    Tile::from_fn(
+        values.values().len(),
+        #[inline(always)]
+        |i| {
+            let (value, scale) = (values.at(i), scale(i));
+            let exact = (value.radius == 0.0) & (scale.radius == 0.0);
+            let product = if exact { Ball::exact(in_f32(value.value * scale.value)) } else { value.then_times(scale) };
+            let product = Ball { value: if product.value.is_nan() { nan } else { product.value }, ..product };
+            // FNUZ casts differ on infinity: some saturate, and some give NaN.
+            product.undefined_if(fnuz & in_f32(product.value).is_infinite())
+        },
+    )
 }

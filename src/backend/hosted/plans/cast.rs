@@ -2,12 +2,15 @@
 
 use std::fmt::Display;
 
-use te_check_references::ops::cast::Names;
+use te_check_references::ops::cast::{Direction, Names};
+use te_check_references::ops::scaling::{Recipe, ScaleLayout, groups};
 use te_check_references::{Dtype, Problem};
 
-use super::{Args, Launcher, Stop, View, finish_column_sums, matrix_dims};
+use super::scales::blocks_type;
+use super::{Args, Launcher, Named, Stop, View, finish_column_sums, matrix_dims};
+use crate::arch::Feature;
 
-/// A `CastTiles` kernel: its file, its name, its types before the output's, and its `Source` fields.
+/// A `Cast` kernel: its file, its name, its types before the output's, and its `Source` fields.
 pub struct Source<'a> {
     pub file: &'a str,
     pub kernel: &'a str,
@@ -15,48 +18,125 @@ pub struct Source<'a> {
     pub fields: Args,
 }
 
-/// `CastTargets`.
-#[derive(Default)]
-struct Targets {
-    rowwise: View,
-    colwise: View,
-    scale: View,
-    amax: View,
-    scale_inv: View,
-    partial_sums: View,
+/// One cast kernel, and the matrix that it works on.
+pub struct Stage<'a> {
+    problem: &'a Problem,
+    kernel: Named,
+    pub fields: Args,
+    /// The rows of each group, and the input that tells the kernel so.
+    pub groups: (Vec<usize>, View),
+}
+
+/// Where a cast writes. What is absent is left out.
+#[derive(Clone, Copy, Default)]
+pub struct Targets {
+    /// Row-wise, then column-wise.
+    pub data: [View; 2],
+    pub scale_inv: [View; 2],
+    pub amax: [View; 2],
+    pub scale: View,
+    pub partial_sums: View,
+    pub layout_report: View,
 }
 
 pub fn launch(run: &mut Launcher, problem: &Problem, source: Source, names: Names) -> Result<(), Stop> {
-    let ((rows, cols), out) = (matrix_dims(problem), problem.dtype(names.rowwise));
-    let kernel = run.kernel(source.file, source.kernel, &[source.types, &[&out]].concat())?;
-    let launch = |run: &mut Launcher, to: Targets| {
-        let args = source.fields.clone().matrix(to.rowwise).matrix(to.colwise).pointer(to.scale).pointer(to.amax);
+    Stage::new(run, problem, source, names)?.launch_all(run, names)
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(run: &mut Launcher, problem: &'a Problem, source: Source, names: Names) -> Result<Self, Stop> {
+        let (out, blocks) = (problem.dtype(names.rowwise), blocks_type(Recipe::of(problem)));
+        let kernel = run.kernel(source.file, source.kernel, &[source.types, &[&out, &blocks]].concat())?;
+        let sizes = groups(problem, problem.dim("rows")).iter().map(|rows| rows.len()).collect();
+        Ok(Self { problem, kernel, fields: source.fields, groups: (sizes, run.view("groups")) })
+    }
+
+    /// Writes all of the problem's own outputs.
+    pub fn launch_all(&self, run: &mut Launcher, names: Names) -> Result<(), Stop> {
+        let (rows, cols) = matrix_dims(self.problem);
+        let bands = self.kernel.bands(rows);
+        let mut to = Targets {
+            data: [names.rowwise, names.colwise].map(|name| run.view(name)),
+            scale_inv: ["scale_inv", "scale_inv_t"].map(|name| run.view(name)),
+            amax: [run.view("amax"), run.view("amax_t").or(run.view("amax"))],
+            scale: run.view("scale"),
+            partial_sums: View::default(),
+            layout_report: run.view("scale_layout"),
+        };
+        if run.view("dbias").is_present() {
+            to.partial_sums = run.staging.workspace("partial dbias", Dtype::F32, bands, cols)?;
+        }
+        match Recipe::of(self.problem) {
+            Recipe::Delayed => self.launch_tiles(run, to)?,
+            Recipe::Current => self.launch_current(run, to, self.problem.dtype(names.rowwise))?,
+            _ => self.launch_blocks(run, to)?,
+        }
+        if !to.partial_sums.is_present() {
+            return Ok(());
+        }
+        finish_column_sums(run, to.partial_sums, bands, cols, "dbias", self.problem.dtype("x"))
+    }
+
+    /// Appends `Extent`, and then whatever `finish` does.
+    fn launch_over_groups(&self, run: &mut Launcher, args: Args, finish: impl Fn(Args) -> Args) -> Result<(), Stop> {
+        let ((sizes, view), cols) = (&self.groups, self.problem.dim("cols"));
+        let blocks = sizes.iter().map(|&rows| self.kernel.tiles(rows, cols)).sum();
+        run.launch(&self.kernel, blocks, finish(args.size(sizes.iter().sum()).size(cols).pointer(*view)))
+    }
+
+    fn with_scale_rule(&self, args: Args) -> Args {
+        args.float(self.problem.number("amax_epsilon")).int(self.problem.flag("pow2"))
+    }
+
+    fn launch_tiles(&self, run: &mut Launcher, to: Targets) -> Result<(), Stop> {
+        let args = self.fields.clone().matrix(to.data[0]).matrix(to.data[1]).pointer(to.scale).pointer(to.amax[0]);
+        self.launch_over_groups(run, args.pointer(to.scale_inv[0]).matrix(to.partial_sums), |args| args)
+    }
+
+    /// The values are computed twice, which costs less than storing them in f32.
+    fn launch_current(&self, run: &mut Launcher, to: Targets, out: Dtype) -> Result<(), Stop> {
+        self.launch_tiles(run, Targets { amax: to.amax, ..Targets::default() })?;
+        let count = self.groups.0.len();
+        let (scale, kernel) =
+            (run.staging.workspace("scale", Dtype::F32, 1, count)?, run.kernel("recipe.cu", "CurrentScale", &[&out])?);
         run.launch(
             &kernel,
-            kernel.tiles(rows, cols),
-            args.pointer(to.scale_inv).matrix(to.partial_sums).size(rows).size(cols),
-        )
-    };
+            kernel.bands(count),
+            self.with_scale_rule(Args::default().pointer(to.amax[0]).pointer(scale).size(count)),
+        )?;
+        self.launch_tiles(run, Targets { scale, amax: Default::default(), ..to })
+    }
 
-    let [rowwise, colwise, scale, amax, scale_inv] =
-        [names.rowwise, names.colwise, "scale", "amax", "scale_inv"].map(|name| run.view(name));
-    let mut to = Targets { rowwise, colwise, scale, amax, scale_inv, ..Targets::default() };
-    if problem.choice("recipe") == "current" {
-        // The values are computed twice, which costs less than storing them in f32.
-        launch(run, Targets { amax: std::mem::take(&mut to.amax), ..Targets::default() })?;
-        to.scale = run.staging.workspace("scale", Dtype::F32, 1, 1)?;
-        let args = Args::default()
-            .pointer(amax)
-            .pointer(to.scale)
-            .float(problem.number("amax_epsilon"))
-            .int(problem.flag("pow2"));
-        let compute_scale = run.kernel("recipe.cu", "CurrentScale", &[&out])?;
-        run.launch(&compute_scale, 1, args)?;
+    pub fn launch_blocks(&self, run: &mut Launcher, to: Targets) -> Result<(), Stop> {
+        let (problem, recipe) = (self.problem, Recipe::of(self.problem));
+        // Left to choose, it swizzles where the matrix cores would want that.
+        let preferred = if run.job.hardware.has(Feature::Mxfp8) { ScaleLayout::Swizzled } else { ScaleLayout::Padded };
+        let layout = problem.choice("scale_layout").parse().unwrap_or(preferred);
+        if layout == ScaleLayout::Swizzled {
+            let kernel = run.kernel("swizzle.cu", "ClearScales", &[&"u8"])?;
+            for scales in Direction::of(problem).iter().map(|&direction| to.scale_inv[direction as usize]) {
+                run.launch(
+                    &kernel,
+                    kernel.tiles(1, scales.stride),
+                    Args::default().pointer(scales).size(scales.stride),
+                )?;
+            }
+        }
+
+        let spaced = layout == ScaleLayout::Logical && self.groups.0.len() == 1;
+        let args = (0..2).fold(self.fields.clone(), |args, copy| {
+            let scales = to.scale_inv[copy];
+            args.matrix(to.data[copy])
+                .pointer(scales)
+                .size(if spaced { scales.stride } else { 0 })
+                .pointer(to.amax[copy])
+        });
+        let args = args.matrix(to.partial_sums).pointer(to.layout_report).pointer(run.view("rng_state"));
+        let hadamard = recipe.is_nvfp4() && problem.flag("hadamard");
+        [true, false].into_iter().filter(|&measure| !measure || recipe.is_nvfp4()).try_for_each(|measure| {
+            let options =
+                |args| self.with_scale_rule(args).int(layout as i32).int(recipe.is_square()).int(hadamard).int(measure);
+            self.launch_over_groups(run, args.clone(), options)
+        })
     }
-    if !run.view("dbias").is_present() {
-        return launch(run, to);
-    }
-    let partial_sums = run.staging.workspace("partial dbias", Dtype::F32, kernel.bands(rows), cols)?;
-    launch(run, Targets { partial_sums, ..to })?;
-    finish_column_sums(run, partial_sums, kernel.bands(rows), cols, "dbias", problem.dtype("x"))
 }

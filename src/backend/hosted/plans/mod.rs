@@ -2,13 +2,15 @@
 
 mod activation;
 mod cast;
+mod gemm;
 mod norm;
 mod quantize;
+mod scales;
 
 use te_check_references::{Dtype, Problem};
 
 use super::arguments::Args;
-use super::launcher::Launcher;
+use super::launcher::{Launcher, Named};
 use crate::backend::Stop;
 use crate::backend::staging::View;
 
@@ -17,6 +19,9 @@ type Plan = fn(&mut Launcher, &Problem) -> Result<(), Stop>;
 pub fn find(op: &str) -> Option<Plan> {
     Some(match op {
         "quantize" => quantize::quantize,
+        "grouped_quantize" => quantize::grouped,
+        "multi_cast_transpose" => quantize::multi_cast_transpose,
+        "swizzle_scales" => quantize::swizzle_scales,
         "dequantize" => quantize::dequantize,
         "transpose" => quantize::transpose,
         "amax_update" => quantize::amax_update,
@@ -24,6 +29,7 @@ pub fn find(op: &str) -> Option<Plan> {
         "activation_bwd" => activation::backward,
         "layernorm_fwd" | "rmsnorm_fwd" => norm::forward,
         "layernorm_bwd" | "rmsnorm_bwd" => norm::backward,
+        "gemm" | "grouped_gemm" => gemm::gemm,
         _ => return None,
     })
 }

@@ -1,36 +1,96 @@
-//! `quantize`, `dequantize`, `transpose` and `amax_update`.
+//! The casts, and the steps around them.
 
-use te_check_references::Problem;
-use te_check_references::ops::cast::Y;
+use te_check_references::ops::cast::{Direction, Y};
+use te_check_references::ops::multi_cast_transpose::shapes;
+use te_check_references::ops::scaling::{Recipe, ScaleGrid, groups};
+use te_check_references::{Dtype, Problem};
 
-use super::cast::{self, Source};
-use super::{Args, Launcher, Stop, activation, matrix_dims};
+use super::cast::{Source, Stage, Targets};
+use super::scales::{blocks_type, with_block_scales};
+use super::{Args, Launcher, Stop, View, activation, matrix_dims};
+
+const FILE: &str = "quantize.cu";
+
+fn plain_stage<'a>(run: &mut Launcher, problem: &'a Problem) -> Result<Stage<'a>, Stop> {
+    let fields = Args::default().matrix(run.view("x"));
+    Stage::new(run, problem, Source { file: FILE, kernel: "Quantize", types: &[&problem.dtype("x")], fields }, Y)
+}
 
 pub fn quantize(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    if let Ok(act) = problem.choice("dact").parse() {
-        return activation::gradient(run, problem, act, false, Y);
+    match problem.choice("dact").parse() {
+        Ok(act) => activation::gradient(run, problem, act, false, Y),
+        Err(_) => plain_stage(run, problem)?.launch_all(run, Y),
     }
-    let fields = Args::default().matrix(run.view("x"));
-    cast::launch(
-        run,
-        problem,
-        Source { file: "quantize.cu", kernel: "Quantize", types: &[&problem.dtype("x")], fields },
-        Y,
-    )
+}
+
+pub fn grouped(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let mut stage = plain_stage(run, problem)?;
+    stage.launch_all(run, Y)?;
+    if !run.view("layout_alone").is_present() {
+        return Ok(());
+    }
+    // Each group goes through the single-tensor cast as well, which reports a layout of its own.
+    let ((rows, cols), recipe, x) = (matrix_dims(problem), Recipe::of(problem), run.view("x"));
+    for (index, group) in groups(problem, rows).into_iter().enumerate() {
+        let amax =
+            [run.view("amax"), run.view("amax_t").or(run.view("amax"))].map(|amax| amax.advanced(Dtype::F32, index));
+        let mut to =
+            Targets { amax, layout_report: run.view("layout_alone").advanced(Dtype::I32, index), ..Targets::default() };
+        for &direction in Direction::of(problem) {
+            let (lines, length) = direction.oriented(group.len(), cols);
+            let scales = ScaleGrid::stated(problem, recipe, lines, length).stored_len();
+            to.data[direction as usize] = run.staging.workspace("a group's data", problem.dtype("y"), lines, length)?;
+            to.scale_inv[direction as usize] =
+                run.staging.workspace("a group's scales", recipe.scale_dtype(), 1, scales)?;
+        }
+        stage.fields = Args::default().matrix(x.advanced(problem.dtype("x"), group.start * x.stride));
+        stage.groups = (vec![group.len()], View::default());
+        stage.launch_blocks(run, to)?;
+    }
+    Ok(())
+}
+
+pub fn multi_cast_transpose(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let kernel = run.kernel(FILE, "MultiCastTranspose", &[&problem.dtype("x"), &problem.dtype("y")])?;
+    let tensors = ["x", "shapes", "scale", "y", "y_t", "amax", "scale_inv"].map(|name| run.view(name));
+    let blocks = shapes(problem).into_iter().map(|(rows, cols)| kernel.tiles(rows, cols)).sum();
+    if blocks == 0 {
+        Ok(())
+    } else {
+        run.launch(&kernel, blocks, tensors.into_iter().fold(Args::default(), Args::pointer))
+    }
 }
 
 pub fn dequantize(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let (rows, cols) = matrix_dims(problem);
-    let kernel = run.kernel("quantize.cu", "Dequantize", &[&problem.dtype("x"), &problem.dtype("y")])?;
-    let args = Args::default().matrix(run.view("x")).pointer(run.view("scale_inv")).matrix(run.view("y"));
-    run.launch(&kernel, kernel.tiles(rows, cols), args.size(rows).size(cols))
+    let ((rows, cols), recipe, dtype) = (matrix_dims(problem), Recipe::of(problem), problem.dtype("y"));
+    let kernel = run.kernel(FILE, "Dequantize", &[&problem.dtype("x"), &dtype, &blocks_type(recipe)])?;
+    let turned = problem.choice("direction") == "colwise";
+    let y = if turned { run.staging.workspace("untransposed y", dtype, rows, cols)? } else { run.view("y") };
+    let grid = recipe.block().map(|_| ScaleGrid::stated(problem, recipe, rows, cols));
+    let args = with_block_scales(Args::default().matrix(run.view("x")), run.view("scale_inv"), grid);
+    run.launch(&kernel, kernel.tiles(rows, cols), args.pointer(run.view("amax")).matrix(y).size(rows).size(cols))?;
+    if turned { transpose_into_y(run, problem, y, dtype) } else { Ok(()) }
+}
+
+pub fn swizzle_scales(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let (lines, blocks) = matrix_dims(problem);
+    let kernel = run.kernel("swizzle.cu", "SwizzleScales", &[&"u8"])?;
+    let args = Args::default().pointer(run.view("x")).pointer(run.view("y")).size(lines).size(blocks);
+    run.launch(&kernel, kernel.tiles(lines, blocks), args)
 }
 
 pub fn transpose(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    transpose_into_y(run, problem, run.view("x"), problem.dtype("x"))
+}
+
+fn transpose_into_y(run: &mut Launcher, problem: &Problem, source: View, dtype: Dtype) -> Result<(), Stop> {
     let (rows, cols) = matrix_dims(problem);
-    let kernel = run.kernel("transpose.cu", "Transpose", &[&format_args!("u{}", problem.dtype("x").bits())])?;
-    let args = Args::default().matrix(run.view("x")).matrix(run.view("y")).size(rows).size(cols);
-    run.launch(&kernel, kernel.tiles(rows, cols), args)
+    let kernel = run.kernel("transpose.cu", "Transpose", &[&format_args!("u{}", dtype.bits())])?;
+    run.launch(
+        &kernel,
+        kernel.tiles(rows, cols),
+        Args::default().matrix(source).matrix(run.view("y")).size(rows).size(cols),
+    )
 }
 
 pub fn amax_update(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {

@@ -1,0 +1,197 @@
+//! The block recipes. Each copy has blocks along its own lines, so the column-wise one is quantized afresh.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::block_rule::{BlockScale, block_scale};
+use super::per_tensor::{Amax, scaled};
+use super::scale_sheet::{ScaleSheet, mark_layout};
+use super::stochastic::Roundings;
+use super::{Cast, Direction, Values};
+use crate::budget::{Ball, ColumnSums, Tile, spans};
+use crate::verdict::Sheet;
+use crate::{Dtype, FloatFormat, Invalid, Role, TensorSpec};
+
+/// The rows of the random Hadamard transform that are negated, as bits.
+const HADAMARD_SIGNS: usize = 0xD7E8;
+
+type Source<'a> = dyn Fn(usize, usize, usize) -> Tile + Sync + 'a;
+
+impl Cast<'_> {
+    /// An option of NVFP4, which only some ops have.
+    fn nvfp4_option(&self, name: &str) -> bool {
+        self.problem.op.param(name).is_ok() && self.problem.flag(name)
+    }
+
+    fn is_transformed(&self, direction: Direction) -> bool {
+        direction == Direction::Colwise && self.nvfp4_option("hadamard")
+    }
+
+    /// The output that holds the tensor's amax for this copy of NVFP4 data.
+    fn amax_name(&self, direction: Direction) -> &'static str {
+        if self.is_transformed(direction) { "amax_t" } else { "amax" }
+    }
+
+    fn block(&self) -> usize {
+        self.recipe().block().expect("a block recipe")
+    }
+}
+
+pub(super) fn tensors(cast: &Cast) -> Result<Vec<TensorSpec>, Invalid> {
+    let (recipe, mut tensors) = (cast.recipe(), Vec::<TensorSpec>::new());
+    for &direction in Direction::of(cast.problem) {
+        let scales = match cast.grids(direction)[..] {
+            [grid] => grid.spec(direction.scales(), Role::Out, recipe.scale_dtype()),
+            ref grids => {
+                let len = grids.iter().map(|grid| grid.stored_len()).sum();
+                TensorSpec::flat(direction.scales(), Role::Out, recipe.scale_dtype(), len)
+            }
+        };
+        tensors.push(TensorSpec { has_padding: cast.problem.choice("scale_layout") != "logical", ..scales });
+        if recipe.is_nvfp4() {
+            if cast.groups().iter().any(|rows| direction.oriented(rows.len(), cast.cols).1 % cast.block() != 0) {
+                let dim = if direction == Direction::Rowwise { "columns" } else { "rows" };
+                return Err(Invalid(format!("`{}` in NVFP4 needs a multiple of 16 {dim}", cast.data(direction))));
+            }
+            let name = cast.amax_name(direction);
+            tensors.extend(tensors.iter().all(|spec| spec.name != name).then(|| cast.per_group(name, Role::Zeroed)));
+        }
+    }
+    if cast.problem.choice("scale_layout") != "logical" {
+        tensors.push(TensorSpec::flat("scale_layout", Role::Out, Dtype::I32, 1));
+    }
+    Ok(tensors)
+}
+
+pub(super) fn mark(cast: &Cast, sheet: &Sheet, source: &Source) {
+    for own in sheet.each() {
+        let layout = mark_layout(cast, &own);
+        let mut marked_amaxes = Vec::new();
+        for &direction in Direction::of(cast.problem) {
+            let copy = Copy { cast, own: &own, direction, source };
+            let name = cast.amax_name(direction);
+            if cast.recipe().is_nvfp4() && marked_amaxes.last().is_none_or(|(marked, _)| *marked != name) {
+                let amaxes =
+                    cast.groups().into_iter().enumerate().map(|(group, rows)| copy.amax(rows).mark(&own, name, group));
+                marked_amaxes.push((name, amaxes.collect::<Vec<_>>()));
+            }
+            let mut roundings = Roundings::default();
+            for ((group, rows), scales) in
+                cast.groups().into_iter().enumerate().zip(ScaleSheet::all(cast, &own, direction, layout))
+            {
+                let tensor = marked_amaxes.last().map_or_else(Amax::default, |(_, amaxes)| amaxes[group]);
+                let parts =
+                    copy.for_each_patch(rows.clone(), |patch| copy.mark_patch(patch, rows.start, tensor, &scales));
+                roundings = parts.into_iter().fold(roundings, Roundings::merge);
+                scales.mark();
+            }
+            if cast.nvfp4_option("stochastic") {
+                let (share, words) = roundings.worst();
+                own.marker(&[cast.data(direction)]).measure(share, &words);
+            }
+        }
+    }
+}
+
+/// One copy of one candidate.
+struct Copy<'a> {
+    cast: &'a Cast<'a>,
+    own: &'a Sheet<'a>,
+    direction: Direction,
+    source: &'a Source<'a>,
+}
+
+/// Values that hold whole blocks in either direction: up to a block of rows, each one tile wide.
+struct Patch {
+    row: usize,
+    col: usize,
+    rows: Vec<Tile>,
+}
+
+impl Copy<'_> {
+    fn for_each_patch<T: Send>(&self, rows: Range<usize>, work: impl Fn(&Patch) -> T + Sync) -> Vec<T> {
+        let (block, cols) = (self.cast.block(), self.cast.cols);
+        let corners: Vec<_> =
+            rows.clone().step_by(block).flat_map(|row| spans(0..cols).map(move |span| (row, span))).collect();
+        let patch = |(row, (col, len)): (usize, (usize, usize))| {
+            let tiles: Vec<_> = (row..rows.end.min(row + block)).map(|row| (self.source)(row, col, len)).collect();
+            work(&Patch {
+                row,
+                col,
+                rows: if self.cast.is_transformed(self.direction) { hadamard(&tiles) } else { tiles },
+            })
+        };
+        corners.into_par_iter().map(patch).collect()
+    }
+
+    fn amax(&self, rows: Range<usize>) -> Amax {
+        let of_patch = |patch: &Patch| {
+            let mut amax = Amax::default();
+            patch.rows.iter().for_each(|values| amax.add(values));
+            amax
+        };
+        self.for_each_patch(rows, of_patch).into_iter().fold(Amax::default(), Amax::merge)
+    }
+
+    /// `first_row` is that of the patch's group.
+    fn mark_patch(&self, patch: &Patch, first_row: usize, tensor: Amax, scales: &ScaleSheet) -> Roundings {
+        let Self { cast, direction, .. } = *self;
+        let (height, width) = (patch.rows.len(), patch.rows[0].values().len());
+        // The rows and columns of the patch that share an amax, and those that share a stored scale.
+        let shared = direction.oriented(if cast.recipe().is_square() { cast.block() } else { 1 }, cast.block());
+        let stored = direction.oriented(1, cast.block());
+        let cell = |(rows, cols): (usize, usize), row: usize, col: usize| {
+            (row >> rows.ilog2()) * width.div_ceil(cols) + (col >> cols.ilog2())
+        };
+
+        let mut amaxes = vec![Amax::default(); cell(shared, height - 1, width - 1) + 1];
+        for (row, values) in patch.rows.iter().enumerate() {
+            for col in (0..width).step_by(shared.1) {
+                let amax = &mut amaxes[cell(shared, row, col)];
+                *amax = (col..width.min(col + shared.1)).fold(*amax, |amax, col| amax.merge(Amax::of(values.at(col))));
+            }
+        }
+        let corners =
+            (0..height).step_by(stored.0).flat_map(|row| (0..width).step_by(stored.1).map(move |col| (row, col)));
+        let in_group = |row: usize, col: usize| direction.oriented(patch.row - first_row + row, patch.col + col);
+        let rule = |(row, col): (usize, usize)| {
+            // All lines of a square block must have the scale of its first.
+            let (line, along) = in_group(row - row % shared.0, col - col % shared.1);
+            block_scale(cast, amaxes[cell(shared, row, col)], tensor, scales.returned(line, along))
+        };
+        let blocks: Vec<BlockScale> = corners.clone().map(rule).collect();
+        scales.expect(
+            corners.zip(&blocks).map(|((row, col), block)| (in_group(row, col).0, in_group(row, col).1, block.stored)),
+        );
+
+        let (name, mut roundings) = (cast.data(direction), Roundings::default());
+        let stochastic = self.own.returned(name).filter(|_| cast.nvfp4_option("stochastic"));
+        let mut marker = self.own.marker(&[name]);
+        for (row, values) in patch.rows.iter().enumerate() {
+            let (start, blocks) = ((patch.row + row) * cast.cols + patch.col, &blocks[cell(stored, row, 0)..]);
+            let scaled = scaled(values, |col| blocks[col >> stored.1.ilog2()].applied, cast.dtype());
+            match stochastic {
+                Some(got) => marker.expect(start, &roundings.add(&scaled, &got.tile(start, width))),
+                None => marker.expect_cast(start, &scaled, cast.values == Values::Inputs),
+            }
+        }
+        roundings
+    }
+}
+
+/// Multiplies each column's 16 values by `diag(signs) * H / 4`, and rounds the results to bf16.
+fn hadamard(rows: &[Tile]) -> Vec<Tile> {
+    let width = rows[0].values().len();
+    let transformed = |j: usize| {
+        let mut sums = ColumnSums::new(rows.len(), width);
+        for (i, values) in rows.iter().enumerate() {
+            let sign =
+                if ((i & j).count_ones() as usize + (HADAMARD_SIGNS >> i)).is_multiple_of(2) { 1.0 } else { -1.0 };
+            sums.add(0, &values.map(|ball| Ball { value: sign * ball.value, ..ball }));
+        }
+        let quarter = |sum: Ball| Ball { value: sum.value / 4.0, radius: sum.radius / 4.0 }.within_ulps(0.0);
+        Tile::from_fn(width, |col| quarter(sums.total(col)).rounded_to(FloatFormat::BF16))
+    };
+    (0..rows.len()).map(transformed).collect()
+}

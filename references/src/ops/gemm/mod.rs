@@ -1,0 +1,117 @@
+//! `gemm` and `grouped_gemm`: `d = epilogue(alpha * a @ b + beta * c)`, in row-major terms.
+
+mod form;
+mod operand;
+mod reference;
+
+pub use self::form::{Epilogue, Form, Member, Side};
+use super::scaling::{GROUPS, NVFP4_RANGE, STORED_LAYOUT, STORED_RECIPE, adopt_sizes, groups_input};
+use super::{ANY_FLOAT, BF16, FAST_MATH, Op, WIDE_OR_FP8, cast, required};
+use crate::fill::Random;
+use crate::number::pow2;
+use crate::{Fill, Invalid, Param, Problem, Slot, Tensor, TensorSpec, Tensors, Value};
+
+const PRODUCT: &[Param] = &[
+    Param::flag("trans_a", "`a` is stored as [k, m], and not [m, k]"),
+    Param::flag("trans_b", "`b` is stored as [n, k], and not [k, n]"),
+    Param::flag("tf32", "f32 operands may be cut to 10 fraction bits"),
+    Param { default: Value::Flag(true), ..Param::flag("split_accumulator", "FP8 sums move to f32 every 128 products") },
+    Param::real("alpha", 1.0, "Multiplies the product"),
+    Param::real("beta", 0.0, "Multiplies `c`, which is an input only if this is not 0"),
+    Param::flag("accumulate", "`d` takes the place of `c`, and a `beta` of 0 means 1"),
+    STORED_RECIPE,
+    STORED_LAYOUT,
+];
+
+pub(super) const GEMM: Op = Op {
+    name: "gemm",
+    about: "`epilogue(alpha * a @ b + beta * c)`. Block scales run along k; `block_128x128` is for `b`, with 1x128 for `a`",
+    dims: &["m", "k", "n"],
+    slots: &[
+        Slot::fixed("a", ANY_FLOAT, BF16),
+        Slot::following("b", ANY_FLOAT),
+        Slot { if_narrow: Some(BF16), ..Slot::following("d", WIDE_OR_FP8) },
+    ],
+    outputs: &["d", "aux", "dbias", "amax", "d_scale_inv"],
+    param_groups: &[
+        PRODUCT,
+        &[
+            Param::choice(
+                "epilogue",
+                &["none", "bias", "gelu", "bias_gelu", "dbias", "dgelu", "dgelu_dbias"],
+                "What follows the product",
+            ),
+            FAST_MATH,
+            Param::real("d_scale", 0.0, "The value of an FP8 output's `d_scale` input; 0 draws it from 1 to 2"),
+        ],
+    ],
+    tensors: |problem| Form::of(problem).tensors(),
+    input,
+    adopt,
+    products: |problem| problem.dims().fold(1, |product, (_, size)| size.saturating_mul(product)),
+    reference: reference::mark,
+};
+
+pub(super) const GROUPED_GEMM: Op = Op {
+    name: "grouped_gemm",
+    about: "A `gemm` for each group. Splitting m gives each group its own `b`, and splitting k its own `d`",
+    slots: &[
+        Slot::fixed("a", ANY_FLOAT, BF16),
+        Slot::following("b", ANY_FLOAT),
+        Slot { if_narrow: Some(BF16), ..Slot::following("d", super::WIDE) },
+    ],
+    outputs: &["d"],
+    param_groups: &[
+        &[GROUPS, Param::choice("split", &["m", "k"], "The dimension that the groups divide")],
+        PRODUCT,
+        &[Param::choice("epilogue", &["none", "bias"], "What follows the product")],
+    ],
+    adopt: |problem, tensors| {
+        let groups = required(tensors, "groups")?;
+        adopt_sizes(problem, "groups", (0..groups.len()).map(|i| groups.value(i)))?;
+        adopt(problem, tensors)
+    },
+    ..GEMM
+};
+
+fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    let form = Form::of(problem);
+    let (a, (rows, cols)) = (required(tensors, "a")?.rows_and_cols(), required(tensors, "b")?.rows_and_cols());
+    let (m, k) = if problem.flag("trans_a") { (a.1, a.0) } else { a };
+    let n = if problem.flag("trans_b") { rows / form.copies(Side::B) } else { cols };
+    [("m", m), ("k", k), ("n", n)].into_iter().try_for_each(|(dim, size)| problem.set_dim(dim, size))
+}
+
+fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
+    let (form, exact) = (Form::of(problem), problem.fill == Fill::Integers);
+    let side = if spec.name.starts_with('a') { Side::A } else { Side::B };
+    match spec.name {
+        "a" if exact => thinned(problem, &problem.draw(spec, Fill::Integers)),
+        "a" => problem.draw(spec, problem.fill),
+        "b" | "c" => problem.draw(spec, problem.fill.companion()),
+        "bias" => problem.draw(spec, problem.fill.weights()),
+        "aux" => problem.draw(spec, Fill::Outliers),
+        "groups" => groups_input(problem, spec),
+        "d_scale" => cast::scale_input(problem, spec),
+        name => form.grid(side).filter(|_| name.ends_with("scale_inv")).map_or_else(
+            || {
+                let (random, unit) =
+                    (Random(problem.key(name)), if name.ends_with("amax") { NVFP4_RANGE } else { 1.0 });
+                let scale = |i| if exact { pow2(i as i32 % 2) } else { random.between(i, 0.25, 1.0) };
+                Tensor::from_fn(spec.dtype, &spec.shape, |i| unit * scale(i))
+            },
+            |grid| grid.draw(problem, spec),
+        ),
+    }
+}
+
+/// Keeps some 256 terms of each row, so that a long sum still fits a narrow accumulator and a bf16
+/// result. Rows take turns, so every k counts in some row.
+fn thinned(problem: &Problem, a: &Tensor) -> Tensor {
+    let (cols, period) = (a.rows_and_cols().1, problem.dim("k").div_ceil(256).min(problem.dim("m")).max(1));
+    Tensor::from_codes(
+        a.dtype(),
+        a.shape(),
+        |i| if (i / cols + i % cols).is_multiple_of(period) { a.code(i) } else { 0 },
+    )
+}

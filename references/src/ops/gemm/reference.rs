@@ -1,0 +1,191 @@
+//! The GEMM reference. The products are taken once, tile by tile, and each candidate's arch gives its budget.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::operand::{Operand, dots};
+use super::{Epilogue, Form, Member, Side};
+use crate::budget::{Accumulation, Ball, ColumnSums, Dot, Line, Noisy, Sum, TILE, Tile};
+use crate::ops::activation::Activation;
+use crate::ops::cast::per_tensor::{Amax, reciprocal, scaled};
+use crate::ops::scaling::{NVFP4_RANGE, Recipe};
+use crate::verdict::Sheet;
+use crate::{Dtype, Precision, Problem, Tensors};
+
+/// The products after which a split accumulator moves to f32.
+const SPLIT_RUN: usize = 128;
+
+pub(super) fn mark(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let form = Form::of(problem);
+    let operands = [Side::A, Side::B].map(|side| Operand::new(form, inputs, side));
+    let candidates: Vec<_> = sheet.each().collect();
+    for member in &form.members() {
+        let lines = [operands[0].summaries(member, member.rows.clone()), operands[1].summaries(member, 0..form.n)];
+        let product = Product { form, inputs, member, lines };
+        let pieces =
+            |range: Range<usize>| range.clone().step_by(TILE).map(move |start| start..range.end.min(start + TILE));
+        let tiles: Vec<_> = pieces(0..form.n)
+            .flat_map(|cols| pieces(member.rows.clone()).map(move |rows| (rows, cols.clone())))
+            .collect();
+        let mark_tile = |(rows, cols): &(Range<usize>, Range<usize>)| {
+            let dots = dots(&operands, member, rows, cols);
+            candidates.iter().map(|own| product.mark_tile(own, rows, cols, &dots)).collect::<Vec<_>>()
+        };
+        let mut by_tile: Vec<_> = tiles.par_iter().map(mark_tile).map(Vec::into_iter).collect();
+        for own in &candidates {
+            product.mark_totals(own, by_tile.iter_mut().filter_map(Iterator::next).collect());
+        }
+        if form.epilogue == Epilogue::BiasGradient {
+            let row_sum = |row| {
+                Sum::over(form.k, |k, len| Tile::exact(len, |values| operands[0].read(member, row, k, values))).total()
+            };
+            let sums: Vec<_> =
+                (0..form.m).into_par_iter().map(|row| row_sum(row) * product.tensor_scale(Side::A)).collect();
+            sheet.expect("dbias", form.m, |row| sums[row]);
+        }
+    }
+}
+
+struct Product<'a> {
+    form: Form<'a>,
+    inputs: &'a Tensors,
+    member: &'a Member,
+    /// The member's rows of `a`, and its columns of `b`.
+    lines: [Vec<Line>; 2],
+}
+
+/// What one tile adds to a candidate's outputs that span tiles.
+struct Totals {
+    amax: Amax,
+    first_col: usize,
+    /// The column sums of `d` before it is rounded, and as it was returned.
+    sums: Option<[ColumnSums; 2]>,
+}
+
+impl Product<'_> {
+    /// The factor of a whole operand.
+    fn tensor_scale(&self, side: Side) -> Ball {
+        match self.inputs.get(side.scales()) {
+            _ if self.form.recipe.is_nvfp4() => Ball::exact(self.inputs[side.amax()].value(0)) / NVFP4_RANGE,
+            Some(scales) if self.form.recipe.block().is_none() && self.member.index < scales.len() => {
+                Ball::exact(scales.value(self.member.index))
+            }
+            _ => Ball::exact(1.0),
+        }
+    }
+
+    fn accumulation<'a>(&self, precision: &'a Precision) -> Accumulation<'a> {
+        let (problem, recipe) = (self.form.problem, self.form.recipe);
+        // A narrow format may also be decoded to bf16 first.
+        let classes: &[&str] = match (problem.dtype("a"), recipe) {
+            (Dtype::F32, _) if problem.flag("tf32") => &["tf32"],
+            (Dtype::F32, _) => &[],
+            (Dtype::F16, _) => &["f16"],
+            (Dtype::Bf16, _) => &["bf16"],
+            (Dtype::E2m1, _) => &["fp4", "bf16"],
+            (_, Recipe::Mxfp8) => &["mxfp8", "bf16"],
+            _ => &["fp8", "bf16"],
+        };
+        let splits = classes.contains(&"fp8") && (problem.flag("split_accumulator") || recipe.block().is_some());
+        let length = self.member.depth.len();
+        Accumulation {
+            length,
+            cores: precision
+                .matrix_cores
+                .iter()
+                .filter(|core| core.inputs.iter().any(|input| classes.contains(input)))
+                .collect(),
+            run: if splits { SPLIT_RUN } else { length },
+            block_scaled: recipe.block().is_some(),
+            tf32: problem.flag("tf32"),
+        }
+    }
+
+    fn mark_tile(&self, own: &Sheet, rows: &Range<usize>, cols: &Range<usize>, dots: &[Dot]) -> Totals {
+        let (&Self { form, inputs, member, .. }, len) = (self, cols.len());
+        let (accumulation, epilogue, dtype) =
+            (self.accumulation(own.precision()), form.epilogue, form.problem.dtype("d"));
+        let factor = number(form.problem.number("alpha")) * self.tensor_scale(Side::A) * self.tensor_scale(Side::B);
+        let (mut d, mut aux, beta) = (own.marker(&["d"]), own.marker(&["aux"]), number(form.beta()));
+        let sums = (epilogue == Epilogue::GeluAndBiasGradient).then(|| [(); 2].map(|()| ColumnSums::new(form.m, len)));
+        let mut totals = Totals { amax: Amax::default(), first_col: cols.start, sums };
+
+        for (row, dots) in rows.clone().zip(dots.chunks(len)) {
+            let (a, start) = (
+                &self.lines[0][row - member.rows.start],
+                (member.d_row + row - member.rows.start) * form.n + cols.start,
+            );
+            let budgets = dots.iter().zip(&self.lines[1][cols.clone()]).map(|(&dot, b)| accumulation.budget(dot, a, b));
+            let mut linear: Vec<Noisy> =
+                budgets.map(|sum| if factor == Ball::exact(1.0) { sum } else { sum * factor }).collect();
+            let mut add =
+                |terms: Tile| linear.iter_mut().enumerate().for_each(|(i, sum)| sum.ball = sum.ball + terms.at(i));
+            if beta.value != 0.0 {
+                add(inputs["c"].tile(start, len).map(|c| c * beta));
+            }
+            if epilogue.adds_bias() {
+                add(inputs["bias"].tile(member.index * form.n + cols.start, len));
+            }
+
+            let noisy = accumulation.tf32;
+            if noisy && dtype.bits() > 8 && !epilogue.applies_gelu() && !epilogue.applies_gelu_slope() {
+                d.expect_noisy(start, &linear);
+                continue;
+            }
+            let mut values = Tile::from_fn(len, |i| linear[i].bounded());
+            if epilogue.applies_gelu() {
+                if noisy {
+                    aux.expect_noisy(start, &linear)
+                } else {
+                    aux.expect(start, &values)
+                }
+                values = Activation::Gelu.apply(&values, own.fast_math());
+            } else if epilogue.applies_gelu_slope() {
+                values = Activation::Gelu
+                    .slope(&inputs["aux"].tile(start, len), own.fast_math())
+                    .zip(&values, Ball::then_times);
+            }
+            if let Some([unrounded, stored]) = &mut totals.sums {
+                unrounded.add(0, &values);
+                let returned = own.returned("d").filter(|_| dtype.bits() > 8).map(|d| d.tile(start, len));
+                stored.add(0, returned.as_ref().unwrap_or(&values));
+            }
+            if dtype.bits() == 8 {
+                totals.amax.add(&values);
+                let scale = Ball::exact(inputs["d_scale"].value(0));
+                values = scaled(&values, |_| scale, dtype);
+            }
+            d.expect(start, &values);
+        }
+        totals
+    }
+
+    /// `tiles` go down each strip of columns in turn.
+    fn mark_totals(&self, own: &Sheet, tiles: Vec<Totals>) {
+        if self.form.problem.dtype("d").bits() == 8 {
+            tiles.iter().fold(Amax::default(), |amax, tile| amax.merge(tile.amax)).mark(own, "amax", 0);
+            own.expect("d_scale_inv", 1, |_| reciprocal(Ball::exact(self.inputs["d_scale"].value(0))));
+        }
+        let Some(dbias) = own.returned("dbias").filter(|_| self.form.epilogue == Epilogue::GeluAndBiasGradient) else {
+            return;
+        };
+        let mut strips: Vec<Option<[ColumnSums; 2]>> = (0..self.form.n.div_ceil(TILE)).map(|_| None).collect();
+        for Totals { first_col, sums, .. } in tiles {
+            let strip = &mut strips[first_col / TILE];
+            *strip = strip.take().into_iter().chain(sums).reduce(|[a, b], [c, d]| [a.merge(c), b.merge(d)]);
+        }
+        // Libraries sum `d` either before or after they round it.
+        own.expect("dbias", self.form.n, |col| {
+            let Some(sums) = &strips[col / TILE] else { return Ball::exact(0.0) };
+            let [unrounded, stored] = sums.each_ref().map(|sums| sums.total(col % TILE));
+            let excess = |sum: Ball| (dbias.value(col) - sum.value).abs() - sum.radius;
+            if excess(unrounded) > excess(stored).max(0.0) { stored } else { unrounded }
+        });
+    }
+}
+
+/// A parameter that kernels get as an f32.
+fn number(value: f64) -> Ball {
+    Ball { value, radius: (f64::from(value as f32) - value).abs() }
+}

@@ -1,0 +1,204 @@
+//! The recipes, and where each keeps its scales. Quantize, dequantize and GEMM share them.
+
+use std::ops::Range;
+
+use crate::fill::Random;
+use crate::number::pow2;
+use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Tensor, TensorSpec, named_enum};
+
+named_enum! {
+    pub enum Recipe as "recipe" {
+        Delayed = "delayed",
+        Current = "current",
+        Block1d = "block_1x128",
+        Block2d = "block_128x128",
+        Mxfp8 = "mxfp8",
+        Nvfp4 = "nvfp4",
+        /// Tiles of 16x16 share a scale, which each of their lines repeats.
+        Nvfp4Tiles = "nvfp4_2d",
+    }
+}
+
+/// E4M3's maximum times E2M1's: the magnitude to which NVFP4 maps a tensor's amax.
+pub(super) const NVFP4_RANGE: f64 = 448.0 * 6.0;
+
+pub(super) const STORED_RECIPE: Param = Param::choice(
+    "recipe",
+    &["tensor", "block_1x128", "block_128x128", "mxfp8", "nvfp4"],
+    "How the quantized input is scaled",
+);
+pub(super) const STORED_LAYOUT: Param =
+    Param::choice("scale_layout", &["logical", "padded", "swizzled"], "How MXFP8 and NVFP4 scales are stored");
+
+impl Recipe {
+    /// One scale for the whole tensor reads as [`Self::Delayed`].
+    pub fn of(problem: &Problem) -> Self {
+        problem.choice("recipe").parse().unwrap_or(Self::Delayed)
+    }
+
+    /// The elements of a line that share a scale. `None` if the whole tensor does.
+    pub fn block(self) -> Option<usize> {
+        match self {
+            Self::Delayed | Self::Current => None,
+            Self::Block1d | Self::Block2d => Some(128),
+            Self::Mxfp8 => Some(32),
+            Self::Nvfp4 | Self::Nvfp4Tiles => Some(16),
+        }
+    }
+
+    pub fn is_nvfp4(self) -> bool {
+        matches!(self, Self::Nvfp4 | Self::Nvfp4Tiles)
+    }
+
+    pub fn is_square(self) -> bool {
+        matches!(self, Self::Block2d | Self::Nvfp4Tiles)
+    }
+
+    pub fn scale_dtype(self) -> Dtype {
+        match self {
+            Self::Mxfp8 => Dtype::E8m0,
+            Self::Nvfp4 | Self::Nvfp4Tiles => Dtype::E4m3Ocp,
+            _ => Dtype::F32,
+        }
+    }
+
+    /// Checks the dtype of the tensor `name`, and the problem's `scale_layout`.
+    pub(super) fn check(self, problem: &Problem, name: &str, dtype: Dtype) -> Result<(), Invalid> {
+        let needed = if self.is_nvfp4() { "e2m1" } else { "FP8" };
+        if self.is_nvfp4() != (dtype == Dtype::E2m1) || (self.block().is_some() && dtype.bits() > 8) {
+            return Err(Invalid(format!(
+                "recipe {} needs `{name}` in {needed}, not {dtype}",
+                problem.choice("recipe")
+            )));
+        }
+        if self.scale_dtype() == Dtype::F32 && problem.choice("scale_layout") != "logical" {
+            return Err(Invalid("`scale_layout` is for the recipes mxfp8 and nvfp4".to_owned()));
+        }
+        Ok(())
+    }
+}
+
+named_enum! {
+    /// Its number is what a backend reports in `scale_layout`.
+    pub enum ScaleLayout as "scale layout" {
+        /// `[lines, blocks]`.
+        Logical = "logical",
+        /// The same, with lines padded to a multiple of 128 and blocks to one of 4. Padding holds anything.
+        Padded = "padded",
+        /// That size, in the 128x4 tiles that block-scaled matrix cores read. Padding is zero.
+        Swizzled = "swizzled",
+    }
+}
+
+/// The scales of one matrix whose blocks run along its lines.
+#[derive(Clone, Copy, Debug)]
+pub struct ScaleGrid {
+    pub lines: usize,
+    pub blocks: usize,
+    pub layout: ScaleLayout,
+    /// The matrix's lines, and elements of a line, for each scale.
+    span: (usize, usize),
+}
+
+impl ScaleGrid {
+    /// For a matrix of `lines` lines of `length` elements, under a block recipe.
+    pub fn new(recipe: Recipe, layout: ScaleLayout, lines: usize, length: usize) -> Self {
+        let block = recipe.block().expect("a block recipe");
+        let span = (if recipe == Recipe::Block2d { block } else { 1 }, block);
+        Self { lines: lines.div_ceil(span.0), blocks: length.div_ceil(span.1), layout, span }
+    }
+
+    /// In the layout that the problem states. Where the backend may choose, both choices have this size.
+    pub fn stated(problem: &Problem, recipe: Recipe, lines: usize, length: usize) -> Self {
+        Self::new(recipe, problem.choice("scale_layout").parse().unwrap_or(ScaleLayout::Padded), lines, length)
+    }
+
+    /// Whether 128 lines of the matrix share one line of scales.
+    pub fn lines_share(self) -> bool {
+        self.span.0 > 1
+    }
+
+    pub fn stored_shape(self) -> (usize, usize) {
+        match self.layout {
+            ScaleLayout::Logical => (self.lines, self.blocks),
+            _ => (self.lines.next_multiple_of(128), self.blocks.next_multiple_of(4)),
+        }
+    }
+
+    pub fn stored_len(self) -> usize {
+        self.stored_shape().0 * self.stored_shape().1
+    }
+
+    /// Where the scale of this line and block of the grid is stored.
+    pub fn offset(self, line: usize, block: usize) -> usize {
+        let width = self.stored_shape().1;
+        match self.layout {
+            ScaleLayout::Swizzled => {
+                512 * (line / 128 * (width / 4) + block / 4) + 16 * (line % 32) + 4 * (line % 128 / 32) + block % 4
+            }
+            _ => line * width + block,
+        }
+    }
+
+    /// Where the scale of this element of the matrix is stored.
+    pub fn offset_for(self, line: usize, along: usize) -> usize {
+        self.offset(line / self.span.0, along / self.span.1)
+    }
+
+    /// The offsets of all that is not padding, in logical order.
+    pub fn offsets(self) -> impl Iterator<Item = usize> {
+        (0..self.lines).flat_map(move |line| (0..self.blocks).map(move |block| self.offset(line, block)))
+    }
+
+    /// Only a logical grid has rows that a backend may space out.
+    pub fn spec(self, name: &'static str, role: Role, dtype: Dtype) -> TensorSpec {
+        match self.layout {
+            ScaleLayout::Logical => {
+                TensorSpec { axes: &["row", "block"], ..TensorSpec::matrix(name, role, dtype, self.lines, self.blocks) }
+            }
+            _ => TensorSpec::flat(name, role, dtype, self.stored_len()),
+        }
+    }
+
+    /// Scales for an input: neighbours differ, and the padding is poisoned with NaN.
+    pub(super) fn draw(self, problem: &Problem, spec: &TensorSpec) -> Tensor {
+        let (random, format) = (Random(problem.key(spec.name)), spec.dtype.format().expect("scales are floats"));
+        let mut codes = vec![spec.dtype.poison(); self.stored_len()];
+        for (i, offset) in self.offsets().enumerate() {
+            let step = (random.bits(i) >> 32) as i32 & 7;
+            codes[offset] = match problem.fill {
+                Fill::Bits if spec.dtype.bits() == 8 => i as u64,
+                Fill::Integers => format.encode(pow2(step % 2)).into(),
+                Fill::Equal => format.encode(1.0).into(),
+                _ => format.encode(pow2(step - 4) * random.between(i, 1.0, 2.0)).into(),
+            };
+        }
+        Tensor::from_codes(spec.dtype, &spec.shape, |i| codes[i])
+    }
+}
+
+/// The consecutive ranges of `total` rows that the problem's `groups` name. An op without it has one.
+pub fn groups(problem: &Problem, total: usize) -> Vec<Range<usize>> {
+    let sizes = if problem.op.param("groups").is_ok() { problem.sizes("groups") } else { &[total] };
+    sizes.iter().scan(0, |end, &size| Some(std::mem::replace(end, *end + size)..*end)).collect()
+}
+
+pub(super) const GROUPS: Param = Param::sizes("groups", "The size of each group, as in `128+0+37`");
+
+/// The input that tells a kernel the groups, which must add up to the dimension `dim`.
+pub(super) fn groups_spec(problem: &Problem, dim: &str) -> Result<TensorSpec, Invalid> {
+    let (sizes, total) = (problem.sizes("groups"), problem.dim(dim));
+    match sizes.iter().sum::<usize>() {
+        sum if sum == total => Ok(TensorSpec::flat("groups", Role::In, Dtype::I64, sizes.len())),
+        sum => Err(Invalid(format!("`groups` adds up to {sum}, but `{dim}` is {total}"))),
+    }
+}
+
+pub(super) fn groups_input(problem: &Problem, spec: &TensorSpec) -> Tensor {
+    Tensor::from_fn(spec.dtype, &spec.shape, |i| problem.sizes("groups")[i] as f64)
+}
+
+/// Sets the list `name` from the values that a case file holds.
+pub(super) fn adopt_sizes(problem: &mut Problem, name: &str, sizes: impl Iterator<Item = f64>) -> Result<(), Invalid> {
+    problem.set_param(name, &sizes.map(|size| size.to_string()).collect::<Vec<_>>().join("+"))
+}
