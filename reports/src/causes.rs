@@ -13,7 +13,7 @@ impl Cause {
     pub fn of(record: &Record) -> Option<Self> {
         let failure = record.failures.first()?;
         // A source that does not compile is one fault, however many ops use it.
-        let op = if failure.kind == FailureKind::Compile { String::new() } else { record.case.op.clone() };
+        let op = if failure.kind == FailureKind::Compile { String::new() } else { record.case.subject().to_owned() };
         Some(Self(record.status, op, failure.kind, failure.output.clone(), failure.cause.clone()))
     }
 }

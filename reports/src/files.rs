@@ -1,16 +1,20 @@
 //! The results folder. Each file is replaced whole or not at all.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Results, VERSION, junit, markdown};
+use crate::{Record, Results, VERSION, junit, markdown};
 
 pub const RESULTS: &str = "results.json";
 pub const JUNIT: &str = "junit.xml";
 pub const SUMMARY: &str = "summary.md";
 /// The subfolder of the case files that failures leave.
 pub const CASES: &str = "cases";
+/// The subfolder of what command tests print.
+pub const LOGS: &str = "logs";
+pub const JOURNAL: &str = "journal.jsonl";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {cause}", path.display())]
@@ -20,7 +24,7 @@ pub struct FileError {
     cause: io::Error,
 }
 
-fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> FileError {
+pub(crate) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> FileError {
     move |cause| FileError { action, path: path.to_owned(), cause }
 }
 
@@ -35,7 +39,7 @@ pub fn prepare(folder: &Path) -> Result<(), FileError> {
 /// Writes beside `path` and renames, so that a reader or a full disk never leaves half a file.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
     let write = || {
-        let folder = path.parent().unwrap_or(Path::new("."));
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         std::fs::create_dir_all(folder)?;
         let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
         file.write_all(bytes)?;
@@ -44,7 +48,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
     write().map_err(failed("write", path))
 }
 
-/// Writes every report, then removes the case files that only the replaced results referred to.
+/// Writes every report, then removes the case files and logs that only the replaced results referred to.
 pub fn write_all(folder: &Path, results: &Results) -> Result<(), FileError> {
     let replaced = read(&folder.join(RESULTS)).map(|earlier| earlier.cases).unwrap_or_default();
     let json = serde_json::to_string_pretty(results).expect("records have string keys") + "\n";
@@ -52,18 +56,41 @@ pub fn write_all(folder: &Path, results: &Results) -> Result<(), FileError> {
     let written = reports.map(|(name, text)| write_atomically(&folder.join(name), text.as_bytes()));
     written.into_iter().collect::<Result<(), _>>()?;
 
-    for file in replaced.iter().filter_map(|record| record.case_file.as_deref()) {
-        let in_use = results.cases.iter().any(|record| record.case_file.as_deref() == Some(file));
-        if !in_use && Path::new(file).parent() == Some(Path::new(CASES)) {
-            // One that is already gone or cannot go does no harm.
-            let _ = std::fs::remove_file(folder.join(file));
+    for file in attachments(&replaced).difference(&attachments(&results.cases)).filter(|file| is_attachment(file)) {
+        // One that is already gone or cannot go does no harm.
+        let _ = std::fs::remove_file(folder.join(file));
+    }
+    Ok(())
+}
+
+/// Copies the case files and logs of `results` from one results folder to another, and forgets those that are gone.
+pub fn copy_attachments(results: &mut Results, from: &Path, to: &Path) -> Result<(), FileError> {
+    for record in &mut results.cases {
+        for attachment in [&mut record.case_file, &mut record.log] {
+            let Some(name) = attachment.take().filter(|name| is_attachment(name)) else { continue };
+            let Ok(bytes) = std::fs::read(from.join(&name)) else { continue };
+            // Runners of one arch have files of the same names.
+            let hash = xxhash_rust::xxh3::xxh3_64(&bytes) >> 32;
+            let name = name.replacen('/', &format!("/{hash:08x}-"), 1);
+            write_atomically(&to.join(&name), &bytes)?;
+            *attachment = Some(name);
         }
     }
     Ok(())
 }
 
-/// Reads a `results.json`.
+fn attachments(records: &[Record]) -> HashSet<&str> {
+    records.iter().flat_map(|record| [&record.case_file, &record.log]).flatten().map(String::as_str).collect()
+}
+
+/// Results are input too, and must not lead to a file elsewhere.
+fn is_attachment(name: &str) -> bool {
+    [CASES, LOGS].iter().any(|folder| Path::new(name).parent() == Some(Path::new(folder)))
+}
+
+/// Reads a `results.json`, or the one in a folder.
 pub fn read(path: &Path) -> Result<Results, FileError> {
+    let path = &if path.is_dir() { path.join(RESULTS) } else { path.to_owned() };
     let parse = || {
         let json: serde_json::Value = serde_json::from_slice(&std::fs::read(path)?)?;
         match json["version"].as_u64() {

@@ -2,15 +2,24 @@
 //!
 //! Reports see records and nothing else: no tensor, no device and no suite.
 
+mod baseline;
 mod causes;
 pub mod files;
+pub mod github;
+pub mod journal;
 pub mod junit;
 pub mod markdown;
 mod matrix;
+mod merge;
 mod record;
 mod results;
+pub mod scripts;
+mod subtests;
 pub mod terminal;
 mod text;
 
-pub use record::{Case, Execution, Failure, FailureKind, Number, OutputFigures, Record, Status, Worst};
-pub use results::{Counts, Outcome, Results, Run, Target, VERSION};
+pub use baseline::{Baseline, Changes};
+pub use merge::{Overlap, merge};
+pub use record::{COMMAND, Case, Execution, Failure, FailureKind, Number, OutputFigures, Record, Status, Worst};
+pub use results::{Counts, Outcome, Part, Results, Run, ShardMark, Target, VERSION};
+pub use subtests::{Subtest, SubtestStatus};

@@ -1,11 +1,15 @@
-//! The op × arch/backend table, as text cells for the terminal and Markdown to lay out.
+//! The op × arch and case × arch tables, as text cells for the terminal and Markdown to lay out.
 
-use crate::{Case, Counts, Execution, Results, Status};
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Counts, Execution, Record, Results, Status};
 
 /// The name of a case's column, and of its JUnit suite.
-pub(crate) fn target_name(case: &Case) -> String {
+pub(crate) fn column_name(record: &Record) -> String {
+    let case = &record.case;
+    let runner = record.runner.as_ref().map_or(String::new(), |runner| format!(" on {runner}"));
     let emulated = if case.execution == Execution::Emulated { " (emulated)" } else { "" };
-    format!("{}/{}{emulated}", case.arch, case.backend)
+    format!("{}/{}{emulated}{runner}", case.arch, case.backend)
 }
 
 pub(crate) const LEGEND: &str = "In brackets: the largest share of the error budget that a passing case used.";
@@ -22,7 +26,7 @@ pub(crate) fn cells(results: &Results) -> Vec<Vec<String>> {
     let (mut ops, mut targets) = (Vec::new(), Vec::new());
     let mut cells = std::collections::HashMap::<_, (Counts, Option<f64>)>::new();
     for record in &results.cases {
-        let key = (place(&mut ops, &record.case.op), place(&mut targets, &target_name(&record.case)));
+        let key = (place(&mut ops, record.case.subject()), place(&mut targets, &column_name(record)));
         let (counts, share) = cells.entry(key).or_default();
         counts.add(record.status);
         *share = share.iter().copied().chain(record.share().filter(|_| record.status == Status::Pass)).reduce(f64::max);
@@ -37,4 +41,24 @@ pub(crate) fn cells(results: &Results) -> Vec<Vec<String>> {
         .enumerate()
         .map(|(row, op)| std::iter::once(op).chain((0..targets.len()).map(|column| cell((row, column)))).collect());
     std::iter::once(std::iter::once("op".to_owned()).chain(targets.iter().cloned()).collect()).chain(rows).collect()
+}
+
+/// The header row, then a row for each case, less its arch and backend. Those that need a look come first.
+pub(crate) fn cells_by_case(results: &Results) -> Vec<Vec<String>> {
+    let columns: BTreeSet<_> = results.cases.iter().map(column_name).collect();
+    let mut rows = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for record in &results.cases {
+        let problem = record.case.id.rsplitn(3, '/').last().unwrap_or_default();
+        rows.entry(problem).or_default().insert(column_name(record), record.status);
+    }
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    rows.sort_by_cached_key(|(_, cells)| {
+        (!cells.values().any(|&status| status == Status::Fail), cells.values().all(|&status| status == Status::Pass))
+    });
+    let row = |(problem, cells): (&str, BTreeMap<String, Status>)| {
+        let cells = columns.iter().map(|column| cells.get(column).map_or("-", |status| status.name()));
+        std::iter::once(problem).chain(cells).map(str::to_owned).collect()
+    };
+    let header = std::iter::once("case".to_owned()).chain(columns.iter().cloned()).collect();
+    std::iter::once(header).chain(rows.into_iter().map(row)).collect()
 }

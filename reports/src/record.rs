@@ -5,6 +5,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Subtest;
+
+/// The `op` of a command test.
+pub const COMMAND: &str = "command";
+
 /// A case before it has run, as `list --json` prints it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Case {
@@ -30,6 +35,22 @@ pub struct Case {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub level: Option<u32>,
     pub scope: String,
+    /// The arguments of a command test, as its suite states them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+}
+
+impl Case {
+    /// What reports group it under: its op, or the name of a command test.
+    pub fn subject(&self) -> &str {
+        self.id.split('/').nth(1).filter(|_| self.op == COMMAND).unwrap_or(&self.op)
+    }
+
+    /// A command test's name, or another case's suite, and then its backend. It can stand in a file's name.
+    pub fn tag(&self) -> String {
+        let stem = self.suite.as_deref().filter(|_| self.op != COMMAND).unwrap_or(self.subject());
+        format!("{}.{}", stem.replace(['/', '\0'], "."), self.backend)
+    }
 }
 
 /// What computes a case. An emulated pass says nothing about hardware.
@@ -39,6 +60,8 @@ pub enum Execution {
     Hardware,
     #[default]
     Emulated,
+    /// A command test that was given no GPU.
+    Cpu,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -220,6 +243,14 @@ pub struct Record {
     /// Its saved inputs and outputs, relative to the results folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub case_file: Option<String>,
+    /// What a command test printed, relative to the results folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
+    /// From the JUnit that a command test wrote.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subtests: Vec<Subtest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runner: Option<String>,
 }
 
 impl Record {
@@ -239,7 +270,15 @@ impl Record {
             seconds: 0.0,
             repeat: None,
             case_file: None,
+            log: None,
+            subtests: Vec::new(),
+            runner: None,
         }
+    }
+
+    /// Makes a failed case flaky. It keeps its failures, and takes the figures of the pass.
+    pub fn passed_later(&mut self, pass: Self) {
+        (self.status, self.outputs, self.subtests) = (Status::Flaky, pass.outputs, pass.subtests);
     }
 
     /// The largest share of budget among its outputs.
@@ -257,6 +296,7 @@ impl Record {
         lines.extend((!self.kernels.is_empty()).then(|| format!("kernels: {}", self.kernels.join(", "))));
         lines.extend(self.repeat.iter().map(|command| format!("repeat: {command}")));
         lines.extend(self.case_file.iter().map(|file| format!("case file: {file}")));
+        lines.extend(self.log.iter().filter(|_| !self.failures.is_empty()).map(|file| format!("log: {file}")));
         crate::text::printable(&lines.join("\n"))
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Execution, Record, Status};
+use crate::{Changes, Execution, Record, Status};
 
 /// The version of the `results.json` format.
 pub const VERSION: u32 = 1;
@@ -31,6 +31,38 @@ pub struct Run {
     /// Things to know about the run as a whole, such as an expired policy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runner: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<ShardMark>,
+    /// It took only the failures of an earlier run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rerun: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Changes>,
+    /// The runs that were merged into this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+    /// The shards and runners that the merge lacked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<String>,
+}
+
+/// Which share of a selection a run took.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShardMark {
+    /// From 1.
+    pub index: u32,
+    pub count: u32,
+    /// A hash of the cases of all shards and of where each went, so it is the same in all of them.
+    pub plan: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub runner: Option<String>,
+    pub shard: Option<ShardMark>,
+    pub seconds: f64,
 }
 
 /// One arch and backend, and what stood behind it.
@@ -47,11 +79,12 @@ pub struct Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let verb = match self.execution {
-            Execution::Hardware => "on",
+            Execution::Hardware | Execution::Cpu => "on",
             Execution::Emulated => "emulated on",
         };
         let versions: Vec<_> = self.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
-        write!(f, "{}/{}: {verb} {} ({})", self.arch, self.backend, self.devices.join(", "), versions.join(", "))
+        write!(f, "{}/{}: {verb} {}", self.arch, self.backend, self.devices.join(", "))?;
+        if versions.is_empty() { Ok(()) } else { write!(f, " ({})", versions.join(", ")) }
     }
 }
 
@@ -60,7 +93,7 @@ impl fmt::Display for Target {
 pub enum Outcome {
     NothingFailed = 0,
     Failed = 1,
-    /// Cases were not run, or none was executed.
+    /// Cases were not run or are missing, or none was executed.
     Incomplete = 2,
 }
 
@@ -90,7 +123,7 @@ impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let present = Status::ALL.into_iter().filter(|&status| self.of(status) > 0);
         let parts: Vec<_> = present.map(|status| format!("{} {}", self.of(status), status.name())).collect();
-        f.write_str(&parts.join(", "))
+        if parts.is_empty() { f.write_str("no cases") } else { f.write_str(&parts.join(", ")) }
     }
 }
 
@@ -109,6 +142,7 @@ impl Results {
         let counts = self.counts();
         match () {
             () if counts.of(Status::NotRun) > 0 || counts.executed() == 0 => Outcome::Incomplete,
+            () if !self.run.missing.is_empty() => Outcome::Incomplete,
             () if counts.of(Status::Fail) > 0 => Outcome::Failed,
             () => Outcome::NothingFailed,
         }
@@ -122,12 +156,15 @@ impl Results {
             Outcome::Incomplete => "INCOMPLETE",
         };
         let counts = self.counts();
-        let executed = self.cases.iter().filter(|record| record.status.is_executed());
-        let place = match executed.filter(|record| record.case.execution == Execution::Emulated).count() {
-            _ if counts.executed() == 0 => "no case was executed".to_owned(),
-            0 => "on hardware".to_owned(),
-            emulated if emulated == counts.executed() => "all emulated, none on hardware".to_owned(),
-            emulated => format!("{} on hardware, {emulated} emulated", counts.executed() - emulated),
+        let executed = || self.cases.iter().filter(|record| record.status.is_executed());
+        let places = [Execution::Hardware, Execution::Emulated, Execution::Cpu];
+        let place = match places.map(|place| executed().filter(|record| record.case.execution == place).count()) {
+            [0, 0, 0] => "no case was executed".to_owned(),
+            [_, 0, 0] => "on hardware".to_owned(),
+            [0, _, 0] => "all emulated, none on hardware".to_owned(),
+            [0, 0, _] => "all on the CPU, none on a GPU".to_owned(),
+            [hardware, emulated, 0] => format!("{hardware} on hardware, {emulated} emulated"),
+            [hardware, emulated, cpu] => format!("{hardware} on hardware, {emulated} emulated, {cpu} on the CPU"),
         };
         let widened = match self.cases.iter().filter(|record| !record.tolerances.is_empty()).count() {
             0 => String::new(),

@@ -8,16 +8,22 @@ use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::causes::{self, Cause};
-use crate::{Counts, Record, Results, Status, matrix, text};
+use crate::{Changes, Counts, Record, Results, Status, matrix, text};
 
 /// How often a log gets a line of progress.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 /// Causes and remarks beyond this many are left to the files.
 const MOST_SHOWN: usize = 40;
+const MOST_IDS_PER_CHANGE: usize = 10;
 
 /// Prints to standard output. A reader that went away, as `head` does, is no reason to stop.
 pub fn print(text: &str) {
-    let _ = writeln!(std::io::stdout().lock(), "{text}");
+    let _ = writeln!(std::io::stdout().lock(), "{}", text::inert(text));
+}
+
+/// Prints to standard error, which may be a file on a full disk.
+pub fn complain(text: &str) {
+    let _ = writeln!(std::io::stderr().lock(), "{}", text::inert(text));
 }
 
 /// Follows a run: with a bar on a terminal, and with plain lines in a log.
@@ -103,6 +109,12 @@ pub fn summary(results: &Results) -> String {
         lines.extend(section.into_iter().take(MOST_SHOWN));
         lines.extend((left_out > 0).then(|| format!("... and {left_out} more, in results.json")));
     }
+    for (heading, ids) in results.run.baseline.iter().flat_map(Changes::sections) {
+        lines.push(format!("baseline, {heading}"));
+        lines.extend(ids.iter().take(MOST_IDS_PER_CHANGE).map(|id| format!("  {}", text::one_line(id))));
+        lines.extend((ids.len() > MOST_IDS_PER_CHANGE).then(|| "  ... and more, in results.json".to_owned()));
+    }
+    lines.extend(results.run.missing.iter().map(|gap| format!("missing: {}", text::one_line(gap))));
     lines.push(results.headline());
     lines.join("\n")
 }

@@ -6,6 +6,15 @@ pub(crate) fn printable(text: &str) -> String {
     text.replace("\r\n", "\n").replace(unsafe_char, "\u{FFFD}")
 }
 
+/// Keeps a CI system from obeying a log. GitHub takes `::` for a command even after spaces, and `##[` anywhere.
+pub(crate) fn inert(text: &str) -> String {
+    let line = |line: &str| {
+        let line = if line.trim_start().starts_with("::") { line.replacen("::", "\\::", 1) } else { line.to_owned() };
+        line.replace("##[", "##\\[")
+    };
+    printable(text).split('\n').map(line).collect::<Vec<_>>().join("\n")
+}
+
 pub(crate) fn one_line(text: &str) -> String {
     printable(text).split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use te_check_reports::{
     Case, Execution, Failure, FailureKind, Number, Outcome, OutputFigures, Record, Results, Run, Status, Worst, files,
-    junit, markdown, terminal,
+    github, junit, markdown, merge, terminal,
 };
 
 const HOSTILE: &str = "a <b> | ``` & \u{1b}[31m\u{8}\n::error x";
@@ -117,4 +117,25 @@ fn results_read_back_and_replace_only_their_own_case_files() {
     assert_eq!(files::read(&folder.path().join(files::RESULTS)).unwrap(), first);
     files::write_all(folder.path(), &everything()).unwrap();
     assert_eq!(["cases/old", "cases/kept by the user"].map(|name| folder.path().join(name).exists()), [false, true]);
+}
+
+#[test]
+fn annotations_are_single_escaped_lines_within_githubs_limit() {
+    insta::assert_snapshot!(github::annotations(&everything()).join("\n"));
+    let mut many = results(&[Status::Fail; 30]);
+    many.cases.iter_mut().for_each(|record| record.failures[0].cause = record.case.id.clone());
+    let lines = github::annotations(&many);
+    assert!(lines.len() == 10 && lines[9].ends_with("21 more are in the summary"), "{lines:?}");
+}
+
+#[test]
+fn runners_of_one_arch_keep_apart_when_merged() {
+    let part = |runner: &str, status| {
+        let mut part = results(&[status]);
+        part.cases[0].runner = Some(runner.to_owned());
+        (runner.to_owned(), part)
+    };
+    let merged = merge(vec![part("h100", Status::Pass), part("h200", Status::Fail)], &[]).unwrap();
+    assert!(markdown::render(&merged).contains("| transpose/bf16/0x8/normal/s0 | pass | fail |"));
+    assert!(["h100", "h200"].iter().all(|runner| junit::render(&merged).contains(&format!("sm90/emu on {runner}\""))));
 }

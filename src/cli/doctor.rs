@@ -1,20 +1,16 @@
 //! `te-check doctor`.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use itertools::Itertools;
-use te_check_references::{Candidate, Problem};
 use te_check_reports::{Outcome, terminal};
 
 use crate::arch::Arch;
-use crate::backend::{self, BackendSpec, Engine, Gpu, Stop};
-use crate::runner::{Request, Worker};
+use crate::backend::{self, BackendSpec, Engine, Gpu};
+use crate::runner::Worker;
+use crate::runner::probe::small_case;
 use crate::suite::Suites;
-
-/// A small case that needs the compiler, a launch, shuffles and shared memory.
-const PROBE: &str = "layernorm_fwd/bf16/3x1031/normal/s0";
 
 /// Say which backends work on this machine, and what to install for each that does not
 #[derive(clap::Args)]
@@ -37,7 +33,7 @@ pub fn main(args: Args) -> Result<Outcome> {
     );
 
     let mut working = 0;
-    for backend in &suites.backends {
+    for backend in &suites.backends.iter().filter_map(|backend| backend.spec()).collect_vec() {
         let devices =
             if backend.engine == Engine::Emu || gpus.is_empty() { vec![None] } else { gpus.iter().map(Some).collect() };
         for gpu in devices {
@@ -59,24 +55,7 @@ pub fn main(args: Args) -> Result<Outcome> {
 fn probe(suites: &Suites, backend: &BackendSpec, gpu: Option<&Gpu>) -> Result<String> {
     let mut worker = Worker::start(backend, gpu.map_or(0, |gpu| gpu.ordinal), None)?;
     let arch: &Arch = &*gpu.map_or_else(|| Ok(suites.archs[0].clone()), |gpu| suites.arch_of(gpu))?;
-    let problem: Problem = PROBE.parse()?;
-    let inputs = problem.inputs()?;
-    let request = Request {
-        problem: &problem,
-        inputs: &inputs,
-        hardware: &arch.hardware,
-        rounds: 1,
-        timeout: Duration::from_secs(30),
-    };
-    let computed = match worker.compute(&request)?.outcome {
-        Ok(computed) => computed,
-        Err(Stop::Failed(failure)) => bail!("a small case failed with {failure}"),
-        Err(Stop::Unsupported(why)) => bail!("a small case is unsupported: {why}"),
-    };
-    let candidate = Candidate { outputs: &computed.outputs, precision: &arch.precision, slack: Default::default() };
-    if !computed.failures.is_empty() || !te_check_references::judge(&problem, &inputs, &[candidate])?[0].passed() {
-        bail!("a small case came out wrong; see `te-check run --case {PROBE}/{}/{}`", arch.name(), backend.name());
-    }
+    small_case(&mut worker, arch, backend.name())?;
     let versions = worker.description.versions.iter().map(|(name, version)| format!("{name} {version}")).join(", ");
     let role = gpu.map_or("emulates any arch".to_owned(), |gpu| gpu.arch.clone());
     Ok(format!("{role} on {} ({versions})", worker.description.device))

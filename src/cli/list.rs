@@ -22,11 +22,11 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<Outcome> {
     let suites = Suites::load(&args.selection.suite)?;
-    let cases = args.selection.selection().plan(&suites, Presence::Optional)?.cases;
+    let cases = args.selection.selection(&suites)?.plan(&suites, Presence::Optional)?.cases;
     if args.json {
         let objects: Vec<_> = cases.iter().map(|case| serde_json::to_string(&case.describe())).try_collect()?;
         terminal::print(&format!("[\n{}\n]", objects.join(",\n")));
-    } else {
+    } else if !cases.is_empty() {
         terminal::print(&cases.iter().map(|case| &case.id).join("\n"));
     }
     Ok(Outcome::NothingFailed)

@@ -3,13 +3,18 @@
 mod check;
 mod doctor;
 mod list;
+mod matrix;
+mod merge;
+mod publish;
+mod resume;
 mod run;
 mod selection;
+mod variables;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use te_check_reports::Outcome;
+use te_check_reports::{Outcome, terminal};
 
 /// Decides whether GPU transformer kernels compute the right numbers.
 #[derive(Parser)]
@@ -27,26 +32,37 @@ Example:
 
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Args),
-    List(list::Args),
+    Run(Box<run::Args>),
+    List(Box<list::Args>),
     Check(check::Args),
+    Merge(merge::Args),
+    Matrix(matrix::Args),
     Doctor(doctor::Args),
     /// The process in which `run` keeps a backend.
     #[command(hide = true)]
     Worker,
+    /// The process that watches over a command test.
+    #[command(hide = true)]
+    Supervise {
+        arguments: Vec<String>,
+    },
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Run(args) => run::main(args),
-        Command::List(args) => list::main(args),
+        Command::Run(args) => Ok(run::main(&args)),
+        Command::List(args) => list::main(*args),
         Command::Check(args) => check::main(args),
+        Command::Merge(args) => merge::main(args),
+        Command::Matrix(args) => matrix::main(args),
+        Command::Supervise { arguments } => crate::runner::supervise(&arguments).map(|()| Outcome::NothingFailed),
         Command::Doctor(args) => doctor::main(args),
         Command::Worker => crate::runner::serve().map(|()| Outcome::NothingFailed),
     };
-    let outcome = outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        Outcome::Incomplete
-    });
-    ExitCode::from(outcome as u8)
+    ExitCode::from(outcome.unwrap_or_else(give_up) as u8)
+}
+
+fn give_up(error: anyhow::Error) -> Outcome {
+    terminal::complain(&format!("error: {error:#}"));
+    Outcome::Incomplete
 }

@@ -1,28 +1,32 @@
 //! `te-check run`.
 
+use std::collections::HashMap;
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use te_check_reports::terminal::{self, Progress};
-use te_check_reports::{self as reports, Execution, Outcome, Results, Run, files};
+use te_check_reports::{self as reports, Counts, Execution, Outcome, Results, Run, Status, files, scripts};
 
-use super::selection::SelectionArgs;
+use super::publish::PublishArgs;
+use super::resume::{self, Ledger};
+use super::selection::{DEFAULT_EMU_LIMIT, SelectionArgs};
+use super::{give_up, variables};
 use crate::backend::Sources;
-use crate::plan::{Plan, Presence, Target};
+use crate::plan::{EVERY_LEVEL, Plan, Presence, Selection, Shard, Target};
 use crate::runner::{Evidence, MemoryBudget, Options, Pool, Runner, interrupt};
 use crate::suite::{self, Suites};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-const DEFAULT_EMU_LIMIT: usize = 8_000_000;
+const DEFAULT_OUT: &str = "te-check-results";
 
 /// Run cases, judge their outputs, and write results.json, junit.xml and summary.md
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   te-check run --level 2
+  te-check run --level 2 --runner linux-h100 --shard 1/4 --baseline main/results.json
   te-check run --level 1 --backend emu --arch gfx942 --filter 'rmsnorm*'
   te-check run --case layernorm_fwd/bf16/29x17389/offset/s0/sm90/emu")]
 pub struct Args {
@@ -30,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroU32,
 
-    /// How long one launch may take, where no policy says [default: 30]
+    /// How long one launch may take, where no policy says [default: 30, and 3600 for a command test]
     #[arg(long, value_name = "SECONDS", value_parser = suite::seconds)]
     timeout: Option<Duration>,
 
@@ -38,106 +42,185 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     kernels: Option<PathBuf>,
 
-    /// The folder for the reports
-    #[arg(long, value_name = "DIR", default_value = "te-check-results")]
-    out: PathBuf,
+    /// The folder for the reports, in which {shard} stands for shard-I-of-N [default: te-check-results]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
 
-    /// Problems in flight at once [default: one for each core]
+    /// Problems and commands in flight at once [default: one for each core or GPU]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
 
-    /// On emu, skip cases of a higher cost: the elements of their tensors
-    #[arg(long, value_name = "COST", default_value_t = DEFAULT_EMU_LIMIT)]
-    emu_limit: usize,
+    /// Go on from the journal that an unfinished run of the same cases left in --out
+    #[arg(long)]
+    resume: bool,
+
+    /// Take only the cases that failed or were not run in these results [default: those in --out]
+    #[arg(long, value_name = "RESULTS", conflicts_with_all = ["case", "seed"])]
+    rerun_failed: Option<Option<PathBuf>>,
+
+    #[command(flatten)]
+    publish: PublishArgs,
 
     #[command(flatten)]
     selection: SelectionArgs,
 }
 
-pub fn main(args: Args) -> Result<Outcome> {
+pub fn main(args: &Args) -> Outcome {
+    let mut counts = Counts::default();
+    let outcome = run(args, &mut counts).unwrap_or_else(give_up);
+    let level = variables::level(args.selection.level).ok().flatten().unwrap_or(EVERY_LEVEL);
+    scripts::closing_lines(&counts, outcome == Outcome::Incomplete, level)
+        .iter()
+        .for_each(|line| terminal::complain(line));
+    outcome
+}
+
+fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
     let (clock, started) = (Instant::now(), jiff::Timestamp::now());
-    let (suites, selection) = (Suites::load(&args.selection.suite)?, args.selection.selection());
+    let suites = Suites::load(&args.selection.suite)?;
+    let mut selection = args.selection.selection(&suites)?;
+    let out = out_folder(args, selection.shard);
+    if let Some(named) = &args.rerun_failed {
+        resume::take_failures(named.as_ref().unwrap_or(&out), &mut selection)?;
+    }
+    let rerun = args.rerun_failed.is_some();
+    let baseline = args.publish.baseline()?;
     let plan = selection.plan(&suites, Presence::Required)?;
     args.kernels.as_deref().map(Sources::from_folder).transpose()?;
 
     interrupt::catch()?;
-    let jobs = args.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-    let pool = Pool::open(&plan.targets, jobs.min(plan.cases.len()), args.kernels.clone())?;
-    files::prepare(&args.out)?;
-    let targets: Vec<_> = plan.targets.iter().map(|target| describe(target, &pool)).collect();
-    terminal::print(&opening_line(&plan));
-    targets.iter().for_each(|target| terminal::print(&format!("  {target}")));
-
-    let runner = Runner {
-        options: Options {
-            run_level: selection.run_level(),
-            timeout: args.timeout.unwrap_or(DEFAULT_TIMEOUT),
-            repeat: args.repeat.get(),
-            jobs,
-            emu_limit: args.emu_limit,
-        },
-        rules: &suites.rules,
-        pool,
-        memory: MemoryBudget::of_this_machine(),
-        evidence: Evidence::new(args.out.clone(), &repeat_options(&args, selection.level), args.timeout),
+    let runner = runner(args, &selection, &suites, &plan, &out)?;
+    files::prepare(&out)?;
+    let mut run = Run {
+        tool: env!("CARGO_PKG_VERSION").to_owned(),
+        // Fine enough to tell this run from the one before it in the same folder.
+        started: format!("{started:.3}"),
+        seed: plan
+            .cases
+            .iter()
+            .find_map(|case| case.pinned())
+            .map_or(selection.seed.unwrap_or(0), |problem| problem.seed),
+        level: selection.level,
+        targets: plan.targets.iter().map(|target| describe(target, &runner.pool)).collect(),
+        runner: selection.runner.as_ref().map(|runner| runner.name.clone()),
+        shard: plan.shard.clone(),
+        rerun,
+        ..Run::default()
     };
-    let mut progress = Progress::new(plan.cases.len());
-    let records = runner.run(&plan.cases, |record| progress.finished(record));
+    let settings = resume::settings(&run, &plan, &suites, &runner.options);
+    let (mut ledger, earlier) = Ledger::open(&out, &mut run.started, settings, args.resume)?;
+    let mut records: HashMap<_, _> = earlier.into_iter().map(|record| (record.case.id.clone(), record)).collect();
+    let left = plan.cases.iter().filter(|case| !records.contains_key(&case.id)).collect_vec();
+    terminal::print(&opening_line(&plan, &selection));
+    run.targets.iter().for_each(|target| terminal::print(&format!("  {target}")));
+    if args.resume {
+        terminal::print(&format!("resuming: the journal has {}, and {} are left", records.len(), left.len()));
+    }
+
+    let mut progress = Progress::new(left.len());
+    runner.run(&left, |mut record| {
+        record.runner = run.runner.clone();
+        ledger.enter(&record);
+        baseline.iter().for_each(|baseline| baseline.excuse(&mut record));
+        progress.finished(&record);
+        records.insert(record.case.id.clone(), record);
+    });
     drop(progress);
 
-    let run = Run {
-        tool: env!("CARGO_PKG_VERSION").to_owned(),
-        started: format!("{started:.0}"),
-        seconds: clock.elapsed().as_secs_f64(),
-        seed: plan.cases[0].problem.seed,
-        level: selection.level,
-        targets,
-        notes: suites.notes.clone(),
-    };
-    let results = Results::new(run, records);
-    let written = files::write_all(&args.out, &results);
-    terminal::print(&terminal::summary(&results));
-    written?;
-    terminal::print(&format!("Reports are in {}", args.out.display()));
-    ensure!(!interrupt::requested() || results.outcome() != Outcome::Incomplete, interrupt::REASON);
+    run.seconds = clock.elapsed().as_secs_f64();
+    run.notes = [suites.notes.clone(), runner.pool.notes()].concat();
+    let mut results = Results::new(run, plan.cases.iter().filter_map(|case| records.remove(&case.id)).collect());
+    if let Some(baseline) = &baseline {
+        // Other archs are other jobs' business, and a rerun leaves out most cases on purpose.
+        let has_arch = |case: &reports::Case| plan.targets.iter().any(|target| target.arch_name() == case.arch);
+        baseline.apply(&mut results, |case| !rerun && has_arch(case) && !plan.elsewhere.contains(&case.id));
+    }
+    *counts = results.counts();
+    args.publish.publish(&out, &results)?;
+    if counts.of(Status::NotRun) == 0 {
+        ledger.close()?;
+    }
     ensure!(
-        results.counts().executed() > 0,
-        "no case was executed: {}",
-        results.cases[0].reason.as_deref().unwrap_or_default()
+        !interrupt::requested() || results.outcome() != Outcome::Incomplete,
+        "{}; --resume goes on from here",
+        interrupt::REASON
     );
+    let first = results.cases.first().context("no case selected: there are more shards than problems and commands")?;
+    ensure!(counts.executed() > 0, "no case was executed: {}", first.reason.as_deref().unwrap_or_default());
     Ok(results.outcome())
 }
 
-fn opening_line(plan: &Plan) -> String {
+/// The tasks of a Slurm job have one command line, so by default each gets a subfolder.
+fn out_folder(args: &Args, shard: Option<Shard>) -> PathBuf {
+    let word = shard.unwrap_or(Shard { index: 1, count: 1 }).word();
+    match &args.out {
+        Some(out) => out.to_str().map_or_else(|| out.clone(), |out| out.replace("{shard}", &word).into()),
+        None if shard != args.selection.shard => Path::new(DEFAULT_OUT).join(word),
+        None => DEFAULT_OUT.into(),
+    }
+}
+
+fn runner<'a>(args: &Args, selection: &Selection, suites: &'a Suites, plan: &Plan, out: &Path) -> Result<Runner<'a>> {
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let gpus = plan.targets.iter().flat_map(|target| &target.gpus).unique().count();
+    let probe = selection.runner.as_ref().and_then(|runner| runner.probe.as_deref());
+    Ok(Runner {
+        options: Options {
+            run_level: selection.run_level(),
+            timeout: args.timeout,
+            repeat: args.repeat.get(),
+            jobs: args.jobs.map_or(cores.max(gpus), NonZeroUsize::get),
+            emu_limit: selection.emu_limit,
+        },
+        rules: &suites.rules,
+        pool: Pool::open(plan, args.kernels.clone(), probe)?,
+        memory: MemoryBudget::of_this_machine(),
+        evidence: Evidence::new(out.to_owned(), &repeat_options(args, selection), args.timeout),
+    })
+}
+
+fn opening_line(plan: &Plan, selection: &Selection) -> String {
     let cases = if plan.cases.len() == 1 { "1 case".to_owned() } else { format!("{} cases", plan.cases.len()) };
     let archs = |execution| {
-        let targets = plan.targets.iter().filter(|target| target.backend.engine.execution() == execution);
-        Some(targets.map(|target| target.arch.name()).unique().join(" and ")).filter(|archs| !archs.is_empty())
+        let targets = plan.targets.iter().filter(|target| target.execution() == execution);
+        Some(targets.map(|target| target.arch_name()).unique().join(" and ")).filter(|archs| !archs.is_empty())
     };
     let on_hardware = archs(Execution::Hardware).map(|archs| format!("running on {archs}"));
     let emulated = archs(Execution::Emulated).map(|archs| format!("emulating {archs} on the CPU"));
+    let on_cpu = archs(Execution::Cpu).map(|_| "running commands with no GPU".to_owned());
+    let doing =
+        [on_hardware, emulated, on_cpu].into_iter().flatten().pad_using(1, |_| "idle".to_owned()).join(", and ");
     let why = if plan.fell_back { "no NVIDIA driver found, so " } else { "" };
-    format!("te-check: {why}{}: {cases}", on_hardware.into_iter().chain(emulated).join(", and "))
+    let shard = selection.shard.map_or(String::new(), |shard| format!(" in shard {shard}"));
+    format!("te-check: {why}{doing}: {cases}{shard}")
 }
 
 fn describe(target: &Target, pool: &Pool) -> reports::Target {
+    let devices = pool.descriptions(target).map(|description| description.device.clone()).collect_vec();
     reports::Target {
-        arch: target.arch.name().to_owned(),
+        arch: target.arch_name().to_owned(),
         backend: target.backend.name().to_owned(),
-        execution: target.backend.engine.execution(),
-        devices: pool.descriptions(target).map(|description| description.device.clone()).collect(),
+        execution: target.execution(),
+        devices: if devices.is_empty() { target.devices(&target.gpus) } else { devices },
         versions: pool.descriptions(target).flat_map(|description| description.versions.clone()).collect(),
     }
 }
 
 /// The options that change what a case computes or how it is judged.
-fn repeat_options(args: &Args, level: Option<u32>) -> Vec<String> {
+fn repeat_options(args: &Args, selection: &Selection) -> Vec<String> {
     let suites = &args.selection.suite;
     let mut options: Vec<_> = suites.iter().map(|suite| ("--suite", suite.display().to_string())).collect();
-    // A user's rules may select by the run's level.
-    options.extend(level.filter(|_| !suites.is_empty()).map(|level| ("--level", level.to_string())));
+    // A user's rules may select by the run's level, and a runner's backends depend on it.
+    let runner = selection.runner.as_ref().filter(|runner| !runner.env.is_empty());
+    let level = selection.level.filter(|_| !suites.is_empty() || runner.is_some());
+    options.extend(level.map(|level| ("--level", level.to_string())));
+    if let Some(runner) = runner {
+        options.push(("--runner", runner.name.clone()));
+        options.extend(args.selection.runners.iter().map(|file| ("--runners", file.display().to_string())));
+    }
     options.extend(args.kernels.iter().map(|kernels| ("--kernels", kernels.display().to_string())));
     options.extend((args.repeat.get() > 1).then(|| ("--repeat", args.repeat.to_string())));
-    options.extend((args.emu_limit != DEFAULT_EMU_LIMIT).then(|| ("--emu-limit", args.emu_limit.to_string())));
+    options
+        .extend((selection.emu_limit != DEFAULT_EMU_LIMIT).then(|| ("--emu-limit", selection.emu_limit.to_string())));
     options.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]).collect()
 }

@@ -2,29 +2,33 @@
 
 use std::path::PathBuf;
 
+use anyhow::{Context, Result, ensure};
 use te_check_references::DtypeChoice;
 
-use crate::plan::Selection;
-use crate::suite::Glob;
+use super::variables;
+use crate::plan::{Selection, Shard, slurm};
+use crate::suite::{Glob, RunnerType, Scope, Suites};
+
+pub const DEFAULT_EMU_LIMIT: usize = 8_000_000;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Selection")]
 pub struct SelectionArgs {
-    /// Take the tests of this level and below: 1 every push, 2 pull requests, 3 nightly [default: all]
+    /// Take the tests of this level and below: 1 every push, 2 pull requests, 3 nightly [default: TEST_LEVEL, or all]
     #[arg(long, value_name = "N")]
-    level: Option<u32>,
+    pub level: Option<u32>,
 
     /// YAML files or folders. Their tests replace the built-in ones, and all else in them is added
     #[arg(long, value_name = "PATH", num_args = 1..)]
     pub suite: Vec<PathBuf>,
 
-    /// Keep the cases whose op, test name, suite name or id matches one of these
+    /// Keep the cases whose op, test name, suite name, tag or id matches one of these [default: TEST_FILTER]
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     filter: Vec<Glob>,
 
     /// Take exactly these cases, whether or not a suite has them
     #[arg(long, value_name = "ID", num_args = 1..)]
-    case: Vec<String>,
+    pub case: Vec<String>,
 
     /// Archs, such as sm90,gfx942 [default: those of the GPUs found]
     #[arg(long, value_name = "A,..", value_delimiter = ',')]
@@ -41,18 +45,57 @@ pub struct SelectionArgs {
     /// The seed of the inputs [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+
+    /// Keep the tests for one GPU (sgpu) or several (mgpu) [default: TEST_SGPU and TEST_MGPU, or both]
+    #[arg(long, value_name = "S,..", value_delimiter = ',')]
+    scope: Vec<Scope>,
+
+    /// A CI machine type, such as linux-h100: require its arch, and take its backends and environment
+    #[arg(long, value_name = "NAME")]
+    runner: Option<Glob>,
+
+    /// A file of runners, in place of the built-in ones
+    #[arg(long, value_name = "FILE")]
+    pub runners: Option<PathBuf>,
+
+    /// Take the I-th of N shares of equal estimated cost, I from 1 [default: that of the Slurm task]
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
+
+    /// On emu, skip cases of a higher cost: the elements of their tensors
+    #[arg(long, value_name = "COST", default_value_t = DEFAULT_EMU_LIMIT)]
+    emu_limit: usize,
 }
 
 impl SelectionArgs {
-    pub fn selection(&self) -> Selection {
-        Selection {
-            level: self.level,
-            filters: self.filter.clone(),
+    /// Flags win over variables. It also enters the runner's environment, so it comes before any thread starts.
+    pub fn selection(&self, suites: &Suites) -> Result<Selection> {
+        // Whoever names cases wants those, in whatever job or shell.
+        let open = self.case.is_empty();
+        let slurm = || slurm::shard(variables::get).context("cannot tell this Slurm task's shard, so give --shard I/N");
+        Ok(Selection {
+            level: variables::level(self.level)?,
+            filters: if open && self.filter.is_empty() { variables::filters()? } else { self.filter.clone() },
+            scopes: if open && self.scope.is_empty() { variables::scopes() } else { self.scope.clone() },
+            shard: if open && self.shard.is_none() { slurm()? } else { self.shard },
             ids: self.case.clone(),
             archs: self.arch.clone(),
             backends: self.backend.clone(),
             dtypes: self.dtype.clone(),
             seed: self.seed,
+            emu_limit: self.emu_limit,
+            runner: self.runner.as_ref().map(|name| self.enter_runner(name, suites)).transpose()?,
+        })
+    }
+
+    fn enter_runner(&self, name: &Glob, suites: &Suites) -> Result<RunnerType> {
+        ensure!(name.is_literal(), "--runner takes one name, not the glob `{}`", name.as_str());
+        let runner = RunnerType::load(self.runners.as_deref(), std::slice::from_ref(name), suites)?.remove(0);
+        for (variable, value) in &runner.env {
+            // SAFETY: the process has one thread so far. The GPU driver reads this process's own environment, so
+            // passing it to the children alone would not do.
+            unsafe { std::env::set_var(variable, value) };
         }
+        Ok(runner)
     }
 }

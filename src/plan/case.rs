@@ -1,19 +1,26 @@
-//! A problem on one arch and backend. Its id is the problem's, then `/arch/backend`.
+//! A problem or a command test on one arch and backend. Its id is the problem's, or `command/name`, then
+//! `/arch/backend`.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use te_check_references::Problem;
-use te_check_reports as reports;
+use te_check_reports::{self as reports, COMMAND};
 
 use super::Target;
-use crate::suite::{Scope, Test};
+use crate::suite::{CommandTest, Glob, Scope, Test};
+
+#[derive(Clone)]
+pub enum Work {
+    /// As the suite states it. [`Case::pinned`] is what runs.
+    Problem(Arc<Problem>),
+    Command(Arc<CommandTest>),
+}
 
 #[derive(Clone)]
 pub struct Case {
     pub id: String,
-    /// As the suite states it. [`Self::pinned`] is what runs.
-    pub problem: Arc<Problem>,
+    pub work: Work,
     pub target: Arc<Target>,
     pub origin: Arc<Origin>,
 }
@@ -47,54 +54,88 @@ impl Origin {
     }
 }
 
-/// The problem, the arch and the backend.
-pub(super) fn parse_id(id: &str) -> Result<(Problem, &str, &str)> {
+/// What an id names.
+pub(super) enum Named<'a> {
+    Problem(Problem),
+    Command(&'a str),
+}
+
+/// The work, the arch and the backend.
+pub(super) fn parse_id(id: &str) -> Result<(Named<'_>, &str, &str)> {
+    if let [COMMAND, name, arch, backend] = id.split('/').collect::<Vec<_>>()[..] {
+        return Ok((Named::Command(name), arch, backend));
+    }
     let shape = "expected op/dtypes/shape[/params]/fill/s<seed>/arch/backend, as `te-check list` prints it";
     let parts = id.rsplit_once('/').and_then(|(rest, backend)| Some((rest.rsplit_once('/')?, backend)));
     let ((problem, arch), backend) =
         parts.filter(|((problem, _), _)| problem.matches('/').count() >= 4).context(shape)?;
-    Ok((problem.parse()?, arch, backend))
+    Ok((Named::Problem(problem.parse()?), arch, backend))
 }
 
 impl Case {
-    pub(super) fn new(problem: &Arc<Problem>, target: &Arc<Target>, origin: &Arc<Origin>) -> Self {
-        let id = format!("{problem}/{}/{}", target.arch.name(), target.backend.name());
-        Self { id, problem: problem.clone(), target: target.clone(), origin: origin.clone() }
+    pub(super) fn new(work: &Work, target: &Arc<Target>, origin: &Arc<Origin>) -> Self {
+        let (arch, backend) = (target.arch_name(), target.backend.name());
+        let id = match work {
+            Work::Problem(problem) => format!("{problem}/{arch}/{backend}"),
+            Work::Command(command) => format!("{COMMAND}/{}/{arch}/{backend}", command.name),
+        };
+        Self { id, work: work.clone(), target: target.clone(), origin: origin.clone() }
     }
 
-    /// The problem with this arch's FP8 flavour.
-    pub fn pinned(&self) -> Problem {
-        self.problem.pinned(self.target.arch.fp8)
+    /// The problem with this arch's FP8 flavour. A command test has none.
+    pub fn pinned(&self) -> Option<Problem> {
+        let Work::Problem(problem) = &self.work else { return None };
+        Some(problem.pinned(self.target.arch().fp8))
     }
 
-    /// What a filter is matched against.
-    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        [&self.id, self.problem.op.name]
-            .into_iter()
-            .chain(self.origin.tests.iter().chain(&self.origin.suites).map(String::as_str))
+    /// Whether nothing else may run on the machine meanwhile.
+    pub fn is_exclusive(&self) -> bool {
+        self.origin.scope == Scope::MultiGpu || matches!(&self.work, Work::Command(command) if command.exclusive)
+    }
+
+    /// Whether it matches the id, the op, a test's or suite's name, or the tag.
+    pub(super) fn matches(&self, filter: &Glob) -> bool {
+        let (op, stems) = match &self.work {
+            Work::Problem(problem) => (problem.op.name, &self.origin.suites[..]),
+            Work::Command(command) => (COMMAND, std::slice::from_ref(&command.name)),
+        };
+        let names = [&self.id].into_iter().chain(&self.origin.tests).chain(&self.origin.suites).chain(stems);
+        names.map(String::as_str).chain([op]).any(|name| filter.matches(name))
+            || stems.iter().any(|stem| filter.matches(&format!("{stem}.{}", self.target.backend.name())))
     }
 
     pub fn describe(&self) -> reports::Case {
-        let (problem, target) = (&self.problem, &self.target);
-        let dtypes =
-            problem.dtypes().map(|(slot, dtype)| (slot.to_owned(), dtype.resolve(target.arch.fp8).to_string()));
-        reports::Case {
+        let common = reports::Case {
             id: self.id.clone(),
+            arch: self.target.arch_name().to_owned(),
+            backend: self.target.backend.name().to_owned(),
+            execution: self.target.execution(),
+            suite: self.origin.suites.first().cloned(),
+            test: self.origin.tests.first().cloned(),
+            level: self.origin.level,
+            scope: self.origin.scope.to_string(),
+            ..reports::Case::default()
+        };
+        let problem = match &self.work {
+            Work::Problem(problem) => problem,
+            Work::Command(command) => {
+                return reports::Case { op: COMMAND.to_owned(), command: command.arguments.clone(), ..common };
+            }
+        };
+        let flavour = self.target.arch().fp8;
+        reports::Case {
             op: problem.op.name.to_owned(),
-            arch: target.arch.name().to_owned(),
-            backend: target.backend.name().to_owned(),
             dtype: problem.dtype_label(),
-            dtypes: dtypes.collect(),
+            dtypes: problem
+                .dtypes()
+                .map(|(slot, dtype)| (slot.to_owned(), dtype.resolve(flavour).to_string()))
+                .collect(),
             shape: problem.dims().map(|(dim, size)| (dim.to_owned(), size.into())).collect(),
             params: problem.params().map(|(param, value)| (param.name.to_owned(), value.to_json())).collect(),
             fill: problem.fill.to_string(),
             layout: problem.layout.to_string(),
             seed: problem.seed,
-            execution: target.backend.engine.execution(),
-            suite: self.origin.suites.first().cloned(),
-            test: self.origin.tests.first().cloned(),
-            level: self.origin.level,
-            scope: self.origin.scope.to_string(),
+            ..common
         }
     }
 }

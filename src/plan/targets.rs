@@ -5,19 +5,60 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
+use te_check_reports::Execution;
 
-use crate::arch::Arch;
-use crate::backend::{self, BackendSpec, Engine, Gpu, NoGpu};
-use crate::suite::Suites;
+use super::machine;
+use crate::arch::{Arch, canonical_name};
+use crate::backend::{Engine, Gpu, NoGpu};
+use crate::suite::{Backend, Base, CPU, RunnerType, Suites};
 
 /// What a machine with no GPU driver emulates: one arch of each warp width and FP8 flavour.
 const EMULATED_BY_DEFAULT: [&str; 2] = ["sm90", "gfx942"];
 
+/// An arch, or none for the CPU.
+type Place = Option<Arc<Arch>>;
+
+fn name(place: &Place) -> &str {
+    place.as_ref().map_or(CPU, |arch| arch.name())
+}
+
 pub struct Target {
-    pub arch: Arc<Arch>,
-    pub backend: Arc<BackendSpec>,
+    place: Place,
+    pub backend: Arc<Backend>,
     /// The ordinals of the GPUs that can run it. An emulated target has none.
     pub gpus: Vec<usize>,
+    /// Their names.
+    models: Vec<String>,
+}
+
+impl Target {
+    /// Only for a target that has GPUs or computes ops.
+    pub fn arch(&self) -> &Arch {
+        self.place.as_ref().expect("the CPU takes command tests alone")
+    }
+
+    pub fn arch_name(&self) -> &str {
+        name(&self.place)
+    }
+
+    pub fn computes_ops(&self) -> bool {
+        self.backend.base != Base::CommandsOnly
+    }
+
+    pub fn execution(&self) -> Execution {
+        match self.place {
+            None => Execution::Cpu,
+            Some(_) if self.backend.emulates() => Execution::Emulated,
+            Some(_) => Execution::Hardware,
+        }
+    }
+
+    /// What a command test that has these GPUs runs on.
+    pub fn devices(&self, ordinals: &[usize]) -> Vec<String> {
+        let own = self.gpus.iter().zip(&self.models).filter(|(ordinal, _)| ordinals.contains(ordinal));
+        let named = own.map(|(ordinal, model)| format!("{model} (GPU {ordinal})"));
+        named.pad_using(1, |_| "the CPU".to_owned()).collect()
+    }
 }
 
 /// Whether the hardware has to be here.
@@ -42,37 +83,78 @@ impl<'a> Targets<'a> {
     }
 
     fn gpus(&self) -> Result<&[Gpu], &NoGpu> {
-        self.gpus.get_or_init(backend::find_gpus).as_deref()
+        self.gpus.get_or_init(machine::find_gpus).as_deref()
+    }
+
+    fn places(&self, archs: &[String]) -> Result<Vec<Place>> {
+        let place = |name: &String| (canonical_name(name) != CPU).then(|| self.suites.arch(name)).transpose();
+        Ok(archs.iter().map(place).try_collect()?)
     }
 
     /// Every pair of the named archs and backends that can exist, backend by backend.
     pub fn resolve(&mut self, archs: &[String], backends: &[String]) -> Result<Vec<Arc<Target>>> {
-        let archs: Vec<_> = archs.iter().map(|name| self.suites.arch(name)).try_collect()?;
+        let archs = self.places(archs)?;
         let mut backends: Vec<_> = backends.iter().unique().map(|name| self.suites.backend(name)).try_collect()?;
         if backends.is_empty() {
-            backends =
-                self.default_engines(&archs)?.iter().map(|engine| self.suites.backend(engine.name())).try_collect()?;
+            ensure!(!archs.contains(&None), "the arch {CPU} needs a --backend that has no `base`, for command tests");
+            let engines = self.default_engines(&archs.iter().flatten().cloned().collect_vec())?;
+            backends = engines.iter().map(|engine| self.suites.backend(engine.name())).try_collect()?;
         }
 
         let mut targets = Vec::new();
         for backend in &backends {
+            if self.presence == Presence::Required && matches!(backend.base, Base::Absent(_)) {
+                let engine = backend.names.last().map_or("", String::as_str);
+                bail!("this build has no `{engine}` backend; `--backend emu` with an --arch emulates any GPU");
+            }
             let own = if archs.is_empty() { self.default_archs(backend)? } else { archs.clone() };
-            let fitting: Vec<_> =
-                own.iter().filter(|arch| backend.engine.runs(arch)).unique_by(|arch| arch.name()).collect();
+            let fitting =
+                own.iter().filter(|arch| backend.runs(arch.as_deref())).unique_by(|&arch| name(arch)).collect_vec();
             ensure!(
                 !fitting.is_empty(),
                 "the backend {} cannot run as {}",
                 backend.name(),
-                own.iter().map(|arch| arch.name()).join(" or ")
+                own.iter().map(name).join(" or ")
             );
             for arch in fitting {
                 targets.push(self.target(arch, backend)?);
             }
         }
-        if let Some(left) = archs.iter().find(|&arch| !targets.iter().any(|target| target.arch == *arch)) {
-            bail!("no selected backend can run as {}; add `emu` to --backend to emulate it", left.name());
+        if let Some(left) = archs.iter().find(|&arch| !targets.iter().any(|target| target.place == *arch)) {
+            bail!("no selected backend can run as {}; add `emu` to --backend to emulate it", name(left));
         }
         Ok(targets)
+    }
+
+    /// The runner's targets at this level, once the machine has proved to be such a runner.
+    pub fn of_runner(&mut self, runner: &RunnerType, level: u32) -> Result<Vec<Arc<Target>>> {
+        let backends = runner.backends_at(level);
+        ensure!(!backends.is_empty(), "no case selected: it has no backend at level {level}");
+        let own = std::slice::from_ref(&runner.arch);
+        let mut targets = Vec::new();
+        for backend in backends.iter().unique() {
+            let emulates =
+                self.suites.backend(backend)?.emulates() && (runner.arch == CPU || !runner.emulates.is_empty());
+            targets.extend(self.resolve(if emulates { &runner.emulates } else { own }, std::slice::from_ref(backend))?);
+        }
+        if self.presence == Presence::Required && runner.arch != CPU {
+            let found = self.gpus_of(&runner.arch).map_err(|why| anyhow!("it needs {}, but {why}", runner.arch))?.len();
+            ensure!(
+                found >= runner.gpus,
+                "it needs {} {} GPUs, but this machine has {found}",
+                runner.gpus,
+                runner.arch
+            );
+        }
+        Ok(targets)
+    }
+
+    /// Never an empty list.
+    fn gpus_of(&self, arch: &str) -> Result<Vec<&Gpu>> {
+        let found = self.gpus().map_err(|why| anyhow!("{why}"))?;
+        let fitting = found.iter().filter(|gpu| gpu.arch == arch).collect_vec();
+        ensure!(!fitting.is_empty(), "this machine has {}", found.iter().map(|gpu| &gpu.arch).unique().join(", "));
+        Ok(fitting)
     }
 
     fn default_engines(&mut self, archs: &[Arc<Arch>]) -> Result<Vec<Engine>> {
@@ -85,7 +167,10 @@ impl<'a> Targets<'a> {
             return archs.iter().map(engine).process_results(|engines| engines.unique().collect());
         }
         match self.gpus() {
-            Ok(_) => return Ok(vec![Engine::Cuda]),
+            Ok(gpus) => match Engine::native_to(&*self.suites.arch_of(&gpus[0])?) {
+                Some(engine) => return Ok(vec![engine]),
+                None => self.fell_back = true,
+            },
             Err(why @ NoGpu::Failed(_)) if self.presence == Presence::Required => {
                 bail!("{why}; use --backend emu to emulate a GPU")
             }
@@ -94,36 +179,30 @@ impl<'a> Targets<'a> {
         Ok(vec![Engine::Emu])
     }
 
-    fn default_archs(&self, backend: &BackendSpec) -> Result<Vec<Arc<Arch>>> {
-        if backend.engine == Engine::Emu {
-            return Ok(EMULATED_BY_DEFAULT.iter().map(|name| self.suites.arch(name)).try_collect()?);
+    fn default_archs(&self, backend: &Backend) -> Result<Vec<Place>> {
+        if backend.emulates() {
+            return self.places(&EMULATED_BY_DEFAULT.map(str::to_owned));
         }
         match self.gpus() {
-            Ok(gpus) => gpus.iter().map(|gpu| self.suites.arch_of(gpu)).collect(),
-            Err(_) if self.presence == Presence::Optional => Ok(self.suites.archs.clone()),
+            Ok(gpus) => gpus.iter().map(|gpu| self.suites.arch_of(gpu).map(Some)).collect(),
+            Err(NoGpu::NoDriver) if backend.runs(None) => Ok(vec![None]),
+            Err(_) if self.presence == Presence::Optional => Ok(self.suites.archs.iter().cloned().map(Some).collect()),
             Err(why) => bail!("the backend {} needs a GPU, but {why}; `te-check doctor` says more", backend.name()),
         }
     }
 
-    fn target(&mut self, arch: &Arc<Arch>, backend: &Arc<BackendSpec>) -> Result<Arc<Target>> {
-        if let Some(made) = self.made.iter().find(|made| made.arch == *arch && made.backend == *backend) {
+    fn target(&mut self, place: &Place, backend: &Arc<Backend>) -> Result<Arc<Target>> {
+        if let Some(made) = self.made.iter().find(|made| made.place == *place && made.backend == *backend) {
             return Ok(made.clone());
         }
-        let mut gpus = Vec::new();
-        if backend.engine != Engine::Emu && self.presence == Presence::Required {
-            let absent = |why: String| {
-                anyhow!("{} on {} needs such a GPU, but {why}; {}", arch.name(), backend.name(), emulate(arch))
-            };
-            let found = self.gpus().map_err(|why| absent(why.to_string()))?;
-            gpus = found.iter().filter(|gpu| gpu.arch == arch.name()).map(|gpu| gpu.ordinal).collect();
-            if gpus.is_empty() {
-                return Err(absent(format!(
-                    "this machine has {}",
-                    found.iter().map(|gpu| &gpu.arch).unique().join(", ")
-                )));
-            }
+        let (mut gpus, mut models) = Default::default();
+        if let Some(arch) = place.as_ref().filter(|_| !backend.emulates() && self.presence == Presence::Required) {
+            let absent =
+                |why| anyhow!("{} on {} needs such a GPU, but {why}; {}", arch.name(), backend.name(), emulate(arch));
+            (gpus, models) =
+                self.gpus_of(arch.name()).map_err(absent)?.iter().map(|gpu| (gpu.ordinal, gpu.name.clone())).unzip();
         }
-        let target = Arc::new(Target { arch: arch.clone(), backend: backend.clone(), gpus });
+        let target = Arc::new(Target { place: place.clone(), backend: backend.clone(), gpus, models });
         self.made.push(target.clone());
         Ok(target)
     }

@@ -13,7 +13,7 @@ const MOST_CASE_FILES: usize = 10;
 const MOST_CASE_FILE_BYTES: usize = 256 << 20;
 
 pub struct Evidence {
-    folder: PathBuf,
+    pub folder: PathBuf,
     /// The options of this run that a repeat needs too, quoted for a shell, each after a space.
     options: String,
     /// `--timeout`, if it was given.
@@ -28,13 +28,17 @@ impl Evidence {
         Self { folder, options: quoted.collect(), timeout, saved: Mutex::default() }
     }
 
-    pub fn attach(&self, record: &mut Record, problem: &Problem, inputs: &Tensors, outputs: Option<&Tensors>) {
+    pub fn attach_repeat(&self, record: &mut Record) {
         let Some(failure) = record.failures.first() else { return };
         // Some readers of JUnit call a failure a timeout if that word appears anywhere in it.
         let timeout = self.timeout.filter(|_| failure.kind == FailureKind::Timeout);
         let timeout = timeout.map_or(String::new(), |timeout| format!(" --timeout {}", timeout.as_secs_f64()));
         record.repeat = Some(format!("te-check run --case {}{}{timeout}", record.case.id, self.options));
+    }
 
+    pub fn attach(&self, record: &mut Record, problem: &Problem, inputs: &Tensors, outputs: Option<&Tensors>) {
+        self.attach_repeat(record);
+        let Some(failure) = record.failures.first() else { return };
         let Some(outputs) = outputs.filter(|_| record.status == Status::Fail) else { return };
         let tensors: Tensors = inputs.clone().into_iter().chain(outputs.clone()).collect();
         if tensors.values().map(|tensor| tensor.bytes().len()).sum::<usize>() > MOST_CASE_FILE_BYTES {

@@ -1,44 +1,20 @@
 //! Takes the cases of one problem from inputs to records. Inputs and reference are shared among them.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use te_check_references::{Candidate, Problem, Role, Tensors};
+use te_check_references::{Candidate, Problem, Tensors};
 use te_check_reports::{Record, Status};
 
+use super::Runner;
 use super::judgement::{Standing, enter_verdict};
 use super::worker::{Attempt, Request};
-use super::{Runner, interrupt};
-use crate::backend::{Engine, Stop};
+use crate::backend::Stop;
 use crate::plan::Case;
+use crate::plan::cost::Size;
 use crate::suite::Setting;
 
-/// A tensor exists in the runner, in the arena, and as the worker's copies before and after a launch.
-const COPIES: usize = 6;
-
-/// The size of a problem.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Size {
-    cost: usize,
-    bytes: usize,
-    output_bytes: usize,
-}
-
-impl Size {
-    pub fn of(problem: &Problem) -> Self {
-        let specs = problem.tensors().unwrap_or_default();
-        let outputs = specs.iter().filter(|spec| spec.role != Role::In);
-        Self {
-            cost: specs.iter().map(|spec| spec.elements()).sum(),
-            bytes: specs.iter().map(|spec| spec.bytes()).sum(),
-            output_bytes: outputs.map(|spec| spec.bytes()).sum(),
-        }
-    }
-
-    fn host_bytes(self, cases: usize) -> usize {
-        COPIES * self.bytes + cases * self.output_bytes
-    }
-}
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn unexecuted(case: &Case, status: Status, reason: String) -> Record {
     Record { reason: Some(reason), ..Record::new(case.describe(), status) }
@@ -47,7 +23,6 @@ pub fn unexecuted(case: &Case, status: Status, reason: String) -> Record {
 impl Runner<'_> {
     /// A record for each case, in their order. `problem` is what all of them pin to.
     pub(super) fn execute(&self, problem: &Problem, cases: &[&Case]) -> Result<Vec<Record>> {
-        anyhow::ensure!(!interrupt::requested(), interrupt::REASON);
         let size = Size::of(problem);
         let skips: Vec<_> = cases.iter().map(|case| self.reason_to_skip(case, problem, size)).collect();
         let live: Vec<_> = cases.iter().zip(&skips).filter(|(_, skip)| skip.is_none()).map(|(&case, _)| case).collect();
@@ -60,9 +35,9 @@ impl Runner<'_> {
         Ok(cases.iter().zip(skips).map(record).collect())
     }
 
-    fn standing<'a>(&'a self, case: &'a Case, problem: &'a Problem) -> Standing<'a> {
+    pub(super) fn standing<'a>(&'a self, case: &'a Case, problem: Option<&'a Problem>) -> Standing<'a> {
         let setting = Setting {
-            arch: case.target.arch.name(),
+            arch: case.target.arch_name(),
             backends: &case.target.backend.names,
             backend_version: self.pool.descriptions(&case.target).next().map_or("", |description| &description.version),
             tests: &case.origin.tests,
@@ -75,9 +50,9 @@ impl Runner<'_> {
 
     fn reason_to_skip(&self, case: &Case, problem: &Problem, size: Size) -> Option<String> {
         let gibibytes = |bytes: usize| bytes as f64 / f64::from(1 << 30);
-        if let Some(reason) = self.standing(case, problem).treatment(None).skip {
+        if let Some(reason) = self.standing(case, Some(problem)).treatment(None).skip {
             Some(reason.to_owned())
-        } else if case.target.backend.engine == Engine::Emu && size.cost > self.options.emu_limit {
+        } else if size.too_large_for(case, self.options.emu_limit) {
             Some(format!(
                 "too large to emulate: its cost is above {}, which --emu-limit raises",
                 self.options.emu_limit
@@ -95,30 +70,44 @@ impl Runner<'_> {
         let inputs = problem.inputs()?;
         let mut records = self.attempt(problem, &inputs, cases)?;
         for (case, record) in cases.iter().zip(&mut records) {
-            let failed_output = record.failures.first().and_then(|failure| failure.output.as_deref());
-            let retries = self.standing(case, problem).treatment(failed_output).retries;
-            while record.status == Status::Fail && record.attempts <= retries {
-                let again = self.attempt(problem, &inputs, &[case])?.remove(0);
-                if again.status == Status::NotRun {
-                    break;
-                }
-                record.attempts += 1;
-                record.seconds += again.seconds;
-                if again.status == Status::Pass {
-                    (record.status, record.outputs) = (Status::Flaky, again.outputs);
-                }
-            }
+            self.retry(case, Some(problem), record, || Ok(self.attempt(problem, &inputs, &[case])?.remove(0)));
         }
         Ok(records)
+    }
+
+    /// Tries a failed case as often as the policies allow. If it cannot be tried again, its failure stands.
+    pub(super) fn retry(
+        &self,
+        case: &Case,
+        problem: Option<&Problem>,
+        record: &mut Record,
+        attempt: impl Fn() -> Result<Record>,
+    ) {
+        let failed_output = record.failures.first().and_then(|failure| failure.output.as_deref());
+        let retries = self.standing(case, problem).treatment(failed_output).retries;
+        while record.status == Status::Fail && record.attempts <= retries {
+            let Some(again) = attempt().ok().filter(|again| again.status != Status::NotRun) else { break };
+            record.attempts += 1;
+            record.seconds += again.seconds;
+            if again.status == Status::Pass {
+                record.passed_later(again);
+            }
+        }
     }
 
     /// Computes each case once, and judges all their outputs in one pass of the reference.
     fn attempt(&self, problem: &Problem, inputs: &Tensors, cases: &[&Case]) -> Result<Vec<Record>> {
         let compute = |case: &&Case| {
-            let timeout = self.standing(case, problem).treatment(None).timeout.unwrap_or(self.options.timeout);
-            let request =
-                Request { problem, inputs, hardware: &case.target.arch.hardware, rounds: self.options.repeat, timeout };
-            self.pool.compute(&case.target, &request)
+            let timeout = self.standing(case, Some(problem)).treatment(None).timeout;
+            let timeout = timeout.or(self.options.timeout).unwrap_or(DEFAULT_TIMEOUT);
+            let request = Request {
+                problem,
+                inputs,
+                hardware: &case.target.arch().hardware,
+                rounds: self.options.repeat,
+                timeout,
+            };
+            self.pool.compute(case, &request)
         };
         let attempts: Vec<_> = cases.iter().map(compute).collect();
 
@@ -126,10 +115,10 @@ impl Runner<'_> {
         let (mut candidates, mut reasons) = (Vec::new(), Vec::new());
         for (case, attempt) in cases.iter().zip(&attempts) {
             if let Ok(Attempt { outcome: Ok(computed), .. }) = attempt {
-                let (slack, why) = self.standing(case, problem).slack(&computed.outputs);
+                let (slack, why) = self.standing(case, Some(problem)).slack(&computed.outputs);
                 candidates.push(Candidate {
                     outputs: &computed.outputs,
-                    precision: &case.target.arch.precision,
+                    precision: &case.target.arch().precision,
                     slack,
                 });
                 reasons.push(why);
@@ -143,7 +132,7 @@ impl Runner<'_> {
                 Ok(attempt) => attempt,
                 Err(error) => return unexecuted(case, Status::NotRun, format!("{error:#}")),
             };
-            let standing = self.standing(case, problem);
+            let standing = self.standing(case, Some(problem));
             let mut record = Record::new(case.describe(), Status::Fail);
             (record.device, record.attempts, record.seconds) = (Some(device), 1, seconds + judging);
             match &outcome {

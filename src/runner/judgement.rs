@@ -12,7 +12,8 @@ use crate::suite::{Rules, Setting, Treatment};
 /// The rules as they apply to one case.
 pub struct Standing<'a> {
     pub rules: &'a Rules,
-    pub problem: &'a Problem,
+    /// A command test has none.
+    pub problem: Option<&'a Problem>,
     pub setting: Setting<'a>,
 }
 
@@ -24,7 +25,8 @@ impl<'a> Standing<'a> {
 
     /// The exception for each of these outputs, and the reasons of those that widen a bound.
     pub fn slack(&self, outputs: &Tensors) -> (BTreeMap<&'static str, Slack>, Vec<String>) {
-        let held = self.problem.op.outputs.iter().filter(|&&name| outputs.contains_key(name));
+        let held =
+            self.problem.iter().flat_map(|problem| problem.op.outputs).filter(|&&name| outputs.contains_key(name));
         let (slack, reasons): (_, Vec<_>) = held
             .map(|&name| {
                 let (slack, reasons) = self.rules.slack(self.problem, &Setting { output: Some(name), ..self.setting });

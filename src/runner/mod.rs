@@ -1,14 +1,18 @@
 //! Runs planned cases. Backends live in worker processes, so a crash or a hang costs one case.
 
 mod arena;
+mod command;
 mod evidence;
 mod execute;
+mod gpus;
 pub mod interrupt;
 pub mod judgement;
 mod memory;
 mod pool;
+pub mod probe;
 mod protocol;
 mod serve;
+mod supervisor;
 mod worker;
 
 use std::cmp::Reverse;
@@ -17,26 +21,27 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 use te_check_references::Problem;
 use te_check_reports::{Record, Status};
 
 pub use self::evidence::Evidence;
-use self::execute::{Size, unexecuted};
+use self::execute::unexecuted;
 pub use self::memory::MemoryBudget;
 pub use self::pool::Pool;
 pub use self::serve::serve;
-pub use self::worker::{Request, Worker};
-use crate::plan::Case;
+pub use self::supervisor::supervise;
+pub use self::worker::Worker;
+use crate::plan::{Case, Work, cost};
 use crate::suite::Rules;
 
 pub struct Options {
     pub run_level: u32,
-    /// For each launch, where no policy sets one.
-    pub timeout: Duration,
+    /// For each launch or command, where the suites set none.
+    pub timeout: Option<Duration>,
     pub repeat: u32,
-    /// Problems in flight at once.
+    /// Problems and commands in flight at once.
     pub jobs: usize,
     pub emu_limit: usize,
 }
@@ -49,41 +54,64 @@ pub struct Runner<'a> {
     pub evidence: Evidence,
 }
 
-impl Runner<'_> {
-    /// A record for each case, in their order. `finished` sees each one as it comes.
-    pub fn run(&self, cases: &[Case], mut finished: impl FnMut(&Record)) -> Vec<Record> {
-        let by_problem = cases.iter().enumerate().map(|(index, case)| (case.pinned(), index)).into_group_map();
-        // The largest first, so that the run does not end waiting for one of them.
-        let queue: Vec<(Problem, Vec<usize>)> = by_problem
-            .into_iter()
-            .sorted_by_cached_key(|(problem, indices)| (Reverse(Size::of(problem)), indices[0]))
-            .collect();
+/// An entry of the queue: a command test, or the cases that pin to one problem.
+struct Item<'a> {
+    problem: Option<Problem>,
+    cases: Vec<&'a Case>,
+}
 
-        let (next, (sender, receiver)) = (AtomicUsize::new(0), mpsc::channel());
-        let mut records = Vec::with_capacity(cases.len());
+impl Runner<'_> {
+    /// Hands `finished` a record for each case, as they come.
+    pub fn run(&self, cases: &[&Case], mut finished: impl FnMut(Record)) {
+        let problems = cases.iter().filter_map(|&case| Some((case.pinned()?, case))).into_group_map();
+        let problems = problems.into_iter().map(|(problem, cases)| Item { problem: Some(problem), cases });
+        let commands = cases.iter().filter(|case| matches!(case.work, Work::Command(_)));
+        let commands = commands.map(|&case| Item { problem: None, cases: vec![case] });
+        let time =
+            |item: &Item| item.cases.iter().map(|case| cost::estimate(case, self.options.emu_limit)).sum::<Duration>();
+        // The longest first, so that the run does not end waiting for one of them.
+        let queue =
+            problems.chain(commands).sorted_by_cached_key(|item| (Reverse(time(item)), item.cases[0].id.clone()));
+
+        let (exclusive, shared): (Vec<_>, Vec<_>) = queue.partition(|item| item.cases[0].is_exclusive());
+        self.drain(&shared, self.options.jobs, &mut finished);
+        for item in exclusive {
+            if item.problem.is_none() {
+                self.pool.vacate();
+            }
+            self.drain(&[item], 1, &mut finished);
+        }
+    }
+
+    fn drain(&self, queue: &[Item], jobs: usize, finished: impl FnMut(Record)) {
+        let (next, (sender, receiver)) = (&AtomicUsize::new(0), mpsc::channel());
         std::thread::scope(|scope| {
-            for sender in std::iter::repeat_n(sender, self.options.jobs.min(queue.len())) {
-                let (queue, next) = (&queue, &next);
+            for sender in std::iter::repeat_n(sender, jobs.min(queue.len())) {
                 scope.spawn(move || {
-                    while let Some((problem, indices)) = queue.get(next.fetch_add(1, Ordering::Relaxed)) {
-                        let group: Vec<_> = indices.iter().map(|&index| &cases[index]).collect();
-                        for numbered in indices.iter().copied().zip(self.execute_or_explain(problem, &group)) {
-                            sender.send(numbered).expect("the receiver outlives the senders");
+                    while let Some(item) = queue.get(next.fetch_add(1, Ordering::Relaxed)) {
+                        for record in self.execute_or_explain(item) {
+                            sender.send(record).expect("the receiver outlives the senders");
                         }
                     }
                 });
             }
-            records.extend(receiver.iter().inspect(|(_, record)| finished(record)));
+            receiver.iter().for_each(finished);
         });
-        records.sort_by_key(|(index, _)| *index);
-        records.into_iter().map(|(_, record)| record).collect()
+    }
+
+    fn execute_item(&self, Item { problem, cases }: &Item) -> Result<Vec<Record>> {
+        ensure!(!interrupt::requested(), interrupt::REASON);
+        match (&cases[0].work, problem) {
+            (Work::Command(command), _) => Ok(vec![self.execute_command(cases[0], command)?]),
+            (Work::Problem(stated), pinned) => self.execute(pinned.as_ref().unwrap_or(stated), cases),
+        }
     }
 
     /// A bug in te-check itself costs these cases, and not the results of all the others.
-    fn execute_or_explain(&self, problem: &Problem, cases: &[&Case]) -> Vec<Record> {
-        let executed = catch_unwind(AssertUnwindSafe(|| self.execute(problem, cases)));
+    fn execute_or_explain(&self, item: &Item) -> Vec<Record> {
+        let executed = catch_unwind(AssertUnwindSafe(|| self.execute_item(item)));
         executed.unwrap_or_else(|_| Err(anyhow!("te-check has a bug; the log has its message"))).unwrap_or_else(
-            |error| cases.iter().map(|case| unexecuted(case, Status::NotRun, format!("{error:#}"))).collect(),
+            |error| item.cases.iter().map(|case| unexecuted(case, Status::NotRun, format!("{error:#}"))).collect(),
         )
     }
 }

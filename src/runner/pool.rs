@@ -1,111 +1,134 @@
-//! The workers of a run. Each lives for many cases, and is replaced when it crashes or hangs.
+//! The workers and GPUs of a run. A worker lives for many cases, and is replaced when it crashes or hangs.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use rayon::prelude::*;
+use te_check_reports::FailureKind;
 
+use super::gpus::{Claim, Gpus, Lease};
+use super::probe::Probe;
 use super::worker::{Attempt, Request, Worker};
-use crate::backend::{BackendSpec, Description};
-use crate::plan::Target;
+use crate::backend::{Description, Stop};
+use crate::plan::{Case, Plan, Target};
 
-/// Several workers share a GPU, so that one compiles or copies while another runs.
-const WORKERS_PER_GPU: usize = 4;
-
-/// A place for one worker, which is started when first needed.
-struct Seat {
-    backend: Arc<BackendSpec>,
-    gpu: usize,
-    worker: Option<Worker>,
-}
+/// A backend's name and a GPU.
+type Place = (String, usize);
 
 pub struct Pool {
+    pub gpus: Gpus,
     kernels: Option<PathBuf>,
-    descriptions: HashMap<(String, usize), Description>,
-    free: Mutex<Vec<Seat>>,
-    freed: Condvar,
+    descriptions: HashMap<Place, Description>,
+    idle: Mutex<HashMap<Place, Vec<Worker>>>,
+    /// By arch, or why there is none.
+    probes: HashMap<String, Result<Probe>>,
 }
 
 /// An emulated target has one "GPU".
-fn gpus(target: &Target) -> &[usize] {
-    if target.gpus.is_empty() { &[0] } else { &target.gpus }
+fn places(target: &Target) -> impl Iterator<Item = Place> {
+    let gpus = if target.gpus.is_empty() { &[0] } else { &target.gpus[..] };
+    gpus.iter().map(|&gpu| (target.backend.name().to_owned(), gpu))
 }
 
 impl Pool {
-    /// Starts a worker for each backend and GPU, so that one that cannot work is an error up front.
-    pub fn open(targets: &[Arc<Target>], jobs: usize, kernels: Option<PathBuf>) -> Result<Self> {
-        let places = targets.iter().flat_map(|target| gpus(target).iter().map(move |&gpu| (target, gpu)));
-        let places: Vec<_> = places.unique_by(|(target, gpu)| (target.backend.name(), *gpu)).collect();
-        let start = |&(target, gpu): &(&Arc<Target>, usize)| {
-            let worker = Worker::start(&target.backend, gpu, kernels.as_deref());
-            worker.with_context(|| format!("the backend {} cannot start", target.backend.name()))
-        };
-        let workers = places.par_iter().map(start).collect::<Result<Vec<_>>>()?;
-
-        let (mut free, mut descriptions) = (Vec::new(), HashMap::new());
-        for ((target, gpu), worker) in places.into_iter().zip(workers) {
-            descriptions.insert((target.backend.name().to_owned(), gpu), worker.description.clone());
-            let count = if target.gpus.is_empty() { jobs } else { jobs.min(WORKERS_PER_GPU) };
-            let workers = std::iter::once(Some(worker)).chain(std::iter::repeat_with(|| None)).take(count);
-            free.extend(workers.map(|worker| Seat { backend: target.backend.clone(), gpu, worker }));
+    /// Starts a worker for each backend and GPU that has problems, so that one that cannot work is an error up front.
+    pub fn open(plan: &Plan, kernels: Option<PathBuf>, probe: Option<&[String]>) -> Result<Self> {
+        let (descriptions, idle, probes) = Default::default();
+        let mut pool = Self { gpus: Gpus::default(), kernels, descriptions, idle, probes };
+        let computing = plan.cases.iter().filter(|case| case.pinned().is_some()).map(|case| &case.target);
+        let computing = computing.unique_by(|target| std::sync::Arc::as_ptr(target)).collect_vec();
+        let wanted = computing.iter().flat_map(|&target| places(target).map(move |place| (target, place)));
+        let wanted = wanted.unique_by(|(_, place)| place.clone()).collect_vec();
+        let workers =
+            wanted.par_iter().map(|(target, place)| pool.start(target, place.1)).collect::<Result<Vec<_>>>()?;
+        for ((_, place), worker) in wanted.into_iter().zip(workers) {
+            pool.descriptions.insert(place.clone(), worker.description.clone());
+            pool.idle().insert(place, vec![worker]);
         }
-        Ok(Self { kernels, descriptions, free: Mutex::new(free), freed: Condvar::new() })
+
+        for target in computing.into_iter().chain(&plan.targets).filter(|target| !target.gpus.is_empty()) {
+            let has_workers = pool.descriptions(target).next().is_some();
+            pool.probes
+                .entry(target.arch_name().to_owned())
+                .or_insert_with(|| Probe::choose(target, probe, has_workers));
+        }
+        Ok(pool)
     }
 
-    /// One for each of the target's devices.
+    fn idle(&self) -> MutexGuard<'_, HashMap<Place, Vec<Worker>>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn start(&self, target: &Target, gpu: usize) -> Result<Worker> {
+        let backend = target.backend.spec().context("it computes no op");
+        let worker = backend.and_then(|backend| Worker::start(&backend, gpu, self.kernels.as_deref()));
+        worker.with_context(|| format!("the backend {} cannot start", target.backend.name()))
+    }
+
+    /// One for each of the target's devices, if it has workers.
     pub fn descriptions<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = &'a Description> {
-        gpus(target).iter().map(|&gpu| &self.descriptions[&(target.backend.name().to_owned(), gpu)])
+        places(target).filter_map(|place| self.descriptions.get(&place))
     }
 
-    /// Waits for a worker that can run the target, and has it compute the request.
-    pub fn compute(&self, target: &Target, request: &Request) -> Result<Attempt> {
-        let mut lease = self.lease(target);
-        let seat = lease.seat.as_mut().expect("held until the lease is dropped");
-        let worker = match &mut seat.worker {
-            Some(worker) => worker,
-            empty => empty.insert(
-                Worker::start(&seat.backend, seat.gpu, self.kernels.as_deref()).context("cannot start a new worker")?,
-            ),
-        };
-        worker.compute(request)
-    }
-
-    fn lease(&self, target: &Target) -> Lease<'_> {
-        let mut free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
+    /// Waits for a GPU that can run the case, and has a worker there compute the request.
+    pub fn compute(&self, case: &Case, request: &Request) -> Result<Attempt> {
         loop {
-            let fitting = free
-                .iter()
-                .enumerate()
-                .filter(|(_, seat)| seat.backend == target.backend && gpus(target).contains(&seat.gpu));
-            if let Some((best, _)) = fitting.min_by_key(|(_, seat)| seat.worker.is_none()) {
-                return Lease { pool: self, seat: Some(free.remove(best)) };
+            let lease = self.gpus.lease(&case.target.gpus, Claim::Share)?;
+            let place = (case.target.backend.name().to_owned(), lease.ordinals.first().copied().unwrap_or_default());
+            let idle = self.idle().get_mut(&place).and_then(Vec::pop);
+            let mut worker = match idle.map_or_else(|| self.start(&case.target, place.1), Ok) {
+                Ok(worker) => worker,
+                Err(error) if self.probe(&lease, case) => return Err(error),
+                // The case has not had its turn, and another GPU may take it.
+                Err(_) => continue,
+            };
+            let attempt = worker.compute(request)?;
+            if worker.healthy {
+                self.idle().entry(place).or_default().push(worker);
+            } else {
+                // Ending the process is what frees a GPU from a kernel that hangs.
+                drop(worker);
             }
-            free = self.freed.wait(free).unwrap_or_else(PoisonError::into_inner);
+            if matches!(&attempt.outcome, Err(Stop::Failed(failure)) if casts_doubt(failure.kind)) {
+                self.probe(&lease, case);
+            }
+            return Ok(attempt);
         }
     }
+
+    /// Probes the GPUs on which `case` went wrong, and tells whether all of them stay in the pool.
+    pub(super) fn probe(&self, lease: &Lease, case: &Case) -> bool {
+        let Some(Ok(probe)) = self.probes.get(case.target.arch_name()) else { return true };
+        lease.probe(&case.id, |gpu| probe.run(case.target.arch(), gpu))
+    }
+
+    /// Ends the idle workers, which hold memory on their GPUs.
+    pub fn vacate(&self) {
+        // Closing a GPU context takes a moment, so all workers do it at once.
+        let workers = self.idle().drain().flat_map(|(_, workers)| workers).collect_vec();
+        workers.into_par_iter().for_each(drop);
+    }
+
+    /// What the reports must say about the GPUs.
+    pub fn notes(&self) -> Vec<String> {
+        let unprobed = self.probes.iter().filter_map(|(arch, probe)| {
+            let why = probe.as_ref().err()?;
+            Some(format!("the {arch} GPUs are not probed after a crash, unless a runner has a `probe`: {why:#}"))
+        });
+        unprobed.sorted().chain(self.gpus.faults()).collect()
+    }
+}
+
+/// Whether such a failure may be the GPU's, or may have broken it.
+fn casts_doubt(kind: FailureKind) -> bool {
+    matches!(kind, FailureKind::Crash | FailureKind::Timeout)
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        // Closing a GPU context takes a moment, so all workers do it at once.
-        self.free.get_mut().unwrap_or_else(PoisonError::into_inner).par_drain(..).for_each(drop);
-    }
-}
-
-struct Lease<'a> {
-    pool: &'a Pool,
-    seat: Option<Seat>,
-}
-
-impl Drop for Lease<'_> {
-    fn drop(&mut self) {
-        if let Some(mut seat) = self.seat.take() {
-            seat.worker.take_if(|worker| !worker.healthy);
-            self.pool.free.lock().unwrap_or_else(PoisonError::into_inner).push(seat);
-            self.pool.freed.notify_all();
-        }
+        self.vacate();
     }
 }

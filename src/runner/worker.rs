@@ -68,20 +68,37 @@ enum Silence {
     Interrupted,
 }
 
+/// A hidden command of te-check, in a process group of its own, so that Ctrl-C reaches the runner alone.
+pub(super) fn this_program(subcommand: &str) -> Command {
+    // By this name it is the same program even if the file has been rebuilt since the run began.
+    let mut command = Command::new(format!("/proc/{}/exe", std::process::id()));
+    command.arg0("te-check").arg(subcommand).process_group(0);
+    command
+}
+
+/// A file in memory, for what a process prints.
+pub(super) fn scratch_log() -> io::Result<File> {
+    Ok(memfd_create("log", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// The end of a log.
+pub(super) fn tail(log: &File) -> String {
+    let size = log.metadata().map_or(0, |metadata| metadata.len());
+    let mut tail = vec![0; size.min(LOG_TAIL_BYTES) as usize];
+    let _ = log.read_exact_at(&mut tail, size.saturating_sub(LOG_TAIL_BYTES));
+    String::from_utf8_lossy(&tail).into_owned()
+}
+
 impl Worker {
     pub fn start(backend: &BackendSpec, gpu: usize, kernels: Option<&Path>) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(TICK))?;
-        let (arena, log) = (Arena::new()?, File::from(memfd_create("log", MemfdFlags::CLOEXEC)?));
-        // By this name it is the same program even if the file has been rebuilt since the run began.
-        let child = Command::new(format!("/proc/{}/exe", std::process::id()))
-            .arg0("te-check")
-            .arg("worker")
+        let (arena, log) = (Arena::new()?, scratch_log()?);
+        let child = this_program("worker")
             .envs(&backend.env)
             .stdin(OwnedFd::from(theirs))
             .stdout(log.try_clone()?)
             .stderr(log.try_clone()?)
-            .process_group(0)
             .spawn()
             .context("cannot start a worker process")?;
         let (engine, replies, description) = (backend.engine, BufReader::new(ours), Description::default());
@@ -142,6 +159,10 @@ impl Worker {
                 }
             }
         };
+        // A scheduler signals the workers and their compilers too, which is no fault of the case.
+        if outcome.is_err() && interrupt::requested() {
+            bail!(interrupt::REASON);
+        }
         Ok(Attempt {
             outcome,
             kernels,
@@ -194,10 +215,7 @@ impl Worker {
         // It closes its socket a moment before it can be waited for.
         std::thread::sleep(TICK);
         let status = self.kill().map_or_else(|error| error.to_string(), |status| status.to_string());
-        let size = self.log.metadata().map_or(0, |metadata| metadata.len());
-        let mut tail = vec![0; size.min(LOG_TAIL_BYTES) as usize];
-        let _ = self.log.read_exact_at(&mut tail, size.saturating_sub(LOG_TAIL_BYTES));
-        format!("the worker process ended with {status}\n{}", String::from_utf8_lossy(&tail)).trim_end().to_owned()
+        format!("the worker process ended with {status}\n{}", tail(&self.log)).trim_end().to_owned()
     }
 
     fn kill(&mut self) -> io::Result<std::process::ExitStatus> {

@@ -54,7 +54,7 @@ fn collect(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
     entries.iter().try_for_each(|entry| collect(&entry.path(), depth + 1, files))
 }
 
-fn read(path: &Path) -> Result<Document> {
+pub fn read(path: &Path) -> Result<Document> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MOST_FILE_BYTES, "it is larger than {} MiB", MOST_FILE_BYTES >> 20);

@@ -1,10 +1,13 @@
 //! From YAML to tests, archs, backends and rules. `docs/suites.md` has the format.
 
 mod arch_file;
+mod backends;
+mod command;
 mod files;
 mod node;
 mod pattern;
 mod rules;
+mod runners;
 mod selector;
 mod test;
 mod yaml;
@@ -14,28 +17,36 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use te_check_references::names::UnknownName;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+pub use self::backends::{Backend, Base};
+pub use self::command::CommandTest;
 use self::node::{Fields, Node, Read};
 pub use self::pattern::Glob;
 pub use self::rules::{Rules, Treatment, seconds};
+pub use self::runners::RunnerType;
 pub use self::selector::Setting;
 use self::selector::Vocabulary;
 pub use self::test::{Backends, Scope, Test};
 use self::yaml::Document;
 use crate::arch::{Arch, canonical_name};
-use crate::backend::{BackendSpec, Engine, Gpu};
+use crate::backend::Gpu;
 
+/// The arch of command tests that get no GPU. It has no file.
+pub const CPU: &str = "cpu";
 const SUITE_KEYS: &[&str] = &["suite", "description", "tests", "backends", "tolerances", "policies"];
 
 /// Everything that the built-in files and the user's files define.
 #[derive(Default)]
 pub struct Suites {
     pub archs: Vec<Arc<Arch>>,
-    pub backends: Vec<Arc<BackendSpec>>,
+    pub backends: Vec<Arc<Backend>>,
     pub tests: Vec<Test>,
     pub rules: Rules,
     /// A line for each rule that has expired.
     pub notes: Vec<String>,
+    /// A hash of the files' text.
+    pub digest: u64,
 }
 
 struct File {
@@ -75,7 +86,7 @@ impl Suites {
         let mut suites = Self::defined_by(&files)?;
         let test_names = files.iter().flat_map(File::tests).filter_map(|test| test.get("name")?.text().ok());
         let names = Vocabulary {
-            archs: suites.archs.iter().map(|arch| arch.name().to_owned()).collect(),
+            archs: suites.archs.iter().map(|arch| arch.name().to_owned()).chain([CPU.to_owned()]).collect(),
             backends: suites.backends.iter().map(|backend| backend.name().to_owned()).collect(),
             tests: test_names.map(str::to_owned).collect(),
         };
@@ -90,6 +101,7 @@ impl Suites {
                 suites.rules.read(fields, &file.document, arch.as_deref(), &names)
             })?;
         }
+        suites.digest = files.iter().fold(0, |hash, file| xxh3_64_with_seed(file.document.text().as_bytes(), hash));
         suites.notes = suites.rules.retire(jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date());
         Ok(suites)
     }
@@ -100,7 +112,7 @@ impl Suites {
     }
 
     fn defined_by(files: &[File]) -> Result<Self> {
-        let backends = Engine::ALL.iter().map(|&engine| Arc::new(BackendSpec::plain(engine))).collect();
+        let backends = Backend::built_in().map(Arc::new).collect();
         let mut suites = Self { backends, ..Self::default() };
         files.iter().try_for_each(|file| file.read(|fields| suites.define(fields)))?;
         suites.archs.sort_by_cached_key(|arch| (arch.vendor, arch.name().len(), arch.name().to_owned()));
@@ -115,10 +127,9 @@ impl Suites {
         }
         for (name, definition) in fields.optional("backends", Node::entries)?.unwrap_or_default() {
             let (name, fields) = (name.word()?, definition.fields(&["base", "env"])?);
-            let mut backend = BackendSpec::clone(&*fields.required("base")?.read(|base| self.backend(base))?);
-            for (variable, value) in fields.optional("env", Node::entries)?.unwrap_or_default() {
-                backend.env.insert(variable.word()?, value.value("text", |text: &String| !text.contains('\0'))?);
-            }
+            let base = fields.optional("base", |base| base.read(|base| self.backend(base)))?;
+            let mut backend = base.map_or_else(Backend::commands_only, Arc::unwrap_or_clone);
+            backend.env.extend(backends::environment(fields)?);
             self.backends.retain(|known| known.name() != name);
             backend.names.insert(0, name);
             self.backends.push(Arc::new(backend));
@@ -131,7 +142,12 @@ impl Suites {
         let suite = fields.optional("suite", Node::text)?.unwrap_or(&stem);
         let mut room = test::MOST_PROBLEMS - self.tests.iter().map(|test| test.problems.len()).sum::<usize>();
         for node in fields.list("tests") {
-            let test = Test::read(node, suite, names, room)?;
+            let test = Test::read(node, suite, Path::new(file_name), names, room)?;
+            let mut taken = self.tests.iter().filter_map(|other| other.command.as_ref());
+            if let Some(command) = test.command.as_ref().filter(|own| taken.any(|other| other.name == own.name)) {
+                return Err(node
+                    .error(format_args!("two command tests are called `{}`; give each its own `name`", command.name)));
+            }
             room -= test.problems.len();
             self.tests.push(test);
         }
@@ -149,7 +165,7 @@ impl Suites {
         })
     }
 
-    pub fn backend(&self, name: &str) -> Result<Arc<BackendSpec>, UnknownName> {
+    pub fn backend(&self, name: &str) -> Result<Arc<Backend>, UnknownName> {
         let found = self.backends.iter().find(|backend| backend.name() == name);
         found
             .cloned()

@@ -29,6 +29,10 @@ pub struct Misread {
 
 pub type Read<T> = Result<T, Misread>;
 
+pub fn is_word_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-_.+".contains(c)
+}
+
 impl Node {
     pub fn error(&self, message: impl Display) -> Misread {
         Misread { ordinal: self.ordinal, message: message.to_string() }
@@ -55,6 +59,17 @@ impl Node {
         }
     }
 
+    /// The text with its spaces, to be handed to a program.
+    pub fn verbatim(&self) -> Read<String> {
+        match &self.content {
+            Content::Text(text) if !text.contains('\0') => Ok(text.clone()),
+            Content::Map(_) => {
+                Err(self.error("expected text, found a mapping; a value such as \"{junit}\" needs quotes"))
+            }
+            _ => Err(self.unexpected("text")),
+        }
+    }
+
     /// Reads the text with `parse`, whose error becomes this node's.
     pub fn read<T, E: Display>(&self, parse: impl FnOnce(&str) -> Result<T, E>) -> Read<T> {
         parse(self.text()?).map_err(|error| self.error(error))
@@ -78,10 +93,15 @@ impl Node {
         self.value("a whole number", |_| true)
     }
 
+    pub fn level(&self) -> Read<u32> {
+        self.value("1, 2 or 3", |level| (1..=3).contains(level))
+    }
+
     /// A name that can stand in a case id.
     pub fn word(&self) -> Read<String> {
-        let safe = |c: char| c.is_ascii_alphanumeric() || "-_.+".contains(c);
-        self.value("a name of letters, digits and -_.+", |word: &String| !word.is_empty() && word.chars().all(safe))
+        self.value("a name of letters, digits and -_.+", |word: &String| {
+            !word.is_empty() && word.chars().all(is_word_char)
+        })
     }
 
     /// A list's items. A single value is a list of one, and nothing a list of none.

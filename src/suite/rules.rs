@@ -78,7 +78,7 @@ impl Rules {
     }
 
     /// The exception for `setting.output`, and the reasons of the rules that widen its bound.
-    pub fn slack(&self, problem: &Problem, setting: &Setting) -> (Slack, Vec<&str>) {
+    pub fn slack(&self, problem: Option<&Problem>, setting: &Setting) -> (Slack, Vec<&str>) {
         let Slack { widen, atol, rtol, ulps } = Slack::default();
         let (neutral, mut reasons) = ([widen, atol, rtol, ulps], Vec::new());
         let matching: Vec<_> = matching(&self.tolerances, problem, setting).collect();
@@ -90,7 +90,7 @@ impl Rules {
         (Slack { widen, atol, rtol, ulps }, reasons)
     }
 
-    pub fn treatment(&self, problem: &Problem, setting: &Setting) -> Treatment<'_> {
+    pub fn treatment(&self, problem: Option<&Problem>, setting: &Setting) -> Treatment<'_> {
         let mut treatment = Treatment::default();
         for Rule { effect, reason, .. } in matching(&self.policies, problem, setting) {
             if effect.require_pass {
@@ -106,7 +106,11 @@ impl Rules {
     }
 }
 
-fn matching<'a, T>(rules: &'a [Rule<T>], problem: &Problem, setting: &Setting) -> impl Iterator<Item = &'a Rule<T>> {
+fn matching<'a, T>(
+    rules: &'a [Rule<T>],
+    problem: Option<&Problem>,
+    setting: &Setting,
+) -> impl Iterator<Item = &'a Rule<T>> {
     rules.iter().filter(move |rule| rule.when.matches(problem, Some(setting)))
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use te_check_references::names::UnknownName;
 use te_check_references::{DtypeChoice, Fill, Layout, Op, Problem, Value, ops};
+use te_check_reports::COMMAND;
 
 use super::node::{Node, Read};
 use super::pattern::{Bounds, Generation, Glob, Version, is_comparison};
@@ -83,8 +84,8 @@ enum SettingCondition {
 }
 
 impl Selector {
-    /// With no `setting`, only conditions on the problem can hold.
-    pub fn matches(&self, problem: &Problem, setting: Option<&Setting>) -> bool {
+    /// With no `setting`, only conditions on the problem can hold. A command test has no `problem`.
+    pub fn matches(&self, problem: Option<&Problem>, setting: Option<&Setting>) -> bool {
         self.0.iter().all(|condition| condition.holds(problem, setting))
     }
 
@@ -99,7 +100,7 @@ impl Selector {
         // Parameters and the like are looked up in the ops that this selector can reach.
         let globs = node
             .get("op")
-            .map(|op| op.each(|node| known(node, "op", ops::ALL.iter().map(|op| op.name))))
+            .map(|op| op.each(|node| known(node, "op", ops::ALL.iter().map(|op| op.name).chain([COMMAND]))))
             .transpose()?;
         let reached = |op: &&Op| globs.iter().flatten().any(|glob| glob.matches(op.name));
         let reached: Vec<_> = ops::ALL.iter().copied().filter(reached).collect();
@@ -223,13 +224,21 @@ fn param(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Condition> {
 }
 
 impl Condition {
-    fn holds(&self, problem: &Problem, setting: Option<&Setting>) -> bool {
-        let param = |name: &str| problem.params().find(|(param, _)| param.name == name).map(|(_, value)| value);
+    fn holds(&self, problem: Option<&Problem>, setting: Option<&Setting>) -> bool {
         match self {
             Self::Any(conditions) => conditions.iter().any(|condition| condition.holds(problem, setting)),
             Self::All(selector) => selector.matches(problem, setting),
             Self::Not(condition) => !condition.holds(problem, setting),
-            Self::Op(glob) => glob.matches(problem.op.name),
+            Self::Op(glob) => glob.matches(problem.map_or(COMMAND, |problem| problem.op.name)),
+            Self::Setting(condition) => setting.is_some_and(|setting| condition.holds(setting)),
+            _ => problem.is_some_and(|problem| self.holds_for(problem)),
+        }
+    }
+
+    /// The conditions that only a problem can meet.
+    fn holds_for(&self, problem: &Problem) -> bool {
+        let param = |name: &str| problem.params().find(|(param, _)| param.name == name).map(|(_, value)| value);
+        match self {
             Self::Dtype(slot, wanted) => problem.dtypes().any(|(name, dtype)| {
                 let covered = matches!(dtype, DtypeChoice::Pinned(pinned) if wanted.covers(pinned));
                 slot.as_ref().is_none_or(|slot| slot == name) && (dtype == *wanted || covered)
@@ -240,7 +249,7 @@ impl Condition {
             Self::ParamWithin(name, bounds) => param(name).and_then(Value::number).is_some_and(|x| bounds.hold_for(&x)),
             Self::Fill(fill) => problem.fill == *fill,
             Self::Layout(layout) => problem.layout == *layout,
-            Self::Setting(condition) => setting.is_some_and(|setting| condition.holds(setting)),
+            Self::Any(_) | Self::All(_) | Self::Not(_) | Self::Op(_) | Self::Setting(_) => false,
         }
     }
 }

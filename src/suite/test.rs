@@ -1,14 +1,18 @@
 //! An entry of `tests`, multiplied out into problems. Every list in it is an axis.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use itertools::Itertools;
 use te_check_references::names::UnknownName;
 use te_check_references::{Invalid, Problem, named_enum, ops};
 
-use super::node::{Node, Read};
+use super::command::{self, CommandTest};
+use super::node::{Fields, Node, Read};
 use super::selector::{Selector, Vocabulary};
 
-const KEYS: &[&str] =
-    &["name", "op", "level", "dtype", "shape", "params", "fill", "layout", "exclude", "backends", "scope"];
+const KEYS: &[&str] = &["name", "level", "backends", "scope"];
+const OP_KEYS: &[&str] = &["op", "dtype", "shape", "params", "fill", "layout", "exclude"];
 /// The most problems that all loaded tests may have together.
 pub const MOST_PROBLEMS: usize = 500_000;
 
@@ -33,13 +37,30 @@ pub struct Test {
     pub level: u32,
     pub scope: Scope,
     pub backends: Backends,
+    /// A test has problems or a command.
     pub problems: Vec<Problem>,
+    pub command: Option<Arc<CommandTest>>,
 }
 
 impl Test {
     /// `room` is how many more problems there may be.
-    pub fn read(node: &Node, suite: &str, names: &Vocabulary, room: usize) -> Read<Self> {
-        let fields = node.fields(KEYS)?;
+    pub fn read(node: &Node, suite: &str, file: &Path, names: &Vocabulary, room: usize) -> Read<Self> {
+        let own_keys: &[&[&str]] =
+            if node.get("command").is_some() { &[command::KEYS] } else { &[OP_KEYS, &["command"]] };
+        let fields = node.fields(&[KEYS, &own_keys.concat()].concat())?;
+        let command = fields.optional("command", |_| CommandTest::read(fields, file))?.map(Arc::new);
+        Ok(Self {
+            problems: if command.is_some() { Vec::new() } else { Self::problems(node, fields, room)? },
+            command,
+            suite: suite.to_owned(),
+            name: fields.optional("name", |name| name.text().map(str::to_owned))?,
+            level: fields.optional("level", Node::level)?.unwrap_or(1),
+            scope: fields.optional("scope", Node::parse)?.unwrap_or(Scope::SingleGpu),
+            backends: fields.optional("backends", |node| backends(node, names))?.unwrap_or(Backends::All),
+        })
+    }
+
+    fn problems(node: &Node, fields: Fields, room: usize) -> Read<Vec<Problem>> {
         let mut problems = Vec::new();
         for op_node in fields.required("op")?.choices()? {
             let op = op_node.read(ops::find)?;
@@ -62,7 +83,7 @@ impl Test {
 
             for exclusion in fields.list("exclude") {
                 let selector = Selector::read_exclusion(exclusion, op)?;
-                axes.problems.retain(|problem| !selector.matches(problem, None));
+                axes.problems.retain(|problem| !selector.matches(Some(problem), None));
             }
             for problem in &axes.problems {
                 problem.tensors().map_err(|why| node.error(format_args!("{why} (in {problem})")))?;
@@ -72,16 +93,7 @@ impl Test {
         if problems.is_empty() {
             return Err(node.error("`exclude` leaves this test no case"));
         }
-        Ok(Self {
-            suite: suite.to_owned(),
-            name: fields.optional("name", |name| name.text().map(str::to_owned))?,
-            level: fields
-                .optional("level", |level| level.value("1, 2 or 3", |level| (1..=3).contains(level)))?
-                .unwrap_or(1),
-            scope: fields.optional("scope", Node::parse)?.unwrap_or(Scope::SingleGpu),
-            backends: fields.optional("backends", |node| backends(node, names))?.unwrap_or(Backends::All),
-            problems,
-        })
+        Ok(problems)
     }
 }
 

@@ -26,6 +26,10 @@ impl Document {
         Self { name, text: text.trim_start_matches('\u{feff}').to_owned() }
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn parse(&self) -> anyhow::Result<Node> {
         let depths = self.text.bytes().scan(0usize, |depth, byte| {
             *depth = (*depth + usize::from(b"[{".contains(&byte))).saturating_sub(b"]}".contains(&byte).into());

@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use itertools::Itertools;
 use te_check_reports::{Record, Results, files};
 
 pub struct Scratch(tempfile::TempDir);
@@ -58,7 +59,15 @@ impl Scratch {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_te-check"));
         command.args(shlex::split(arguments).unwrap()).current_dir(self.0.path());
+        // The tests may themselves be run by a CI job or by Slurm.
+        for (name, _) in std::env::vars_os() {
+            if ["TEST_", "JUNITXML_", "GITHUB_", "SLURM_"].iter().any(|start| name.to_string_lossy().starts_with(start))
+            {
+                command.env_remove(name);
+            }
+        }
         command
+            .env("HIP_VISIBLE_DEVICES", "")
             .env("CUDA_VISIBLE_DEVICES", "")
             .env("TE_CHECK_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
         command
@@ -66,6 +75,25 @@ impl Scratch {
 
     pub fn run(&self, arguments: &str) -> Ran {
         finish(&mut self.command(arguments))
+    }
+
+    /// `variables` are `NAME=value` words.
+    pub fn run_with(&self, variables: &str, arguments: &str) -> Ran {
+        let variables = shlex::split(variables).unwrap();
+        finish(self.command(arguments).envs(variables.iter().map(|variable| variable.split_once('=').unwrap())))
+    }
+
+    /// Compiles a file of `tests/stand_ins/` to a shared library.
+    pub fn stand_in(&self, source: &str, library: &str) -> PathBuf {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stand_ins").join(source);
+        finish(Command::new("c++").args(["-shared", "-fPIC", "-o"]).arg(self.path(library)).arg(source)).expect(0);
+        self.path(library)
+    }
+
+    /// `name=status` of each command test in a results folder, in the order of the results.
+    pub fn statuses(&self, folder: &str) -> String {
+        let cases = files::read(&self.path(folder)).unwrap().cases;
+        cases.iter().map(|record| format!("{}={}", record.case.subject(), record.status.name())).join(" ")
     }
 
     /// Runs `suite.yaml` on emulated sm90.
@@ -91,6 +119,18 @@ pub fn finish(command: &mut Command) -> Ran {
     let output = command.output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Ran { code: output.status.code().expect("it was not killed"), stdout, stderr }
+}
+
+/// Waits for something that another process is about to do. The limit only keeps a broken test from hanging.
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let tries = std::iter::repeat_with(|| std::thread::sleep(std::time::Duration::from_millis(20)));
+    assert!(tries.take(6000).any(|()| holds()), "it never happened");
+}
+
+/// A process that has ended but was not yet waited for counts as gone.
+pub fn is_alive(pid: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 #[track_caller]

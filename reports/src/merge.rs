@@ -1,0 +1,105 @@
+//! Joins the results of shards and runners, and tells what is missing from them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::{Part, Record, Results, Run, Status, Target};
+
+/// Missing shards beyond this many are only counted.
+const MOST_NAMED: usize = 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{first} and {second} both hold {id}; give each shard and runner once")]
+pub struct Overlap {
+    first: String,
+    second: String,
+    id: String,
+}
+
+/// `inputs` are named for messages. What is absent goes into `missing`, which makes the results incomplete.
+pub fn merge(mut inputs: Vec<(String, Results)>, expected_runners: &[String]) -> Result<Results, Overlap> {
+    // A rerun amends the others, so it comes after them.
+    inputs.sort_by_key(|(_, results)| results.run.rerun.then(|| results.run.started.clone()));
+    let mut run = joined(&inputs.iter().map(|(_, results)| &results.run).collect::<Vec<_>>());
+    run.missing = missing_shards(&run.parts);
+    let absent = |name: &&String| !run.parts.iter().any(|part| part.runner.as_ref() == Some(name));
+    run.missing.extend(expected_runners.iter().filter(absent).map(|name| format!("the runner {name} has no results")));
+
+    let (mut cases, mut places) = (Vec::<Record>::new(), HashMap::<_, (usize, String)>::new());
+    for (name, results) in inputs {
+        for record in results.cases {
+            let key = (record.case.id.clone(), record.runner.clone());
+            match places.get(&key) {
+                Some(&(at, _)) if results.run.rerun => amend(&mut cases[at], record),
+                Some((_, first)) => return Err(Overlap { first: first.clone(), second: name, id: key.0 }),
+                None => {
+                    places.insert(key, (cases.len(), name.clone()));
+                    cases.push(record);
+                }
+            }
+        }
+    }
+    cases.sort_by(|a, b| (&a.case.id, &a.runner).cmp(&(&b.case.id, &b.runner)));
+    Ok(Results::new(run, cases))
+}
+
+/// A failure that passes on a rerun is flaky, as it is after a retry.
+fn amend(record: &mut Record, again: Record) {
+    let attempts = record.attempts + again.attempts;
+    match (record.status, again.status) {
+        (_, Status::NotRun) => {}
+        (Status::Fail, Status::Pass) => record.passed_later(again),
+        _ => *record = again,
+    }
+    record.attempts = attempts;
+}
+
+fn joined(runs: &[&Run]) -> Run {
+    let mut targets = Vec::<Target>::new();
+    for target in runs.iter().flat_map(|run| &run.targets) {
+        let alike = |known: &&mut Target| {
+            (&known.arch, &known.backend, &known.versions) == (&target.arch, &target.backend, &target.versions)
+        };
+        match targets.iter_mut().find(alike) {
+            Some(known) => {
+                let devices: BTreeSet<_> = known.devices.iter().chain(&target.devices).cloned().collect();
+                known.devices = devices.into_iter().collect();
+            }
+            None => targets.push(target.clone()),
+        }
+    }
+    let parts = |run: &&Run| match run.parts[..] {
+        [] => vec![Part { runner: run.runner.clone(), shard: run.shard.clone(), seconds: run.seconds }],
+        _ => run.parts.clone(),
+    };
+    let notes: BTreeSet<_> = runs.iter().flat_map(|run| run.notes.clone()).collect();
+    Run {
+        tool: env!("CARGO_PKG_VERSION").to_owned(),
+        started: runs.iter().map(|run| run.started.clone()).min().unwrap_or_default(),
+        seconds: runs.iter().map(|run| run.seconds).sum(),
+        seed: runs.first().map_or(0, |run| run.seed),
+        level: runs.iter().map(|run| run.level).max_by_key(|level| level.unwrap_or(u32::MAX)).flatten(),
+        targets,
+        notes: notes.into_iter().collect(),
+        parts: runs.iter().flat_map(parts).collect(),
+        ..Run::default()
+    }
+}
+
+/// Shards belong together if they split the same cases in the same way.
+fn missing_shards(parts: &[Part]) -> Vec<String> {
+    let mut splits = BTreeMap::<_, BTreeSet<u32>>::new();
+    for (runner, shard) in parts.iter().filter_map(|part| Some((&part.runner, part.shard.as_ref()?))) {
+        splits.entry((runner, shard.count, &shard.plan)).or_default().insert(shard.index);
+    }
+    let mut missing = Vec::new();
+    for ((runner, count, plan), present) in &splits {
+        let mut whose = runner.as_ref().map_or(String::new(), |runner| format!(" of {runner}"));
+        if splits.keys().filter(|(other, ..)| other == runner).count() > 1 {
+            whose += &format!(" (of the split {plan}: these shards differ in their selection or number)");
+        }
+        let mut absent = (1..=*count).filter(|index| !present.contains(index));
+        missing.extend(absent.by_ref().take(MOST_NAMED).map(|index| format!("shard {index}/{count}{whose}")));
+        missing.extend(absent.next().map(|index| format!("further shards{whose}, from {index}/{count}")));
+    }
+    missing
+}

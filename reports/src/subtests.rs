@@ -1,0 +1,77 @@
+//! The tests inside a command test, read from the JUnit that it wrote.
+
+use std::collections::HashSet;
+
+use roxmltree::{Document, Node};
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+const MOST_NAME_BYTES: usize = 500;
+const MOST_TEXT_BYTES: usize = 4_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SubtestStatus {
+    Pass,
+    Fail,
+    Error,
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subtest {
+    /// `class::name`, unique within its command.
+    pub name: String,
+    pub status: SubtestStatus,
+    pub seconds: f64,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub details: String,
+}
+
+impl Subtest {
+    pub fn failed(&self) -> bool {
+        matches!(self.status, SubtestStatus::Fail | SubtestStatus::Error)
+    }
+
+    /// Every `testcase` of a JUnit file, however its suites nest.
+    pub fn parse_all(xml: &str) -> Result<Vec<Self>, String> {
+        // Test runners let a program's colour codes through, which XML forbids.
+        let xml = text::printable(xml.trim_start_matches('\u{feff}'));
+        let document = Document::parse(&xml).map_err(|error| error.to_string())?;
+        let root = document.root_element().tag_name().name();
+        if !matches!(root, "testsuites" | "testsuite") {
+            return Err(format!("its root is <{root}>, not <testsuites> or <testsuite>"));
+        }
+        let mut subtests: Vec<_> =
+            document.descendants().filter(|node| node.has_tag_name("testcase")).map(Self::read).collect();
+        let mut taken = HashSet::new();
+        for (position, subtest) in subtests.iter_mut().enumerate() {
+            while !taken.insert(subtest.name.clone()) {
+                subtest.name += &format!(" #{}", position + 1);
+            }
+        }
+        Ok(subtests)
+    }
+
+    fn read(node: Node) -> Self {
+        let outcomes =
+            [("failure", SubtestStatus::Fail), ("error", SubtestStatus::Error), ("skipped", SubtestStatus::Skipped)];
+        let outcome = outcomes
+            .into_iter()
+            .find_map(|(tag, status)| Some((node.children().find(|child| child.has_tag_name(tag))?, status)));
+        let kept = |text: Option<&str>| text::shortened(text.unwrap_or_default().trim(), MOST_TEXT_BYTES);
+        let parts = ["classname", "name"].into_iter().filter_map(|key| node.attribute(key));
+        let name = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("::");
+        let seconds = node.attribute("time").and_then(|time| time.parse().ok());
+        Self {
+            name: text::shortened(&text::one_line(&name), MOST_NAME_BYTES),
+            status: outcome.map_or(SubtestStatus::Pass, |(_, status)| status),
+            seconds: seconds.filter(|seconds: &f64| seconds.is_finite() && *seconds > 0.0).unwrap_or_default(),
+            message: kept(outcome.and_then(|(element, _)| element.attribute("message"))),
+            details: kept(outcome.and_then(|(element, _)| element.text())),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What work is expected to take. The queue, the shards and the emulator's limit all ask here.
+//!
+//! The figures are whole numbers that depend on the cases alone, so that every machine gets the same ones.
+
+use std::time::Duration;
+
+use te_check_references::{Problem, Role};
+
+use super::{Case, Work};
+
+/// A tensor exists in the runner, in the arena, and as the worker's copies before and after a launch.
+const COPIES: usize = 6;
+
+/// A fixed time for each case, and nanoseconds for each unit of cost.
+const EMULATED: (Duration, u64) = (Duration::from_millis(5), 100);
+const ON_HARDWARE: (Duration, u64) = (Duration::from_millis(5), 20);
+
+/// The size of a problem.
+#[derive(Clone, Copy)]
+pub struct Size {
+    cost: usize,
+    bytes: usize,
+    output_bytes: usize,
+}
+
+impl Size {
+    pub fn of(problem: &Problem) -> Self {
+        let specs = problem.tensors().unwrap_or_default();
+        let outputs = specs.iter().filter(|spec| spec.role != Role::In);
+        Self {
+            cost: specs.iter().map(|spec| spec.elements()).sum(),
+            bytes: specs.iter().map(|spec| spec.bytes()).sum(),
+            output_bytes: outputs.map(|spec| spec.bytes()).sum(),
+        }
+    }
+
+    pub fn host_bytes(self, cases: usize) -> usize {
+        COPIES * self.bytes + cases * self.output_bytes
+    }
+
+    pub fn too_large_for(self, case: &Case, emu_limit: usize) -> bool {
+        case.target.backend.emulates() && self.cost > emu_limit
+    }
+}
+
+pub fn estimate(case: &Case, emu_limit: usize) -> Duration {
+    let size = match &case.work {
+        Work::Command(command) => return command.estimate,
+        Work::Problem(problem) => Size::of(problem),
+    };
+    let (fixed, rate) = if case.target.backend.emulates() { EMULATED } else { ON_HARDWARE };
+    let cost = if size.too_large_for(case, emu_limit) { 0 } else { size.cost as u64 };
+    fixed + Duration::from_nanos(cost.saturating_mul(rate))
+}

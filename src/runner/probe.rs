@@ -1,0 +1,74 @@
+//! Tells whether a GPU or a backend works.
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use te_check_references::{Candidate, Problem};
+
+use super::supervisor::{self, Ending};
+use super::worker::{Request, Worker, scratch_log, tail};
+use crate::arch::Arch;
+use crate::backend::{BackendSpec, Engine, Stop};
+use crate::plan::{Target, machine};
+
+/// A small case that needs the compiler, a launch, shuffles and shared memory.
+const PROBLEM: &str = "layernorm_fwd/bf16/3x1031/normal/s0";
+const LAUNCH_LIMIT: Duration = Duration::from_secs(30);
+const COMMAND_LIMIT: Duration = Duration::from_secs(120);
+
+/// How the GPUs of a target are probed after a crash or a hang.
+pub enum Probe {
+    /// The runner's own.
+    Command(Vec<String>),
+    /// With the built-in kernels, since those under test may be what is broken.
+    SmallCase(BackendSpec),
+}
+
+impl Probe {
+    /// `own` is the runner's probe. An error says why the target's GPUs cannot be probed.
+    pub fn choose(target: &Target, own: Option<&[String]>, has_workers: bool) -> Result<Self> {
+        if let Some(arguments) = own {
+            return Ok(Self::Command(arguments.to_vec()));
+        }
+        if let Some(backend) = target.backend.spec().filter(|_| has_workers) {
+            return Ok(Self::SmallCase(backend));
+        }
+        let Some(engine) = Engine::native_to(target.arch()) else { bail!("this build has no backend for them") };
+        // Command tests run without a kernel compiler, and its absence must not read as a broken GPU later.
+        let backend = BackendSpec::plain(engine);
+        Worker::start(&backend, target.gpus[0], None)?;
+        Ok(Self::SmallCase(backend))
+    }
+
+    pub fn run(&self, arch: &Arch, gpu: usize) -> Result<()> {
+        match self {
+            Self::SmallCase(backend) => small_case(&mut Worker::start(backend, gpu, None)?, arch, backend.name()),
+            Self::Command(arguments) => {
+                let log = scratch_log()?;
+                let give_gpu = |command: &mut Command| _ = command.envs([machine::mask(arch.vendor, &[gpu])]);
+                let ending = supervisor::run(arguments, give_gpu, &log, COMMAND_LIMIT)?;
+                ensure!(ending == Ending::Exited(0), "`{}` {ending} {}", arguments[0], tail(&log));
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Has the worker pass one case.
+pub fn small_case(worker: &mut Worker, arch: &Arch, backend: &str) -> Result<()> {
+    let problem: Problem = PROBLEM.parse()?;
+    let inputs = problem.inputs()?;
+    let request =
+        Request { problem: &problem, inputs: &inputs, hardware: &arch.hardware, rounds: 1, timeout: LAUNCH_LIMIT };
+    let computed = match worker.compute(&request)?.outcome {
+        Ok(computed) => computed,
+        Err(Stop::Failed(failure)) => bail!("a small case failed with {failure}"),
+        Err(Stop::Unsupported(why)) => bail!("a small case is unsupported: {why}"),
+    };
+    let candidate = Candidate { outputs: &computed.outputs, precision: &arch.precision, slack: Default::default() };
+    if !computed.failures.is_empty() || !te_check_references::judge(&problem, &inputs, &[candidate])?[0].passed() {
+        bail!("a small case came out wrong; see `te-check run --case {PROBLEM}/{}/{backend}`", arch.name());
+    }
+    Ok(())
+}

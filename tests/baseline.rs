@@ -1,0 +1,66 @@
+//! `--baseline` and `--rerun-failed`.
+
+mod common;
+
+use common::{Scratch, assert_mentions};
+use te_check_reports::Changes;
+
+const OUT: &str = "te-check-results";
+const SKIPS: &str = "echo \"<testsuite><testcase name=\\\"t\\\"><skipped/></testcase></testsuite>\" >{junit}";
+
+fn suite(scripts: &[(&str, &str)]) -> String {
+    let test = |(name, script): &(&str, &str)| format!("- {{name: {name}, command: [sh, -c, '{script}']}}\n");
+    format!("tests:\n{}", scripts.iter().map(test).collect::<String>())
+}
+
+#[test]
+fn only_what_is_new_fails_and_every_change_is_reported() {
+    let scratch = Scratch::new();
+    let before = suite(&[("old", "false"), ("mended", "false"), ("gone", "true"), ("lost", "true")]);
+    scratch.run_suite(&before, "--out base").expect(1);
+    let after = suite(&[("old", "false"), ("mended", "true"), ("lost", SKIPS)]);
+    let ran = scratch.run_suite(&after, "--baseline base/results.json").expect(0);
+    assert_mentions(&ran.stdout, &["fixed: 1 case", "vanished: 1 case", "from passing to unsupported: 1 case"]);
+    let id = |name| vec![format!("command/{name}/sm90/emu")];
+    let changes =
+        Changes { fixed: id("mended"), vanished: id("gone"), now_unsupported: id("lost"), ..Changes::default() };
+    assert_eq!(scratch.results().run.baseline, Some(changes));
+    assert_eq!(scratch.statuses(OUT), "old=known mended=pass lost=unsupported");
+
+    scratch.run_suite(&after, "--baseline te-check-results").expect(0);
+    scratch.run_suite(&after, "--baseline base --shard 2/2").expect(0);
+    assert_eq!(scratch.results().run.baseline.unwrap().vanished, id("gone"));
+    scratch.run("merge base --out merged --baseline base").expect(0);
+    for new in [("old", "kill -SEGV $$"), ("gone", "false"), ("added", "false")] {
+        scratch.run_suite(&suite(&[new]), "--baseline base").expect(1);
+    }
+    assert_mentions(&scratch.run_suite(&after, "--baseline suite.yaml").expect(2).stderr, &["bad --baseline"]);
+}
+
+#[test]
+fn a_new_failure_within_a_failing_command_is_new() {
+    let scratch = Scratch::new();
+    let run = |failing: &str, flags| {
+        let cases: String =
+            failing.chars().map(|name| format!("<testcase name='{name}'><failure/></testcase>")).collect();
+        scratch.write("j.xml", format!("<testsuite>{cases}</testsuite>"));
+        scratch.run_suite(&suite(&[("file", "cp j.xml {junit}; false")]), flags)
+    };
+    run("ab", "--out base").expect(1);
+    run("a", "--baseline base").expect(0);
+    assert!(!scratch.read("te-check-results/junit.xml").contains("<failure"));
+    run("ac", "--baseline base").expect(1);
+    run("", "--baseline base").expect(1);
+}
+
+#[test]
+fn a_rerun_takes_the_failures_alone_and_merges_as_a_retry() {
+    let scratch = Scratch::new();
+    let suite = suite(&[("good", "echo >>ran"), ("shaky", "test -e calm")]);
+    scratch.run_suite(&suite, "--out first").expect(1);
+    scratch.write("calm", "").run_suite(&suite, "--rerun-failed first/results.json").expect(0);
+    assert_eq!([scratch.statuses(OUT), scratch.read("ran")], ["shaky=pass", "\n"]);
+    scratch.run("merge te-check-results first --out merged").expect(0);
+    assert_eq!(scratch.statuses("merged"), "good=pass shaky=flaky");
+    assert_mentions(&scratch.run_suite(&suite, "--rerun-failed").expect(2).stderr, &["no failure to run again"]);
+}
