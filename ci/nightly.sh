@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The slower checks that need no GPU: level 3, every arch, and other seeds.
+# The slower checks that need no GPU: level 3, every arch, other seeds, shards, the workflow, and Slurm (as root).
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,3 +13,7 @@ emulate() {
 emulate level-3 --level 3
 emulate other-archs --level 1 --arch sm80,sm89,sm100,sm120,gfx90a,gfx950
 emulate another-seed --level 2 --arch sm90 --seed "$(date -u +%Y%m%d)"
+
+ci/check-shards.sh target/release/te-check --level 2 --backend emu
+ci/check-workflow.sh
+ci/check-slurm.sh target/release/te-check
