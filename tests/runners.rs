@@ -148,3 +148,14 @@ fn the_example_library_has_the_backends_of_each_level() {
     assert_eq!([1, 2, 3].map(|level| backends("pytorch", level)), ["auto", "ck aotriton", "ck flash aotriton unfused"]);
     assert_eq!([1, 2, 3].map(|level| backends("jax", level)), ["ck", "ck", "auto aotriton"]);
 }
+
+#[test]
+fn the_example_ignores_its_distributed_hang_up_to_level_3() {
+    let scratch = Scratch::new();
+    // Python looks in the working folder first, so this stands in for pytest.
+    scratch.write("pytest.py", "import time; time.sleep(999)").write("t.yaml", "policies: {timeout: 0.2, reason: r}");
+    let suite = format!("{}/examples/library/jax.yaml", env!("CARGO_MANIFEST_DIR"));
+    let run = format!("run --suite {suite} t.yaml --arch cpu --backend ck --filter test_distributed_fused_attn.ck");
+    assert_mentions(&scratch.run_with("TEST_LEVEL=3", &run).expect(0).stderr, &["Ignored 1 test errors"]);
+    assert_mentions(&scratch.run(&run).expect(1).stderr, &["Got 1 test errors during run at level 99"]);
+}
