@@ -53,7 +53,7 @@ fn judge(path: &Path, suites: &Suites) -> Result<(String, Record)> {
     // With no arch, whatever any arch may produce is right. Archs that the op cannot tell apart count once.
     let pinned = |arch: &Arch| file.problem.pinned(arch.fp8);
     let mut best: Option<(Problem, Verdict)> = None;
-    for arch in archs.iter().unique_by(|arch| pinned(arch)) {
+    for arch in archs.iter().unique_by(|arch| (pinned(arch), file.problem.has_matrix_products().then(|| arch.name()))) {
         let candidate = Candidate { outputs: &file.tensors, precision: &arch.precision, slack: Default::default() };
         let verdict = te_check_references::judge(&pinned(arch), &file.tensors, &[candidate])?.remove(0);
         let passed = verdict.passed();
