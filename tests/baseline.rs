@@ -64,3 +64,47 @@ fn a_rerun_takes_the_failures_alone_and_merges_as_a_retry() {
     assert_eq!(scratch.statuses("merged"), "good=pass shaky=flaky");
     assert_mentions(&scratch.run_suite(&suite, "--rerun-failed").expect(2).stderr, &["no failure to run again"]);
 }
+
+#[test]
+fn a_rerun_in_place_loses_neither_results_nor_its_shard() {
+    let scratch = Scratch::new();
+    let suite = suite(&[("a", "test -e calm"), ("b", "test -e calm"), ("c", "true")]);
+    scratch.run_suite(&suite, "").expect(1);
+    scratch.write("calm", "").run_suite(&suite, "--rerun-failed --filter a").expect(0);
+    scratch.run("merge te-check-results --out merged").expect(1);
+    assert_eq!(scratch.statuses("merged"), "a=flaky b=fail c=pass");
+    scratch.run_suite(&suite, "--rerun-failed").expect(0);
+    assert_eq!(scratch.statuses(OUT), "b=pass");
+
+    std::fs::remove_file(scratch.path("calm")).unwrap();
+    scratch.run_suite(&suite, "--shard 1/2").expect(1);
+    scratch.write("calm", "").run_suite(&suite, "--shard 1/2 --rerun-failed").expect(0);
+    assert_mentions(&scratch.run("merge te-check-results --out merged").expect(2).stderr, &["shard 2/2"]);
+}
+
+#[test]
+fn what_a_merge_lacked_is_still_missing_when_it_is_merged_again() {
+    let scratch = Scratch::new();
+    scratch.run_suite(&suite(&[("a", "true")]), "").expect(0);
+    scratch.run("merge te-check-results --expect linux-h100 --out once").expect(2);
+    assert_mentions(&scratch.run("merge once --out twice").expect(2).stderr, &["linux-h100 has no results"]);
+}
+
+#[test]
+fn tests_that_a_command_no_longer_reports_have_vanished() {
+    use te_check_reports::{Baseline, Case, Record, Results, Run, Status, Subtest, SubtestStatus};
+    let results = |names: &[&str]| {
+        let subtest = |name: &&str| Subtest {
+            name: name.to_string(),
+            status: SubtestStatus::Pass,
+            seconds: 0.0,
+            message: String::new(),
+            details: String::new(),
+        };
+        let record = Record::new(Case { id: "c".to_owned(), ..Case::default() }, Status::Pass);
+        Results::new(Run::default(), vec![Record { subtests: names.iter().map(subtest).collect(), ..record }])
+    };
+    let mut now = results(&["kept"]);
+    Baseline::new(results(&["kept", "lost"])).apply(&mut now, |_| true);
+    assert_eq!(now.run.baseline.unwrap().vanished, ["c: lost"]);
+}

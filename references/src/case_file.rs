@@ -7,7 +7,7 @@ use safetensors::Dtype as Stored;
 use safetensors::tensor::{TensorInfo, TensorView};
 use serde_json::{Map, Value as Json};
 
-use crate::{Dtype, DtypeChoice, Invalid, Problem, Role, Tensor, Tensors, ops};
+use crate::{Dtype, DtypeChoice, Invalid, Problem, Role, Tensor, TensorSpec, Tensors, ops};
 
 const STORED: &[(Dtype, Stored)] = &[
     (Dtype::F32, Stored::F32),
@@ -63,11 +63,24 @@ impl CaseFile {
         if let Some(error) = blame(&|name| specs.iter().any(|spec| spec.name == name)) {
             return Err(error);
         }
+        specs.iter().try_for_each(|spec| settle_dtype(spec, &mut tensors))?;
         let outputs: Vec<_> = specs.iter().filter(|spec| spec.role != Role::In).map(|spec| spec.name).collect();
         if !outputs.iter().any(|&name| tensors.contains_key(name)) {
             return Err(Invalid(format!("it holds none of the outputs of {op}: `{}`", outputs.join("`, `"))));
         }
         Ok(Self { problem, arch: text("arch").map(str::to_owned), tensors })
+    }
+
+    /// The tensors that play no part in the verdict.
+    pub fn unused(&self) -> Vec<&str> {
+        let specs = self.problem.tensors().unwrap_or_default();
+        // A GEMM applies per-tensor scales to operands of any dtype.
+        let is_scale =
+            |name: &str| self.problem.op.slots.iter().any(|slot| name.strip_prefix(slot.name) == Some("_scale_inv"));
+        let used = |name: &str| {
+            specs.iter().any(|spec| spec.name == name) || (self.problem.has_matrix_products() && is_scale(name))
+        };
+        self.tensors.keys().map(String::as_str).filter(|name| !used(name)).collect()
     }
 
     /// `notes` go into the metadata, for people to read.
@@ -114,6 +127,21 @@ fn read_tensor(name: &str, entry: Json, data: &Bytes) -> Result<Result<Tensor, S
         return Err(Invalid(format!("the bytes of `{name}` do not fit its shape {shape:?} and dtype {dtype}")));
     }
     Ok(Ok(Tensor::from_bytes(dtype, &shape, data.slice(start..end))))
+}
+
+/// Libraries keep one-byte scales as `u8`. Any other integers in place of floats would be misread as numbers.
+fn settle_dtype(spec: &TensorSpec, tensors: &mut Tensors) -> Result<(), Invalid> {
+    match tensors.get_mut(spec.name).filter(|tensor| spec.dtype.format().is_some() && tensor.dtype().format().is_none())
+    {
+        Some(tensor) if (tensor.dtype(), spec.dtype.bits()) == (Dtype::U8, 8) => {
+            *tensor = Tensor::from_bytes(spec.dtype, tensor.shape(), tensor.bytes().to_vec());
+            Ok(())
+        }
+        Some(tensor) => {
+            Err(Invalid(format!("`{}` has dtype {}, where {} is needed", spec.name, tensor.dtype(), spec.dtype)))
+        }
+        None => Ok(()),
+    }
 }
 
 fn set_params(problem: &mut Problem, json: &str) -> Result<(), Invalid> {

@@ -84,6 +84,7 @@ proptest! {
             let ((value, slope), s) = (both(act), sigmoid(u));
             prop_assert!(holds(value, x * s) && holds(value, x / (1.0 + (-u * std::f32::consts::LOG2_E).exp2())), "{act}");
             prop_assert!(holds(slope, u * s * (1.0 - s) + s) && holds(slope, s * (1.0 + u * (1.0 - s))), "{act}");
+            prop_assert!(u.abs() > 200.0 || holds(slope, s + (u * s - u * s * s)), "{act}");
         }
     }
 }
@@ -133,12 +134,20 @@ proptest! {
 
 #[test]
 fn budgets_stay_small_where_a_naive_one_would_explode() {
-    for x in [-3e38, -1e6, -30.0, -1.0, 0.3, 4.0, 30.0, 1e6, 3e38] {
+    for x in [-3e38f64, -1e6, -30.0, -1.0, 0.3, 4.0, 30.0, 1e6, 3e38] {
         for &act in &Activation::ALL[..3] {
             let slope = act.slope(&Tile::from_fn(1, |_| Ball::exact(x)), false).at(0);
-            assert!(slope.radius < 400.0 * UNIT_ROUNDOFF, "{act} at {x}: {slope:?}");
+            // `s + u * s - u * s * s` cancels, so until the sigmoid is flat the budget grows with `u`.
+            let roundings = if x.abs() > 300.0 { 2.0 } else { 100.0 + 20.0 * x.abs() };
+            assert!(slope.radius < roundings * UNIT_ROUNDOFF, "{act} at {x}: {slope:?}");
         }
     }
+}
+
+#[test]
+fn the_tail_of_silu_keeps_its_relative_accuracy() {
+    let tail = Activation::Silu.apply(&Tile::from_fn(1, |_| Ball::exact(-40.0)), false).at(0);
+    assert!(tail.radius < 1e-5 * tail.value.abs(), "{tail:?}");
 }
 
 #[test]

@@ -169,3 +169,14 @@ fn groups_by_hand() {
     };
     assert_eq!([by_k(&[10.0, 0.0, 21.0]), by_k(&[10.0, f64::NAN, 21.0])], [true, false]);
 }
+
+#[test]
+fn a_core_that_flushes_may_lose_the_subnormal_operands_and_no_more() {
+    let flushing = MatrixCore { rounding: CoreRounding::Nearest, flushes: true, ..core("f16", 4, 23) };
+    let precision = Precision { matrix_cores: vec![flushing], ..Precision::default() };
+    let problem: Problem = "gemm/f16,d=f32/1x2x1/normal/s0".parse().unwrap();
+    let (small, normal) = (2f64.powi(-16), 2f64.powi(-10));
+    let inputs = tensors(&problem, &[("a", &[small, normal]), ("b", &[1.0, 64.0])]);
+    let passes = |d: f64| verdict_under(&precision, &problem, &inputs, &tensors(&problem, &[("d", &[d])])).passed();
+    assert_eq!([small, 0.0, -small].map(|rest| passes(64.0 * normal + rest)), [true, true, false]);
+}

@@ -158,3 +158,26 @@ fn a_case_file_that_cannot_be_judged_names_the_tensor() {
     assert_eq!(without("y"), "it holds none of the outputs of transpose: `y`");
     assert!((0..bytes.len()).all(|len| CaseFile::parse(bytes[..len].to_vec().into()).is_err()));
 }
+
+#[test]
+fn a_case_file_means_what_its_tensors_say() {
+    let reread = |id: &str, change: &dyn Fn(&mut CaseFile)| {
+        let mut file = case_file(&format!("{id}/normal/s0").parse().unwrap());
+        change(&mut file);
+        CaseFile::parse(file.to_bytes(&[]).into())
+    };
+    let unstated = |file: &mut CaseFile| file.problem.set_param("epilogue", "none").unwrap();
+    assert_eq!(reread("gemm/f32/2x3x4/epilogue=bias_gelu", &unstated).unwrap().problem.choice("epilogue"), "bias_gelu");
+    assert!(reread("gemm/f32/2x3x4/epilogue=dbias", &unstated).unwrap_err().0.contains("`epilogue`"));
+
+    let with = |name: &'static str, dtype, shape: &'static [usize]| {
+        move |file: &mut CaseFile| drop(file.tensors.insert(name.to_owned(), Tensor::from_codes(dtype, shape, |_| 128)))
+    };
+    assert!(reread("gemm/f32/2x3x4", &with("a_scale_inv", Dtype::F32, &[2])).unwrap_err().0.contains("one scale"));
+    let bytes = reread("dequantize/e4m3/1x32/recipe=mxfp8", &with("scale_inv", Dtype::U8, &[1, 1])).unwrap();
+    assert_eq!(bytes.tensors["scale_inv"].value(0), 2.0);
+    assert!(
+        reread("dequantize/e4m3/1x32", &with("scale_inv", Dtype::U8, &[1])).unwrap_err().0.contains("f32 is needed")
+    );
+    assert_eq!(reread("rmsnorm_fwd/f32/1x4", &with("rstd", Dtype::F32, &[1])).unwrap().unused(), ["rstd"]);
+}

@@ -14,6 +14,7 @@ const REASON: &str = "it fails in the baseline too";
 pub struct Changes {
     pub new_failures: Vec<String>,
     pub fixed: Vec<String>,
+    /// Also the tests inside a command, as `id: name`.
     pub vanished: Vec<String>,
     /// They passed in the baseline.
     pub now_unsupported: Vec<String>,
@@ -82,6 +83,13 @@ impl Baseline {
         for record in &mut results.cases {
             self.excuse(record);
             let earlier = self.earlier(record);
+            if let Some(earlier) = earlier.filter(|_| record.status.is_executed()) {
+                let present: HashSet<_> = record.subtests.iter().map(|subtest| &subtest.name).collect();
+                let gone = earlier.subtests.iter().filter(|subtest| !present.contains(&subtest.name));
+                changes
+                    .vanished
+                    .extend(gone.map(|subtest| format!("{}: {}", record.case.id, text::one_line(&subtest.name))));
+            }
             let passed = earlier.is_some_and(|earlier| matches!(earlier.status, Status::Pass | Status::Flaky));
             let list = match record.status {
                 Status::Fail => &mut changes.new_failures,
@@ -94,7 +102,7 @@ impl Baseline {
         }
         let present: HashSet<_> = results.cases.iter().map(|record| &record.case.id).collect();
         let gone = self.by_id.iter().filter(|(id, records)| !present.contains(id) && due(&records[0].case));
-        changes.vanished = gone.map(|(id, _)| id.clone()).collect();
+        changes.vanished.extend(gone.map(|(id, _)| id.clone()));
         changes.vanished.sort();
         results.run.baseline = Some(changes);
     }

@@ -21,8 +21,20 @@ pub fn merge(mut inputs: Vec<(String, Results)>, expected_runners: &[String]) ->
     inputs.sort_by_key(|(_, results)| results.run.rerun.then(|| results.run.started.clone()));
     let mut run = joined(&inputs.iter().map(|(_, results)| &results.run).collect::<Vec<_>>());
     run.missing = missing_shards(&run.parts);
+    let no_results = |name: &String| format!("the runner {name} has no results");
     let absent = |name: &&String| !run.parts.iter().any(|part| part.runner.as_ref() == Some(name));
-    run.missing.extend(expected_runners.iter().filter(absent).map(|name| format!("the runner {name} has no results")));
+    run.missing.extend(expected_runners.iter().filter(absent).map(no_results));
+
+    // What an earlier merge could not read or find stays missing, unless these inputs supply it.
+    let supplied = |line: &&String| {
+        let runners = run.parts.iter().filter_map(|part| part.runner.as_ref());
+        line.starts_with("shard ")
+            || line.starts_with("further shards")
+            || runners.map(no_results).any(|text| text == **line)
+    };
+    let inherited = inputs.iter().flat_map(|(_, results)| &results.run.missing).filter(|line| !supplied(line));
+    let inherited: BTreeSet<_> = inherited.filter(|line| !run.missing.contains(line)).cloned().collect();
+    run.missing.extend(inherited);
 
     let (mut cases, mut places) = (Vec::<Record>::new(), HashMap::<_, (usize, String)>::new());
     for (name, results) in inputs {
@@ -71,7 +83,13 @@ fn joined(runs: &[&Run]) -> Run {
         [] => vec![Part { runner: run.runner.clone(), shard: run.shard.clone(), seconds: run.seconds }],
         _ => run.parts.clone(),
     };
-    let notes: BTreeSet<_> = runs.iter().flat_map(|run| run.notes.clone()).collect();
+    let mut notes: BTreeSet<_> = runs.iter().flat_map(|run| run.notes.clone()).collect();
+    let twice = targets.iter().enumerate().filter(|(at, it)| {
+        targets[..*at].iter().any(|earlier| (&earlier.arch, &earlier.backend) == (&it.arch, &it.backend))
+    });
+    notes.extend(
+        twice.map(|(_, it)| format!("the runs on {}/{} differ in their kernels or versions", it.arch, it.backend)),
+    );
     Run {
         tool: env!("CARGO_PKG_VERSION").to_owned(),
         started: runs.iter().map(|run| run.started.clone()).min().unwrap_or_default(),

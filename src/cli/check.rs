@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use itertools::Itertools;
 use te_check_references::case_file::CaseFile;
-use te_check_references::{Candidate, Problem, Verdict};
+use te_check_references::{Candidate, Fp8Flavour, Precision, Problem, Verdict};
 use te_check_reports::{Outcome, Record, Status, terminal};
 
 use crate::arch::Arch;
@@ -46,19 +46,21 @@ pub fn main(args: Args) -> Result<Outcome> {
 /// What the file holds, in words, and its record.
 fn judge(path: &Path, suites: &Suites) -> Result<(String, Record)> {
     let file = CaseFile::parse(read(path)?)?;
-    let archs = match file.arch.as_deref() {
-        None | Some("cpu") => suites.archs.clone(),
-        Some(name) => vec![suites.arch(name)?],
+    let of = |arch: &Arch| (file.problem.pinned(arch.fp8), arch.precision.clone());
+    let mut settings = match file.arch.as_deref() {
+        None => suites.archs.iter().map(|arch| of(arch)).collect(),
+        Some("cpu") => Fp8Flavour::ALL.iter().map(|&fp8| (file.problem.pinned(fp8), Precision::default())).collect(),
+        Some(name) => vec![of(&*suites.arch(without_variant(name))?)],
     };
-    // With no arch, whatever any arch may produce is right. Archs that the op cannot tell apart count once.
-    let pinned = |arch: &Arch| file.problem.pinned(arch.fp8);
+    // With no arch, whatever any arch may produce is right. Those that the op cannot tell apart count once.
+    settings.dedup_by(|(a, precise), (b, other)| a == b && (!a.has_matrix_products() || precise == other));
     let mut best: Option<(Problem, Verdict)> = None;
-    for arch in archs.iter().unique_by(|arch| (pinned(arch), file.problem.has_matrix_products().then(|| arch.name()))) {
-        let candidate = Candidate { outputs: &file.tensors, precision: &arch.precision, slack: Default::default() };
-        let verdict = te_check_references::judge(&pinned(arch), &file.tensors, &[candidate])?.remove(0);
+    for (problem, precision) in settings {
+        let candidate = Candidate { outputs: &file.tensors, precision: &precision, slack: Default::default() };
+        let verdict = te_check_references::judge(&problem, &file.tensors, &[candidate])?.remove(0);
         let passed = verdict.passed();
         if passed || best.as_ref().is_none_or(|(_, best)| verdict.share() < best.share()) {
-            best = Some((pinned(arch), verdict));
+            best = Some((problem, verdict));
         }
         if passed {
             break;
@@ -67,7 +69,17 @@ fn judge(path: &Path, suites: &Suites) -> Result<(String, Record)> {
     let (problem, verdict) = best.context("no arch is defined")?;
     let mut record = Record::new(Default::default(), if verdict.passed() { Status::Pass } else { Status::Fail });
     enter_verdict(&mut record, verdict, &file.tensors);
+    if let unused @ [_, ..] = &file.unused()[..] {
+        let names = unused.iter().map(|name| format!("`{}`", name.escape_debug())).join(", ");
+        record.warnings.push(format!("not used by {} with these parameters: {names}", problem.op.name));
+    }
     Ok((format!("{} {} {}", problem.op.name, problem.dtype_label(), problem.shape_label()), record))
+}
+
+/// Tools report `gfx942:sramecc+:xnack-` and `sm_90a`, whose numbers are those of the plain arch.
+fn without_variant(arch: &str) -> &str {
+    let plain = arch.split(':').next().unwrap_or(arch);
+    if plain.to_lowercase().starts_with("sm") { plain.trim_end_matches(['a', 'f']) } else { plain }
 }
 
 /// Maps a regular file, and reads anything else, such as a pipe.

@@ -8,6 +8,7 @@ use te_check_reports::journal::Journal;
 use te_check_reports::{Outcome, Results, files};
 
 use super::publish::PublishArgs;
+use super::rerun;
 
 /// Artifacts and shards may each add a level of folders.
 const MOST_FOLDER_DEPTH: usize = 3;
@@ -73,7 +74,7 @@ pub fn main(args: Args) -> Result<Outcome> {
 /// `folder` if a run wrote there, or else those below it.
 fn runs_in(folder: &Path, depth: usize) -> Vec<PathBuf> {
     if [files::RESULTS, files::JOURNAL].iter().any(|name| folder.join(name).exists()) {
-        return vec![folder.to_owned()];
+        return [rerun::shelved(folder), vec![folder.to_owned()]].concat();
     }
     let entries = folder.read_dir().into_iter().flatten().flatten().filter(|_| depth < MOST_FOLDER_DEPTH);
     entries.map(|entry| entry.path()).sorted().flat_map(|path| runs_in(&path, depth + 1)).collect()

@@ -6,6 +6,7 @@ mod list;
 mod matrix;
 mod merge;
 mod publish;
+mod rerun;
 mod resume;
 mod run;
 mod selection;

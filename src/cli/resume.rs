@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 use te_check_reports::journal::{Header, Journal};
-use te_check_reports::{Record, Run, Status, files, terminal};
+use te_check_reports::{Record, Run, Status, terminal};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::plan::{Plan, Selection};
+use crate::plan::Plan;
 use crate::runner::Options;
 use crate::suite::Suites;
 
@@ -73,25 +73,4 @@ impl Ledger {
     pub fn close(self) -> Result<()> {
         Ok(self.journal.remove()?)
     }
-}
-
-/// Turns the selection to the cases that failed or were not run in `results`, at the level of that run.
-pub fn take_failures(results: &Path, selection: &mut Selection) -> Result<()> {
-    let earlier = files::read(results).context("--rerun-failed needs earlier results")?;
-    let runner = selection.runner.as_ref().map(|runner| &runner.name);
-    // For ids, --arch and --backend would replace their parts. Here they choose among the failures.
-    let (archs, backends) = (std::mem::take(&mut selection.archs), std::mem::take(&mut selection.backends));
-    let archs = archs.iter().map(|arch| crate::arch::canonical_name(arch)).collect_vec();
-    let wanted = |record: &&Record| {
-        matches!(record.status, Status::Fail | Status::NotRun)
-            && (archs.is_empty() || archs.contains(&record.case.arch))
-            && (backends.is_empty() || backends.contains(&record.case.backend))
-            && (runner.is_none() || record.runner.is_none() || record.runner.as_ref() == runner)
-    };
-    selection.ids = earlier.cases.iter().filter(wanted).map(|record| record.case.id.clone()).collect();
-    ensure!(!selection.ids.is_empty(), "no case selected: {} has no failure to run again", results.display());
-    selection.level = selection.level.or(earlier.run.level);
-    // One shard's failures are not split again.
-    selection.shard = selection.shard.filter(|_| earlier.run.shard.is_none());
-    Ok(())
 }

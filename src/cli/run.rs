@@ -13,7 +13,7 @@ use te_check_reports::{self as reports, Counts, Execution, Outcome, Results, Run
 use super::publish::PublishArgs;
 use super::resume::{self, Ledger};
 use super::selection::{DEFAULT_EMU_LIMIT, SelectionArgs};
-use super::{give_up, variables};
+use super::{give_up, rerun, variables};
 use crate::backend::Sources;
 use crate::plan::{EVERY_LEVEL, Plan, Presence, Selection, Shard, Target};
 use crate::runner::{Evidence, MemoryBudget, Options, Pool, Runner, interrupt};
@@ -80,10 +80,9 @@ fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
     let suites = Suites::load(&args.selection.suite)?;
     let mut selection = args.selection.selection(&suites)?;
     let out = out_folder(args, selection.shard);
-    if let Some(named) = &args.rerun_failed {
-        resume::take_failures(named.as_ref().unwrap_or(&out), &mut selection)?;
-    }
-    let rerun = args.rerun_failed.is_some();
+    let source = args.rerun_failed.as_ref().map(|named| named.as_ref().unwrap_or(&out));
+    source.map(|source| rerun::take_failures(source, &mut selection)).transpose()?;
+    let (rerun, in_place) = (source.is_some(), source.is_some_and(|source| rerun::is_in(source, &out)));
     let baseline = args.publish.baseline()?;
     let plan = selection.plan(&suites, Presence::Required)?;
     args.kernels.as_deref().map(Sources::from_folder).transpose()?;
@@ -109,6 +108,9 @@ fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
     };
     let settings = resume::settings(&run, &plan, &suites, &runner.options);
     let (mut ledger, earlier) = Ledger::open(&out, &mut run.started, settings, args.resume)?;
+    if in_place {
+        rerun::shelve(&out)?;
+    }
     let mut records: HashMap<_, _> = earlier.into_iter().map(|record| (record.case.id.clone(), record)).collect();
     let left = plan.cases.iter().filter(|case| !records.contains_key(&case.id)).collect_vec();
     terminal::print(&opening_line(&plan, &selection));
@@ -137,6 +139,9 @@ fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
     }
     *counts = results.counts();
     args.publish.publish(&out, &results)?;
+    if !in_place {
+        rerun::clear_shelf(&out);
+    }
     if counts.of(Status::NotRun) == 0 {
         ledger.close()?;
     }

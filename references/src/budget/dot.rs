@@ -19,11 +19,9 @@ pub struct Line {
     pub fits_tf32: bool,
     /// The part of its elements that equal the one before and are not zero.
     pub repeats: f64,
-    /// The sum of the magnitudes that are subnormal in its dtype.
-    pub subnormals: f64,
 }
 
-/// The products of two lines, by their sum and three more sums over them.
+/// The products of two lines, by their sum and further sums over them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Dot {
     pub total: f64,
@@ -32,6 +30,8 @@ pub struct Dot {
     pub squares: f64,
     /// Positive ones less negative ones.
     pub surplus: f64,
+    /// How far the total moves if subnormal operands count as zero. Only a core that flushes needs it.
+    pub flush_loss: f64,
 }
 
 /// How the products may be added up.
@@ -64,7 +64,7 @@ impl Accumulation<'_> {
         }
         let total = if dot.total.is_finite() { dot.total.abs() } else { 0.0 };
         let on_core = |core: &&MatrixCore| {
-            let flushed = if core.flushes { a.subnormals * b.largest + b.subnormals * a.largest } else { 0.0 };
+            let flushed = if core.flushes { dot.flush_loss } else { 0.0 };
             flushed
                 + if core.rounding == CoreRounding::Nearest {
                     0.0
@@ -100,7 +100,7 @@ impl Accumulation<'_> {
         let of_sums = steps * loss * quantum.max(2.0 * UNIT_ROUNDOFF) * partial;
         // Each product is cut too, but opposite signs cancel. The unit follows the running sum, which
         // starts each run at zero.
-        let mean_unit = quantum * partial * (1.0 - 1.0 / steps) / 2.0;
+        let mean_unit = quantum * MEAN_BINADE * partial * (1.0 - 1.0 / steps) / 2.0;
         let of_surplus = run * (dot.surplus.abs() / length) * loss * mean_unit;
         // What is left of those that cancel is random, and so adds up in squares, over runs too.
         let typical = (total * total * run / length / 3.0 + dot.squares / 2.0).sqrt();

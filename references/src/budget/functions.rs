@@ -11,8 +11,10 @@ use crate::simd::{greater, lesser};
 const LIBRARY_ULPS: f64 = 2.5;
 /// The relative error of the `tanh.approx` instruction.
 const FAST_TANH_ERROR: f64 = pow2(-11);
-/// Nearer than this to its limit, a sigmoid or `tanh` rounds to the limit itself with room to spare.
+/// Nearer than this to its limit, `tanh` rounds to the limit itself with room to spare.
 const SATURATED: f64 = pow2(-30);
+/// Beyond this, the sigmoid is 0 or 1 to far more than the range of f32.
+const FLAT: f64 = 300.0;
 
 /// `1 / (1 + exp(-x))` and one minus it.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +46,7 @@ impl Ball {
 
     #[inline(always)]
     fn sigmoid_with(self, tanh_error: f64) -> Sigmoid {
-        let x = self.clamped(300.0);
+        let x = self.clamped(FLAT);
         let decay = exp(-x.value.abs());
         let large = 1.0 / (1.0 + decay);
         let small = decay * large;
@@ -55,7 +57,9 @@ impl Ball {
         // `__expf` is right to 2 + 1.17|x| ULP; the addition and an approximate division add 3.
         let by_exp = Self::exact(value).within_ulps(5.0 + 1.2 * greater(-x.value, 0.0)).radius;
         let by_tanh = lesser(large - small, 1.0) * tanh_error / 2.0 + UNIT_ROUNDOFF * value;
-        let own = if small < SATURATED { 2.0 * small } else { greater(by_tanh, by_exp) };
+        // Next to its limit, `tanh` gives the limit itself. So does a sum with 1 of next to nothing.
+        let saturated = ((tanh_error > 0.0) & (small < SATURATED)) | (x.value >= FLAT);
+        let own = if saturated { small * (1.0 + FAST_TANH_ERROR) } else { greater(by_tanh, by_exp) };
         let radius = if x.is_defined() { inherited + own } else { f64::INFINITY };
         let radius = if x.value.is_nan() { 0.0 } else { radius };
         Sigmoid { value: Self { value, radius }, complement: Self { value: complement, radius }.within_ulps(0.5) }

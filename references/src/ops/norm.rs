@@ -54,7 +54,7 @@ pub(super) const LAYERNORM_BWD: Op = Op {
     dims: MATRIX,
     slots: &[WIDE_X, Slot::following("gamma", WIDE), Slot::following("dy", WIDE)],
     outputs: &["dx", "dgamma", "dbeta"],
-    param_groups: &[&[ZERO_CENTERED]],
+    param_groups: &[&[ZERO_CENTERED, Param::non_negative("eps", DEFAULT_EPS, "Goes into the `rsigma` input")]],
     tensors: backward_tensors,
     input,
     adopt: adopt_matrix,
@@ -120,7 +120,7 @@ fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
             Tensor::from_fn(spec.dtype, &spec.shape, |row| [1.0, 2.0][row % 2])
         }
         "mu" | "rsigma" => {
-            let rows = statistics(&earlier["x"], problem, DEFAULT_EPS);
+            let rows = statistics(&earlier["x"], problem, problem.number("eps"));
             let pick = |row: usize| if spec.name == "mu" { rows[row].mu } else { rows[row].rsigma };
             Tensor::from_fn(spec.dtype, &spec.shape, |row| pick(row).value)
         }

@@ -165,7 +165,10 @@ impl Param {
                 let sizes: Option<Vec<_>> = sizes.map(|size| Some(size? as usize)).collect();
                 (sizes.map(|sizes| Value::Sizes(interned(sizes))), "sizes such as 128+0+37".to_owned())
             }
-            ParamKind::Flag => (text.to_lowercase().parse().ok().map(Value::Flag), "true or false".to_owned()),
+            ParamKind::Flag => {
+                let flag = text.to_lowercase().parse().ok().or(["0", "1"].contains(&text).then_some(text == "1"));
+                (flag.map(Value::Flag), "true or false".to_owned())
+            }
             ParamKind::Integer { least, most } => {
                 let integer = text.parse().ok().filter(|integer| (least..=most).contains(integer));
                 (integer.map(Value::Integer), format!("a whole number from {least} to {most}"))

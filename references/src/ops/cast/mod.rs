@@ -142,7 +142,7 @@ impl<'a> Cast<'a> {
         if self.recipe().block().is_some() {
             tensors.extend(blocks::tensors(self)?);
         } else if !self.is_plain() {
-            tensors.extend((self.recipe() == Recipe::Delayed).then(|| self.per_group("scale", Role::In)));
+            tensors.extend((self.recipe() == Recipe::Delayed).then(|| self.per_group("scale", Role::In).optional()));
             tensors.extend([self.per_group("amax", Role::Zeroed), self.per_group("scale_inv", Role::Out)]);
         }
         Ok(tensors)

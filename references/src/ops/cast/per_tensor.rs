@@ -64,7 +64,8 @@ pub(super) fn mark(cast: &Cast, inputs: &Tensors, sheet: &Sheet, source: &impl S
             reduce_bands(rows.clone(), cast.cols, &band, &Amax::merge)
         };
         if cast.recipe() == Recipe::Delayed {
-            let amax = mark_data(sheet, Ball::exact(inputs["scale"].value(group)));
+            let stated = Some(in_f32(cast.problem.number("scale"))).filter(|&scale| scale != 0.0).unwrap_or(1.0);
+            let amax = mark_data(sheet, Ball::exact(inputs.get("scale").map_or(stated, |scale| scale.value(group))));
             sheet.each().for_each(|own| _ = amax.mark(&own, "amax", group));
             continue;
         }

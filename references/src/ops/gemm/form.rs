@@ -97,7 +97,7 @@ impl<'a> Form<'a> {
         groups(self.problem, if by_k { self.k } else { self.m }).into_iter().enumerate().map(member).collect()
     }
 
-    fn group_count(&self) -> usize {
+    pub(super) fn group_count(&self) -> usize {
         self.split.map_or(1, |_| self.problem.sizes("groups").len())
     }
 
@@ -122,6 +122,11 @@ impl<'a> Form<'a> {
         recipe.block().map(|_| ScaleGrid::stated(self.problem, recipe, self.copies(side) * self.lines(side), self.k))
     }
 
+    /// Frameworks allow TF32 for a whole program, and it means nothing to other operands.
+    pub fn tf32(&self) -> bool {
+        self.problem.flag("tf32") && self.problem.dtype("a") == Dtype::F32
+    }
+
     pub fn beta(&self) -> f64 {
         let beta = self.problem.number("beta");
         if beta == 0.0 && self.problem.flag("accumulate") { 1.0 } else { beta }
@@ -140,9 +145,8 @@ impl<'a> Form<'a> {
         let plain_groups = matches!(self.recipe, Recipe::Delayed | Recipe::Block1d | Recipe::Mxfp8);
         let objections = [
             (a != b && (a.bits(), b.bits()) != (8, 8), "`a` and `b` must have one dtype, or both be FP8"),
-            (problem.flag("tf32") && a != Dtype::F32, "`tf32` is for f32 operands"),
             (
-                self.recipe.is_nvfp4() && (self.k % 16 != 0 || odd_rows),
+                self.recipe.is_nvfp4() && (!self.k.is_multiple_of(16) || odd_rows),
                 "NVFP4 needs k in multiples of 16, and even stored rows",
             ),
             (problem.flag("accumulate") && d.bits() == 8, "an FP8 `d` cannot accumulate"),

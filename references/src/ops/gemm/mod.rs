@@ -75,7 +75,24 @@ pub(super) const GROUPED_GEMM: Op = Op {
 };
 
 fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    let has = |name: &str| tensors.contains_key(name);
+    if Form::of(problem).epilogue == Epilogue::None {
+        if has("dbias") || (has("aux") && !has("bias")) {
+            return Err(Invalid(
+                "it holds `aux` or `dbias`, which several epilogues have; name one in `epilogue`".to_owned(),
+            ));
+        } else if has("bias") {
+            problem.set_param("epilogue", if has("aux") { "bias_gelu" } else { "bias" })?;
+        }
+    }
     let form = Form::of(problem);
+    let mut per_tensor = [Side::A, Side::B].map(Side::scales).into_iter().filter(|_| form.recipe.block().is_none());
+    if let Some(name) = per_tensor.find(|&name| has(name) && tensors[name].len() != form.group_count()) {
+        return Err(Invalid(format!(
+            "`{name}` has shape {:?}; without a block `recipe` it is one scale",
+            tensors[name].shape()
+        )));
+    }
     let (a, (rows, cols)) = (required(tensors, "a")?.rows_and_cols(), required(tensors, "b")?.rows_and_cols());
     let (m, k) = if problem.flag("trans_a") { (a.1, a.0) } else { a };
     let n = if problem.flag("trans_b") { rows / form.copies(Side::B) } else { cols };

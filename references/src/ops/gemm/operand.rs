@@ -51,20 +51,23 @@ impl<'a> Operand<'a> {
 
     /// What the budget needs to know of each of these lines.
     pub fn summaries(&self, member: &Member, lines: Range<usize>) -> Vec<Line> {
-        let least_normal = self.data.dtype().format().expect("operands are floats").least_normal();
         let summary = |values: &mut Vec<f64>, line: usize| {
             self.read(member, line, member.depth.start, values);
             let sizes = values.iter().filter(|value| value.is_finite()).map(|value| value.abs());
             let repeats = values.windows(2).filter(|pair| pair[0] == pair[1] && pair[0] != 0.0).count();
             Line {
-                largest: sizes.clone().fold(0.0, f64::max),
+                largest: sizes.fold(0.0, f64::max),
                 all_integers: values.iter().all(|value| value.fract() == 0.0),
                 fits_tf32: values.iter().all(|&value| (value as f32).to_bits().trailing_zeros() >= 13),
                 repeats: repeats as f64 / values.len().max(1) as f64,
-                subnormals: sizes.filter(|&size| size < least_normal).sum(),
             }
         };
         lines.into_par_iter().map_init(|| vec![0.0; member.depth.len()], summary).collect()
+    }
+
+    fn flushed(&self, values: &[f64]) -> Vec<f64> {
+        let least_normal = self.data.dtype().format().expect("operands are floats").least_normal();
+        values.iter().map(|&value| if value.abs() < least_normal { 0.0 } else { value }).collect()
     }
 
     /// The values of a panel, their finite magnitudes, the squares of those, and their signs.
@@ -86,16 +89,29 @@ fn accumulate<T: faer::traits::ComplexField + From<f32>>(sums: &mut [T], a: &[T]
 }
 
 /// The products of each of `rows` with each of `cols`, row by row.
-pub fn dots([a, b]: &[Operand; 2], member: &Member, rows: &Range<usize>, cols: &Range<usize>) -> Vec<Dot> {
+pub fn dots(
+    operands: &[Operand; 2],
+    member: &Member,
+    rows: &Range<usize>,
+    cols: &Range<usize>,
+    flushing: bool,
+) -> Vec<Dot> {
     let len = rows.len() * cols.len();
     let (mut sums, mut surplus) = ([vec![0.0; len], vec![0.0; len], vec![0.0; len]], vec![0.0; len]);
+    let mut flushed = vec![0.0; if flushing { len } else { 0 }];
     for k in member.depth.clone().step_by(PANEL_DEPTH) {
         let depth = PANEL_DEPTH.min(member.depth.end - k);
-        let ((a, a_signs), (b, b_signs)) = (a.panels(member, rows, k, depth), b.panels(member, cols, k, depth));
+        let (a, a_signs) = operands[0].panels(member, rows, k, depth);
+        let (b, b_signs) = operands[1].panels(member, cols, k, depth);
         sums.iter_mut().zip(a.iter().zip(&b)).for_each(|(sums, (a, b))| accumulate(sums, a, b, depth));
         accumulate(&mut surplus, &a_signs, &b_signs, depth);
+        if flushing {
+            accumulate(&mut flushed, &operands[0].flushed(&a[0]), &operands[1].flushed(&b[0]), depth);
+        }
     }
-    (0..len)
-        .map(|i| Dot { total: sums[0][i], size: sums[1][i], squares: sums[2][i], surplus: surplus[i].into() })
-        .collect()
+    let dot = |i: usize| {
+        let flush_loss = flushed.get(i).map_or(0.0, |flushed| (sums[0][i] - flushed).abs().max(0.0));
+        Dot { total: sums[0][i], size: sums[1][i], squares: sums[2][i], surplus: surplus[i].into(), flush_loss }
+    };
+    (0..len).map(dot).collect()
 }

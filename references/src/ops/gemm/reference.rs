@@ -28,8 +28,10 @@ pub(super) fn mark(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
         let tiles: Vec<_> = pieces(0..form.n)
             .flat_map(|cols| pieces(member.rows.clone()).map(move |rows| (rows, cols.clone())))
             .collect();
+        let flushing =
+            candidates.iter().any(|own| product.accumulation(own.precision()).cores.iter().any(|core| core.flushes));
         let mark_tile = |(rows, cols): &(Range<usize>, Range<usize>)| {
-            let dots = dots(&operands, member, rows, cols);
+            let dots = dots(&operands, member, rows, cols, flushing);
             candidates.iter().map(|own| product.mark_tile(own, rows, cols, &dots)).collect::<Vec<_>>()
         };
         let mut by_tile: Vec<_> = tiles.par_iter().map(mark_tile).map(Vec::into_iter).collect();
@@ -68,9 +70,7 @@ impl Product<'_> {
     fn tensor_scale(&self, side: Side) -> Ball {
         match self.inputs.get(side.scales()) {
             _ if self.form.recipe.is_nvfp4() => Ball::exact(self.inputs[side.amax()].value(0)) / NVFP4_RANGE,
-            Some(scales) if self.form.recipe.block().is_none() && self.member.index < scales.len() => {
-                Ball::exact(scales.value(self.member.index))
-            }
+            Some(scales) if self.form.recipe.block().is_none() => Ball::exact(scales.value(self.member.index)),
             _ => Ball::exact(1.0),
         }
     }
@@ -79,7 +79,7 @@ impl Product<'_> {
         let (problem, recipe) = (self.form.problem, self.form.recipe);
         // A narrow format may also be decoded to bf16 first.
         let classes: &[&str] = match (problem.dtype("a"), recipe) {
-            (Dtype::F32, _) if problem.flag("tf32") => &["tf32"],
+            (Dtype::F32, _) if self.form.tf32() => &["tf32"],
             (Dtype::F32, _) => &[],
             (Dtype::F16, _) => &["f16"],
             (Dtype::Bf16, _) => &["bf16"],
@@ -98,7 +98,7 @@ impl Product<'_> {
                 .collect(),
             run: if splits { SPLIT_RUN } else { length },
             block_scaled: recipe.block().is_some(),
-            tf32: problem.flag("tf32"),
+            tf32: self.form.tf32(),
         }
     }
 

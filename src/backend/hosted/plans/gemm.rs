@@ -20,7 +20,7 @@ pub fn gemm(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let form @ Form { m, k, n, epilogue, .. } = Form::of(problem);
     let ([a, b, d], side) = (["a", "b", "d"].map(|slot| problem.dtype(slot)), form.side_dtype());
     // `tf32` permits the cut and does not demand it.
-    let tf32 = problem.flag("tf32") && run.job.hardware.has(Feature::Tf32);
+    let tf32 = form.tf32() && run.job.hardware.has(Feature::Tf32);
     let kernel = run.kernel(FILE, "Gemm", &[&a, &b, &d, &side, &blocks_type(form.recipe), &tf32])?;
     let only_if = |wanted: bool, view: View| if wanted { view } else { View::default() };
     let sums_d = epilogue == Epilogue::GeluAndBiasGradient;
