@@ -141,8 +141,12 @@ fn sigterm_still_writes_the_reports() {
         "const int col = Tiling::col();",
         "const int col = 0; for (volatile int spin = 1; spin;) {}",
     );
-    let mut child =
-        scratch.command(&format!("run --case {SMALL} --kernels kernels")).stdout(Stdio::piped()).spawn().unwrap();
+    let mut child = scratch
+        .command(&format!("run --case {SMALL} --kernels kernels"))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
     assert_eq!(child.wait_with_output().unwrap().status.code(), Some(2));

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 const OUT: &str = "te-check-results";
 const RUN: &str = "run --suite s.yaml --arch sm90 --backend emu --jobs 1";
-/// Until `go` exists, the second test hangs, with a child that ignores SIGTERM in a session of its own.
+/// Until `go` exists, the second test hangs, with a child that ignores SIGTERM and was detached with `setsid`.
 const SUITE: &str = r#"
 tests:
   - {name: first, estimate: 9, command: [sh, -c, 'echo >>ran; exit 1']}

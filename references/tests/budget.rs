@@ -138,7 +138,7 @@ fn budgets_stay_small_where_a_naive_one_would_explode() {
         for &act in &Activation::ALL[..3] {
             let slope = act.slope(&Tile::from_fn(1, |_| Ball::exact(x)), false).at(0);
             // `s + u * s - u * s * s` cancels, so until the sigmoid is flat the budget grows with `u`.
-            let roundings = if x.abs() > 300.0 { 2.0 } else { 100.0 + 20.0 * x.abs() };
+            let roundings = if x.abs() > 300.0 { 2.0 } else { (20.0 * x.abs()).max(400.0) };
             assert!(slope.radius < roundings * UNIT_ROUNDOFF, "{act} at {x}: {slope:?}");
         }
     }

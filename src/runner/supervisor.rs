@@ -1,7 +1,7 @@
 //! Runs another program so that nothing of it outlives its deadline, or the run.
 //!
 //! A small process stands between the runner and the program. It adopts what the program leaves, such as the ranks
-//! that a launcher put in sessions of their own, and ends them all once the runner hangs up or is killed.
+//! that a launcher detached with `setsid`, and ends them all once the runner hangs up or is killed.
 
 use std::fmt;
 use std::fs::File;
