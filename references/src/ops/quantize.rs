@@ -3,8 +3,8 @@
 
 use super::activation::Activation;
 use super::cast::{self, Cast, Values};
-use super::scaling::{GROUPS, Recipe, adopt_sizes, groups_input, groups_spec};
-use super::{FAST_MATH, MATRIX, NARROW, Op, WIDE_X, adopt_flag, adopt_matrix, matrix_dims, required};
+use super::scaling::{GROUPS, Recipe, adopt_groups, groups_input, groups_spec};
+use super::{FAST_MATH, MATRIX, NARROW, Op, WIDE_X, adopt_flag, adopt_matrix, matrix_dims};
 use crate::budget::Ball;
 use crate::fill::Random;
 use crate::verdict::Sheet;
@@ -56,8 +56,7 @@ pub(super) const GROUPED_QUANTIZE: Op = Op {
         Ok(all)
     },
     adopt: |problem, tensors| {
-        let groups = required(tensors, "groups")?;
-        adopt_sizes(problem, "groups", (0..groups.len()).map(|i| groups.value(i)))?;
+        adopt_groups(problem, tensors)?;
         adopt_matrix(problem, tensors)?;
         cast::adopt(problem, tensors, cast::Y)
     },
@@ -87,7 +86,7 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     own.extend(fused(problem).map(|_| TensorSpec::matrix("dy", Role::In, dtype, rows, cols)));
     own.extend(problem.flag("stochastic").then(|| TensorSpec::flat("rng_state", Role::In, Dtype::I64, 2).optional()));
     let mut all = stage(problem).tensors(own)?;
-    let dbias = problem.op.param("dbias").is_ok() && problem.flag("dbias");
+    let dbias = problem.has_flag_on("dbias");
     all.extend(dbias.then(|| TensorSpec::per_column("dbias", Role::Out, dtype, cols)));
     Ok(all)
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::fill::Random;
 use crate::number::pow2;
-use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Tensor, TensorSpec, named_enum};
+use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Tensor, TensorSpec, Tensors, named_enum};
 
 named_enum! {
     pub enum Recipe as "recipe" {
@@ -196,6 +196,11 @@ pub(super) fn groups_spec(problem: &Problem, dim: &str) -> Result<TensorSpec, In
 
 pub(super) fn groups_input(problem: &Problem, spec: &TensorSpec) -> Tensor {
     Tensor::from_fn(spec.dtype, &spec.shape, |i| problem.sizes("groups")[i] as f64)
+}
+
+pub(super) fn adopt_groups(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    let groups = super::required(tensors, "groups")?;
+    adopt_sizes(problem, "groups", (0..groups.len()).map(|i| groups.value(i)))
 }
 
 /// Sets the list `name` from the values that a case file holds.

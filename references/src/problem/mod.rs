@@ -157,6 +157,11 @@ impl Problem {
         self.param(name) == Value::Flag(true)
     }
 
+    /// Like [`Self::flag`], for code that also serves ops without that flag.
+    pub(crate) fn has_flag_on(&self, name: &str) -> bool {
+        self.params().any(|(param, value)| param.name == name && value == Value::Flag(true))
+    }
+
     pub fn number(&self, name: &str) -> f64 {
         self.param(name).number().unwrap_or_else(|| panic!("`{name}` is not a number"))
     }

@@ -56,7 +56,7 @@ impl Entry {
             });
         }
         let mut precision = candidate.precision.clone();
-        precision.fast_math |= problem.op.param("fast_math").is_ok() && problem.flag("fast_math");
+        precision.fast_math |= problem.has_flag_on("fast_math");
         Ok(Self { precision, outputs })
     }
 

@@ -19,13 +19,8 @@ const HADAMARD_SIGNS: usize = 0xD7E8;
 type Source<'a> = dyn Fn(usize, usize, usize) -> Tile + Sync + 'a;
 
 impl Cast<'_> {
-    /// An option of NVFP4, which only some ops have.
-    fn nvfp4_option(&self, name: &str) -> bool {
-        self.problem.op.param(name).is_ok() && self.problem.flag(name)
-    }
-
     fn is_transformed(&self, direction: Direction) -> bool {
-        direction == Direction::Colwise && self.nvfp4_option("hadamard")
+        direction == Direction::Colwise && self.problem.has_flag_on("hadamard")
     }
 
     /// The output that holds the tensor's amax for this copy of NVFP4 data.
@@ -86,7 +81,7 @@ pub(super) fn mark(cast: &Cast, sheet: &Sheet, source: &Source) {
                 roundings = parts.into_iter().fold(roundings, Roundings::merge);
                 scales.mark();
             }
-            if cast.nvfp4_option("stochastic") {
+            if cast.problem.has_flag_on("stochastic") {
                 let (share, words) = roundings.worst();
                 own.marker(&[cast.data(direction)]).measure(share, &words);
             }
@@ -166,7 +161,7 @@ impl Copy<'_> {
         );
 
         let (name, mut roundings) = (cast.data(direction), Roundings::default());
-        let stochastic = self.own.returned(name).filter(|_| cast.nvfp4_option("stochastic"));
+        let stochastic = self.own.returned(name).filter(|_| cast.problem.has_flag_on("stochastic"));
         let mut marker = self.own.marker(&[name]);
         for (row, values) in patch.rows.iter().enumerate() {
             let (start, blocks) = ((patch.row + row) * cast.cols + patch.col, &blocks[cell(stored, row, 0)..]);

@@ -5,7 +5,7 @@ mod operand;
 mod reference;
 
 pub use self::form::{Epilogue, Form, Member, Side};
-use super::scaling::{GROUPS, NVFP4_RANGE, STORED_LAYOUT, STORED_RECIPE, adopt_sizes, groups_input};
+use super::scaling::{GROUPS, NVFP4_RANGE, STORED_LAYOUT, STORED_RECIPE, adopt_groups, groups_input};
 use super::{ANY_FLOAT, BF16, FAST_MATH, Op, WIDE_OR_FP8, cast, required};
 use crate::fill::Random;
 use crate::number::pow2;
@@ -67,8 +67,7 @@ pub(super) const GROUPED_GEMM: Op = Op {
         &[Param::choice("epilogue", &["none", "bias"], "What follows the product")],
     ],
     adopt: |problem, tensors| {
-        let groups = required(tensors, "groups")?;
-        adopt_sizes(problem, "groups", (0..groups.len()).map(|i| groups.value(i)))?;
+        adopt_groups(problem, tensors)?;
         adopt(problem, tensors)
     },
     ..GEMM

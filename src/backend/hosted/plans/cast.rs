@@ -39,6 +39,11 @@ pub struct Targets {
     pub layout_report: View,
 }
 
+/// The amax of each copy. The column-wise one shares the row-wise one's, unless it is transformed.
+pub fn amaxes(run: &Launcher) -> [View; 2] {
+    [run.view("amax"), run.view("amax_t").or(run.view("amax"))]
+}
+
 pub fn launch(run: &mut Launcher, problem: &Problem, source: Source, names: Names) -> Result<(), Stop> {
     Stage::new(run, problem, source, names)?.launch_all(run, names)
 }
@@ -58,7 +63,7 @@ impl<'a> Stage<'a> {
         let mut to = Targets {
             data: [names.rowwise, names.colwise].map(|name| run.view(name)),
             scale_inv: ["scale_inv", "scale_inv_t"].map(|name| run.view(name)),
-            amax: [run.view("amax"), run.view("amax_t").or(run.view("amax"))],
+            amax: amaxes(run),
             scale: run.view("scale"),
             partial_sums: View::default(),
             layout_report: run.view("scale_layout"),

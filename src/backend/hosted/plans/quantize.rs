@@ -5,7 +5,7 @@ use te_check_references::ops::multi_cast_transpose::shapes;
 use te_check_references::ops::scaling::{Recipe, ScaleGrid, groups};
 use te_check_references::{Dtype, Problem};
 
-use super::cast::{Source, Stage, Targets};
+use super::cast::{Source, Stage, Targets, amaxes};
 use super::scales::{blocks_type, with_block_scales};
 use super::{Args, Launcher, Stop, View, activation, matrix_dims};
 
@@ -32,8 +32,7 @@ pub fn grouped(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     // Each group goes through the single-tensor cast as well, which reports a layout of its own.
     let ((rows, cols), recipe, x) = (matrix_dims(problem), Recipe::of(problem), run.view("x"));
     for (index, group) in groups(problem, rows).into_iter().enumerate() {
-        let amax =
-            [run.view("amax"), run.view("amax_t").or(run.view("amax"))].map(|amax| amax.advanced(Dtype::F32, index));
+        let amax = amaxes(run).map(|amax| amax.advanced(Dtype::F32, index));
         let mut to =
             Targets { amax, layout_report: run.view("layout_alone").advanced(Dtype::I32, index), ..Targets::default() };
         for &direction in Direction::of(problem) {
