@@ -25,6 +25,8 @@ pub struct Case {
     pub params: serde_json::Map<String, serde_json::Value>,
     pub fill: String,
     pub layout: String,
+    #[serde(default)]
+    pub mode: String,
     pub seed: u64,
     pub execution: Execution,
     /// The suite and test that planned it. A case named by its id alone has none.

@@ -80,6 +80,15 @@ pub trait Device {
     /// Compiles the unit, or takes it from the cache, and loads it.
     fn load(&mut self, unit: &Unit) -> Result<Kernel, Stop>;
 
-    /// Runs a one-dimensional grid to its end.
+    /// Runs a one-dimensional grid to its end, or records it during a capture.
     fn launch(&mut self, kernel: Kernel, blocks: u32, arguments: &[u8], trial: Trial) -> Result<(), Stop>;
+
+    /// From now on, work on the device's stream is recorded and not run. Nothing may be allocated, copied or loaded.
+    fn begin_capture(&mut self) -> Result<(), Stop>;
+
+    /// Keeps what was recorded, until [`Self::free_all`].
+    fn end_capture(&mut self) -> Result<(), Stop>;
+
+    /// Runs what was recorded to its end.
+    fn replay(&mut self) -> Result<(), Stop>;
 }

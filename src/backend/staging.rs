@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use te_check_references::{Dtype, Layout, Role, Tensor, TensorSpec, Tensors};
+use te_check_references::{Dtype, Layout, Mode, Role, Tensor, TensorSpec, Tensors};
 use te_check_reports::{Failure, FailureKind};
 
 use super::device::{Device, Region};
 use super::trials::{Poison, Trial};
-use super::{Computed, Job, Stop};
+use super::{Activity, Computed, Job, Stop};
 
 /// Differs from the outputs' poison, or a kernel that copied guard to guard would change nothing.
 const INPUT_GUARD_BYTE: u8 = 0x35;
@@ -55,11 +55,59 @@ pub struct Staging<'a> {
     pub device: &'a mut dyn Device,
     pub trial: Trial,
     buffers: Vec<Buffer>,
+    /// During a capture, the workspaces that the run before it took and that have not been asked for again.
+    spare: Option<Range<usize>>,
 }
 
 impl<'a> Staging<'a> {
-    pub fn new(device: &'a mut dyn Device, job: &Job, trial: Trial) -> Result<Self, Stop> {
-        let mut staging = Self { device, trial, buffers: Vec::new() };
+    /// Stages the job's tensors, has `launch` do the work in the problem's mode, and reads everything back.
+    ///
+    /// For a graph, `launch` is called twice on other inputs: once to warm up, and once under capture, when it must
+    /// ask for the same workspaces.
+    pub fn compute(
+        device: &'a mut dyn Device,
+        job: &Job,
+        trial: Trial,
+        mut launch: impl FnMut(&mut Staging, &Job) -> Result<(), Stop>,
+    ) -> Result<Computed, Stop> {
+        let staging = if job.problem.mode == Mode::Graph {
+            let inputs = job.problem.capture_inputs().map_err(|invalid| Stop::Unsupported(invalid.0))?;
+            let earlier = Job { inputs: &inputs, ..*job };
+            let mut staging = Self::new(device, &earlier, trial)?;
+            staging.capture(|staging| launch(staging, &earlier))?;
+            staging.refill(job.inputs)?;
+            (job.announce)(Activity::Running("the captured graph".to_owned()));
+            staging.device.replay()?;
+            staging
+        } else {
+            let mut staging = Self::new(device, job, trial)?;
+            launch(&mut staging, job)?;
+            staging
+        };
+        (job.announce)(Activity::Copying);
+        staging.collect()
+    }
+
+    fn capture(&mut self, mut launch: impl FnMut(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+        let tensors = self.buffers.len();
+        launch(self)?;
+        self.spare = Some(tensors..self.buffers.len());
+        self.device.begin_capture()?;
+        let launched = launch(self);
+        let ended = self.device.end_capture();
+        launched.and(ended)
+    }
+
+    /// Puts every buffer back as it was before any launch, but with these inputs.
+    fn refill(&mut self, inputs: &Tensors) -> Result<(), Stop> {
+        self.buffers.iter_mut().try_for_each(|buffer| {
+            buffer.fill(inputs.get(buffer.spec.name));
+            self.device.write(buffer.region, &buffer.image)
+        })
+    }
+
+    fn new(device: &'a mut dyn Device, job: &Job, trial: Trial) -> Result<Self, Stop> {
+        let mut staging = Self { device, trial, buffers: Vec::new(), spare: None };
         let specs = job.problem.tensors().map_err(|invalid| Stop::Unsupported(invalid.0))?;
         for spec in specs.iter().filter(|spec| !matches!(spec.role, Role::Updates(_))) {
             let holds = match spec.role {
@@ -88,6 +136,11 @@ impl<'a> Staging<'a> {
         layout: Layout,
         input: Option<&Tensor>,
     ) -> Result<View, Stop> {
+        if let Some(spare) = &mut self.spare {
+            let same = spare.next().map(|index| &self.buffers[index]).filter(|buffer| buffer.spec == spec);
+            let why = || format!("the workspace `{}` changed between two launches of one problem", spec.name);
+            return same.map(Buffer::view).ok_or_else(|| Stop::failed(FailureKind::Crash, why()));
+        }
         let element = spec.dtype.bytes(1);
         let (rows, row_bytes) = match spec.shape.split_last() {
             Some((&cols, leading)) if !leading.is_empty() => (leading.iter().product(), spec.dtype.bytes(cols)),
@@ -113,15 +166,7 @@ impl<'a> Staging<'a> {
         let image = pattern.repeat((region.before + bytes + region.after) / pattern.len());
         let mut buffer =
             Buffer { holds, region, rows, row_bytes, stride_bytes, start: region.before + lead, image, spec };
-        for (row, range) in buffer.rows().enumerate() {
-            match (buffer.spec.role, input) {
-                (Role::In, Some(input)) => {
-                    buffer.image[range].copy_from_slice(&input.bytes()[row * row_bytes..][..row_bytes])
-                }
-                (Role::Zeroed, _) => buffer.image[range].fill(0),
-                _ => break,
-            }
-        }
+        buffer.fill(input);
         self.device.write(region, &buffer.image)?;
         let view = buffer.view();
         self.buffers.push(buffer);
@@ -129,7 +174,7 @@ impl<'a> Staging<'a> {
     }
 
     /// Reads everything back, once the kernels have run.
-    pub fn collect(self) -> Result<Computed, Stop> {
+    fn collect(self) -> Result<Computed, Stop> {
         let mut computed = Computed { outputs: Tensors::new(), failures: Vec::new() };
         for buffer in &self.buffers {
             let after = self.device.read(buffer.region)?;
@@ -152,6 +197,19 @@ impl Drop for Staging<'_> {
 }
 
 impl Buffer {
+    /// Writes an input's rows into the image, or the zeros of an output that is accumulated into.
+    fn fill(&mut self, input: Option<&Tensor>) {
+        for (row, range) in self.rows().enumerate() {
+            match (self.spec.role, input) {
+                (Role::In, Some(input)) => {
+                    self.image[range].copy_from_slice(&input.bytes()[row * self.row_bytes..][..self.row_bytes])
+                }
+                (Role::Zeroed, _) => self.image[range].fill(0),
+                _ => break,
+            }
+        }
+    }
+
     fn view(&self) -> View {
         let address = self.region.address + (self.start - self.region.before) as u64;
         View { address, stride: self.stride_bytes * 8 / self.spec.dtype.bits() }

@@ -134,6 +134,7 @@ impl Case {
             params: problem.params().map(|(param, value)| (param.name.to_owned(), value.to_json())).collect(),
             fill: problem.fill.to_string(),
             layout: problem.layout.to_string(),
+            mode: problem.mode.to_string(),
             seed: problem.seed,
             ..common
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use te_check_references::{Problem, Role};
 
 use super::{Case, Work};
+use crate::backend::trials;
 
 /// A tensor exists in the runner, in the arena, and as the worker's copies before and after a launch.
 const COPIES: usize = 6;
@@ -44,11 +45,14 @@ impl Size {
 }
 
 pub fn estimate(case: &Case, emu_limit: usize) -> Duration {
-    let size = match &case.work {
+    let (size, mode) = match &case.work {
         Work::Command(command) => return command.estimate,
-        Work::Problem(problem) => Size::of(problem),
+        Work::Problem(problem) => (Size::of(problem), problem.mode),
     };
     let (fixed, rate) = if case.target.backend.emulates() { EMULATED } else { ON_HARDWARE };
     let cost = if size.too_large_for(case, emu_limit) { 0 } else { size.cost as u64 };
-    fixed + Duration::from_nanos(cost.saturating_mul(rate))
+    fixed
+        + Duration::from_nanos(
+            cost.saturating_mul(rate * u64::from(trials::least_rounds(mode, case.target.backend.emulates()))),
+        )
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use te_check_references::names::UnknownName;
-use te_check_references::{DtypeChoice, Fill, Layout, Op, Problem, Value, ops};
+use te_check_references::{DtypeChoice, Fill, Layout, Mode, Op, Problem, Value, ops};
 use te_check_reports::COMMAND;
 
 use super::node::{Node, Read};
@@ -22,6 +22,7 @@ const KEYS: &[&str] = &[
     "params",
     "fill",
     "layout",
+    "mode",
     "output",
     "scope",
     "run_level",
@@ -68,6 +69,7 @@ enum Condition {
     ParamWithin(String, Bounds<f64>),
     Fill(Fill),
     Layout(Layout),
+    Mode(Mode),
     Setting(SettingCondition),
 }
 
@@ -140,7 +142,7 @@ impl Selector {
             .map(|param| param.name)
             .chain(op.dims.iter().copied())
             .chain(op.slots.iter().map(|slot| slot.name));
-        node.fields(&own.chain(["dtype", "shape", "params", "fill", "layout"]).collect::<Vec<_>>())?;
+        node.fields(&own.chain(["dtype", "shape", "params", "fill", "layout", "mode"]).collect::<Vec<_>>())?;
         node.entries()?.iter().map(condition).collect::<Read<_>>().map(Self)
     }
 }
@@ -165,6 +167,7 @@ fn problem_condition(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Cond
         "params" => all(node, ops, param),
         "fill" => node.parse().map(Condition::Fill),
         "layout" => node.parse().map(Condition::Layout),
+        "mode" => node.parse().map(Condition::Mode),
         other => Err(key.error(UnknownName::new("key", other, KEYS))),
     })
 }
@@ -249,6 +252,7 @@ impl Condition {
             Self::ParamWithin(name, bounds) => param(name).and_then(Value::number).is_some_and(|x| bounds.hold_for(&x)),
             Self::Fill(fill) => problem.fill == *fill,
             Self::Layout(layout) => problem.layout == *layout,
+            Self::Mode(mode) => problem.mode == *mode,
             Self::Any(_) | Self::All(_) | Self::Not(_) | Self::Op(_) | Self::Setting(_) => false,
         }
     }

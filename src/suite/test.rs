@@ -12,7 +12,7 @@ use super::node::{Fields, Node, Read};
 use super::selector::{Selector, Vocabulary};
 
 const KEYS: &[&str] = &["name", "level", "backends", "scope"];
-const OP_KEYS: &[&str] = &["op", "dtype", "shape", "params", "fill", "layout", "exclude"];
+const OP_KEYS: &[&str] = &["op", "dtype", "shape", "params", "fill", "layout", "mode", "exclude"];
 /// The most problems that all loaded tests may have together.
 pub const MOST_PROBLEMS: usize = 500_000;
 
@@ -77,6 +77,12 @@ impl Test {
             fields.optional("layout", |layout| {
                 axes.cross(layout, |problem, text| {
                     problem.layout = text.parse()?;
+                    Ok(())
+                })
+            })?;
+            fields.optional("mode", |mode| {
+                axes.cross(mode, |problem, text| {
+                    problem.mode = text.parse()?;
                     Ok(())
                 })
             })?;

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Invalid, Layout, Problem};
+use super::{Invalid, Layout, Mode, Problem};
 use crate::ops;
 
 impl Problem {
@@ -44,6 +44,10 @@ impl fmt::Display for Problem {
         }
         if self.layout != Layout::Contiguous {
             write!(f, "{separator}layout={}", self.layout)?;
+            separator = ',';
+        }
+        if self.mode != Mode::Eager {
+            write!(f, "{separator}mode={}", self.mode)?;
         }
         write!(f, "/{}/s{}", self.fill, self.seed)
     }
@@ -67,6 +71,7 @@ impl FromStr for Problem {
         for entry in params.into_iter().flat_map(|params| params.split(',')) {
             match entry.split_once('=') {
                 Some(("layout", layout)) => problem.layout = layout.parse()?,
+                Some(("mode", mode)) => problem.mode = mode.parse()?,
                 Some((name, value)) => problem.set_param(name, value)?,
                 None => return Err(Invalid(format!("expected name=value, not `{entry}`"))),
             }

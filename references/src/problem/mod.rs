@@ -35,6 +35,17 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// How a backend runs the op. It changes no value.
+    pub enum Mode as "mode" {
+        Eager = "eager",
+        /// Many times over, with equal bits each time in every output that does not declare atomics.
+        Repeat = "repeat",
+        /// Captured once on other inputs, and then replayed on these.
+        Graph = "graph",
+    }
+}
+
 /// Start from [`Problem::new`] or an id, set what differs, and ask [`Problem::tensors`] whether the
 /// settings fit together. The getters panic on a name that the op does not declare.
 #[derive(Clone, Debug)]
@@ -46,6 +57,7 @@ pub struct Problem {
     params: Vec<Value>,
     pub fill: Fill,
     pub layout: Layout,
+    pub mode: Mode,
     pub seed: u64,
 }
 
@@ -75,13 +87,14 @@ impl Problem {
             params: op.params().map(|param| param.default).collect(),
             fill: Fill::Normal,
             layout: Layout::Contiguous,
+            mode: Mode::Eager,
             seed: 0,
         }
     }
 
     /// All that tells problems apart but the dtypes.
-    fn identity(&self) -> (&str, &[usize], &[Value], Fill, Layout, u64) {
-        (self.op.name, &self.shape, &self.params, self.fill, self.layout, self.seed)
+    fn identity(&self) -> (&str, &[usize], &[Value], Fill, Layout, Mode, u64) {
+        (self.op.name, &self.shape, &self.params, self.fill, self.layout, self.mode, self.seed)
     }
 
     pub fn with_seed(&self, seed: u64) -> Self {
@@ -217,6 +230,11 @@ impl Problem {
             inputs.insert(spec.name.to_owned(), tensor);
         }
         Ok(inputs)
+    }
+
+    /// The inputs on which a graph is captured. They have the same shapes, and other values.
+    pub fn capture_inputs(&self) -> Result<Tensors, Invalid> {
+        self.with_seed(!self.seed).inputs()
     }
 
     /// The key of one tensor's random values.

@@ -211,20 +211,25 @@ pub struct TensorSpec {
     pub optional: bool,
     /// Parts of this output may be left unwritten. The reference knows which.
     pub has_padding: bool,
+    /// This output may be summed with atomics, and so differ in its last bits from run to run.
+    pub atomic: bool,
 }
 
 impl TensorSpec {
+    /// `axes` has a name for each entry of `shape`.
+    pub fn shaped(
+        name: &'static str,
+        role: Role,
+        dtype: Dtype,
+        shape: &[usize],
+        axes: &'static [&'static str],
+    ) -> Self {
+        let shape = shape.to_vec();
+        Self { name, role, dtype, shape, axes, transposed: false, optional: false, has_padding: false, atomic: false }
+    }
+
     pub fn matrix(name: &'static str, role: Role, dtype: Dtype, rows: usize, cols: usize) -> Self {
-        Self {
-            name,
-            role,
-            dtype,
-            shape: vec![rows, cols],
-            axes: &["row", "column"],
-            transposed: false,
-            optional: false,
-            has_padding: false,
-        }
+        Self::shaped(name, role, dtype, &[rows, cols], &["row", "column"])
     }
 
     /// The `[cols, rows]` output that holds the transpose of a `[rows, cols]` matrix.
@@ -233,16 +238,7 @@ impl TensorSpec {
     }
 
     pub fn per_row(name: &'static str, role: Role, dtype: Dtype, rows: usize) -> Self {
-        Self {
-            name,
-            role,
-            dtype,
-            shape: vec![rows],
-            axes: &["row"],
-            transposed: false,
-            optional: false,
-            has_padding: false,
-        }
+        Self::shaped(name, role, dtype, &[rows], &["row"])
     }
 
     pub fn per_column(name: &'static str, role: Role, dtype: Dtype, cols: usize) -> Self {
@@ -265,6 +261,10 @@ impl TensorSpec {
 
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
+    }
+
+    pub fn atomic(self) -> Self {
+        Self { atomic: true, ..self }
     }
 
     pub fn elements(&self) -> usize {

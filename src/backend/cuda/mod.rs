@@ -6,9 +6,10 @@ mod nvrtc;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use cudarc::driver::sys::CUfunction_attribute;
+use cudarc::driver::sys::{CUfunction_attribute, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{
-    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, LaunchConfig, PushKernelArg,
+    CudaContext, CudaFunction, CudaGraph, CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, LaunchConfig,
+    PushKernelArg,
 };
 use cudarc::nvrtc::Ptx;
 use te_check_reports::FailureKind;
@@ -30,6 +31,8 @@ pub struct Cuda {
     guard_bytes: usize,
     buffers: Vec<CudaSlice<u8>>,
     kernels: Vec<(String, CudaFunction)>,
+    capturing: bool,
+    graph: Option<CudaGraph>,
 }
 
 /// The driver copies as many of these bytes as the kernel declares.
@@ -55,9 +58,14 @@ impl Cuda {
         let nvrtc = Nvrtc::find(driver / 1000)?;
         let context = CudaContext::new(ordinal)
             .map_err(|error| anyhow!("cannot open GPU {ordinal}: {}", driver::error_text(error)))?;
+        // SAFETY: all work goes to one stream, so no buffer needs an event to order its uses.
+        unsafe { context.disable_event_tracking() };
         let versions = [("driver", driver::version_text(driver)), ("nvrtc", nvrtc.version.clone())];
         Ok(Self {
-            stream: context.default_stream(),
+            // The default stream cannot be captured.
+            stream: context
+                .new_stream()
+                .map_err(|error| anyhow!("cannot make a stream: {}", driver::error_text(error)))?,
             description: Description {
                 device: format!("{} (GPU {ordinal})", gpu.name),
                 version: nvrtc.version.clone(),
@@ -71,6 +79,8 @@ impl Cuda {
             },
             buffers: Vec::new(),
             kernels: Vec::new(),
+            capturing: false,
+            graph: None,
         })
     }
 }
@@ -96,7 +106,9 @@ impl Device for Cuda {
     }
 
     fn write(&mut self, region: Region, image: &[u8]) -> Result<(), Stop> {
-        self.stream.memcpy_htod(image, &mut self.buffers[region.id]).map_err(crash("a copy to the GPU"))
+        // A library may use streams of its own, which do not wait for this one.
+        let copied = self.stream.memcpy_htod(image, &mut self.buffers[region.id]);
+        copied.and_then(|()| self.stream.synchronize()).map_err(crash("a copy to the GPU"))
     }
 
     fn read(&mut self, region: Region) -> Result<Vec<u8>, Stop> {
@@ -106,6 +118,7 @@ impl Device for Cuda {
 
     fn free_all(&mut self) {
         // cudarc keeps an error from freeing on the context, and the next call returns it.
+        self.graph = None;
         self.buffers.clear();
     }
 
@@ -135,6 +148,27 @@ impl Device for Cuda {
         // SAFETY: the kernel takes one struct of this size. It can reach device memory only, which is
         // what is under test, and the buffers stay alive until it has finished.
         let launched = unsafe { self.stream.launch_builder(function).arg(&bytes).launch(config) };
-        launched.and_then(|_| self.stream.synchronize()).map_err(crash(label))
+        launched.and_then(|_| if self.capturing { Ok(()) } else { self.stream.synchronize() }).map_err(crash(label))
+    }
+
+    fn begin_capture(&mut self) -> Result<(), Stop> {
+        // The strictest mode: any call that waits for the GPU is then an error.
+        self.stream
+            .begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)
+            .map_err(crash("starting a capture"))?;
+        self.capturing = true;
+        Ok(())
+    }
+
+    fn end_capture(&mut self) -> Result<(), Stop> {
+        self.capturing = false;
+        let flags = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+        self.graph = self.stream.end_capture(flags).map_err(crash("capturing a graph"))?;
+        Ok(())
+    }
+
+    fn replay(&mut self) -> Result<(), Stop> {
+        let launched = self.graph.as_ref().map_or(Ok(()), CudaGraph::launch);
+        launched.and_then(|()| self.stream.synchronize()).map_err(crash("replaying the graph"))
     }
 }

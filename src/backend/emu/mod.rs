@@ -27,6 +27,8 @@ pub struct Emu {
     modules: Vec<&'static Module>,
     buffers: Vec<Fenced>,
     threads: Threads,
+    capturing: bool,
+    captured: Vec<(Kernel, u32, Vec<u8>, Trial)>,
 }
 
 fn out_of_memory(error: io::Error) -> Stop {
@@ -36,7 +38,14 @@ fn out_of_memory(error: io::Error) -> Stop {
 impl Emu {
     pub fn open() -> anyhow::Result<Self> {
         faults::install_handlers();
-        Ok(Self { compiler: Compiler::find()?, modules: Vec::new(), buffers: Vec::new(), threads: Threads::new() })
+        Ok(Self {
+            compiler: Compiler::find()?,
+            modules: Vec::new(),
+            buffers: Vec::new(),
+            threads: Threads::new(),
+            capturing: false,
+            captured: Vec::new(),
+        })
     }
 }
 
@@ -70,6 +79,7 @@ impl Device for Emu {
     }
 
     fn free_all(&mut self) {
+        self.captured.clear();
         self.buffers.clear();
     }
 
@@ -90,6 +100,10 @@ impl Device for Emu {
     }
 
     fn launch(&mut self, kernel: Kernel, blocks: u32, arguments: &[u8], trial: Trial) -> Result<(), Stop> {
+        if self.capturing {
+            self.captured.push((kernel, blocks, arguments.to_vec(), trial));
+            return Ok(());
+        }
         let module = self.modules[kernel.id];
         let mut shared =
             Fenced::new("shared memory", kernel.dynamic_shared_bytes as usize, Edge::End).map_err(out_of_memory)?;
@@ -106,5 +120,22 @@ impl Device for Emu {
             .run()
         });
         outcome.inspect_err(|_| self.threads = Threads::new())
+    }
+
+    fn begin_capture(&mut self) -> Result<(), Stop> {
+        self.capturing = true;
+        Ok(())
+    }
+
+    fn end_capture(&mut self) -> Result<(), Stop> {
+        self.capturing = false;
+        Ok(())
+    }
+
+    fn replay(&mut self) -> Result<(), Stop> {
+        let launches = self.captured.clone();
+        launches
+            .into_iter()
+            .try_for_each(|(kernel, blocks, arguments, trial)| self.launch(kernel, blocks, &arguments, trial))
     }
 }

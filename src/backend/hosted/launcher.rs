@@ -17,9 +17,9 @@ use crate::backend::{Activity, Job, Stop};
 /// By label, arch and whether it is traced. A kernel that did not compile is not tried again.
 pub type Loaded = HashMap<(String, Hardware, bool), Result<Kernel, Stop>>;
 
-pub struct Launcher<'a> {
+pub struct Launcher<'a, 'device> {
     pub job: &'a Job<'a>,
-    pub staging: Staging<'a>,
+    pub staging: &'a mut Staging<'device>,
     pub sources: &'a Sources,
     pub loaded: &'a mut Loaded,
 }
@@ -42,7 +42,7 @@ impl Named {
     }
 }
 
-impl Launcher<'_> {
+impl Launcher<'_, '_> {
     pub fn view(&self, name: &str) -> View {
         self.staging.view(name)
     }

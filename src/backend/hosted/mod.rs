@@ -12,7 +12,7 @@ pub use self::sources::Sources;
 use super::device::Device;
 use super::staging::Staging;
 use super::trials::Trial;
-use super::{Activity, Backend, Computed, Description, Job, Stop};
+use super::{Backend, Computed, Description, Job, Stop};
 
 pub struct Hosted {
     device: Box<dyn Device>,
@@ -40,10 +40,8 @@ impl Backend for Hosted {
     fn compute(&mut self, job: &Job, trial: Trial) -> Result<Computed, Stop> {
         let op = job.problem.op.name;
         let plan = plans::find(op).ok_or_else(|| Stop::Unsupported(format!("{op} has no hosted kernel")))?;
-        let staging = Staging::new(&mut *self.device, job, trial)?;
-        let mut launcher = Launcher { job, staging, sources: &self.sources, loaded: &mut self.loaded };
-        plan(&mut launcher, job.problem)?;
-        (job.announce)(Activity::Copying);
-        launcher.staging.collect()
+        Staging::compute(&mut *self.device, job, trial, |staging, job| {
+            plan(&mut Launcher { job, staging, sources: &self.sources, loaded: &mut self.loaded }, job.problem)
+        })
     }
 }

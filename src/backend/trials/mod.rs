@@ -1,8 +1,13 @@
 //! Computes a job several times, under conditions that must not matter, and says why if one does.
 
-use te_check_references::{Dtype, Tensor, Tensors};
+mod envelope;
+
+use std::collections::BTreeMap;
+
+use te_check_references::{Dtype, Mode, Tensor, Tensors};
 use te_check_reports::{Failure, FailureKind};
 
+use self::envelope::Envelope;
 use super::{Backend, Computed, Job, Stop};
 
 /// What memory holds where nothing has been written yet.
@@ -44,11 +49,24 @@ pub struct Trial {
 
 const FIRST: Trial = Trial { poison: Poison::Nan, order: Order::Forward };
 
-/// Returns the first trial's outputs. Each of the `rounds` uses both poisons.
+/// A race on hardware shows by chance, and so needs many more runs than one whose order is chosen.
+pub fn least_rounds(mode: Mode, controls_order: bool) -> u32 {
+    match mode {
+        Mode::Repeat if controls_order => 3,
+        Mode::Repeat => 100,
+        Mode::Eager | Mode::Graph => 1,
+    }
+}
+
+/// Returns the first trial's outputs, and the worst of all trials for one with atomics. Each of the `rounds`
+/// uses both poisons.
 pub fn run(backend: &mut dyn Backend, job: &Job, rounds: u32) -> Result<Computed, Stop> {
+    let rounds = rounds.max(least_rounds(job.problem.mode, backend.controls_order()));
     let mut first = backend.compute(job, FIRST)?;
     let specs = job.problem.tensors().unwrap_or_default();
     let padded = |output: Option<&str>| specs.iter().any(|spec| spec.has_padding && Some(spec.name) == output);
+    let atomic = specs.iter().filter(|spec| spec.atomic).filter_map(|spec| first.outputs.get_key_value(spec.name));
+    let mut envelopes: BTreeMap<_, _> = atomic.map(|(name, tensor)| (name.clone(), Envelope::of(tensor))).collect();
     let mut later = vec![Trial { poison: Poison::Finite, order: Order::Reversed }];
     later.extend(backend.controls_order().then_some(Trial { order: Order::Shuffled(0), ..FIRST }));
     let repeats = (1..rounds).flat_map(|round| {
@@ -60,7 +78,8 @@ pub fn run(backend: &mut dyn Backend, job: &Job, rounds: u32) -> Result<Computed
         let other = backend.compute(job, trial)?;
         let mut seen = other.failures;
         seen.extend(unwritten(&first.outputs, &other.outputs).filter(|failure| !padded(failure.output.as_deref())));
-        let difference = difference(&first.outputs, &other.outputs);
+        envelopes.iter_mut().for_each(|(name, envelope)| envelope.add(&other.outputs[name]));
+        let difference = difference(job, &first.outputs, &other.outputs);
         if let Some(difference) = &difference {
             first.failures.insert(0, explain(backend, job, &first.outputs, trial, difference)?);
         }
@@ -70,6 +89,7 @@ pub fn run(backend: &mut dyn Backend, job: &Job, rounds: u32) -> Result<Computed
             break;
         }
     }
+    first.outputs.extend(envelopes.into_iter().map(|(name, envelope)| (name, envelope.outliers())));
     Ok(first)
 }
 
@@ -95,8 +115,10 @@ struct Difference {
     figures: String,
 }
 
-fn difference(first: &Tensors, other: &Tensors) -> Option<Difference> {
-    first.iter().find_map(|(name, tensor)| {
+fn difference(job: &Job, first: &Tensors, other: &Tensors) -> Option<Difference> {
+    let specs = job.problem.tensors().unwrap_or_default();
+    let is_atomic = |name: &str| specs.iter().any(|spec| spec.atomic && spec.name == name);
+    first.iter().filter(|(name, _)| !is_atomic(name)).find_map(|(name, tensor)| {
         let mut changed = disagreements(tensor, &other[name]).filter(|&(_, unwritten)| !unwritten);
         let (index, _) = changed.next()?;
         let (count, place) = (1 + changed.count(), tensor.position(index));
@@ -130,7 +152,8 @@ fn explain(
     let repoisoned = Trial { poison: trial.poison, ..FIRST };
     let changed = outputs(repoisoned)?;
     let reordered = outputs(Trial { order: trial.order, ..FIRST })?;
-    if difference(first, &changed).is_some() && reordered == *first && outputs(repoisoned)? == changed {
+    let same = |one: &Tensors, other: &Tensors| difference(job, one, other).is_none();
+    if !same(first, &changed) && same(first, &reordered) && same(&changed, &outputs(repoisoned)?) {
         let cause = "the result depends on memory that nothing wrote: an output, a workspace, shared memory or padding";
         return Ok(failure(FailureKind::Memory, cause));
     }
