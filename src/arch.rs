@@ -3,10 +3,15 @@
 use serde::{Deserialize, Serialize};
 use te_check_references::{Fp8Flavour, Precision, named_enum};
 
+/// The arch of adapters and command tests that get no GPU. It has no file.
+pub const CPU: &str = "cpu";
+
 named_enum! {
     pub enum Vendor as "vendor" {
         Nvidia = "nvidia",
         Amd = "amd",
+        /// Of [`Arch::cpu`] alone.
+        Cpu = "cpu",
     }
 }
 
@@ -46,6 +51,12 @@ impl Hardware {
 }
 
 impl Arch {
+    /// Plain f32 arithmetic, with no matrix core. No hosted kernel is built for it.
+    pub fn cpu() -> Self {
+        let hardware = Hardware { name: CPU.to_owned(), warp: 1, shared_bytes: 0, features: Vec::new() };
+        Self { vendor: Vendor::Cpu, fp8: Fp8Flavour::Ocp, precision: Precision::default(), hardware }
+    }
+
     pub fn name(&self) -> &str {
         &self.hardware.name
     }

@@ -3,6 +3,7 @@
 mod arch;
 mod backend;
 mod cli;
+mod log;
 mod plan;
 mod runner;
 mod suite;

@@ -62,7 +62,7 @@ pub enum Execution {
     Hardware,
     #[default]
     Emulated,
-    /// A command test that was given no GPU.
+    /// An adapter or a command test that was given no GPU.
     Cpu,
 }
 
@@ -237,6 +237,9 @@ pub struct Record {
     /// The kernels that a failed case launched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kernels: Vec<String>,
+    /// Which of its implementations a library took.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
     pub attempts: u32,
     pub seconds: f64,
     /// The command that runs a failed case again.
@@ -268,6 +271,7 @@ impl Record {
             outputs: Vec::new(),
             device: None,
             kernels: Vec::new(),
+            path: None,
             attempts: 0,
             seconds: 0.0,
             repeat: None,
@@ -296,6 +300,7 @@ impl Record {
             lines.extend(failure.excuse.iter().map(|excuse| format!("  excused: {excuse}")));
         }
         lines.extend((!self.kernels.is_empty()).then(|| format!("kernels: {}", self.kernels.join(", "))));
+        lines.extend(self.path.iter().filter(|_| !self.failures.is_empty()).map(|path| format!("path: {path}")));
         lines.extend(self.repeat.iter().map(|command| format!("repeat: {command}")));
         lines.extend(self.case_file.iter().map(|file| format!("case file: {file}")));
         lines.extend(self.log.iter().filter(|_| !self.failures.is_empty()).map(|file| format!("log: {file}")));

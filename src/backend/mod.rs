@@ -1,5 +1,6 @@
 //! Who computes an op. Backends run inside worker processes, and know no YAML.
 
+pub mod adapter;
 mod cuda;
 mod device;
 mod emu;
@@ -26,6 +27,11 @@ named_enum! {
     pub enum Engine as "backend" {
         Cuda = "cuda",
         Emu = "emu",
+        Torch = "torch",
+        TeTorch = "te-torch",
+        Jax = "jax",
+        /// A user's own.
+        Adapter = "adapter",
     }
 }
 
@@ -35,8 +41,13 @@ impl Engine {
         (arch.vendor == Vendor::Nvidia).then_some(Self::Cuda)
     }
 
+    /// Whether it is a process that speaks the adapter protocol. It then runs on any GPU, or on the CPU.
+    pub fn is_adapter(self) -> bool {
+        matches!(self, Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter)
+    }
+
     pub fn runs(self, arch: &Arch) -> bool {
-        self == Self::Emu || Self::native_to(arch) == Some(self)
+        self == Self::Emu || self.is_adapter() || Self::native_to(arch) == Some(self)
     }
 
     pub fn execution(self) -> Execution {
@@ -49,6 +60,7 @@ impl Engine {
         Ok(match self {
             Self::Cuda => Box::new(hosted::Hosted::new(Box::new(cuda::Cuda::open(gpu)?), sources)),
             Self::Emu => Box::new(hosted::Hosted::new(Box::new(emu::Emu::open()?), sources)),
+            Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter => Box::new(adapter::Adapter::open(self)?),
         })
     }
 }
@@ -87,6 +99,8 @@ pub enum Activity {
     Compiling(String),
     Running(String),
     Copying,
+    /// A library has finished, by this one of its implementations.
+    Took(String),
 }
 
 pub struct Job<'a> {
@@ -98,6 +112,7 @@ pub struct Job<'a> {
 
 /// What came back from computing a job, and what the guards saw.
 pub struct Computed {
+    /// Those that a library does not give are left out, in every trial alike, and the record says so.
     pub outputs: Tensors,
     pub failures: Vec<Failure>,
 }
@@ -117,6 +132,16 @@ impl Stop {
 
 pub trait Backend {
     fn describe(&self) -> Description;
+
+    /// What the reports must say about it, such as what is not guarded.
+    fn notes(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether it can go on after the crash that it just reported.
+    fn survives(&self) -> bool {
+        false
+    }
 
     /// Whether [`Trial::order`] decides how threads run. If not, the hardware does.
     fn controls_order(&self) -> bool;

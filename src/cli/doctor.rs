@@ -8,6 +8,7 @@ use te_check_reports::{Outcome, terminal};
 
 use crate::arch::Arch;
 use crate::backend::{self, BackendSpec, Engine, Gpu};
+use crate::plan::placed;
 use crate::runner::Worker;
 use crate::runner::probe::small_case;
 use crate::suite::Suites;
@@ -31,9 +32,16 @@ pub fn main(args: Args) -> Result<Outcome> {
         "cache",
         &backend::cache_folder().map_or("none; set TE_CHECK_CACHE".to_owned(), |folder| folder.display().to_string()),
     );
+    if let Some(package) = backend::adapter::python_package() {
+        say("python", &format!("`import te_check` works with PYTHONPATH={}", package.display()));
+    }
 
     let mut working = 0;
-    for backend in &suites.backends.iter().filter_map(|backend| backend.spec()).collect_vec() {
+    // A library's built-in variants start as it does, and the backend `adapter` is nothing without a file.
+    let built_in = Suites::load(&[])?.backends;
+    let variants = built_in.iter().filter(|it| it.names.len() > 1 || it.name() == Engine::Adapter.name()).collect_vec();
+    for backend in &suites.backends.iter().filter(|it| !variants.contains(it)).filter_map(|it| it.spec()).collect_vec()
+    {
         let devices =
             if backend.engine == Engine::Emu || gpus.is_empty() { vec![None] } else { gpus.iter().map(Some).collect() };
         for gpu in devices {
@@ -53,10 +61,16 @@ pub fn main(args: Args) -> Result<Outcome> {
 
 /// Opens the backend, and has it pass one case.
 fn probe(suites: &Suites, backend: &BackendSpec, gpu: Option<&Gpu>) -> Result<String> {
-    let mut worker = Worker::start(backend, gpu.map_or(0, |gpu| gpu.ordinal), None)?;
-    let arch: &Arch = &*gpu.map_or_else(|| Ok(suites.archs[0].clone()), |gpu| suites.arch_of(gpu))?;
-    small_case(&mut worker, arch, backend.name())?;
+    let is_adapter = backend.engine.is_adapter();
+    let without_gpu = || Ok(if is_adapter { Arch::cpu().into() } else { suites.archs[0].clone() });
+    let (arch, ordinal) =
+        (&*gpu.map_or_else(without_gpu, |gpu| suites.arch_of(gpu))?, gpu.map_or(0, |gpu| gpu.ordinal));
+    let mut worker = Worker::start(&placed(backend.clone(), arch, ordinal), ordinal, None)?;
+    // An adapter need not have the small case's op.
+    if !is_adapter {
+        small_case(&mut worker, arch, backend.name())?;
+    }
     let versions = worker.description.versions.iter().map(|(name, version)| format!("{name} {version}")).join(", ");
-    let role = gpu.map_or("emulates any arch".to_owned(), |gpu| gpu.arch.clone());
+    let role = if backend.engine == Engine::Emu { "emulates any arch" } else { arch.name() };
     Ok(format!("{role} on {} ({versions})", worker.description.device))
 }

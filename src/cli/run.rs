@@ -192,7 +192,7 @@ fn opening_line(plan: &Plan, selection: &Selection) -> String {
     };
     let on_hardware = archs(Execution::Hardware).map(|archs| format!("running on {archs}"));
     let emulated = archs(Execution::Emulated).map(|archs| format!("emulating {archs} on the CPU"));
-    let on_cpu = archs(Execution::Cpu).map(|_| "running commands with no GPU".to_owned());
+    let on_cpu = archs(Execution::Cpu).map(|_| "running on the CPU, with no GPU".to_owned());
     let doing =
         [on_hardware, emulated, on_cpu].into_iter().flatten().pad_using(1, |_| "idle".to_owned()).join(", and ");
     let why = if plan.fell_back { "no NVIDIA driver found, so " } else { "" };

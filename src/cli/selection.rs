@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use te_check_references::DtypeChoice;
 
 use super::variables;
+use crate::backend::{Engine, adapter};
 use crate::plan::{Selection, Shard, slurm};
 use crate::suite::{Glob, RunnerType, Scope, Suites};
 
@@ -34,9 +35,13 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "A,..", value_delimiter = ',')]
     arch: Vec<String>,
 
-    /// Backends, such as cuda,emu [default: cuda, or emu where there is no GPU driver]
+    /// Backends, such as cuda,emu,torch [default: cuda, or emu where there is no GPU driver]
     #[arg(long, value_name = "B,..", value_delimiter = ',')]
     backend: Vec<String>,
+
+    /// Also run the backend `adapter`: a Python file with a function for each op, or a program that speaks the protocol
+    #[arg(long, value_name = "PATH")]
+    adapter: Option<PathBuf>,
 
     /// Keep the cases that have a tensor of one of these dtypes
     #[arg(long, value_name = "D,..", value_delimiter = ',')]
@@ -80,12 +85,22 @@ impl SelectionArgs {
             shard: if open && self.shard.is_none() { slurm()? } else { self.shard },
             ids: self.case.clone(),
             archs: self.arch.clone(),
-            backends: self.backend.clone(),
+            backends: self.enter_adapter(),
             dtypes: self.dtype.clone(),
             seed: self.seed,
             emu_limit: self.emu_limit,
             runner: self.runner.as_ref().map(|name| self.enter_runner(name, suites)).transpose()?,
         })
+    }
+
+    /// The backends that were named, with that of `--adapter`.
+    fn enter_adapter(&self) -> Vec<String> {
+        let own = self.adapter.as_ref().map(|path| {
+            // SAFETY: the process has one thread so far.
+            unsafe { std::env::set_var(adapter::PATH_VARIABLE, path) };
+            Engine::Adapter.to_string()
+        });
+        self.backend.iter().cloned().chain(own).collect()
     }
 
     fn enter_runner(&self, name: &Glob, suites: &Suites) -> Result<RunnerType> {

@@ -17,7 +17,7 @@ pub fn find_gpus() -> Result<Vec<Gpu>, NoGpu> {
 
 fn mask_variable(vendor: Vendor) -> &'static str {
     match vendor {
-        Vendor::Nvidia => "CUDA_VISIBLE_DEVICES",
+        Vendor::Nvidia | Vendor::Cpu => "CUDA_VISIBLE_DEVICES",
         Vendor::Amd => "HIP_VISIBLE_DEVICES",
     }
 }

@@ -20,7 +20,7 @@ use self::case::Named;
 pub use self::case::{Case, Origin, Work};
 pub use self::shard::Shard;
 use self::targets::Targets;
-pub use self::targets::{Presence, Target};
+pub use self::targets::{Presence, Target, placed};
 use crate::arch::canonical_name;
 use crate::suite::{Backends, Glob, RunnerType, Scope, Suites, Test};
 
@@ -127,7 +127,9 @@ impl Selection {
                     problems.push((problem, vec![false; targets.len()]));
                     problems.len() - 1
                 });
-                problems[position].1.iter_mut().zip(targets).for_each(|(taken, target)| *taken |= takes(test, target));
+                for (taken, target) in problems[position].1.iter_mut().zip(targets) {
+                    *taken |= takes(test, target) && target.backend.is_planned_for(problem.op.name);
+                }
             }
         }
         ensure!(problems.len() * targets.len() <= MOST_CASES, "the selection has more than {MOST_CASES} cases");

@@ -1,15 +1,15 @@
 //! Which archs and backends a run takes. What was asked for and is absent is an error, never a fallback.
 
 use std::cell::OnceCell;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use te_check_reports::Execution;
 
 use super::machine;
-use crate::arch::{Arch, canonical_name};
-use crate::backend::{Engine, Gpu, NoGpu};
+use crate::arch::{Arch, Vendor, canonical_name};
+use crate::backend::{BackendSpec, Engine, Gpu, NoGpu, adapter};
 use crate::suite::{Backend, Base, CPU, RunnerType, Suites};
 
 /// What a machine with no GPU driver emulates: one arch of each warp width and FP8 flavour.
@@ -32,9 +32,9 @@ pub struct Target {
 }
 
 impl Target {
-    /// Only for a target that has GPUs or computes ops.
     pub fn arch(&self) -> &Arch {
-        self.place.as_ref().expect("the CPU takes command tests alone")
+        static CPU_ARCH: LazyLock<Arch> = LazyLock::new(Arch::cpu);
+        self.place.as_deref().unwrap_or(&CPU_ARCH)
     }
 
     pub fn arch_name(&self) -> &str {
@@ -96,7 +96,10 @@ impl<'a> Targets<'a> {
         let archs = self.places(archs)?;
         let mut backends: Vec<_> = backends.iter().unique().map(|name| self.suites.backend(name)).try_collect()?;
         if backends.is_empty() {
-            ensure!(!archs.contains(&None), "the arch {CPU} needs a --backend that has no `base`, for command tests");
+            ensure!(
+                !archs.contains(&None),
+                "the arch {CPU} needs a --backend: an adapter such as `torch`, or one with no `base` for command tests"
+            );
             let engines = self.default_engines(&archs.iter().flatten().cloned().collect_vec())?;
             backends = engines.iter().map(|engine| self.suites.backend(engine.name())).try_collect()?;
         }
@@ -206,6 +209,19 @@ impl<'a> Targets<'a> {
         self.made.push(target.clone());
         Ok(target)
     }
+}
+
+/// What a worker needs to compute as `arch`. An adapter is told the arch, and sees just this GPU, or none on the CPU.
+pub fn placed(mut backend: BackendSpec, arch: &Arch, gpu: usize) -> BackendSpec {
+    if backend.engine.is_adapter() {
+        let masks = match arch.vendor {
+            Vendor::Cpu => vec![machine::mask(Vendor::Nvidia, &[]), machine::mask(Vendor::Amd, &[])],
+            vendor => vec![machine::mask(vendor, &[gpu])],
+        };
+        let variables = masks.into_iter().chain([(adapter::ARCH_VARIABLE, arch.name().to_owned())]);
+        backend.env.extend(variables.map(|(variable, value)| (variable.to_owned(), value)));
+    }
+    backend
 }
 
 fn emulate(arch: &Arch) -> String {

@@ -40,15 +40,16 @@ impl Arena {
     }
 
     pub fn put(&self, specs: &[TensorSpec], side: Side, tensors: &Tensors) -> io::Result<()> {
-        places(specs, side).try_for_each(|(spec, offset)| self.0.write_all_at(tensors[spec.name].bytes(), offset))
+        let mut held = places(specs, side).filter_map(|(spec, offset)| Some((tensors.get(spec.name)?, offset)));
+        held.try_for_each(|(tensor, offset)| self.0.write_all_at(tensor.bytes(), offset))
     }
 
-    pub fn take(&self, specs: &[TensorSpec], side: Side) -> io::Result<Tensors> {
+    pub fn take(&self, specs: &[TensorSpec], side: Side, was_put: impl Fn(&str) -> bool) -> io::Result<Tensors> {
         let read = |(spec, offset): (&TensorSpec, u64)| {
             let mut bytes = vec![0; spec.bytes()];
             self.0.read_exact_at(&mut bytes, offset)?;
             Ok((spec.name.to_owned(), Tensor::from_bytes(spec.dtype, &spec.shape, bytes)))
         };
-        places(specs, side).map(read).collect()
+        places(specs, side).filter(|(spec, _)| was_put(spec.name)).map(read).collect()
     }
 }

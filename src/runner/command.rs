@@ -14,7 +14,7 @@ use super::Runner;
 use super::execute::unexecuted;
 use super::gpus::Claim;
 use super::supervisor::{self, Ending};
-use super::worker::tail;
+use crate::log::tail;
 use crate::plan::{Case, machine};
 use crate::suite::{CommandTest, Scope};
 

@@ -9,6 +9,8 @@ use te_check_references::case_file::CaseFile;
 use te_check_references::{Problem, Tensors};
 use te_check_reports::{FailureKind, Record, Status, files};
 
+use crate::backend::{Engine, adapter};
+
 const MOST_CASE_FILES: usize = 10;
 const MOST_CASE_FILE_BYTES: usize = 256 << 20;
 
@@ -33,7 +35,12 @@ impl Evidence {
         // Some readers of JUnit call a failure a timeout if that word appears anywhere in it.
         let timeout = self.timeout.filter(|_| failure.kind == FailureKind::Timeout);
         let timeout = timeout.map_or(String::new(), |timeout| format!(" --timeout {}", timeout.as_secs_f64()));
-        record.repeat = Some(format!("te-check run --case {}{}{timeout}", record.case.id, self.options));
+        // On another backend's case, the flag would replace that backend.
+        let adapter =
+            std::env::var(adapter::PATH_VARIABLE).ok().filter(|_| record.case.backend == Engine::Adapter.name());
+        let adapter =
+            adapter.map_or(String::new(), |path| format!(" --adapter {}", shlex::try_quote(&path).unwrap_or_default()));
+        record.repeat = Some(format!("te-check run --case {}{adapter}{}{timeout}", record.case.id, self.options));
     }
 
     pub fn attach(&self, record: &mut Record, problem: &Problem, inputs: &Tensors, outputs: Option<&Tensors>) {

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use te_check_references::{Candidate, Problem, Tensors};
+use itertools::Itertools;
+use te_check_references::{Candidate, Problem, Role, Tensors};
 use te_check_reports::{Record, Status};
 
 use super::Runner;
@@ -18,6 +19,14 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn unexecuted(case: &Case, status: Status, reason: String) -> Record {
     Record { reason: Some(reason), ..Record::new(case.describe(), status) }
+}
+
+/// A warning that names the outputs which a backend left out.
+fn unjudged(problem: &Problem, outputs: &Tensors, backend: &str) -> Option<String> {
+    let specs = problem.tensors().unwrap_or_default();
+    let absent = specs.iter().filter(|spec| spec.role != Role::In && !outputs.contains_key(spec.name));
+    let names = absent.map(|spec| format!("`{}`", spec.name)).join(", ");
+    (!names.is_empty()).then(|| format!("not judged: {names} of {}, which {backend} does not give", problem.op.name))
 }
 
 impl Runner<'_> {
@@ -128,18 +137,20 @@ impl Runner<'_> {
         let judging = started.elapsed().as_secs_f64() / cases.len() as f64;
 
         let record = |(case, attempt): (&&Case, Result<Attempt>)| {
-            let Attempt { outcome, kernels, device, seconds } = match attempt {
+            let Attempt { outcome, kernels, path, device, seconds } = match attempt {
                 Ok(attempt) => attempt,
                 Err(error) => return unexecuted(case, Status::NotRun, format!("{error:#}")),
             };
             let standing = self.standing(case, Some(problem));
             let mut record = Record::new(case.describe(), Status::Fail);
             (record.device, record.attempts, record.seconds) = (Some(device), 1, seconds + judging);
+            record.path = path;
             match &outcome {
                 Ok(computed) => {
                     let (verdict, tolerances) = verdicts.next().expect("a verdict for each candidate");
                     (record.failures, record.tolerances) = (computed.failures.clone(), tolerances);
                     enter_verdict(&mut record, verdict, &computed.outputs);
+                    record.warnings.extend(unjudged(problem, &computed.outputs, case.target.backend.name()));
                     standing.settle(&mut record);
                 }
                 Err(Stop::Failed(failure)) => {

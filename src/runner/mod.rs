@@ -2,6 +2,7 @@
 
 mod arena;
 mod command;
+mod crew;
 mod evidence;
 mod execute;
 mod gpus;

@@ -2,18 +2,20 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use rayon::prelude::*;
 use te_check_reports::FailureKind;
 
+use super::crew::Crew;
 use super::gpus::{Claim, Gpus, Lease};
 use super::probe::Probe;
 use super::worker::{Attempt, Request, Worker};
 use crate::backend::{Description, Stop};
-use crate::plan::{Case, Plan, Target};
+use crate::plan::{Case, Plan, Target, placed};
 
 /// A backend's name and a GPU.
 type Place = (String, usize);
@@ -22,7 +24,8 @@ pub struct Pool {
     pub gpus: Gpus,
     kernels: Option<PathBuf>,
     descriptions: HashMap<Place, Description>,
-    idle: Mutex<HashMap<Place, Vec<Worker>>>,
+    crews: HashMap<Place, Crew>,
+    notes: Vec<String>,
     /// By arch, or why there is none.
     probes: HashMap<String, Result<Probe>>,
 }
@@ -36,17 +39,21 @@ fn places(target: &Target) -> impl Iterator<Item = Place> {
 impl Pool {
     /// Starts a worker for each backend and GPU that has problems, so that one that cannot work is an error up front.
     pub fn open(plan: &Plan, kernels: Option<PathBuf>, probe: Option<&[String]>) -> Result<Self> {
-        let (descriptions, idle, probes) = Default::default();
-        let mut pool = Self { gpus: Gpus::default(), kernels, descriptions, idle, probes };
+        let (descriptions, crews, notes, probes) = Default::default();
+        let mut pool = Self { gpus: Gpus::default(), kernels, descriptions, crews, notes, probes };
         let computing = plan.cases.iter().filter(|case| case.pinned().is_some()).map(|case| &case.target);
-        let computing = computing.unique_by(|target| std::sync::Arc::as_ptr(target)).collect_vec();
+        let computing = computing.unique_by(|target| Arc::as_ptr(target)).collect_vec();
         let wanted = computing.iter().flat_map(|&target| places(target).map(move |place| (target, place)));
         let wanted = wanted.unique_by(|(_, place)| place.clone()).collect_vec();
-        let workers =
-            wanted.par_iter().map(|(target, place)| pool.start(target, place.1)).collect::<Result<Vec<_>>>()?;
-        for ((_, place), worker) in wanted.into_iter().zip(workers) {
+        let start = |(target, place): &(&Arc<Target>, Place)| {
+            let clock = Instant::now();
+            Ok((pool.start(target, place.1)?, clock.elapsed()))
+        };
+        let workers = wanted.par_iter().map(start).collect::<Result<Vec<_>>>()?;
+        for ((target, place), (worker, start_up)) in wanted.into_iter().zip(workers) {
+            pool.notes.extend(worker.notes.iter().map(|note| format!("{}: {note}", target.backend.name())));
             pool.descriptions.insert(place.clone(), worker.description.clone());
-            pool.idle().insert(place, vec![worker]);
+            pool.crews.insert(place, Crew::new(worker, start_up));
         }
 
         for target in computing.into_iter().chain(&plan.targets).filter(|target| !target.gpus.is_empty()) {
@@ -58,12 +65,8 @@ impl Pool {
         Ok(pool)
     }
 
-    fn idle(&self) -> MutexGuard<'_, HashMap<Place, Vec<Worker>>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn start(&self, target: &Target, gpu: usize) -> Result<Worker> {
-        let backend = target.backend.spec().context("it computes no op");
+        let backend = target.backend.spec().map(|spec| placed(spec, target.arch(), gpu)).context("it computes no op");
         let worker = backend.and_then(|backend| Worker::start(&backend, gpu, self.kernels.as_deref()));
         worker.with_context(|| format!("the backend {} cannot start", target.backend.name()))
     }
@@ -78,7 +81,7 @@ impl Pool {
         loop {
             let lease = self.gpus.lease(&case.target.gpus, Claim::Share)?;
             let place = (case.target.backend.name().to_owned(), lease.ordinals.first().copied().unwrap_or_default());
-            let idle = self.idle().get_mut(&place).and_then(Vec::pop);
+            let (shift, idle) = self.crews[&place].hire();
             let mut worker = match idle.map_or_else(|| self.start(&case.target, place.1), Ok) {
                 Ok(worker) => worker,
                 Err(error) if self.probe(&lease, case) => return Err(error),
@@ -87,11 +90,11 @@ impl Pool {
             };
             let attempt = worker.compute(request)?;
             if worker.healthy {
-                self.idle().entry(place).or_default().push(worker);
-            } else {
-                // Ending the process is what frees a GPU from a kernel that hangs.
-                drop(worker);
+                shift.end(worker);
+                return Ok(attempt);
             }
+            // Ending the process is what frees a GPU from a kernel that hangs.
+            drop((worker, shift));
             if matches!(&attempt.outcome, Err(Stop::Failed(failure)) if casts_doubt(failure.kind)) {
                 self.probe(&lease, case);
             }
@@ -108,17 +111,17 @@ impl Pool {
     /// Ends the idle workers, which hold memory on their GPUs.
     pub fn vacate(&self) {
         // Closing a GPU context takes a moment, so all workers do it at once.
-        let workers = self.idle().drain().flat_map(|(_, workers)| workers).collect_vec();
+        let workers = self.crews.values().flat_map(Crew::dismiss).collect_vec();
         workers.into_par_iter().for_each(drop);
     }
 
-    /// What the reports must say about the GPUs.
+    /// What the reports must say about the backends and the GPUs.
     pub fn notes(&self) -> Vec<String> {
         let unprobed = self.probes.iter().filter_map(|(arch, probe)| {
             let why = probe.as_ref().err()?;
             Some(format!("the {arch} GPUs are not probed after a crash, unless a runner has a `probe`: {why:#}"))
         });
-        unprobed.sorted().chain(self.gpus.faults()).collect()
+        self.notes.iter().unique().cloned().chain(unprobed.sorted()).chain(self.gpus.faults()).collect()
     }
 }
 

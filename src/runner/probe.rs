@@ -7,9 +7,10 @@ use anyhow::{Result, bail, ensure};
 use te_check_references::{Candidate, Problem};
 
 use super::supervisor::{self, Ending};
-use super::worker::{Request, Worker, scratch_log, tail};
+use super::worker::{Request, Worker};
 use crate::arch::Arch;
 use crate::backend::{BackendSpec, Engine, Stop};
+use crate::log::{scratch_log, tail};
 use crate::plan::{Target, machine};
 
 /// A small case that needs the compiler, a launch, shuffles and shared memory.
@@ -31,7 +32,7 @@ impl Probe {
         if let Some(arguments) = own {
             return Ok(Self::Command(arguments.to_vec()));
         }
-        if let Some(backend) = target.backend.spec().filter(|_| has_workers) {
+        if let Some(backend) = target.backend.spec().filter(|backend| has_workers && !backend.engine.is_adapter()) {
             return Ok(Self::SmallCase(backend));
         }
         let Some(engine) = Engine::native_to(target.arch()) else { bail!("this build has no backend for them") };

@@ -30,11 +30,19 @@ pub struct Compute {
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    Opened(Result<Description, String>),
+    /// With the backend's notes.
+    Opened(Result<(Description, Vec<String>), String>),
     Started(Activity),
-    /// The outputs are in the arena. These are the failures that the guards saw.
-    Computed(Vec<Failure>),
-    Stopped(Stop),
+    /// The named outputs are in the arena. The failures are those that the guards saw.
+    Computed {
+        outputs: Vec<String>,
+        failures: Vec<Failure>,
+    },
+    /// `survived` if the backend can go on even after a crash.
+    Stopped {
+        stop: Stop,
+        survived: bool,
+    },
     /// The worker is about to end.
     Dying(Failure),
 }

@@ -15,7 +15,7 @@ use te_check_references::Problem;
 
 use super::arena::{Arena, Side};
 use super::protocol::{self, Compute, Open, Reply};
-use crate::backend::{self, Job, trials};
+use crate::backend::{self, Computed, Job, trials};
 
 /// How long an idle worker gets to close its backend, which lets a profiler or a sanitizer finish.
 const GRACE: Duration = Duration::from_secs(2);
@@ -38,22 +38,23 @@ pub fn serve() -> Result<()> {
     let open: Open = serde_json::from_str(&requests.next().context("the runner said nothing")??)?;
     let arena = Arena::open(&open.arena).context("cannot open the memory shared with the runner")?;
     let opened = open.engine.open(open.gpu, open.kernels.as_deref());
-    reply(&Reply::Opened(opened.as_ref().map(|backend| backend.describe()).map_err(|error| format!("{error:#}"))));
+    let described = opened.as_ref().map(|backend| (backend.describe(), backend.notes()));
+    reply(&Reply::Opened(described.map_err(|error| format!("{error:#}"))));
     let mut backend = opened?;
 
     for request in requests {
         let request: Compute = serde_json::from_str(&request?)?;
         let problem: Problem = request.problem.parse()?;
         let specs = problem.tensors()?;
-        let inputs = arena.take(&specs, Side::Inputs)?;
+        let inputs = arena.take(&specs, Side::Inputs, |_| true)?;
         let announce = |activity| reply(&Reply::Started(activity));
         let job = Job { problem: &problem, inputs: &inputs, hardware: &request.hardware, announce: &announce };
         match trials::run(&mut *backend, &job, request.rounds) {
-            Ok(computed) => {
-                arena.put(&specs, Side::Outputs, &computed.outputs)?;
-                reply(&Reply::Computed(computed.failures));
+            Ok(Computed { outputs, failures }) => {
+                arena.put(&specs, Side::Outputs, &outputs)?;
+                reply(&Reply::Computed { outputs: outputs.into_keys().collect(), failures });
             }
-            Err(stop) => reply(&Reply::Stopped(stop)),
+            Err(stop) => reply(&Reply::Stopped { stop, survived: backend.survives() }),
         }
     }
     Ok(())

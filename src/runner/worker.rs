@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -12,7 +11,6 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use te_check_references::{Problem, Tensors};
 use te_check_reports::{Failure, FailureKind};
@@ -22,6 +20,7 @@ use super::interrupt;
 use super::protocol::{self, Compute, Open, Reply};
 use crate::arch::Hardware;
 use crate::backend::{Activity, BackendSpec, Computed, DEADLINE_SIGNAL, Description, Engine, Stop};
+use crate::log::{scratch_log, tail};
 
 /// For what is not the kernel's doing: starting, compiling, and moving inputs to the device.
 const SET_UP_LIMIT: Duration = Duration::from_secs(300);
@@ -29,10 +28,10 @@ const SET_UP_LIMIT: Duration = Duration::from_secs(300);
 const LAST_WORDS_LIMIT: Duration = Duration::from_secs(3);
 /// How soon a wait notices an interrupt or its deadline.
 const TICK: Duration = Duration::from_millis(50);
-const LOG_TAIL_BYTES: u64 = 2000;
 
 pub struct Worker {
     pub description: Description,
+    pub notes: Vec<String>,
     engine: Engine,
     child: Child,
     replies: BufReader<UnixStream>,
@@ -58,6 +57,8 @@ pub struct Request<'a> {
 pub struct Attempt {
     pub outcome: Result<Computed, Stop>,
     pub kernels: Vec<String>,
+    /// Which of its implementations a library took.
+    pub path: Option<String>,
     pub device: String,
     pub seconds: f64,
 }
@@ -76,19 +77,6 @@ pub(super) fn this_program(subcommand: &str) -> Command {
     command
 }
 
-/// A file in memory, for what a process prints.
-pub(super) fn scratch_log() -> io::Result<File> {
-    Ok(memfd_create("log", MemfdFlags::CLOEXEC)?.into())
-}
-
-/// The end of a log.
-pub(super) fn tail(log: &File) -> String {
-    let size = log.metadata().map_or(0, |metadata| metadata.len());
-    let mut tail = vec![0; size.min(LOG_TAIL_BYTES) as usize];
-    let _ = log.read_exact_at(&mut tail, size.saturating_sub(LOG_TAIL_BYTES));
-    String::from_utf8_lossy(&tail).into_owned()
-}
-
 impl Worker {
     pub fn start(backend: &BackendSpec, gpu: usize, kernels: Option<&Path>) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
@@ -102,12 +90,22 @@ impl Worker {
             .spawn()
             .context("cannot start a worker process")?;
         let (engine, replies, description) = (backend.engine, BufReader::new(ours), Description::default());
-        let mut worker = Self { description, engine, child, replies, partial: Vec::new(), arena, log, healthy: false };
+        let mut worker = Self {
+            description,
+            notes: Vec::new(),
+            engine,
+            child,
+            replies,
+            partial: Vec::new(),
+            arena,
+            log,
+            healthy: false,
+        };
 
         let open = Open { engine, gpu, kernels: kernels.map(Path::to_owned), arena: worker.arena.path() };
         protocol::send(worker.replies.get_ref(), &open)?;
         match worker.receive(SET_UP_LIMIT) {
-            Ok(Reply::Opened(opened)) => worker.description = opened.map_err(|why| anyhow!(why))?,
+            Ok(Reply::Opened(opened)) => (worker.description, worker.notes) = opened.map_err(|why| anyhow!(why))?,
             Err(Silence::Interrupted) => bail!(interrupt::REASON),
             Err(Silence::Late) => bail!("its worker did not start within {} s", SET_UP_LIMIT.as_secs()),
             _ => bail!("{}", worker.obituary()),
@@ -129,10 +127,11 @@ impl Worker {
         // A worker that is gone shows when its reply is read.
         let _ = protocol::send(self.replies.get_ref(), &message);
 
-        let (mut activity, mut kernels) = (None, Vec::new());
+        let (mut activity, mut kernels, mut path) = (None, Vec::new(), None);
         let outcome = loop {
             let running = matches!(activity, Some(Activity::Running(_)));
             match self.receive(if running { request.timeout } else { SET_UP_LIMIT }) {
+                Ok(Reply::Started(Activity::Took(taken))) => path = Some(taken),
                 Ok(Reply::Started(next)) => {
                     if let Activity::Running(kernel) = &next
                         && !kernels.contains(kernel)
@@ -141,14 +140,16 @@ impl Worker {
                     }
                     activity = (!matches!(next, Activity::Copying)).then_some(next);
                 }
-                Ok(Reply::Computed(failures)) => {
-                    let outputs = self.arena.take(&specs, Side::Outputs).context("cannot read the worker's outputs")?;
+                Ok(Reply::Computed { outputs, failures }) => {
+                    let outputs = self.arena.take(&specs, Side::Outputs, |name| outputs.iter().any(|put| put == name));
+                    let outputs = outputs.context("cannot read the worker's outputs")?;
                     // A stray write may have hit more than the guards.
                     self.healthy = failures.iter().all(|failure| failure.kind != FailureKind::Memory);
                     break Ok(Computed { outputs, failures });
                 }
-                Ok(Reply::Stopped(stop)) => {
-                    self.healthy = !matches!(&stop, Stop::Failed(failure) if failure.kind == FailureKind::Crash);
+                Ok(Reply::Stopped { stop, survived }) => {
+                    self.healthy =
+                        survived || !matches!(&stop, Stop::Failed(failure) if failure.kind == FailureKind::Crash);
                     break Err(stop);
                 }
                 Ok(Reply::Dying(failure)) => break Err(Stop::Failed(failure)),
@@ -166,6 +167,7 @@ impl Worker {
         Ok(Attempt {
             outcome,
             kernels,
+            path,
             device: self.description.device.clone(),
             seconds: started.elapsed().as_secs_f64(),
         })

@@ -1,12 +1,16 @@
 //! Backends as suites name them: who stands behind the name, and with what environment.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 
+use te_check_references::ops;
 use te_check_reports::Execution;
 
 use super::node::{Fields, Node, Read};
+use super::{Glob, Suites};
 use crate::arch::{Arch, Vendor};
-use crate::backend::{BackendSpec, Engine};
+use crate::backend::{BackendSpec, Engine, adapter};
 
 /// Backends that runners and lists may name, although this build cannot run them.
 const ABSENT: &[(&str, Vendor)] = &[("hip", Vendor::Amd)];
@@ -27,17 +31,44 @@ pub struct Backend {
     pub names: Vec<String>,
     pub base: Base,
     pub env: Environment,
+    /// For a variant that differs from its base in some ops alone: the suites plan it for just those.
+    ops: Option<Vec<Glob>>,
 }
 
 impl Backend {
     pub(super) fn built_in() -> impl Iterator<Item = Self> {
         let engines = Engine::ALL.iter().map(|&engine| (engine.name(), Base::Engine(engine)));
         let absent = ABSENT.iter().map(|&(name, vendor)| (name, Base::Absent(vendor)));
-        engines.chain(absent).map(|(name, base)| Self { names: vec![name.to_owned()], base, env: Environment::new() })
+        engines.chain(absent).map(|(name, base)| Self { names: vec![name.to_owned()], base, ..Self::commands_only() })
     }
 
-    pub(super) fn commands_only() -> Self {
-        Self { names: Vec::new(), base: Base::CommandsOnly, env: Environment::new() }
+    fn commands_only() -> Self {
+        Self { names: Vec::new(), base: Base::CommandsOnly, env: Environment::new(), ops: None }
+    }
+
+    /// One entry of the `backends` of `file`.
+    pub(super) fn read(name: &Node, definition: &Node, file: &Path, suites: &Suites) -> Read<Self> {
+        let fields = definition.fields(&["base", "adapter", "env", "ops"])?;
+        let base = fields.optional("base", |base| base.read(|base| suites.backend(base)))?;
+        let mut backend = match (base, fields.optional("adapter", Node::verbatim)?) {
+            (Some(_), Some(_)) => return Err(definition.error("give `base` or `adapter`, and not both")),
+            (base, None) => base.map_or_else(Self::commands_only, Arc::unwrap_or_clone),
+            (None, Some(path)) => Self {
+                names: vec![Engine::Adapter.to_string()],
+                base: Base::Engine(Engine::Adapter),
+                env: [(adapter::PATH_VARIABLE.to_owned(), file.with_file_name("").join(path).display().to_string())]
+                    .into(),
+                ops: None,
+            },
+        };
+        backend.env.extend(environment(fields)?);
+        backend.ops = fields.optional("ops", |ops| ops.each(op_glob))?.or(backend.ops);
+        backend.names.insert(0, name.word()?);
+        Ok(backend)
+    }
+
+    pub fn is_planned_for(&self, op: &str) -> bool {
+        self.ops.as_ref().is_none_or(|ops| ops.iter().any(|glob| glob.matches(op)))
     }
 
     pub fn name(&self) -> &str {
@@ -57,11 +88,19 @@ impl Backend {
     /// No arch means the CPU.
     pub fn runs(&self, arch: Option<&Arch>) -> bool {
         match self.base {
-            Base::Engine(engine) => arch.is_some_and(|arch| engine.runs(arch)),
+            Base::Engine(engine) => arch.map_or(engine.is_adapter(), |arch| engine.runs(arch)),
             Base::Absent(vendor) => arch.is_some_and(|arch| arch.vendor == vendor),
             Base::CommandsOnly => true,
         }
     }
+}
+
+fn op_glob(node: &Node) -> Read<Glob> {
+    let glob: Glob = node.parse()?;
+    if !ops::ALL.iter().any(|op| glob.matches(op.name)) {
+        node.read(ops::find)?;
+    }
+    Ok(glob)
 }
 
 /// The `env` of a backend, a runner or a command test.

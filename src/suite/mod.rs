@@ -29,11 +29,10 @@ pub use self::selector::Setting;
 use self::selector::Vocabulary;
 pub use self::test::{Backends, Scope, Test};
 use self::yaml::Document;
+pub use crate::arch::CPU;
 use crate::arch::{Arch, canonical_name};
 use crate::backend::Gpu;
 
-/// The arch of command tests that get no GPU. It has no file.
-pub const CPU: &str = "cpu";
 const SUITE_KEYS: &[&str] = &["suite", "description", "tests", "backends", "tolerances", "policies"];
 
 /// Everything that the built-in files and the user's files define.
@@ -114,24 +113,20 @@ impl Suites {
     fn defined_by(files: &[File]) -> Result<Self> {
         let backends = Backend::built_in().map(Arc::new).collect();
         let mut suites = Self { backends, ..Self::default() };
-        files.iter().try_for_each(|file| file.read(|fields| suites.define(fields)))?;
+        files.iter().try_for_each(|file| file.read(|fields| suites.define(fields, &file.document.name)))?;
         suites.archs.sort_by_cached_key(|arch| (arch.vendor, arch.name().len(), arch.name().to_owned()));
         Ok(suites)
     }
 
     /// A later definition replaces an earlier one of the same name.
-    fn define(&mut self, fields: Fields) -> Read<()> {
+    fn define(&mut self, fields: Fields, file_name: &str) -> Read<()> {
         if let Some(arch) = fields.optional("arch", |_| arch_file::read(fields))? {
             self.archs.retain(|known| known.name() != arch.name());
             self.archs.push(Arc::new(arch));
         }
         for (name, definition) in fields.optional("backends", Node::entries)?.unwrap_or_default() {
-            let (name, fields) = (name.word()?, definition.fields(&["base", "env"])?);
-            let base = fields.optional("base", |base| base.read(|base| self.backend(base)))?;
-            let mut backend = base.map_or_else(Backend::commands_only, Arc::unwrap_or_clone);
-            backend.env.extend(backends::environment(fields)?);
-            self.backends.retain(|known| known.name() != name);
-            backend.names.insert(0, name);
+            let backend = Backend::read(name, definition, Path::new(file_name), self)?;
+            self.backends.retain(|known| known.name() != backend.name());
             self.backends.push(Arc::new(backend));
         }
         Ok(())

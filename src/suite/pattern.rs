@@ -6,7 +6,7 @@ use std::str::FromStr;
 use crate::arch::canonical_name;
 
 /// `*`, `?` and `[...]`, matched against a whole text. `*` crosses slashes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Glob(glob::Pattern);
 
 impl Glob {

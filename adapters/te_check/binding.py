@@ -1,0 +1,58 @@
+"""Hands a function the tensors and parameters that it names, and nothing that it would silently get wrong."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .call import Call, Unsupported, require
+
+Function = Callable[..., Any]
+
+#: These only allow a loss of precision, so ignoring one is always right.
+PERMISSIONS = {"fast_math", "tf32", "split_accumulator"}
+
+
+class Binding:
+    """Raises `Unsupported` if the case has an input, or sets a parameter, that the function does not name."""
+
+    def __init__(self, function: Function, call: Call) -> None:
+        self.function, self.call = function, call
+        every = inspect.signature(function).parameters.values()
+        self.takes_all = any(it.kind == it.VAR_KEYWORD for it in every)
+        self.named = {it.name: it for it in every if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)}
+        label = f"the adapter's {call.op}"
+        for name, value in call.params.items():
+            is_set = value != call.defaults[name] and name not in PERMISSIONS
+            require(not is_set or self.takes(name), f"{label} takes no `{name}`")
+        for name, spec in call.specs.items():
+            require(not spec.is_input or self.takes(name), f"{label} takes no `{name}`")
+        known = {"call", *call.specs, *call.params, *call.shape}
+        for name, parameter in self.named.items():
+            if name not in known and parameter.default is parameter.empty:
+                raise Unsupported(f"{label} needs `{name}`, and this case has only {', '.join(call.specs)}")
+
+    def takes(self, name: str) -> bool:
+        return self.takes_all or name in self.named
+
+    def arguments(self) -> dict[str, Any]:
+        """A tensor hides a parameter of the same name."""
+        offered = {**self.call.shape, **self.call.params, **self.call.tensors, "call": self.call}
+        return {name: value for name, value in offered.items() if self.takes(name)}
+
+    def results(self, returned: Any) -> dict[str, Any]:
+        """What the function returned, by output. A lone tensor is the op's first output."""
+        outputs = self.call.outputs
+        if returned is None:
+            return {}
+        if isinstance(returned, tuple):
+            raise TypeError(f"{self.call.op} returned a tuple; return a dict with keys among {', '.join(outputs)}")
+        if not isinstance(returned, Mapping):
+            return {outputs[0]: returned}
+        return {name: value for name, value in returned.items() if name in outputs and value is not None}
+
+    def written(self) -> set[str]:
+        """The outputs that the function was handed by name, and so is expected to write."""
+        specs = self.call.specs
+        return {name for name in self.call.outputs if name in self.named or specs[name].updates in self.named}

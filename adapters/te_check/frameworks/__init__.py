@@ -1,0 +1,58 @@
+"""Turns the shared memory into one framework's tensors, and back. Each module has a class `Tensors`."""
+
+from __future__ import annotations
+
+import math
+import platform
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..binding import Binding
+from ..call import Call, Spec, Unsupported
+
+
+class Framework(ABC):
+    """What is not overridden suits tensors on the CPU that are views of the shared memory."""
+
+    #: Whether a function can write into the outputs that it is handed.
+    in_place = True
+
+    def __init__(self, wants_gpu: bool) -> None:
+        self.on_gpu = False
+        self.device = f"the {platform.machine()} CPU"
+        self.versions = {"python": platform.python_version()}
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def stage(self, memory: memoryview, call: Call) -> dict[str, Any]:
+        """The call's tensors, by name."""
+
+    @abstractmethod
+    def store(self, call: Call, name: str, value: Any) -> None:
+        """Writes a returned value into its output. Wider floats are rounded once."""
+
+    def invoke(self, binding: Binding) -> Any:
+        return binding.function(**binding.arguments())
+
+    def run(self, work: Callable[[], None]) -> None:
+        """Does the work on the staged tensors, and leaves the results in the shared memory."""
+        work()
+
+    def capture(self, work: Callable[[], None]) -> None:
+        raise Unsupported("an adapter captures graphs only with PyTorch on a GPU")
+
+    def replay(self) -> None:
+        raise Unsupported("no graph was captured")
+
+    def is_sound(self) -> bool:
+        """Whether the device still works after an exception."""
+        return True
+
+
+def check_shape(spec: Spec, shape: Sequence[int]) -> None:
+    """Axes of size 1 may come and go, and leading axes may be merged."""
+    own, wanted = ([size for size in sizes if size != 1] for sizes in (shape, spec.shape))
+    same_rows = len(own) != len(wanted) and (own[-1:] == wanted[-1:] or len(wanted) == 1)
+    if math.prod(own) != math.prod(wanted) or not (own == wanted or same_rows):
+        raise ValueError(f"`{spec.name}` came back with shape {list(shape)}, where {list(spec.shape)} is needed")

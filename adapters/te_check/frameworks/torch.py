@@ -1,0 +1,100 @@
+"""PyTorch tensors. On a GPU they are views of one copy of the shared memory, gaps and guards included."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..call import Call, Spec, Unsupported, require
+from ..dtypes import FRAMEWORK_NAMES
+from . import Framework, check_shape
+
+#: PyTorch takes a storage to be aligned, so any misalignment goes into the tensor's offset.
+STORAGE_ALIGNMENT = 256
+
+
+def dtype_of(name: str) -> Any:
+    require(hasattr(torch, FRAMEWORK_NAMES[name]), f"this PyTorch has no {name}")
+    return getattr(torch, FRAMEWORK_NAMES[name])
+
+
+def _view(buffer: torch.Tensor, spec: Spec) -> torch.Tensor:
+    """Each gets a storage of its own, or autograd and torch.compile would take them all for aliases."""
+    lead = spec.offset % STORAGE_ALIGNMENT
+    storage = buffer.untyped_storage()[spec.offset - lead : spec.offset + spec.span]
+    tensor = torch.empty(0, dtype=dtype_of(spec.dtype), device=buffer.device)
+    return tensor.set_(storage, lead // spec.item_bytes, spec.shape, spec.strides)
+
+
+class Tensors(Framework):
+    host: torch.Tensor
+    buffer: torch.Tensor
+    graph: Any = None
+
+    def __init__(self, wants_gpu: bool) -> None:
+        super().__init__(wants_gpu)
+        self.versions["torch"] = str(torch.__version__)
+        self.on_gpu = wants_gpu and torch.cuda.is_available()
+        if self.on_gpu:
+            self.device = torch.cuda.get_device_name()
+            toolkit = "rocm" if torch.version.hip else "cuda"
+            self.versions[toolkit] = str(torch.version.hip or torch.version.cuda)
+            # The default stream cannot be captured, and a capture must be warmed up on its own stream.
+            self.stream = torch.cuda.Stream()
+            torch.cuda.set_stream(self.stream)
+
+    def stage(self, memory: memoryview, call: Call) -> dict[str, Any]:
+        self.graph = None
+        self.host = torch.frombuffer(memory, dtype=torch.uint8)
+        self.buffer = self.host.cuda() if self.on_gpu else self.host
+        tensors = {name: _view(self.buffer, spec) for name, spec in call.specs.items()}
+        # The allocator hands out what was freed last, so outputs that the library allocates tend to start poisoned too.
+        poisoned = [_bytes_or_floats(tensors[name]).clone() for name in call.outputs]
+        del poisoned
+        return tensors
+
+    def store(self, call: Call, name: str, value: Any) -> None:
+        target, spec = call.tensors[name], call.specs[name]
+        if not isinstance(value, torch.Tensor):
+            raise TypeError(f"`{name}` came back as {type(value).__name__}, and not as a tensor")
+        check_shape(spec, value.shape)
+        value = value.detach().reshape(spec.shape)
+        if value.dtype in (torch.uint8, target.dtype):
+            target, value = _bytes_or_floats(target), _bytes_or_floats(value)
+        target.copy_(value)
+
+    def run(self, work: Callable[[], None]) -> None:
+        work()
+        self._copy_back()
+
+    def _copy_back(self) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize()
+            self.host.copy_(self.buffer)
+
+    def capture(self, work: Callable[[], None]) -> None:
+        if not self.on_gpu:
+            raise Unsupported("PyTorch captures graphs only on a GPU")
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=self.stream):
+            work()
+        self.graph = graph
+
+    def replay(self) -> None:
+        self.buffer.copy_(self.host)
+        self.graph.replay()
+        self._copy_back()
+
+    def is_sound(self) -> bool:
+        """A device error is sticky, and a failed capture leaves the random generator unusable."""
+        try:
+            return not self.on_gpu or bool(torch.rand(1, device="cuda").item() >= 0)
+        except RuntimeError:
+            return False
+
+
+def _bytes_or_floats(tensor: torch.Tensor) -> torch.Tensor:
+    """Not every one-byte type has a copy kernel."""
+    return tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor

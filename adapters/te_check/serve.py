@@ -1,0 +1,99 @@
+"""Speaks the adapter protocol on behalf of a module of functions."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import mmap
+import os
+import traceback
+from typing import Any, TextIO
+
+from .binding import Binding
+from .call import Call, Unsupported
+from .loading import Adapter
+
+PROTOCOL = 1
+MOST_FRAMES = 6
+MOST_MESSAGE_CHARS = 4000
+#: Frames in these files are the same in every traceback.
+OWN_FILES = ("serve.py", "loading.py", "frameworks")
+
+Message = dict[str, Any]
+
+
+def serve(target: str) -> None:
+    faulthandler.enable()
+    requests, replies = _take_standard_streams()
+    server = Server(target, replies)
+    for line in requests:
+        server.send(server.answer(json.loads(line)))
+
+
+def _take_standard_streams() -> tuple[TextIO, TextIO]:
+    """Whatever a function or a library prints then goes to standard error."""
+    requests, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return requests, replies
+
+
+class Server:
+    adapter: Adapter
+    memory = memoryview(b"")
+
+    def __init__(self, target: str, replies: TextIO) -> None:
+        self.target, self.replies = target, replies
+        self.is_open = False
+
+    def send(self, message: Message) -> None:
+        print(json.dumps(message), file=self.replies, flush=True)
+
+    def answer(self, request: Message) -> Message:
+        try:
+            if request["request"] == "open":
+                self.adapter, self.is_open = Adapter(self.target, request["arch"], request["ops"]), True
+                return {"reply": "ready", "protocol": PROTOCOL, **self.adapter.describe()}
+            if request["request"] == "replay":
+                self.adapter.framework.replay()
+                return {"reply": "done"}
+            return self.compute(request)
+        except (Unsupported, NotImplementedError) as refusal:
+            return {"reply": "unsupported", "reason": _printable(str(refusal) or "not implemented")}
+        except Exception as error:
+            recovered = self.is_open and self.adapter.framework.is_sound()
+            return {"reply": "error", "message": _printable(_describe(error)), "recovered": recovered}
+
+    def compute(self, request: Message) -> Message:
+        call, framework = Call(request, lambda reply: self.send({"reply": reply})), self.adapter.framework
+        binding = Binding(self.adapter.functions[call.op], call)
+        given = binding.written() if framework.in_place else set()
+
+        def work() -> None:
+            for name, value in binding.results(framework.invoke(binding)).items():
+                framework.store(call, name, value)
+                given.add(name)
+
+        call.tensors = framework.stage(self.map(request["memory"]), call)
+        (framework.capture if call.capturing else framework.run)(work)
+        return {"reply": "done", "omitted": [name for name in call.outputs if name not in given], "path": call.path}
+
+    def map(self, memory: Message) -> memoryview:
+        """The file is the same for the life of the process, and only grows."""
+        if len(self.memory) < memory["bytes"]:
+            with open(memory["path"], "r+b") as file:
+                self.memory = memoryview(mmap.mmap(file.fileno(), 0))
+        return self.memory[: memory["bytes"]]
+
+
+def _describe(error: Exception) -> str:
+    """The exception comes first, because te-check groups failures by their first line."""
+    own = tuple(os.path.join(os.path.dirname(__file__), name) for name in OWN_FILES)
+    frames = [it for it in traceback.extract_tb(error.__traceback__) if not it.filename.startswith(own)]
+    places = [f"at {it.filename}:{it.lineno} in {it.name}: {it.line}" for it in reversed(frames[-MOST_FRAMES:])]
+    what = str(error).strip()[: MOST_MESSAGE_CHARS // 2]
+    return "\n".join([f"the adapter raised {type(error).__name__}: {what}", *places])
+
+
+def _printable(text: str) -> str:
+    return text[:MOST_MESSAGE_CHARS].encode("utf-8", "replace").decode()

@@ -1,0 +1,141 @@
+//! One computation by an adapter. Its shared memory is the [`Device`], in which an address is an offset.
+
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+
+use te_check_reports::FailureKind;
+
+use super::messages::{Call, Memory, Placed, Reply, Request};
+use super::process::Process;
+use crate::backend::device::{Device, Kernel, Region, Unit};
+use crate::backend::staging::Staging;
+use crate::backend::trials::Trial;
+use crate::backend::{Activity, Description, Job, Stop};
+
+/// Also the alignment of a buffer, which is as strict as any library's.
+const GUARD_BYTES: usize = 1024;
+
+pub struct Exchange<'a> {
+    process: &'a RefCell<Process>,
+    memory: &'a File,
+    announce: &'a dyn Fn(Activity),
+    /// Where each region starts, and then where the last one ends.
+    bounds: RefCell<Vec<usize>>,
+    capturing: Cell<bool>,
+    /// The outputs that the adapter did not compute, sorted.
+    pub omitted: RefCell<Vec<String>>,
+}
+
+fn memory_fault(error: io::Error) -> Stop {
+    Stop::failed(FailureKind::Crash, format!("cannot use the memory shared with the adapter: {error}"))
+}
+
+impl<'a> Exchange<'a> {
+    pub fn new(process: &'a RefCell<Process>, memory: &'a File, announce: &'a dyn Fn(Activity)) -> Self {
+        let (capturing, omitted) = Default::default();
+        Self { process, memory, announce, bounds: RefCell::new(vec![0]), capturing, omitted }
+    }
+
+    fn end(&self) -> usize {
+        self.bounds.borrow().last().copied().unwrap_or_default()
+    }
+
+    /// Has the adapter run the staged job, or record it during a capture.
+    pub fn call(&self, staging: &Staging, job: &Job) -> Result<(), Stop> {
+        let specs = job.problem.tensors().map_err(|invalid| Stop::Unsupported(invalid.0))?;
+        let tensors = specs.into_iter().map(|spec| Placed::new(spec, |name| staging.view(name))).collect();
+        let path = format!("/proc/{}/fd/{}", std::process::id(), self.memory.as_raw_fd());
+        let call = Call::new(job.problem, Memory { path, bytes: self.end() }, tensors);
+        let mut omitted = self.ask(&if self.capturing.get() { Request::Capture(call) } else { Request::Run(call) })?;
+        omitted.sort();
+        omitted.dedup();
+        self.omitted.replace(omitted);
+        Ok(())
+    }
+
+    /// Returns the outputs that the adapter left out.
+    fn ask(&self, request: &Request) -> Result<Vec<String>, Stop> {
+        let mut process = self.process.borrow_mut();
+        let name = process.name.clone();
+        let crash = |message| Stop::failed(FailureKind::Crash, message);
+        (self.announce)(Activity::Running(name.clone()));
+        process.send(request);
+        loop {
+            match process.receive().map_err(crash)? {
+                Reply::Compiling => (self.announce)(Activity::Compiling(name.clone())),
+                Reply::Running => (self.announce)(Activity::Running(name.clone())),
+                Reply::Done { omitted, path } => {
+                    path.into_iter().for_each(|path| (self.announce)(Activity::Took(path)));
+                    return Ok(omitted);
+                }
+                Reply::Unsupported { reason } => return Err(Stop::Unsupported(reason)),
+                Reply::Error { message, recovered } => {
+                    process.is_sound = recovered;
+                    return Err(crash(message));
+                }
+                Reply::Ready(_) => {
+                    process.is_sound = false;
+                    return Err(crash(format!("{name} said `ready` in the middle of a case")));
+                }
+            }
+        }
+    }
+}
+
+impl Device for &Exchange<'_> {
+    fn describe(&self) -> Description {
+        Description::default()
+    }
+
+    fn controls_order(&self) -> bool {
+        false
+    }
+
+    fn allocate(&mut self, _: &str, bytes: usize, _: Trial) -> Result<Region, Stop> {
+        let (id, start) = (self.bounds.borrow().len() - 1, self.end());
+        let after = GUARD_BYTES + bytes.next_multiple_of(GUARD_BYTES) - bytes;
+        self.bounds.borrow_mut().push(start + GUARD_BYTES + bytes + after);
+        Ok(Region { id, address: (start + GUARD_BYTES) as u64, before: GUARD_BYTES, after })
+    }
+
+    fn write(&mut self, region: Region, image: &[u8]) -> Result<(), Stop> {
+        self.memory.write_all_at(image, self.bounds.borrow()[region.id] as u64).map_err(memory_fault)
+    }
+
+    fn read(&mut self, region: Region) -> Result<Vec<u8>, Stop> {
+        let bounds = self.bounds.borrow();
+        let mut image = vec![0; bounds[region.id + 1] - bounds[region.id]];
+        self.memory.read_exact_at(&mut image, bounds[region.id] as u64).map_err(memory_fault)?;
+        Ok(image)
+    }
+
+    /// The file never shrinks, so an adapter may keep it mapped.
+    fn free_all(&mut self) {
+        self.bounds.borrow_mut().truncate(1);
+    }
+
+    fn load(&mut self, _: &Unit) -> Result<Kernel, Stop> {
+        Err(Stop::Unsupported("an adapter takes no hosted kernel".to_owned()))
+    }
+
+    fn launch(&mut self, _: Kernel, _: u32, _: &[u8], _: Trial) -> Result<(), Stop> {
+        Err(Stop::Unsupported("an adapter takes no hosted kernel".to_owned()))
+    }
+
+    fn begin_capture(&mut self) -> Result<(), Stop> {
+        self.capturing.set(true);
+        Ok(())
+    }
+
+    fn end_capture(&mut self) -> Result<(), Stop> {
+        self.capturing.set(false);
+        Ok(())
+    }
+
+    fn replay(&mut self) -> Result<(), Stop> {
+        self.ask(&Request::Replay).map(drop)
+    }
+}

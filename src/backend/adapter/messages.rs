@@ -1,0 +1,123 @@
+//! The adapter protocol: a line of JSON a message. Keys may be added within a version, and unknown ones are ignored.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use te_check_references::{Problem, Role, TensorSpec};
+
+use crate::backend::staging::View;
+
+pub const PROTOCOL: u32 = 1;
+
+#[derive(Serialize)]
+#[serde(tag = "request", rename_all = "snake_case")]
+pub enum Request<'a> {
+    Open { protocol: u32, arch: &'a str, ops: Vec<&'static str> },
+    Run(Call),
+    Capture(Call),
+    Replay,
+}
+
+#[derive(Serialize)]
+pub struct Call {
+    id: String,
+    op: &'static str,
+    shape: Map<String, Value>,
+    dtypes: Map<String, Value>,
+    params: Map<String, Value>,
+    defaults: Map<String, Value>,
+    memory: Memory,
+    tensors: Vec<Placed>,
+}
+
+#[derive(Serialize)]
+pub struct Memory {
+    pub path: String,
+    pub bytes: usize,
+}
+
+/// A tensor in the shared memory.
+#[derive(Serialize)]
+pub struct Placed {
+    name: &'static str,
+    role: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    updates: Option<&'static str>,
+    dtype: &'static str,
+    shape: Vec<usize>,
+    /// In elements.
+    strides: Vec<usize>,
+    /// In bytes.
+    offset: u64,
+}
+
+impl Call {
+    pub fn new(problem: &Problem, memory: Memory, tensors: Vec<Placed>) -> Self {
+        Self {
+            id: problem.to_string(),
+            op: problem.op.name,
+            shape: problem.dims().map(|(dim, size)| (dim.to_owned(), size.into())).collect(),
+            dtypes: problem.dtypes().map(|(slot, _)| (slot.to_owned(), problem.dtype(slot).name().into())).collect(),
+            params: problem.params().map(|(param, value)| (param.name.to_owned(), value.to_json())).collect(),
+            defaults: problem.params().map(|(param, _)| (param.name.to_owned(), param.default.to_json())).collect(),
+            memory,
+            tensors,
+        }
+    }
+}
+
+impl Placed {
+    /// `view` finds a buffer by name.
+    pub fn new(spec: TensorSpec, view: impl Fn(&str) -> View) -> Self {
+        let updates = if let Role::Updates(input) = spec.role { Some(input) } else { None };
+        let view = view(updates.unwrap_or(spec.name));
+        let mut strides = vec![1; spec.shape.len()];
+        for axis in (1..strides.len()).rev() {
+            strides[axis - 1] = if axis + 1 == strides.len() { view.stride } else { strides[axis] * spec.shape[axis] };
+        }
+        let role = if spec.role == Role::In { "in" } else { "out" };
+        let TensorSpec { name, dtype, shape, .. } = spec;
+        Self { name, role, updates, dtype: dtype.name(), shape, strides, offset: view.address }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "reply", rename_all = "snake_case")]
+pub enum Reply {
+    Ready(Greeting),
+    /// The case's deadline stops until `running`.
+    Compiling,
+    Running,
+    Done {
+        #[serde(default)]
+        omitted: Vec<String>,
+        /// Which of its implementations the library took.
+        path: Option<String>,
+    },
+    Unsupported {
+        reason: String,
+    },
+    Error {
+        message: String,
+        /// The process and its device can take another case.
+        #[serde(default)]
+        recovered: bool,
+    },
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Greeting {
+    pub protocol: u32,
+    pub device: String,
+    #[serde(default)]
+    pub gpu: bool,
+    #[serde(default)]
+    pub version: String,
+    #[serde(default)]
+    pub versions: BTreeMap<String, String>,
+    /// Without it, the adapter is asked for every op.
+    pub ops: Option<Vec<String>>,
+    #[serde(default)]
+    pub notes: Vec<String>,
+}
