@@ -61,6 +61,15 @@ impl Kernel {
     }
 }
 
+/// What a library needs in order to put its own work on a GPU.
+#[derive(Clone, Copy, Debug)]
+pub struct Queue {
+    /// The `cudaStream_t` or `hipStream_t` that launches and captures use.
+    pub stream: usize,
+    /// SMs, or compute units.
+    pub multiprocessors: usize,
+}
+
 pub trait Device {
     fn describe(&self) -> Description;
 
@@ -82,6 +91,12 @@ pub trait Device {
 
     /// Runs a one-dimensional grid to its end, or records it during a capture.
     fn launch(&mut self, kernel: Kernel, blocks: u32, arguments: &[u8], trial: Trial) -> Result<(), Stop>;
+
+    /// `None` if the device is not a real GPU.
+    fn queue(&self) -> Option<Queue>;
+
+    /// Waits for all that a library has started, on any stream. During a capture it does nothing.
+    fn finish(&mut self, label: &str) -> Result<(), Stop>;
 
     /// From now on, work on the device's stream is recorded and not run. Nothing may be allocated, copied or loaded.
     fn begin_capture(&mut self) -> Result<(), Stop>;

@@ -37,10 +37,15 @@ impl View {
     }
 }
 
+/// Makes a buffer's contents from the job's inputs.
+pub type Contents = Box<dyn Fn(&Tensors) -> Tensor>;
+
 struct Buffer {
     spec: TensorSpec,
     /// The output that it holds afterwards, if any. A workspace holds none, but may change.
-    holds: Option<&'static str>,
+    holds: Option<String>,
+    /// For an input that is not one of the problem's own.
+    contents: Option<Contents>,
     region: Region,
     rows: usize,
     row_bytes: usize,
@@ -101,7 +106,8 @@ impl<'a> Staging<'a> {
     /// Puts every buffer back as it was before any launch, but with these inputs.
     fn refill(&mut self, inputs: &Tensors) -> Result<(), Stop> {
         self.buffers.iter_mut().try_for_each(|buffer| {
-            buffer.fill(inputs.get(buffer.spec.name));
+            let made = buffer.contents.as_ref().map(|make| make(inputs));
+            buffer.fill(made.as_ref().or(inputs.get(buffer.spec.name)));
             self.device.write(buffer.region, &buffer.image)
         })
     }
@@ -114,7 +120,7 @@ impl<'a> Staging<'a> {
                 Role::In => specs.iter().find(|other| other.role == Role::Updates(spec.name)).map(|other| other.name),
                 _ => Some(spec.name),
             };
-            staging.place(spec.clone(), holds, job.problem.layout, job.inputs.get(spec.name))?;
+            staging.place(spec.clone(), holds.map(str::to_owned), job.problem.layout, job.inputs.get(spec.name))?;
         }
         Ok(staging)
     }
@@ -129,10 +135,27 @@ impl<'a> Staging<'a> {
         self.place(TensorSpec::matrix(name, Role::Out, dtype, rows, cols), None, Layout::Contiguous, None)
     }
 
+    /// One more buffer, for a library that wants a tensor in another form. An input needs `contents`. What the buffer
+    /// holds afterwards is among the outputs if `holds` names it.
+    pub fn extra(
+        &mut self,
+        job: &Job,
+        spec: TensorSpec,
+        contents: Option<Contents>,
+        holds: Option<String>,
+    ) -> Result<View, Stop> {
+        let (index, made) = (self.buffers.len(), contents.as_ref().map(|make| make(job.inputs)));
+        let view = self.place(spec, holds, Layout::Contiguous, made.as_ref())?;
+        if let Some(new) = self.buffers.get_mut(index) {
+            new.contents = contents;
+        }
+        Ok(view)
+    }
+
     fn place(
         &mut self,
         spec: TensorSpec,
-        holds: Option<&'static str>,
+        holds: Option<String>,
         layout: Layout,
         input: Option<&Tensor>,
     ) -> Result<View, Stop> {
@@ -164,8 +187,8 @@ impl<'a> Staging<'a> {
             _ => code.to_le_bytes()[..element].to_vec(),
         };
         let image = pattern.repeat((region.before + bytes + region.after) / pattern.len());
-        let mut buffer =
-            Buffer { holds, region, rows, row_bytes, stride_bytes, start: region.before + lead, image, spec };
+        let start = region.before + lead;
+        let mut buffer = Buffer { holds, contents: None, region, rows, row_bytes, stride_bytes, start, image, spec };
         buffer.fill(input);
         self.device.write(region, &buffer.image)?;
         let view = buffer.view();
@@ -182,7 +205,7 @@ impl<'a> Staging<'a> {
             let faults = [buffer.stray_write(&after), read_only.then(|| buffer.changed_input(&after)).flatten()];
             let failure = |message| Failure::new(FailureKind::Memory, Some(buffer.spec.name), message);
             computed.failures.extend(faults.into_iter().flatten().map(failure));
-            if let Some(name) = buffer.holds {
+            if let Some(name) = &buffer.holds {
                 computed.outputs.insert(name.to_owned(), buffer.tensor(after));
             }
         }

@@ -6,7 +6,7 @@ mod nvrtc;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use cudarc::driver::sys::{CUfunction_attribute, CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::sys::{CUdevice_attribute, CUfunction_attribute, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{
     CudaContext, CudaFunction, CudaGraph, CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, LaunchConfig,
     PushKernelArg,
@@ -16,7 +16,7 @@ use te_check_reports::FailureKind;
 
 pub use self::driver::{Gpu, NoGpu, find_gpus};
 use self::nvrtc::Nvrtc;
-use super::device::{Device, Kernel, MOST_ARGUMENT_BYTES, Region, Unit};
+use super::device::{Device, Kernel, MOST_ARGUMENT_BYTES, Queue, Region, Unit};
 use super::trials::Trial;
 use super::{Description, Stop};
 
@@ -149,6 +149,15 @@ impl Device for Cuda {
         // what is under test, and the buffers stay alive until it has finished.
         let launched = unsafe { self.stream.launch_builder(function).arg(&bytes).launch(config) };
         launched.and_then(|_| if self.capturing { Ok(()) } else { self.stream.synchronize() }).map_err(crash(label))
+    }
+
+    fn queue(&self) -> Option<Queue> {
+        let count = self.stream.context().attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+        Some(Queue { stream: self.stream.cu_stream() as usize, multiprocessors: count.ok()? as usize })
+    }
+
+    fn finish(&mut self, label: &str) -> Result<(), Stop> {
+        if self.capturing { Ok(()) } else { self.stream.context().synchronize().map_err(crash(label)) }
     }
 
     fn begin_capture(&mut self) -> Result<(), Stop> {

@@ -18,7 +18,7 @@ use self::machine::Threads;
 use self::memory::{Edge, Fenced};
 use self::module::Module;
 use self::scheduler::Grid;
-use super::device::{Device, Kernel, Region, Unit};
+use super::device::{Device, Kernel, Queue, Region, Unit};
 use super::trials::{Poison, Trial};
 use super::{Description, Stop};
 
@@ -120,6 +120,14 @@ impl Device for Emu {
             .run()
         });
         outcome.inspect_err(|_| self.threads = Threads::new())
+    }
+
+    fn queue(&self) -> Option<Queue> {
+        None
+    }
+
+    fn finish(&mut self, _: &str) -> Result<(), Stop> {
+        Ok(())
     }
 
     fn begin_capture(&mut self) -> Result<(), Stop> {
