@@ -37,6 +37,16 @@ named_enum! {
         /// Normal, scaled down to the type's least normal values and below.
         Tiny = "tiny",
         Zeros = "zeros",
+        /// Rows take turns near -200, -20,000 and -60,000. Exposes a maximum that starts from zero, and a
+        /// finite number that stands in for minus infinity.
+        FarNegative = "far_negative",
+        /// Normal, with -inf in long leading runs, in trailing runs, scattered, or in all places but one.
+        /// No row is all -inf. Exposes a running maximum that subtracts -inf from itself.
+        MinusInf = "minus_inf",
+        /// Each row climbs by 8, 40 or 200 from end to end. Exposes a stale running maximum.
+        Rising = "rising",
+        /// Normal, with every third row all NaN. Exposes a search in which no comparison succeeds.
+        NanRows = "nan_rows",
     }
 }
 
@@ -46,6 +56,7 @@ impl Fill {
     pub fn companion(self) -> Self {
         match self {
             Self::Offset | Self::Spike | Self::Special | Self::Bits | Self::Tiny | Self::Zeros => Self::Normal,
+            Self::FarNegative | Self::MinusInf | Self::Rising | Self::NanRows => Self::Normal,
             other => other,
         }
     }
@@ -95,6 +106,16 @@ impl Fill {
             Self::Bits => Tensor::from_codes(dtype, shape, |i| i as u64),
             Self::Tiny => generate(dtype, shape, |i| random.normal(i) * tiny),
             Self::Zeros => Tensor::from_codes(dtype, shape, |_| 0),
+            Self::FarNegative => {
+                generate(dtype, shape, |i| [-200.0, -2e4, -6e4][i / cols % 3] + 2.0 * random.normal(i))
+            }
+            Self::MinusInf => generate(dtype, shape, |i| {
+                if is_kept(random, i / cols, i % cols, cols) { random.normal(i) } else { f64::NEG_INFINITY }
+            }),
+            Self::Rising => generate(dtype, shape, |i| {
+                [8.0, 40.0, 200.0][i / cols % 3] * (i % cols) as f64 / cols as f64 + random.normal(i) / 4.0
+            }),
+            Self::NanRows => generate(dtype, shape, |i| if i / cols % 3 == 1 { f64::NAN } else { random.normal(i) }),
         }
     }
 }
@@ -127,6 +148,18 @@ fn special(random: Random, dtype: Dtype, row: usize, col: usize, cols: usize) ->
     }
 }
 
+/// Where [`Fill::MinusInf`] keeps a finite value.
+#[inline(always)]
+fn is_kept(random: Random, row: usize, col: usize, cols: usize) -> bool {
+    match row % 5 {
+        0 => col == cols / 2,
+        1 => col >= cols * 3 / 4,
+        2 => col == 0 || random.other().bits(row * cols + col) & 1 == 0,
+        3 => col + 1 == cols,
+        _ => col <= cols / 3,
+    }
+}
+
 /// A counter-based generator: the SplitMix64 sequence, entered at any index.
 #[derive(Clone, Copy)]
 pub(crate) struct Random(pub u64);
@@ -150,6 +183,11 @@ impl Random {
     pub fn between(self, index: usize, low: f64, high: f64) -> f64 {
         let unit = f64::from_bits(1f64.to_bits() | self.bits(index) >> 12) - 1.0;
         low + unit * (high - low)
+    }
+
+    /// One of `0..count`, or 0 if there are none.
+    pub fn below(self, index: usize, count: usize) -> usize {
+        (self.bits(index) % count.max(1) as u64) as usize
     }
 
     /// From the lowest bit, which [`Self::between`] leaves unused.

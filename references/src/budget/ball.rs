@@ -39,6 +39,25 @@ impl Ball {
         Self { value, radius: UNIT_ROUNDOFF * value.abs() }
     }
 
+    /// A parameter that kernels use as it is or rounded to f32. It is exact if f32 holds it.
+    pub fn parameter(value: f64) -> Self {
+        Self { value, radius: (f64::from(value as f32) - value).abs() }.or_flushed()
+    }
+
+    /// An input of a kernel that may be built to read subnormal f32 operands as zero. What such an
+    /// operand is multiplied by scales the loss, so flushing results alone does not cover it.
+    #[inline(always)]
+    pub fn or_flushed(self) -> Self {
+        let size = self.value.abs();
+        Self { value: self.value, radius: self.radius + if size < TINY { size } else { 0.0 } }
+    }
+
+    /// Whether this is finite, but f32 may not hold it.
+    #[inline(always)]
+    pub fn may_overflow(self) -> bool {
+        self.value.is_finite() & (self.value.abs() + self.radius > f64::from(f32::MAX))
+    }
+
     /// The smallest ball that holds `low..=high`.
     pub fn spanning(low: f64, high: f64) -> Self {
         if low == high { Self::exact(low) } else { Self { value: (low + high) / 2.0, radius: (high - low) / 2.0 } }
@@ -95,9 +114,8 @@ impl Ball {
     /// or if `factor` is infinite and `self` may have rounded to zero.
     #[inline(always)]
     pub fn then_times(self, factor: Self) -> Self {
-        let overflowed = self.value.is_finite() & (self.value.abs() + self.radius > f64::from(f32::MAX));
         let may_vanish = (self.radius > 0.0) & (self.value.abs() <= self.radius);
-        (self * factor).undefined_if(overflowed | (may_vanish & factor.value.is_infinite()))
+        (self * factor).undefined_if(self.may_overflow() | (may_vanish & factor.value.is_infinite()))
     }
 
     /// Replaces a ball that lies wholly beyond `±limit` by that limit, for functions that are flat there.
@@ -160,5 +178,19 @@ impl Div<f64> for Ball {
     #[inline(always)]
     fn div(self, divisor: f64) -> Self {
         Self { value: self.value / divisor, radius: self.radius / divisor.abs() }.within_ulps(2.5)
+    }
+}
+
+/// Undefined where the divisor may be zero.
+impl Div for Ball {
+    type Output = Self;
+
+    #[inline(always)]
+    fn div(self, divisor: Self) -> Self {
+        let (quotient, least) = (Self::exact(self.value / divisor.value), divisor.value.abs() - divisor.radius);
+        let radius = (self.radius + quotient.size() * divisor.radius) / least;
+        Self { value: quotient.value, radius: if divisor.value.is_finite() { radius } else { 0.0 } }
+            .within_ulps(2.5)
+            .undefined_if((least <= 0.0) | !self.is_defined() | !divisor.is_defined())
     }
 }

@@ -23,14 +23,54 @@ pub struct Sigmoid {
     pub complement: Ball,
 }
 
+/// A power of two that is at least `exp(x)`, for `x` from -600 to 600.
+#[inline(always)]
+fn above_exp(x: f64) -> f64 {
+    f64::from_bits((lesser(x, 600.0) * LOG2_E + INTEGER_SHIFTER).to_bits().wrapping_add(1024) << 52)
+}
+
 /// A cheap bound on `exp(r) - 1`, for `r` from 0.
 #[inline(always)]
 fn growth(r: f64) -> f64 {
-    let power_of_two = f64::from_bits((lesser(r, 600.0) * LOG2_E + INTEGER_SHIFTER).to_bits().wrapping_add(1024) << 52);
-    if r <= 1.0 { r * (1.0 + r) } else { power_of_two }
+    if r <= 1.0 { r * (1.0 + r) } else { above_exp(r) }
 }
 
 impl Ball {
+    /// Allows `__expf`, which is right to 2 + 1.17|x| ULP. At minus infinity it is exactly zero.
+    #[inline(always)]
+    pub fn exp(self) -> Self {
+        let reach = self.radius + 2.0 * UNIT_ROUNDOFF * 1.2 * self.size();
+        let value = if self.value < -FLAT { 0.0 } else { exp(self.value) };
+        let radius = if reach <= 1.0 { value * growth(reach) } else { above_exp(self.value + reach) };
+        let radius = if self.value + reach > -FLAT { radius } else { 0.0 };
+        Self { value, radius }.within_ulps(2.0).undefined_if(!self.is_defined())
+    }
+
+    /// Allows `__logf`, which is right to 3 ULP, and near 1 to an absolute 2^-21.
+    pub fn ln(self) -> Self {
+        if !self.value.is_finite() {
+            return self;
+        }
+        let (value, least) = (self.value.ln(), self.value - self.radius);
+        Self { value, radius: self.radius / least + pow2(-21) }.within_ulps(3.0).undefined_if(least <= 0.0)
+    }
+
+    /// For a `self` that no evaluation can make negative. Allows `x * rsqrtf(x)`.
+    #[inline(always)]
+    pub fn sqrt(self) -> Self {
+        let value = self.value.sqrt();
+        let radius = lesser(self.radius / value, self.radius.sqrt());
+        let radius = lesser(self.radius / (value + greater(value - radius, 0.0)), radius);
+        Self { value, radius: if value.is_finite() { radius } else { 0.0 } }
+            .within_ulps(LIBRARY_ULPS)
+            .undefined_if(!self.is_defined())
+    }
+
+    /// The sine and cosine of an exact angle, however large. The approximate instructions are not allowed.
+    pub fn sin_cos(angle: f64) -> [Self; 2] {
+        <[f64; 2]>::from(angle.sin_cos()).map(|value| Self::exact(value).within_ulps(LIBRARY_ULPS))
+    }
+
     /// The sigmoid as computed from `exp`, or with `fast_math` from the approximate `tanh`.
     #[inline(always)]
     pub fn sigmoid(self, fast_math: bool) -> Sigmoid {

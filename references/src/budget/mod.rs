@@ -5,6 +5,7 @@ mod ball;
 mod dot;
 mod functions;
 mod noisy;
+mod softmax;
 mod sum;
 mod tile;
 
@@ -12,5 +13,6 @@ pub use ball::{Ball, TINY, UNIT_ROUNDOFF};
 pub use dot::{Accumulation, Dot, Line};
 pub use functions::Sigmoid;
 pub use noisy::{Noisy, SIGMAS};
+pub use softmax::Softmax;
 pub use sum::{ColumnSums, Sum};
-pub use tile::{TILE, Tile, reduce_bands, spans};
+pub use tile::{TILE, Tile, for_bands, reduce_bands, spans};

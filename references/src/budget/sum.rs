@@ -2,7 +2,7 @@
 
 use super::ball::{EXACT_INTEGERS, is_integer};
 use super::{Ball, TINY, Tile, UNIT_ROUNDOFF, spans};
-use crate::simd::{fold_lanes, sum_lanes, vectorised};
+use crate::simd::{fold_lanes, lesser, sum_lanes, vectorised};
 
 /// The terms of one sum, as far as its budget depends on them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +47,35 @@ impl Sum {
         sum
     }
 
+    /// Element by element, the sum of a few tiles in any order. With none it is zero.
+    pub fn of_tiles(len: usize, tiles: impl Iterator<Item = Tile>) -> Tile {
+        let zeros = || Tile::from_fn(len, |_| Ball::exact(0.0));
+        let (mut total, mut sizes, mut count) = (zeros(), zeros(), 0usize);
+        for tile in tiles {
+            total =
+                total.zip(&tile, |sum, term| Ball { value: sum.value + term.value, radius: sum.radius + term.radius });
+            // The magnitudes, with the count of terms that are no integers in the radius's place.
+            sizes = sizes.zip(&tile, |sum, term| Ball {
+                value: sum.value + finite_size(term.value),
+                radius: sum.radius + if is_integer(term.value) { 0.0 } else { 1.0 },
+            });
+            count += 1;
+        }
+        // So few roundings are charged in full.
+        let roundings = count.saturating_sub(1) as f64;
+        total.zip(
+            &sizes,
+            #[inline(always)]
+            |total, Ball { value: size, radius: fractions }| {
+                let exact = (total.radius == 0.0) & (fractions == 0.0) & (size < EXACT_INTEGERS);
+                let largest_partial = (size + finite_size(total.value)) / 2.0;
+                let rounding = roundings * UNIT_ROUNDOFF * largest_partial + lesser(size, 2.0 * count as f64 * TINY);
+                Ball { value: total.value, radius: if exact { 0.0 } else { total.radius + rounding } }
+                    .undefined_if(!total.value.is_nan() & (size > f64::from(f32::MAX)))
+            },
+        )
+    }
+
     pub fn add(&mut self, terms: &Tile) {
         let (values, mask) = (terms.values(), rounding_bits(self.length));
         vectorised(
@@ -60,6 +89,18 @@ impl Sum {
                 self.repeats += pairs.filter(|&(&value, &before)| is_repeat(value, before, mask)).count() as f64;
             },
         );
+    }
+
+    /// Takes in the terms of `part`. The length stays this sum's own.
+    pub fn merge(self, part: Self) -> Self {
+        Self {
+            length: self.length,
+            total: self.total + part.total,
+            size: self.size + part.size,
+            radius: self.radius + part.radius,
+            fractions: self.fractions + part.fractions,
+            repeats: self.repeats + part.repeats,
+        }
     }
 
     /// The sum. It is exact if the terms are exact integers whose every partial sum f32 holds.

@@ -82,6 +82,11 @@ pub fn spans(range: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
     range.step_by(TILE).map(move |start| (start, TILE.min(end - start)))
 }
 
+/// Runs `work` on bands of rows in parallel.
+pub fn for_bands(rows: usize, cols: usize, work: impl Fn(Range<usize>) + Sync) {
+    reduce_bands(0..rows, cols, &work, &|(), ()| ());
+}
+
 /// Runs `work` on bands of rows in parallel and merges the results in order.
 ///
 /// The bands depend on the shape alone, so the result is the same on any number of threads.

@@ -3,12 +3,17 @@
 pub mod activation;
 mod amax_update;
 pub mod cast;
+pub mod cross_entropy;
 mod dequantize;
 pub mod gemm;
+pub mod moe;
 pub mod multi_cast_transpose;
+pub mod multi_tensor;
 mod norm;
 mod quantize;
+pub mod rope;
 pub mod scaling;
+mod softmax;
 mod swizzle;
 mod transpose;
 
@@ -34,6 +39,25 @@ pub static ALL: &[&Op] = &[
     &norm::RMSNORM_BWD,
     &gemm::GEMM,
     &gemm::GROUPED_GEMM,
+    &softmax::FORWARD,
+    &softmax::BACKWARD,
+    &rope::FORWARD,
+    &rope::BACKWARD,
+    &cross_entropy::CROSS_ENTROPY,
+    &moe::router::FORWARD,
+    &moe::router::BACKWARD,
+    &moe::router::SCORES_FORWARD,
+    &moe::router::SCORES_BACKWARD,
+    &moe::aux_loss::FORWARD,
+    &moe::aux_loss::BACKWARD,
+    &moe::permute::PERMUTE,
+    &moe::permute::PERMUTE_BACKWARD,
+    &moe::permute::UNPERMUTE,
+    &moe::permute::UNPERMUTE_BACKWARD,
+    &multi_tensor::scale::SCALE,
+    &multi_tensor::l2norm::L2NORM,
+    &multi_tensor::adam::ADAM,
+    &multi_tensor::sgd::SGD,
 ];
 
 pub fn find(name: &str) -> Result<&'static Op, UnknownName> {

@@ -1,0 +1,193 @@
+//! Cross entropy with its gradient. An op with the same dimensions, parameters and tensor names can take
+//! any of its functions from [`CROSS_ENTROPY`].
+
+use std::ops::Range;
+
+use super::{BF16, Op, WIDE, required};
+use crate::budget::{Ball, Softmax, Sum, Tile, reduce_bands, spans};
+use crate::fill::Random;
+use crate::verdict::Sheet;
+use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
+
+pub(super) const PARAMS: &[Param] = &[
+    Param::choice("reduction", &["none", "mean", "sum"], "The mean is over `max(1, rows not ignored)`"),
+    Param::non_negative("label_smoothing", 0.0, "The share of the target that is spread over the whole vocabulary"),
+    Param::integer("ignore_index", -100, i32::MIN as i64, i32::MAX as i64, "Rows with this target give zeros"),
+    Param::flag("scalar_dloss", "With no reduction, `dloss` is one number for all rows"),
+    Param::choice("ignored", &["none", "some", "all"], "Goes into the `target` input: the rows to ignore"),
+];
+
+pub(super) const CROSS_ENTROPY: Op = Op {
+    name: "cross_entropy",
+    about: "`logsumexp(logits) - logits[target]` by row, and its gradient times `dloss`",
+    dims: &["rows", "vocab"],
+    slots: &[Slot::fixed("logits", WIDE, BF16), Slot::following("dlogits", WIDE)],
+    outputs: &["loss", "dlogits"],
+    param_groups: &[PARAMS],
+    tensors,
+    input,
+    adopt,
+    products: |_| 0,
+    reference,
+};
+
+fn is_reduced(problem: &Problem) -> bool {
+    problem.choice("reduction") != "none"
+}
+
+/// Whether each row has a `dloss` of its own.
+pub fn has_dloss_per_row(problem: &Problem) -> bool {
+    !is_reduced(problem) && !problem.flag("scalar_dloss")
+}
+
+fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
+    let (rows, vocab) = (problem.dim("rows"), problem.dim("vocab"));
+    if vocab == 0 {
+        return Err(Invalid("the vocabulary needs at least 1 class".to_owned()));
+    }
+    if problem.number("label_smoothing") > 1.0 {
+        return Err(Invalid("`label_smoothing` may be at most 1".to_owned()));
+    }
+    let each = |name, role, per_row| match per_row {
+        true => TensorSpec::per_row(name, role, Dtype::F32, rows),
+        false => TensorSpec::scalar(name, role),
+    };
+    Ok(vec![
+        TensorSpec::matrix("logits", Role::In, problem.dtype("logits"), rows, vocab),
+        TensorSpec::per_row("target", Role::In, Dtype::I64, rows),
+        each("dloss", Role::In, has_dloss_per_row(problem)).optional(),
+        each("loss", Role::Out, !is_reduced(problem)),
+        TensorSpec::matrix("dlogits", Role::Out, problem.dtype("dlogits"), rows, vocab),
+    ])
+}
+
+fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
+    match spec.name {
+        "logits" => problem.draw(spec, problem.fill),
+        "target" => targets(problem, &earlier["logits"]),
+        _ if spec.elements() == 1 => problem.draw(spec, Fill::Positive),
+        _ => problem.draw(spec, Fill::Normal),
+    }
+}
+
+/// Mostly at random, but also the last class and the first. None is a class whose logit is -inf.
+fn targets(problem: &Problem, logits: &Tensor) -> Tensor {
+    let (random, vocab, ignore) = (Random(problem.key("target")), problem.dim("vocab"), problem.number("ignore_index"));
+    let ignored = problem.choice("ignored");
+    Tensor::from_fn(Dtype::I64, &[problem.dim("rows")], |row| {
+        if ignored == "all" || (ignored == "some" && row % 3 == 1) {
+            return ignore;
+        }
+        let first = match row % 8 {
+            0 => vocab - 1,
+            2 => 0,
+            _ => random.below(row, vocab),
+        };
+        let usable = |&class: &usize| class as f64 != ignore && logits.value(row * vocab + class) != f64::NEG_INFINITY;
+        (first..vocab).chain(0..first).find(usable).unwrap_or(first) as f64
+    })
+}
+
+fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    let ((rows, vocab), target) = (required(tensors, "logits")?.rows_and_cols(), required(tensors, "target")?);
+    problem.set_dim("rows", rows)?;
+    problem.set_dim("vocab", vocab)?;
+    let ignore = problem.number("ignore_index");
+    let is_valid = |class: f64| class == ignore || (class.fract() == 0.0 && (0.0..vocab as f64).contains(&class));
+    if let Some(row) = (0..target.len()).find(|&row| !is_valid(target.value(row))) {
+        let class = target.value(row);
+        return Err(Invalid(format!(
+            "`target` has {class} in row {row}: neither one of {vocab} classes nor `ignore_index`"
+        )));
+    }
+    if tensors.contains_key("dlogits") {
+        required(tensors, "dloss")?;
+    }
+    problem.set_param("scalar_dloss", &tensors.get("dloss").is_some_and(|dloss| dloss.len() == 1).to_string())
+}
+
+/// One row's logits, with their log-sum-exp.
+struct Row<'a> {
+    logits: &'a Tensor,
+    start: usize,
+    vocab: usize,
+    log_sum_exp: Ball,
+    smoothing: f64,
+}
+
+impl Row<'_> {
+    fn tile(&self, col: usize, len: usize) -> Tile {
+        self.logits.tile(self.start + col, len)
+    }
+
+    /// The weight that smoothing leaves on the target.
+    fn confidence(&self) -> Ball {
+        Ball::exact(1.0) - Ball::constant(self.smoothing)
+    }
+
+    fn loss(&self, target: usize) -> Ball {
+        let (lse, picked) = (self.log_sum_exp, Ball::exact(self.logits.value(self.start + target)));
+        if self.smoothing == 0.0 {
+            return lse - picked;
+        }
+        // The mean is taken of the logits, or of the log-probabilities. The log-sum-exp's error counts once.
+        let of_logits = Sum::over(self.vocab, |col, len| self.tile(col, len)).mean();
+        let shifted = Sum::over(self.vocab, |col, len| self.tile(col, len).map(|x| x - Ball::exact(lse.value))).mean();
+        let mean = Ball { value: of_logits.value, radius: of_logits.radius.max(shifted.radius) };
+        let loss = lse - picked * self.confidence() - mean * Ball::constant(self.smoothing);
+        loss.undefined_if(self.smoothing == 1.0 && picked.value.is_infinite())
+    }
+
+    /// From `exp(x - lse)`, whose budget also covers dividing by the sum.
+    fn gradient(&self, target: usize, upstream: Ball, col: usize, len: usize) -> Tile {
+        let (lse, spread) = (self.log_sum_exp, Ball::constant(self.smoothing) / self.vocab as f64);
+        let (on_target, place) = (spread + self.confidence(), target.wrapping_sub(col));
+        let logits = self.tile(col, len);
+        Tile::from_fn(
+            len,
+            #[inline(always)]
+            |i| ((logits.at(i) - lse).exp() - if i == place { on_target } else { spread }) * upstream,
+        )
+    }
+}
+
+fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let (rows, vocab, ignore) = (problem.dim("rows"), problem.dim("vocab"), problem.number("ignore_index"));
+    let (logits, smoothing, per_row) =
+        (&inputs["logits"], problem.number("label_smoothing"), has_dloss_per_row(problem));
+    let target =
+        |row: usize| Some(inputs["target"].value(row)).filter(|&class| class != ignore).map(|class| class as usize);
+    let count = (problem.choice("reduction") == "mean").then(|| (0..rows).filter_map(target).count().max(1) as f64);
+    let reduced = |sum: Ball| count.map_or(sum, |count| sum / count);
+
+    let band = |band: Range<usize>| {
+        let (mut dlogits, mut softmax, mut losses) = (sheet.marker(&["dlogits"]), Softmax::default(), Vec::new());
+        for index in band {
+            let start = index * vocab;
+            softmax.set(vocab, |col, len| logits.tile(start + col, len));
+            let row = Row { logits, start, vocab, log_sum_exp: softmax.log_sum_exp(), smoothing };
+            let target = target(index);
+            losses.push(target.map_or(Ball::exact(0.0), |target| row.loss(target)));
+            if dlogits.is_idle() {
+                continue;
+            }
+            let dloss = inputs.get("dloss").map_or(1.0, |dloss| dloss.value(if per_row { index } else { 0 }));
+            // An ignored row is skipped, or multiplied by zero.
+            let zero = Ball::exact(0.0).undefined_if(!softmax.is_regular() || !dloss.is_finite());
+            for (col, len) in spans(0..vocab) {
+                let gradient = match target {
+                    Some(target) => row.gradient(target, reduced(Ball::exact(dloss)), col, len),
+                    None => Tile::from_fn(len, |_| zero),
+                };
+                dlogits.expect(start + col, &gradient);
+            }
+        }
+        losses
+    };
+    let losses = reduce_bands(0..rows, vocab, &band, &|first, second| [first, second].concat());
+    if is_reduced(problem) {
+        sheet.expect("loss", 1, |_| reduced(Sum::of(rows, |row| losses[row]).total()));
+    } else {
+        sheet.expect("loss", rows, |row| losses[row]);
+    }
+}

@@ -1,0 +1,111 @@
+//! The loss that keeps the experts evenly loaded.
+
+use std::ops::Range;
+
+use super::{TOKENS_BY_EXPERTS, TOP_K, adopt_tokens_and_experts, by_expert, top_k};
+use crate::budget::{Ball, ColumnSums, Sum, Tile, for_bands, reduce_bands, spans};
+use crate::fill::Random;
+use crate::ops::{F32, Op, WIDE, required};
+use crate::verdict::Sheet;
+use crate::{Dtype, Fill, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
+
+pub(in crate::ops) const FORWARD: Op = Op {
+    name: "router_aux_loss_fwd",
+    about: "`experts * coeff / (top_k * total_tokens^2)` times the sum of `probs * tokens_per_expert`",
+    dims: TOKENS_BY_EXPERTS,
+    slots: &[Slot::fixed("probs", WIDE, F32)],
+    outputs: &["loss"],
+    param_groups: &[&[
+        TOP_K,
+        Param::real("coeff", 0.01, "The weight of the loss"),
+        Param::integer("total_tokens", 0, 0, i32::MAX as i64, "The tokens of all ranks; 0 means these alone"),
+    ]],
+    tensors: |problem| {
+        let dtype = problem.dtype("probs");
+        let loss = TensorSpec::flat("loss", Role::Out, dtype, 1);
+        Ok(vec![by_expert(problem, "probs", Role::In, dtype), counts(problem), loss])
+    },
+    input,
+    adopt: |problem, tensors| adopt_tokens_and_experts(problem, required(tensors, "probs")?),
+    products: |_| 0,
+    reference: forward,
+};
+
+pub(in crate::ops) const BACKWARD: Op = Op {
+    name: "router_aux_loss_bwd",
+    about: "The gradient of `router_aux_loss_fwd`",
+    slots: &[Slot::fixed("dprobs", WIDE, F32)],
+    outputs: &["dprobs"],
+    tensors: |problem| {
+        let dtype = problem.dtype("dprobs");
+        let dloss = TensorSpec::flat("dloss", Role::In, dtype, 1);
+        Ok(vec![counts(problem), dloss, by_expert(problem, "dprobs", Role::Out, dtype)])
+    },
+    adopt: |problem, tensors| match tensors.get("dprobs") {
+        Some(dprobs) => adopt_tokens_and_experts(problem, dprobs),
+        None => Ok(()),
+    },
+    reference: backward,
+    ..FORWARD
+};
+
+fn counts(problem: &Problem) -> TensorSpec {
+    TensorSpec::per_column("tokens_per_expert", Role::In, Dtype::I32, problem.dim("experts"))
+}
+
+pub fn total_tokens(problem: &Problem) -> usize {
+    match problem.number("total_tokens") as usize {
+        0 => problem.dim("tokens").max(1),
+        total => total,
+    }
+}
+
+/// What the sum is multiplied by.
+pub fn factor(problem: &Problem) -> f64 {
+    let (experts, total) = (problem.dim("experts") as f64, total_tokens(problem) as f64);
+    experts * problem.number("coeff") / (top_k(problem) as f64 * total * total)
+}
+
+/// The factor from f32 arithmetic: a constant, a product and three divisions.
+fn computed_factor(problem: &Problem) -> Ball {
+    Ball::constant(factor(problem)).within_ulps(0.5 + 3.0 * 2.5)
+}
+
+fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
+    match spec.name {
+        "tokens_per_expert" => {
+            let (random, even) =
+                (Random(problem.key(spec.name)), total_tokens(problem) * top_k(problem) / spec.elements().max(1));
+            let count =
+                |expert| if expert % 5 == 3 { 0 } else { 1 + random.below(expert, (2 * even).clamp(3, 1 << 30)) };
+            Tensor::from_codes(spec.dtype, &spec.shape, |expert| count(expert) as u64)
+        }
+        "dloss" => problem.draw(spec, Fill::Positive),
+        _ => problem.draw(spec, problem.fill),
+    }
+}
+
+fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let (tokens, experts) = (problem.dim("tokens"), problem.dim("experts"));
+    let band = |band: Range<usize>| {
+        let mut sums = ColumnSums::new(tokens, experts);
+        for token in band {
+            spans(0..experts).for_each(|(at, len)| sums.add(at, &inputs["probs"].tile(token * experts + at, len)));
+        }
+        sums
+    };
+    let sums = reduce_bands(0..tokens, experts, &band, &ColumnSums::merge);
+    let weighted = |expert| sums.total(expert) * Ball::exact(inputs["tokens_per_expert"].value(expert));
+    sheet.expect("loss", 1, |_| Sum::of(experts, weighted).total() * computed_factor(problem));
+}
+
+fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let (experts, factor) = (problem.dim("experts"), computed_factor(problem) * Ball::exact(inputs["dloss"].value(0)));
+    let row: Vec<(usize, Tile)> = spans(0..experts)
+        .map(|(at, len)| (at, inputs["tokens_per_expert"].tile(at, len).map(|count| count * factor)))
+        .collect();
+    for_bands(problem.dim("tokens"), experts, |band| {
+        let mut dprobs = sheet.marker(&["dprobs"]);
+        band.for_each(|token| row.iter().for_each(|(at, tile)| dprobs.expect(token * experts + at, tile)));
+    });
+}

@@ -1,0 +1,27 @@
+//! Mixture of experts: the router, its auxiliary loss, and moving tokens to their experts and back.
+
+pub mod aux_loss;
+pub mod permute;
+pub mod router;
+mod selection;
+
+use crate::{Dtype, Invalid, Param, Problem, Role, Tensor, TensorSpec};
+
+const TOKENS_BY_EXPERTS: &[&str] = &["tokens", "experts"];
+const TOP_K: Param = Param::integer("top_k", 2, 1, 1 << 10, "The experts that each token goes to");
+
+fn top_k(problem: &Problem) -> usize {
+    problem.number("top_k") as usize
+}
+
+/// A `[tokens, experts]` tensor.
+fn by_expert(problem: &Problem, name: &'static str, role: Role, dtype: Dtype) -> TensorSpec {
+    let matrix = TensorSpec::matrix(name, role, dtype, problem.dim("tokens"), problem.dim("experts"));
+    TensorSpec { axes: &["token", "expert"], ..matrix }
+}
+
+fn adopt_tokens_and_experts(problem: &mut Problem, tensor: &Tensor) -> Result<(), Invalid> {
+    let (tokens, experts) = tensor.rows_and_cols();
+    problem.set_dim("tokens", tokens)?;
+    problem.set_dim("experts", experts)
+}

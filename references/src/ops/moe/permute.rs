@@ -1,0 +1,283 @@
+//! Moves tokens into rows that are ordered by expert, and back.
+//!
+//! A token has `top_k` slots. Slot `s` of token `t` is number `t * top_k + s`, and `row_map[s, t]` is its row, or -1.
+
+use super::{TOP_K, top_k};
+use crate::budget::{Ball, Sum, Tile, for_bands, spans};
+use crate::fill::Random;
+use crate::ops::{BF16, Op, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, required};
+use crate::verdict::Sheet;
+use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
+
+const ROUTING: &[Param] = &[
+    TOP_K,
+    Param::integer("experts", 8, 1, 1 << 16, "How many experts there are"),
+    Param::integer("dropped", 0, 0, i32::MAX as i64, "How many slots have the index -1, and so get no row"),
+    Param::integer("out_rows", -1, -1, i32::MAX as i64, "Only this many rows are kept; -1 keeps all"),
+];
+const WEIGHTED: &[&[Param]] = &[ROUTING, &[Param::flag("probs", "Weigh each slot by the input of this name")]];
+const DY: &[Slot] = &[Slot::fixed("dy", WIDE, BF16)];
+
+pub(in crate::ops) const PERMUTE: Op = Op {
+    name: "permute",
+    about: "Copies each token to a row for each expert in `indices`, in order of expert and then of token",
+    dims: &["tokens", "cols"],
+    slots: &[Slot::fixed("x", WIDE_OR_FP8, BF16)],
+    outputs: &["y", "row_map"],
+    param_groups: &[ROUTING],
+    tensors: |problem| {
+        let shapes = Shapes::new(problem)?;
+        let indices = TensorSpec { dtype: Dtype::I32, ..shapes.by_slot("indices", Role::In) };
+        Ok(vec![shapes.tokens("x", Role::In), indices, shapes.rows("y", Role::Out), shapes.map(Role::Out)])
+    },
+    input,
+    adopt: adopt_permute,
+    products: |_| 0,
+    reference: permute,
+};
+
+pub(in crate::ops) const PERMUTE_BACKWARD: Op = Op {
+    name: "permute_bwd",
+    about: "The gradient of `permute`: each token's sum of its rows, in f32",
+    slots: DY,
+    outputs: &["dx"],
+    tensors: |problem| {
+        let shapes = Shapes::new(problem)?;
+        Ok(vec![shapes.rows("dy", Role::In), shapes.map(Role::In), shapes.tokens("dx", Role::Out)])
+    },
+    adopt: |problem, tensors| adopt_map(problem, tensors, required(tensors, "dy")?),
+    reference: gather,
+    ..PERMUTE
+};
+
+pub(in crate::ops) const UNPERMUTE: Op = Op {
+    name: "unpermute",
+    about: "Each token's sum of its rows, in f32. `row_map[slot, token]` is a row, or -1 for none",
+    slots: &[WIDE_X],
+    outputs: &["y"],
+    param_groups: WEIGHTED,
+    tensors: |problem| {
+        let shapes = Shapes::new(problem)?;
+        let mut tensors = vec![shapes.rows("x", Role::In), shapes.map(Role::In)];
+        tensors.extend(problem.flag("probs").then(|| shapes.by_slot("probs", Role::In)));
+        tensors.push(shapes.tokens("y", Role::Out));
+        Ok(tensors)
+    },
+    adopt: |problem, tensors| adopt_map(problem, tensors, required(tensors, "x")?),
+    ..PERMUTE_BACKWARD
+};
+
+pub(in crate::ops) const UNPERMUTE_BACKWARD: Op = Op {
+    name: "unpermute_bwd",
+    about: "The gradients of `unpermute`",
+    slots: DY,
+    outputs: &["dx", "dprobs"],
+    tensors: |problem| {
+        let shapes = Shapes::new(problem)?;
+        let mut tensors = vec![shapes.tokens("dy", Role::In), shapes.map(Role::In), shapes.rows("dx", Role::Out)];
+        if problem.flag("probs") {
+            tensors.push(shapes.rows("x", Role::In));
+            tensors.extend([shapes.by_slot("probs", Role::In), shapes.by_slot("dprobs", Role::Out)]);
+        }
+        Ok(tensors)
+    },
+    adopt: |problem, tensors| {
+        adopt_map(problem, tensors, tensors.get("dx").map_or_else(|| required(tensors, "x"), Ok)?)
+    },
+    reference: scatter,
+    ..UNPERMUTE
+};
+
+#[derive(Clone, Copy)]
+pub struct Shapes {
+    pub tokens: usize,
+    pub top_k: usize,
+    /// Of the permuted tensor.
+    pub rows: usize,
+    pub cols: usize,
+    pub dtype: Dtype,
+}
+
+impl Shapes {
+    pub fn new(problem: &Problem) -> Result<Self, Invalid> {
+        let (tokens, top_k, dropped) = (problem.dim("tokens"), top_k(problem), problem.number("dropped") as usize);
+        let slots = tokens * top_k;
+        if slots > i32::MAX as usize || dropped > slots {
+            return Err(Invalid(format!(
+                "`tokens * top_k` is {slots}, but must be from `dropped` ({dropped}) to 2^31 - 1"
+            )));
+        }
+        let (routed, asked) = (slots - dropped, problem.number("out_rows"));
+        let rows = if asked < 0.0 { routed } else { asked as usize };
+        if rows > routed {
+            return Err(Invalid(format!("there are {rows} permuted rows, but only {routed} slots are routed")));
+        }
+        Ok(Self { tokens, top_k, rows, cols: problem.dim("cols"), dtype: problem.dtype(problem.op.slots[0].name) })
+    }
+
+    /// For a problem whose tensors were listed before.
+    pub fn of(problem: &Problem) -> Self {
+        Self::new(problem).expect("its settings fit together")
+    }
+
+    fn tokens(self, name: &'static str, role: Role) -> TensorSpec {
+        TensorSpec { axes: &["token", "column"], ..TensorSpec::matrix(name, role, self.dtype, self.tokens, self.cols) }
+    }
+
+    fn rows(self, name: &'static str, role: Role) -> TensorSpec {
+        TensorSpec::matrix(name, role, self.dtype, self.rows, self.cols)
+    }
+
+    fn by_slot(self, name: &'static str, role: Role) -> TensorSpec {
+        TensorSpec { axes: &["token", "slot"], ..TensorSpec::matrix(name, role, Dtype::F32, self.tokens, self.top_k) }
+    }
+
+    fn map(self, role: Role) -> TensorSpec {
+        TensorSpec {
+            axes: &["slot", "token"],
+            ..TensorSpec::matrix("row_map", role, Dtype::I32, self.top_k, self.tokens)
+        }
+    }
+
+    /// The row of each slot, by its number.
+    fn rows_of_slots(self, row_map: &Tensor) -> Vec<Option<usize>> {
+        let row = |slot: usize| row_map.value(slot % self.top_k * self.tokens + slot / self.top_k);
+        (0..self.tokens * self.top_k).map(|slot| (row(slot) >= 0.0).then(|| row(slot) as usize)).collect()
+    }
+
+    fn row_map(self, indices: &Tensor) -> Tensor {
+        let mut map = vec![-1.0; self.top_k * self.tokens];
+        for (row, slot) in sorted_slots(indices).into_iter().take(self.rows).enumerate() {
+            map[slot % self.top_k * self.tokens + slot / self.top_k] = row as f64;
+        }
+        Tensor::from_fn(Dtype::I32, &[self.top_k, self.tokens], |i| map[i])
+    }
+}
+
+/// The numbers of all slots, in the order of their rows. The dropped ones come last.
+pub fn sorted_slots(indices: &Tensor) -> Vec<usize> {
+    let mut slots: Vec<_> = (0..indices.len()).collect();
+    slots.sort_by_cached_key(|&slot| indices.value(slot) as i64 as u64);
+    slots
+}
+
+/// Each token takes a run of experts from a random start, so loads differ. The first token is the first to lose
+/// its slots, and the other dropped ones are at random.
+fn drawn_indices(problem: &Problem) -> Tensor {
+    let (Shapes { tokens, top_k, .. }, experts) = (Shapes::of(problem), problem.number("experts") as usize);
+    let (starts, losses) = (Random(problem.key("indices")), Random(problem.key("dropped")));
+    let mut indices: Vec<_> = (0..tokens * top_k)
+        .map(|slot| ((starts.below(slot / top_k, experts) + slot % top_k) % experts) as f64)
+        .collect();
+    let mut by_chance: Vec<_> = (0..indices.len()).collect();
+    by_chance.sort_by_cached_key(|&slot| if slot < top_k { 0 } else { losses.bits(slot) });
+    by_chance.iter().take(problem.number("dropped") as usize).for_each(|&slot| indices[slot] = -1.0);
+    Tensor::from_fn(Dtype::I32, &[tokens, top_k], |slot| indices[slot])
+}
+
+fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
+    match spec.name {
+        "indices" => drawn_indices(problem),
+        "row_map" => Shapes::of(problem).row_map(&drawn_indices(problem)),
+        "probs" => problem.draw(spec, if problem.fill == Fill::Integers { Fill::Integers } else { Fill::Positive }),
+        name if name == problem.op.slots[0].name => problem.draw(spec, problem.fill),
+        _ => problem.draw(spec, problem.fill.companion()),
+    }
+}
+
+fn adopt_permute(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    let ((tokens, cols), indices) = (required(tensors, "x")?.rows_and_cols(), required(tensors, "indices")?);
+    problem.set_dim("tokens", tokens)?;
+    problem.set_dim("cols", cols)?;
+    problem.set_param("top_k", &(indices.len() / tokens.max(1)).max(1).to_string())?;
+    problem.set_param("dropped", &(0..indices.len()).filter(|&slot| indices.value(slot) < 0.0).count().to_string())
+}
+
+fn adopt_map(problem: &mut Problem, tensors: &Tensors, permuted: &Tensor) -> Result<(), Invalid> {
+    let (row_map, (rows, cols)) = (required(tensors, "row_map")?, permuted.rows_and_cols());
+    let (top_k, tokens) = row_map.rows_and_cols();
+    problem.set_dim("tokens", tokens)?;
+    problem.set_dim("cols", cols)?;
+    problem.set_param("top_k", &top_k.to_string())?;
+    problem.set_param("out_rows", &rows.to_string())?;
+    let mut taken = vec![false; rows.min(row_map.len())];
+    for row in (0..row_map.len()).map(|i| row_map.value(i)).filter(|&row| row != -1.0) {
+        match taken.get_mut(row as usize).filter(|taken| row >= 0.0 && !**taken) {
+            Some(taken) => *taken = true,
+            None => {
+                return Err(Invalid(format!(
+                    "`row_map` has {row}, which is named twice or is none of the {rows} rows"
+                )));
+            }
+        }
+    }
+    if problem.op.param("probs").is_ok() { adopt_flag(problem, tensors, "probs") } else { Ok(()) }
+}
+
+fn permute(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let shapes @ Shapes { top_k, rows, cols, .. } = Shapes::of(problem);
+    let (slots, row_map) = (sorted_slots(&inputs["indices"]), shapes.row_map(&inputs["indices"]));
+    sheet.expect("row_map", row_map.len(), |i| Ball::exact(row_map.value(i)));
+    for_bands(rows, cols, |band| {
+        let mut y = sheet.marker(&["y"]);
+        for row in band {
+            let source = slots[row] / top_k * cols;
+            spans(0..cols).for_each(|(col, len)| y.expect_copy(row * cols + col, &inputs["x"].tile(source + col, len)));
+        }
+    });
+}
+
+/// `values` times a slot's weight, if there are weights.
+fn weighted(values: Tile, probs: Option<&Tensor>, slot: usize) -> Tile {
+    let Some(weight) = probs.map(|probs| Ball::exact(probs.value(slot))) else { return values };
+    values.map(
+        #[inline(always)]
+        |value| value * weight,
+    )
+}
+
+fn gather(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let shapes @ Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
+    let (source, rows) = (&inputs[problem.op.slots[0].name], shapes.rows_of_slots(&inputs["row_map"]));
+    let probs = problem.has_flag_on("probs").then(|| &inputs["probs"]);
+    for_bands(tokens, top_k * cols, |band| {
+        let mut out = sheet.marker(problem.op.outputs);
+        for token in band {
+            for (col, len) in spans(0..cols) {
+                let term = |slot: usize| Some(weighted(source.tile(rows[slot]? * cols + col, len), probs, slot));
+                out.expect(
+                    token * cols + col,
+                    &Sum::of_tiles(len, (token * top_k..(token + 1) * top_k).filter_map(term)),
+                );
+            }
+        }
+    });
+}
+
+fn scatter(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let shapes @ Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
+    let (dy, rows) = (&inputs["dy"], shapes.rows_of_slots(&inputs["row_map"]));
+    let probs = problem.flag("probs").then(|| &inputs["probs"]);
+    for_bands(tokens * top_k, cols, |band| {
+        let (mut dx, mut dprobs) = (sheet.marker(&["dx"]), sheet.marker(&["dprobs"]));
+        for slot in band {
+            let mut dot = Sum::new(cols);
+            for (row, (col, len)) in rows[slot].into_iter().flat_map(|row| spans(0..cols).map(move |span| (row, span)))
+            {
+                let dy = dy.tile(slot / top_k * cols + col, len);
+                if !dprobs.is_idle() {
+                    dot.add(&dy.zip(&inputs["x"].tile(row * cols + col, len), |dy, x| dy * x));
+                }
+                dx.expect(row * cols + col, &weighted(dy, probs, slot));
+            }
+            dprobs.expect(slot, &Tile::from_fn(1, |_| dot.total()));
+        }
+    });
+    // A case file may have rows that belong to no slot.
+    let (mut unowned, mut dx) = (vec![true; shapes.rows], sheet.marker(&["dx"]));
+    rows.iter().flatten().for_each(|&row| unowned[row] = false);
+    for row in (0..shapes.rows).filter(|&row| unowned[row]) {
+        spans(row * cols..(row + 1) * cols)
+            .for_each(|(at, len)| dx.expect(at, &Tile::from_fn(len, |_| Ball::UNDEFINED)));
+    }
+}

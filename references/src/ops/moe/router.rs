@@ -1,0 +1,289 @@
+//! The top-k router, and the dense scores that its auxiliary loss takes.
+
+use rayon::prelude::*;
+
+use super::selection::Selection;
+use super::{TOKENS_BY_EXPERTS, TOP_K, adopt_tokens_and_experts, by_expert, top_k};
+use crate::budget::{Ball, Softmax, Sum, Tile, for_bands, spans};
+use crate::ops::{F32, Op, WIDE, adopt_flag, required};
+use crate::verdict::{Marker, Sheet};
+use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
+
+/// Keeps a sum of sigmoids from being zero.
+const GUARD: f64 = 1e-20;
+const LOGITS: Slot = Slot::fixed("logits", WIDE, F32);
+const SCORING: &[Param] = &[TOP_K, Param::choice("score", &["softmax", "sigmoid"], "What turns logits into scores")];
+const ROUTING: &[Param] = &[
+    Param::flag("pre_softmax", "Take the softmax over all experts, and not over the chosen ones"),
+    Param::integer(
+        "expert_groups",
+        1,
+        1,
+        1 << 10,
+        "Equal groups, each scored by the sum of its best `top_k / top_groups`",
+    ),
+    Param::integer("top_groups", 1, 1, 1 << 10, "How many of the groups compete"),
+    Param::flag("expert_bias", "Rank sigmoid scores with the input of this name added; the weights leave it out"),
+    Param::real("scale", 1.0, "Multiplies the weights"),
+];
+
+pub(in crate::ops) const FORWARD: Op = Op {
+    name: "router_fwd",
+    about: "Marks each token's best experts in `routing_map`, with any tie-break, and gives their weights",
+    dims: TOKENS_BY_EXPERTS,
+    slots: &[LOGITS],
+    outputs: &["probs", "routing_map"],
+    param_groups: &[SCORING, ROUTING],
+    tensors,
+    input,
+    adopt,
+    products: |_| 0,
+    reference: forward,
+};
+
+pub(in crate::ops) const BACKWARD: Op = Op {
+    name: "router_bwd",
+    about: "The gradient of `router_fwd`, for the `routing_map` passed in. `intermediate` is the saved softmax or sigmoid",
+    outputs: &["dlogits"],
+    reference: backward,
+    ..FORWARD
+};
+
+pub(in crate::ops) const SCORES_FORWARD: Op = Op {
+    name: "router_scores_fwd",
+    about: "Scores over all experts that add up to 1, for the auxiliary loss, and their plain top-k",
+    slots: &[LOGITS, Slot::following("scores", WIDE)],
+    outputs: &["scores", "routing_map"],
+    param_groups: &[SCORING],
+    ..FORWARD
+};
+
+pub(in crate::ops) const SCORES_BACKWARD: Op = Op {
+    name: "router_scores_bwd",
+    about: "The gradient of `router_scores_fwd`. `intermediate` is the saved softmax or sigmoid",
+    slots: &[LOGITS, Slot::following("dscores", WIDE)],
+    param_groups: &[SCORING],
+    ..BACKWARD
+};
+
+/// The settings of any of the four ops.
+#[derive(Clone, Copy)]
+pub struct Router {
+    pub selection: Selection,
+    pub sigmoid: bool,
+    /// Every expert gets a weight, chosen or not.
+    pub dense: bool,
+    /// Weights are normalised over all experts.
+    pub over_all: bool,
+    pub scale: f64,
+}
+
+impl Router {
+    pub fn new(problem: &Problem) -> Self {
+        let (dense, sigmoid) = (problem.op.param("scale").is_err(), problem.choice("score") == "sigmoid");
+        let [groups, top_groups, scale] =
+            ["expert_groups", "top_groups", "scale"].map(|name| if dense { 1.0 } else { problem.number(name) });
+        let selection = Selection { top_k: top_k(problem), groups: groups as usize, top_groups: top_groups as usize };
+        Self { selection, sigmoid, dense, over_all: dense || problem.flag("pre_softmax"), scale }
+    }
+
+    /// The sigmoids, or the softmax. That is over the `chosen` experts, unless it is over all.
+    fn activations(self, logits: &[f64], chosen: impl Fn(usize) -> bool) -> Vec<Ball> {
+        if self.sigmoid {
+            return logits.iter().map(|&logit| Ball::exact(logit).sigmoid(false).value).collect();
+        }
+        let members: Vec<_> = (0..logits.len()).filter(|&expert| self.over_all || chosen(expert)).collect();
+        let (mut softmax, mut all) = (Softmax::default(), vec![Ball::exact(0.0); logits.len()]);
+        softmax.set(members.len(), |start, len| Tile::from_fn(len, |i| Ball::exact(logits[members[start + i]])));
+        for (start, len) in spans(0..members.len()) {
+            let probabilities = softmax.probabilities(start);
+            (0..len).for_each(|i| all[members[start + i]] = probabilities.at(i));
+        }
+        all
+    }
+
+    /// What the experts are compared by.
+    fn ranks(self, logits: &[f64], bias: Option<&Tensor>) -> Vec<Ball> {
+        if !self.sigmoid && !self.over_all {
+            return logits.iter().map(|&logit| Ball::exact(logit).or_flushed()).collect();
+        }
+        let scores = self.activations(logits, |_| true).into_iter().enumerate();
+        // The dense scores may be compared after their division, which can make neighbours equal.
+        let scores = scores.map(|(expert, score)| (expert, if self.dense { score.within_ulps(2.5) } else { score }));
+        scores.map(|(expert, score)| bias.map_or(score, |bias| score + Ball::exact(bias.value(expert)))).collect()
+    }
+
+    /// What the sigmoids of the `weighted` experts are divided by. A lone one is left as it is.
+    fn denominator(self, scores: &[Ball], weighted: &[usize]) -> Option<Ball> {
+        (self.sigmoid && (self.dense || self.selection.top_k > 1))
+            .then(|| Sum::of(weighted.len(), |i| scores[weighted[i]]).total() + Ball::constant(GUARD))
+    }
+
+    /// The experts that get a weight.
+    fn weighted(self, chosen: &[bool]) -> Vec<usize> {
+        (0..chosen.len()).filter(|&expert| self.dense || chosen[expert]).collect()
+    }
+
+    fn weights(self, logits: &[f64], chosen: &[bool]) -> Vec<Ball> {
+        let (scores, weighted) = (self.activations(logits, |expert| chosen[expert]), self.weighted(chosen));
+        let (total, mut weights) = (self.denominator(&scores, &weighted), vec![Ball::exact(0.0); logits.len()]);
+        for expert in weighted {
+            weights[expert] =
+                total.map_or(scores[expert], |total| scores[expert] / total) * Ball::parameter(self.scale);
+        }
+        weights
+    }
+
+    fn gradient(self, logits: &[f64], chosen: &[bool], upstream: &[f64]) -> Vec<Ball> {
+        let (scores, weighted) = (self.activations(logits, |expert| chosen[expert]), self.weighted(chosen));
+        let mut scaled = vec![Ball::exact(0.0); logits.len()];
+        weighted
+            .iter()
+            .for_each(|&expert| scaled[expert] = Ball::exact(upstream[expert]) * Ball::parameter(self.scale));
+        let along = Sum::of(weighted.len(), |i| scaled[weighted[i]] * scores[weighted[i]]).total();
+        let total = self.denominator(&scores, &weighted);
+        let of_expert = |expert: usize| {
+            let (score, dy) = (scores[expert], scaled[expert]);
+            if !self.over_all && !chosen[expert] {
+                // Autograd multiplies this zero by the sigmoid's slope.
+                return Ball::exact(0.0).undefined_if(score.value.is_nan());
+            }
+            if !self.sigmoid {
+                return Softmax::gradient(score, dy, along);
+            }
+            total.map_or(dy, |total| dy / total - along / total / total) * score * (Ball::exact(1.0) - score)
+        };
+        (0..logits.len()).map(of_expert).collect()
+    }
+}
+
+/// The name of the gradient that a backward op is given.
+fn upstream(problem: &Problem) -> &'static str {
+    if Router::new(problem).dense { "dscores" } else { "dprobs" }
+}
+
+fn check_settings(problem: &Problem) -> Result<(), String> {
+    let (router, experts) = (Router::new(problem), problem.dim("experts"));
+    let Selection { top_k, groups, top_groups } = router.selection;
+    if experts % groups != 0 || top_groups > groups || top_k % top_groups != 0 {
+        return Err(format!(
+            "`expert_groups` ({groups}) must divide the {experts} experts, and `top_groups` ({top_groups}) must be at most that and divide `top_k` ({top_k})"
+        ));
+    }
+    match (experts / groups * top_groups, router.sigmoid) {
+        (competing, _) if top_k > competing => Err(format!("`top_k` is {top_k}, but only {competing} experts compete")),
+        (_, true) if problem.has_flag_on("pre_softmax") => Err("`pre_softmax` needs the score `softmax`".to_owned()),
+        (_, false) if problem.has_flag_on("expert_bias") => Err("`expert_bias` needs the score `sigmoid`".to_owned()),
+        _ => Ok(()),
+    }
+}
+
+fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
+    check_settings(problem).map_err(Invalid)?;
+    let (dtype, result) = (problem.dtype("logits"), problem.op.outputs[0]);
+    let other = problem.op.slots.get(1).map_or(dtype, |slot| problem.dtype(slot.name));
+    let mut tensors = vec![by_expert(problem, "logits", Role::In, dtype)];
+    if result == "dlogits" {
+        tensors.extend((!Router::new(problem).dense).then(|| by_expert(problem, "routing_map", Role::In, Dtype::U8)));
+        tensors.push(by_expert(problem, "intermediate", Role::In, Dtype::F32).optional());
+        tensors.extend([
+            by_expert(problem, upstream(problem), Role::In, other),
+            by_expert(problem, result, Role::Out, dtype),
+        ]);
+    } else {
+        tensors.extend(problem.has_flag_on("expert_bias").then(|| bias_spec(problem)));
+        tensors.extend([
+            by_expert(problem, result, Role::Out, other),
+            by_expert(problem, "routing_map", Role::Out, Dtype::U8),
+        ]);
+    }
+    Ok(tensors)
+}
+
+fn bias_spec(problem: &Problem) -> TensorSpec {
+    TensorSpec::per_column("expert_bias", Role::In, Dtype::F32, problem.dim("experts"))
+}
+
+fn row_of(tensor: &Tensor, token: usize, experts: usize) -> Vec<f64> {
+    let mut values = vec![0.0; experts];
+    tensor.decode(token * experts, &mut values);
+    values
+}
+
+/// The experts that a map marks for a token. With no map, all.
+fn marked(map: Option<&Tensor>, token: usize, experts: usize) -> Vec<bool> {
+    map.map_or(vec![true; experts], |map| row_of(map, token, experts).iter().map(|&mark| mark != 0.0).collect())
+}
+
+fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
+    let (router, experts) = (Router::new(problem), problem.dim("experts"));
+    let by_token = |row: &(dyn Fn(usize, &[f64]) -> Vec<f64> + Sync)| {
+        let tokens = (0..problem.dim("tokens")).into_par_iter();
+        let rows: Vec<_> = tokens.map(|token| row(token, &row_of(&earlier["logits"], token, experts))).collect();
+        Tensor::from_fn(spec.dtype, &spec.shape, |i| rows[i / experts][i % experts])
+    };
+    match spec.name {
+        "logits" => problem.draw(spec, problem.fill),
+        // Mostly negative, and so are the ranks then.
+        "expert_bias" => problem.draw(spec, Fill::Uniform),
+        "routing_map" => {
+            let bias = problem.flag("expert_bias").then(|| problem.draw(&bias_spec(problem), Fill::Uniform));
+            by_token(&|_, logits| {
+                router.selection.choose(&router.ranks(logits, bias.as_ref())).into_iter().map(f64::from).collect()
+            })
+        }
+        "intermediate" => by_token(&|token, logits| {
+            let chosen = marked(earlier.get("routing_map"), token, experts);
+            router.activations(logits, |expert| chosen[expert]).iter().map(|score| score.value).collect()
+        }),
+        _ => problem.draw(spec, problem.fill.companion()),
+    }
+}
+
+fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    adopt_tokens_and_experts(problem, required(tensors, "logits")?)?;
+    if *problem.op != FORWARD {
+        return Ok(());
+    }
+    if !tensors.contains_key("routing_map") {
+        return Err(Invalid("`routing_map` is missing, and the weights depend on how it breaks ties".to_owned()));
+    }
+    adopt_flag(problem, tensors, "expert_bias")
+}
+
+fn mark_row(marker: &mut Marker, token: usize, row: &[Ball]) {
+    spans(0..row.len())
+        .for_each(|(at, len)| marker.expect(token * row.len() + at, &Tile::from_fn(len, |i| row[at + i])));
+}
+
+/// A token's weights are judged for the experts that were returned, if that choice is a valid one.
+fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let (router, experts) = (Router::new(problem), problem.dim("experts"));
+    let bias = problem.has_flag_on("expert_bias").then(|| &inputs["expert_bias"]);
+    for own in sheet.each() {
+        for_bands(problem.dim("tokens"), 16 * experts, |band| {
+            let (mut weights, mut map) = (own.marker(&problem.op.outputs[..1]), own.marker(&["routing_map"]));
+            for token in band {
+                let logits = row_of(&inputs["logits"], token, experts);
+                let (ranks, returned) =
+                    (router.ranks(&logits, bias), marked(own.returned("routing_map"), token, experts));
+                let chosen =
+                    if router.selection.allows(&ranks, &returned) { returned } else { router.selection.choose(&ranks) };
+                mark_row(&mut weights, token, &router.weights(&logits, &chosen));
+                mark_row(&mut map, token, &chosen.iter().map(|&chosen| Ball::exact(chosen.into())).collect::<Vec<_>>());
+            }
+        });
+    }
+}
+
+fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let (router, experts, upstream) = (Router::new(problem), problem.dim("experts"), &inputs[upstream(problem)]);
+    let map = (!router.dense).then(|| &inputs["routing_map"]);
+    for_bands(problem.dim("tokens"), 16 * experts, |band| {
+        let mut dlogits = sheet.marker(&["dlogits"]);
+        for token in band {
+            let [logits, upstream] = [&inputs["logits"], upstream].map(|tensor| row_of(tensor, token, experts));
+            mark_row(&mut dlogits, token, &router.gradient(&logits, &marked(map, token, experts), &upstream));
+        }
+    });
+}

@@ -1,0 +1,106 @@
+//! `adam`: one step of Adam or AdamW.
+
+use super::{DIMS, LEARNING_RATE, MASTER, OPTIMIZER_SLOTS, SIZES, WEIGHT_DECAY};
+use super::{adopt_optimizer, mark_lists, optimizer_input, optimizer_tensors, parameters};
+use crate::budget::{Ball, Tile, UNIT_ROUNDOFF};
+use crate::ops::Op;
+use crate::verdict::Sheet;
+use crate::{Invalid, Param, Problem, Tensors, Value};
+
+pub(in crate::ops) const ADAM: Op = Op {
+    name: "adam",
+    about: "One step of Adam or AdamW, in place, for lists of tensors that lie back to back",
+    dims: DIMS,
+    slots: OPTIMIZER_SLOTS,
+    outputs: &["p_out", "m_out", "v_out", "master_out"],
+    param_groups: &[&[
+        SIZES,
+        LEARNING_RATE,
+        Param::non_negative("beta1", 0.9, "The decay of `m`"),
+        Param::non_negative("beta2", 0.999, "The decay of `v`"),
+        Param::non_negative("eps", 1e-8, "Added to the root of the corrected `v`"),
+        Param::integer("step", 1, 1, i32::MAX as i64, "The number of this step, from 1"),
+        WEIGHT_DECAY,
+        Param::flag("decoupled", "AdamW: add the decay to the update, and not to the gradient"),
+        Param { default: Value::Flag(true), ..Param::flag("bias_correction", "Divide each moment by `1 - beta^step`") },
+        MASTER,
+    ]],
+    tensors: |problem| match ["beta1", "beta2"].into_iter().find(|name| problem.number(name) >= 1.0) {
+        Some(name) => Err(Invalid(format!("`{name}` must be below 1"))),
+        None => optimizer_tensors(problem, &[("m", "m_out"), ("v", "v_out")]),
+    },
+    input: optimizer_input,
+    adopt: adopt_optimizer,
+    products: |_| 0,
+    reference,
+};
+
+/// A moment's decay rate, and what follows from it.
+#[derive(Clone, Copy)]
+struct Moment {
+    beta: Ball,
+    rest: Ball,
+    correction: Ball,
+}
+
+impl Moment {
+    fn new(problem: &Problem, name: &str) -> Self {
+        let (beta, step, one) = (Ball::parameter(problem.number(name)), problem.number("step"), Ball::exact(1.0));
+        let value = beta.value.powf(step);
+        let power = Ball { value, radius: (beta.value + beta.radius).powf(step) - value }.within_ulps(2.0);
+        let correction = if problem.flag("bias_correction") { one - power } else { one };
+        Self { beta, rest: one - Ball::constant(beta.value), correction }
+    }
+
+    /// It may also be the interpolation `old + rest * (new - old)`, which rounds `old` in other places.
+    #[inline(always)]
+    fn blend(self, old: Ball, new: Ball) -> Ball {
+        let blended = old * self.beta + new * self.rest;
+        let interpolating = (self.rest.radius + 2.0 * UNIT_ROUNDOFF * self.rest.value) * old.size();
+        Ball { value: blended.value, radius: blended.radius + interpolating }
+            .undefined_if(old.value.is_infinite() | new.may_overflow())
+    }
+}
+
+fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let [first, second] = ["beta1", "beta2"].map(|name| Moment::new(problem, name));
+    let [lr, eps, decay] = ["lr", "eps", "weight_decay"].map(|name| Ball::parameter(problem.number(name)));
+    let (decays, decoupled) = (decay.value != 0.0, problem.flag("decoupled"));
+    let lists = [parameters(problem, inputs), &inputs["g"], &inputs["m"], &inputs["v"]];
+    mark_lists(sheet, lists[0].len(), [&["p_out", "master_out"], &["m_out"], &["v_out"]], |start, len| {
+        let [p, mut g, m, v] = lists.map(|list| list.tile(start, len).map(Ball::or_flushed));
+        if decays && !decoupled {
+            g = g.zip(&p, |g, p| g + p * decay);
+        }
+        let m = m.zip(
+            &g,
+            #[inline(always)]
+            |m, g| first.blend(m, g),
+        );
+        let v = v.zip(
+            &g,
+            #[inline(always)]
+            |v, g| second.blend(v, g * g),
+        );
+        let update = m.zip(
+            &v,
+            #[inline(always)]
+            |m, v| {
+                let (m, v) = (m / first.correction, v / second.correction);
+                (m / (v.sqrt() + eps)).undefined_if(m.may_overflow() | v.may_overflow())
+            },
+        );
+        let p = Tile::from_fn(
+            len,
+            #[inline(always)]
+            |i| {
+                let (p, update) = (p.at(i), update.at(i));
+                // The decay may be a product of its own, `p * (1 - lr * decay)`.
+                let decayed =
+                    (p.within_ulps(0.5) - (update + p * decay).then_times(lr)).undefined_if(p.value.is_infinite());
+                if decays & decoupled { decayed } else { p - update.then_times(lr) }
+            },
+        );
+        [p, m, v]
+    });
+}

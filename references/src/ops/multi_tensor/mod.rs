@@ -1,0 +1,120 @@
+//! Ops on a list of tensors at once. The tensors of a list lie back to back, in one flat tensor.
+
+pub(super) mod adam;
+pub(super) mod l2norm;
+pub(super) mod scale;
+pub(super) mod sgd;
+
+use std::ops::Range;
+
+use super::scaling::adopt_sizes;
+use super::{F32, WIDE, adopt_flag, required};
+use crate::budget::{TILE, Tile, for_bands, spans};
+use crate::verdict::Sheet;
+use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
+
+const MOST_TENSORS: usize = 1 << 16;
+const DIMS: &[&str] = &["tensors"];
+const SIZES: Param = Param::sizes("sizes", "The elements of each tensor, as in `768+0+1`; the list repeats as needed");
+
+const OPTIMIZER_SLOTS: &[Slot] =
+    &[Slot::fixed("p", WIDE, F32), Slot::following("g", WIDE), Slot::fixed("m", WIDE, F32)];
+const LEARNING_RATE: Param = Param::non_negative("lr", 1e-3, "The learning rate");
+const WEIGHT_DECAY: Param = Param::non_negative("weight_decay", 0.0, "Times the parameter, added to the gradient");
+const MASTER: Param = Param::flag("master", "Update the f32 input of this name; `p_out` is its rounded copy");
+
+/// Where each tensor lies in its list.
+pub fn ranges(problem: &Problem) -> Vec<Range<usize>> {
+    let sizes = problem.sizes("sizes").iter().cycle().take(problem.dim("tensors"));
+    sizes.scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end)).collect()
+}
+
+fn elements(problem: &Problem) -> Result<usize, Invalid> {
+    if problem.dim("tensors") > MOST_TENSORS {
+        return Err(Invalid(format!("`tensors` may be at most {MOST_TENSORS}")));
+    }
+    Ok(ranges(problem).last().map_or(0, |last| last.end))
+}
+
+/// A case file holds one tensor, unless its parameters give the sizes.
+fn adopt_list(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    let length = required(tensors, problem.op.slots[0].name)?.len();
+    if problem.dim("tensors") != 1 {
+        return Ok(());
+    }
+    match problem.sizes("sizes") {
+        [1] => adopt_sizes(problem, "sizes", [length as f64].into_iter()),
+        [first, ..] if *first == length && tensors.get("norms").is_none_or(|norms| norms.len() == 1) => Ok(()),
+        sizes => problem.set_dim("tensors", sizes.len()),
+    }
+}
+
+fn adopt_optimizer(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    adopt_flag(problem, tensors, "master")?;
+    adopt_list(problem, tensors)
+}
+
+/// One i32 that is set to 1, or left at 0.
+fn found_inf() -> TensorSpec {
+    TensorSpec::flat("found_inf", Role::Zeroed, Dtype::I32, 1)
+}
+
+/// The lists of an optimizer. Each of `moments` is the name of an input, and of the output that updates it.
+fn optimizer_tensors(problem: &Problem, moments: &[(&'static str, &'static str)]) -> Result<Vec<TensorSpec>, Invalid> {
+    let length = elements(problem)?;
+    let master = problem.flag("master").then_some((("master", "master_out"), Dtype::F32));
+    let moments = moments.iter().map(|&names| (names, problem.dtype("m")));
+    let updated = master.into_iter().chain([(("p", "p_out"), problem.dtype("p"))]).chain(moments);
+    let mut tensors = vec![TensorSpec::flat("g", Role::In, problem.dtype("g"), length)];
+    for ((input, output), dtype) in updated {
+        tensors.push(TensorSpec::flat(input, Role::In, dtype, length));
+        tensors.push(TensorSpec::flat(output, Role::Updates(input), dtype, length));
+    }
+    Ok(tensors)
+}
+
+/// Fills vary by row, so a list is drawn as rows of a prime length.
+fn draw_list(problem: &Problem, spec: &TensorSpec, fill: Fill) -> Tensor {
+    const ROW: usize = 61;
+    let rows = fill.tensor(problem.key(spec.name), spec.dtype, &[spec.elements().div_ceil(ROW), ROW]);
+    Tensor::from_bytes(spec.dtype, &spec.shape, rows.bytes()[..spec.bytes()].to_vec())
+}
+
+fn optimizer_input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
+    // The moments of a vanishing gradient vanish too.
+    let moments =
+        if [Fill::Zeros, Fill::Tiny].contains(&problem.fill) { problem.fill } else { problem.fill.companion() };
+    let derived = |source: &Tensor, formula: fn(f64) -> f64| {
+        Tensor::from_runs(spec.dtype, &spec.shape, |start, run| {
+            source.decode(start, run);
+            run.iter_mut().for_each(|value| *value = formula(*value));
+        })
+    };
+    match spec.name {
+        "g" => draw_list(problem, spec, problem.fill),
+        "p" if problem.flag("master") => derived(&earlier["master"], |master| master),
+        "p" | "master" => draw_list(problem, spec, Fill::Normal),
+        "v" => derived(&draw_list(problem, spec, moments), |root| root * root),
+        _ => draw_list(problem, spec, moments),
+    }
+}
+
+/// Marks lists in parallel. `formula(start, len)` gives a tile for each group of outputs that expect the same.
+fn mark_lists<const N: usize>(
+    sheet: &Sheet,
+    length: usize,
+    outputs: [&[&str]; N],
+    formula: impl Fn(usize, usize) -> [Tile; N] + Sync,
+) {
+    for_bands(length.div_ceil(TILE), TILE, |band| {
+        let mut markers = outputs.map(|names| sheet.marker(names));
+        for (start, len) in spans(band.start * TILE..length.min(band.end * TILE)) {
+            markers.iter_mut().zip(&formula(start, len)).for_each(|(marker, tile)| marker.expect(start, tile));
+        }
+    });
+}
+
+/// The list that an optimizer takes its parameters from.
+fn parameters<'a>(problem: &Problem, inputs: &'a Tensors) -> &'a Tensor {
+    &inputs[if problem.flag("master") { "master" } else { "p" }]
+}

@@ -1,0 +1,171 @@
+//! Rotary position embedding. Backward is the transpose of forward.
+
+use std::f64::consts::LN_10;
+
+use super::{BF16, Op, WIDE, WIDE_X, adopt_flag, required};
+use crate::budget::{Ball, TILE, Tile, for_bands, spans};
+use crate::fill::Random;
+use crate::number::elementary::exp;
+use crate::verdict::Sheet;
+use crate::{Dtype, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
+
+pub(super) const FORWARD: Op = Op {
+    name: "rope_fwd",
+    about: "Rotates pairs of channels by the angles in `freqs`, which has one for each position and channel",
+    dims: &["seq", "batch", "heads", "dim"],
+    slots: &[WIDE_X],
+    outputs: &["y"],
+    param_groups: &[&[
+        Param::flag("interleaved", "Pair neighbouring channels, and not the two halves"),
+        Param::integer("rotary", 0, 0, 1 << 20, "How many leading channels rotate; the rest are copied. 0 means all"),
+        Param::flag("start_positions", "Add the input of this name to each sequence's positions"),
+        Param::integer("positions", 0, 0, 1 << 31, "The rows of `freqs`; 0 takes enough"),
+        Param::choice("format", &["sbhd", "bshd"], "The order of the axes"),
+        Param::choice(
+            "angles",
+            &["standard", "random"],
+            "Goes into `freqs`: base 10,000, or for each channel its own angle of up to 100,000",
+        ),
+    ]],
+    tensors,
+    input,
+    adopt,
+    products: |_| 0,
+    reference,
+};
+
+pub(super) const BACKWARD: Op = Op {
+    name: "rope_bwd",
+    about: "The gradient of `rope_fwd`",
+    slots: &[Slot::fixed("dy", WIDE, BF16)],
+    outputs: &["dx"],
+    ..FORWARD
+};
+
+/// How many channels rotate.
+pub fn rotary(problem: &Problem) -> usize {
+    match problem.number("rotary") as usize {
+        0 => problem.dim("dim"),
+        channels => channels,
+    }
+}
+
+/// The rows of `freqs`.
+pub fn positions(problem: &Problem) -> usize {
+    match problem.number("positions") as usize {
+        0 if problem.flag("start_positions") => 2 * problem.dim("seq") + 37,
+        0 => problem.dim("seq"),
+        rows => rows,
+    }
+}
+
+fn is_batch_first(problem: &Problem) -> bool {
+    problem.choice("format") == "bshd"
+}
+
+fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
+    let [seq, batch, heads, dim] = ["seq", "batch", "heads", "dim"].map(|name| problem.dim(name));
+    let (rotary, positions, source) = (rotary(problem), positions(problem), problem.op.slots[0].name);
+    if rotary % 2 != 0 || rotary > dim {
+        return Err(Invalid(format!("{rotary} of {dim} channels cannot rotate: it must be an even number of them")));
+    }
+    if positions < seq {
+        return Err(Invalid(format!("`freqs` has {positions} positions, too few for a sequence of {seq}")));
+    }
+    let (shape, axes): (_, &[_]) = match is_batch_first(problem) {
+        true => ([batch, seq, heads, dim], &["batch", "position", "head", "channel"]),
+        false => ([seq, batch, heads, dim], &["position", "batch", "head", "channel"]),
+    };
+    let data = |name, role| TensorSpec::shaped(name, role, problem.dtype(source), &shape, axes);
+    let mut tensors =
+        vec![data(source, Role::In), TensorSpec::matrix("freqs", Role::In, Dtype::F32, positions, rotary)];
+    tensors.extend(
+        problem.flag("start_positions").then(|| TensorSpec::flat("start_positions", Role::In, Dtype::I32, batch)),
+    );
+    tensors.push(data(problem.op.outputs[0], Role::Out));
+    Ok(tensors)
+}
+
+fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
+    let (random, rotary, interleaved) = (Random(problem.key(spec.name)), rotary(problem), problem.flag("interleaved"));
+    match spec.name {
+        "freqs" if problem.choice("angles") == "random" => {
+            Tensor::from_fn(spec.dtype, &spec.shape, |i| random.between(i, -1.0, 1.0) * [4.0, 1e3, 1e5][i / rotary % 3])
+        }
+        "freqs" => Tensor::from_fn(spec.dtype, &spec.shape, |i| {
+            let pair = if interleaved { i % rotary / 2 } else { i % (rotary / 2) };
+            (i / rotary) as f64 * exp(-4.0 * LN_10 * (2 * pair) as f64 / rotary as f64)
+        }),
+        "start_positions" => {
+            // The first sequence reaches the last row of `freqs`.
+            let room = positions(problem) - problem.dim("seq");
+            Tensor::from_codes(spec.dtype, &spec.shape, |i| if i == 0 { room } else { random.below(i, room) } as u64)
+        }
+        _ => problem.draw(spec, problem.fill),
+    }
+}
+
+fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    let source = problem.op.slots[0].name;
+    let [seq, batch, heads, dim] = match *required(tensors, source)?.shape() {
+        [batch, seq, heads, dim] if is_batch_first(problem) => [seq, batch, heads, dim],
+        [seq, batch, heads, dim] => [seq, batch, heads, dim],
+        [seq, heads, dim] => [seq, 1, heads, dim],
+        [seq, dim] => [seq, 1, 1, dim],
+        ref shape => return Err(Invalid(format!("`{source}` has shape {shape:?}, where 2 to 4 axes are needed"))),
+    };
+    problem.op.dims.iter().zip([seq, batch, heads, dim]).try_for_each(|(name, size)| problem.set_dim(name, size))?;
+    let (positions, rotary) = required(tensors, "freqs")?.rows_and_cols();
+    problem.set_param("positions", &positions.to_string())?;
+    problem.set_param("rotary", &rotary.to_string())?;
+    let starts =
+        tensors.get("start_positions").into_iter().flat_map(|starts| (0..starts.len()).map(|i| starts.value(i)));
+    if let Some(start) = starts.into_iter().find(|&start| !(0.0..=positions as f64 - seq as f64).contains(&start)) {
+        return Err(Invalid(format!(
+            "`start_positions` has {start}, but `freqs` has {positions} rows for a sequence of {seq}"
+        )));
+    }
+    adopt_flag(problem, tensors, "start_positions")
+}
+
+fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let [seq, batch, heads, dim] = ["seq", "batch", "heads", "dim"].map(|name| problem.dim(name));
+    let (x, freqs, rotary) = (&inputs[problem.op.slots[0].name], &inputs["freqs"], rotary(problem));
+    let starts = problem.flag("start_positions").then(|| &inputs["start_positions"]);
+    let (forward, batch_first) = (*problem.op == FORWARD, is_batch_first(problem));
+    let distance = if problem.flag("interleaved") { 1 } else { rotary / 2 };
+    let leads = |channel: usize| (channel / distance).is_multiple_of(2);
+    let partner: Vec<_> = (0..rotary).map(|c| if leads(c) { c + distance } else { c - distance }).collect();
+
+    for_bands(seq * batch, heads * dim, |band| {
+        let (mut out, mut head) = (sheet.marker(problem.op.outputs), vec![0.0; dim]);
+        for token in band {
+            let (step, sequence) =
+                if batch_first { (token % seq, token / seq) } else { (token / batch, token % batch) };
+            let position = step + starts.map_or(0, |starts| starts.value(sequence) as usize);
+            let turns: Vec<_> = (0..rotary).map(|c| Ball::sin_cos(freqs.value(position * rotary + c))).collect();
+            // What a channel takes from its partner, in the forward pass.
+            let across = |c: usize| if leads(c) { -turns[c][0] } else { turns[c][0] };
+            let factors = |(first, len): (usize, usize)| {
+                let across = Tile::from_fn(len, |i| across(if forward { first + i } else { partner[first + i] }));
+                (Tile::from_fn(len, |i| turns[first + i][1]), across)
+            };
+            let factors: Vec<_> = spans(0..rotary).map(factors).collect();
+
+            for start in (token * heads..(token + 1) * heads).map(|row| row * dim) {
+                x.decode(start, &mut head);
+                for (first, len) in spans(0..rotary) {
+                    let ((cos, across), own) = (&factors[first / TILE], x.tile(start + first, len));
+                    let other = Tile::from_fn(len, |i| Ball::exact(head[partner[first + i]]));
+                    let rotated = Tile::from_fn(
+                        len,
+                        #[inline(always)]
+                        |i| own.at(i) * cos.at(i) + other.at(i) * across.at(i),
+                    );
+                    out.expect(start + first, &rotated);
+                }
+                spans(start + rotary..start + dim).for_each(|(at, len)| out.expect(at, &x.tile(at, len)));
+            }
+        }
+    });
+}

@@ -1,0 +1,229 @@
+//! Scaled and masked softmax over the last axis, forward and backward.
+
+use rayon::prelude::*;
+
+use super::{BF16, Op, WIDE, WIDE_X, required};
+use crate::budget::{Ball, Softmax, Sum, Tile, for_bands, spans};
+use crate::fill::Random;
+use crate::verdict::Sheet;
+use crate::{Dtype, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
+
+const DIMS: &[&str] = &["batch", "heads", "sq", "sk"];
+const MASKS: &[&str] = &["none", "causal", "causal_bottom_right", "arbitrary"];
+const MASK_SHAPES: &[&str] = &["b1ss", "11ss", "bhss", "1hss", "b11s", "111s"];
+const SCALE: Param = Param::real("scale", 1.0, "Multiplies the logits, in f32");
+
+pub(super) const FORWARD: Op = Op {
+    name: "softmax_fwd",
+    about: "`softmax(x * scale)` over the keys that are not hidden. A row with none is zeros",
+    dims: DIMS,
+    slots: &[WIDE_X, Slot::following("y", WIDE)],
+    outputs: &["y"],
+    param_groups: &[&[
+        SCALE,
+        Param::choice("mask", MASKS, "With `arbitrary`, the input `mask` hides the keys where it is not 0"),
+        Param::choice("mask_shape", MASK_SHAPES, "The axes of the input `mask`, with 1 for those that share it"),
+    ]],
+    tensors: |problem| {
+        let mask = (problem.choice("mask") == "arbitrary").then(|| TensorSpec {
+            shape: mask_shape(problem, problem.choice("mask_shape")).to_vec(),
+            ..scores(problem, "mask", Role::In, Dtype::U8)
+        });
+        let [x, y] =
+            [("x", Role::In), ("y", Role::Out)].map(|(name, role)| scores(problem, name, role, problem.dtype(name)));
+        Ok([Some(x), mask, Some(y)].into_iter().flatten().collect())
+    },
+    input: |problem, spec, _| match spec.name {
+        "mask" => drawn_mask(problem, &spec.shape),
+        _ => problem.draw(spec, problem.fill),
+    },
+    adopt: adopt_forward,
+    products: |_| 0,
+    reference: forward,
+};
+
+pub(super) const BACKWARD: Op = Op {
+    name: "softmax_bwd",
+    about: "`scale * y * (dy - sum(dy * y))`, from the probabilities passed in",
+    dims: DIMS,
+    slots: &[Slot::fixed("y", WIDE, BF16), Slot::following("dy", WIDE)],
+    outputs: &["dx"],
+    param_groups: &[&[SCALE, Param::choice("mask", MASKS, "Goes into the `y` input")]],
+    tensors: |problem| {
+        let [y, dy] = ["y", "dy"].map(|slot| problem.dtype(slot));
+        let all = [("dy", Role::In, dy), ("y", Role::In, y), ("dx", Role::Out, dy)];
+        Ok(all.map(|(name, role, dtype)| scores(problem, name, role, dtype)).into())
+    },
+    input: |problem, spec, _| match spec.name {
+        "y" => saved_probabilities(problem, spec),
+        _ => problem.draw(spec, problem.fill.companion()),
+    },
+    adopt: |problem, tensors| adopt_shape(problem, required(tensors, "y")?),
+    products: |_| 0,
+    reference: backward,
+};
+
+fn shape(problem: &Problem) -> [usize; 4] {
+    std::array::from_fn(|axis| problem.dim(DIMS[axis]))
+}
+
+fn scores(problem: &Problem, name: &'static str, role: Role, dtype: Dtype) -> TensorSpec {
+    TensorSpec::shaped(name, role, dtype, &shape(problem), &["batch", "head", "row", "column"])
+}
+
+/// The shape that one of [`MASK_SHAPES`] stands for.
+fn mask_shape(problem: &Problem, letters: &str) -> [usize; 4] {
+    std::array::from_fn(|axis| if letters.as_bytes()[axis] == b'1' { 1 } else { shape(problem)[axis] })
+}
+
+/// Missing leading axes count as 1, and further ones as part of the batch.
+fn four_axes(tensor: &Tensor) -> [usize; 4] {
+    let mut sizes = tensor.shape().iter().rev().copied();
+    let [sk, sq, heads] = std::array::from_fn(|_| sizes.next().unwrap_or(1));
+    [sizes.product(), heads, sq, sk]
+}
+
+fn adopt_shape(problem: &mut Problem, tensor: &Tensor) -> Result<(), Invalid> {
+    DIMS.iter().zip(four_axes(tensor)).try_for_each(|(dim, size)| problem.set_dim(dim, size))
+}
+
+fn adopt_forward(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    adopt_shape(problem, required(tensors, "x")?)?;
+    let Some(mask) = tensors.get("mask") else { return Ok(()) };
+    if problem.choice("mask").starts_with("causal") {
+        return Err(Invalid(
+            "the input `mask` cannot be combined with a causal mask; hide those keys in it".to_owned(),
+        ));
+    }
+    let letters =
+        MASK_SHAPES.iter().find(|letters| mask_shape(problem, letters) == four_axes(mask)).ok_or_else(|| {
+            let (given, full) = (mask.shape(), shape(problem));
+            Invalid(format!("`mask` has shape {given:?}, which is none of {} for {full:?}", MASK_SHAPES.join(", ")))
+        })?;
+    problem.set_param("mask", "arbitrary")?;
+    problem.set_param("mask_shape", letters)
+}
+
+/// Hides a third of the keys at random. Some rows, among them the first and the last, are hidden in whole,
+/// and some in their first three quarters.
+fn drawn_mask(problem: &Problem, shape: &[usize]) -> Tensor {
+    let (random, sk, rows) = (Random(problem.key("mask")), shape[3], shape[..3].iter().product::<usize>());
+    Tensor::from_codes(Dtype::U8, shape, |i| {
+        let (row, key) = (i / sk, i % sk);
+        let whole = rows > 2 && (row % 7 == 0 || row + 1 == rows);
+        u64::from(whole || (row % 7 == 3 && key < sk * 3 / 4) || random.below(i, 3) == 0)
+    })
+}
+
+/// The scaled logits, with their mask.
+struct Logits<'a> {
+    x: &'a Tensor,
+    mask: Option<&'a Tensor>,
+    shape: [usize; 4],
+    scale: f64,
+    /// How many keys the first query sees under a causal mask. It may be negative.
+    causal: Option<isize>,
+}
+
+impl<'a> Logits<'a> {
+    fn new(problem: &Problem, x: &'a Tensor, mask: Option<&'a Tensor>) -> Self {
+        let shape @ [.., sq, sk] = shape(problem);
+        let causal = match problem.choice("mask") {
+            "causal" => Some(1),
+            "causal_bottom_right" => Some(1 + sk as isize - sq as isize),
+            _ => None,
+        };
+        Self { x, mask, shape, scale: problem.number("scale"), causal }
+    }
+
+    /// Where a row starts in the mask.
+    fn mask_start(&self, mask: &Tensor, row: usize) -> usize {
+        let ([_, heads, sq, sk], [mask_batch, mask_heads, mask_sq, _]) = (self.shape, four_axes(mask));
+        let (batch, head, query) = (row / sq / heads, row / sq % heads, row % sq);
+        ((batch % mask_batch * mask_heads + head % mask_heads) * mask_sq + query % mask_sq) * sk
+    }
+
+    /// Calls `visit(col, probabilities)` for pieces that cover the row.
+    fn softmax(&self, row: usize, softmax: &mut Softmax, mut visit: impl FnMut(usize, &Tile)) {
+        let [.., sq, sk] = self.shape;
+        let mask = self.mask.map(|mask| (mask, self.mask_start(mask, row)));
+        let hidden = |col, len| mask.map(|(mask, start)| mask.tile(start + col, len));
+        let all_hidden = |(col, len)| hidden(col, len).is_some_and(|tile| !tile.values().contains(&0.0));
+        let seen = self.causal.map_or(sk, |first| (first + (row % sq) as isize).clamp(0, sk as isize) as usize);
+        let seen = if spans(0..sk).all(all_hidden) { 0 } else { seen };
+
+        softmax.set(seen, |col, len| {
+            let scaled = self.x.tile(row * sk + col, len).map(|x| Ball::exact(x.value * self.scale));
+            let Some(hidden) = hidden(col, len) else { return scaled };
+            scaled
+                .zip(&hidden, |logit, hidden| if hidden.value == 0.0 { logit } else { Ball::exact(f64::NEG_INFINITY) })
+        });
+        // In a row of NaN, libraries give 0 or NaN for the hidden keys.
+        let zero = Ball::exact(0.0).undefined_if(seen > 0 && !softmax.is_regular());
+        for (col, len) in spans(0..seen) {
+            let y = softmax.probabilities(col);
+            match hidden(col, len).filter(|_| !softmax.is_regular()) {
+                Some(hidden) => visit(col, &y.zip(&hidden, |y, hidden| if hidden.value == 0.0 { y } else { zero })),
+                None => visit(col, &y),
+            }
+        }
+        spans(seen..sk).for_each(|(col, len)| visit(col, &Tile::from_fn(len, |_| zero)));
+    }
+}
+
+fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let mask = (problem.choice("mask") == "arbitrary").then(|| &inputs["mask"]);
+    let (logits, [batch, heads, sq, sk]) = (Logits::new(problem, &inputs["x"], mask), shape(problem));
+    for_bands(batch * heads * sq, sk, |band| {
+        let (mut y, mut softmax) = (sheet.marker(&["y"]), Softmax::default());
+        band.for_each(|row| logits.softmax(row, &mut softmax, |col, tile| y.expect(row * sk + col, tile)));
+    });
+}
+
+/// What the forward pass gives for logits of the problem's fill.
+fn saved_probabilities(problem: &Problem, spec: &TensorSpec) -> Tensor {
+    let (x, sk) = (problem.draw(spec, problem.fill), problem.dim("sk"));
+    let mask = (problem.choice("mask") == "arbitrary").then(|| drawn_mask(problem, &mask_shape(problem, "b1ss")));
+    let (logits, format) = (Logits::new(problem, &x, mask.as_ref()), spec.dtype.format().expect("a float type"));
+    let (mut bytes, width) = (vec![0; spec.bytes()], spec.dtype.bytes(1));
+    bytes.par_chunks_mut((sk * width).max(1)).enumerate().for_each_init(Softmax::default, |softmax, (row, bytes)| {
+        logits.softmax(row, softmax, |col, y| {
+            for (element, &value) in bytes[col * width..].chunks_mut(width).zip(y.values()) {
+                element.copy_from_slice(&format.encode(value).to_le_bytes()[..width]);
+            }
+        });
+    });
+    Tensor::from_bytes(spec.dtype, &spec.shape, bytes)
+}
+
+fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let ([batch, heads, sq, sk], scale) = (shape(problem), Ball::parameter(problem.number("scale")));
+    let (y, dy) = (&inputs["y"], &inputs["dy"]);
+    for_bands(batch * heads * sq, sk, |band| {
+        let mut dx = sheet.marker(&["dx"]);
+        for start in band.map(|row| row * sk) {
+            let products = |col, len| {
+                y.tile(start + col, len).zip(
+                    &dy.tile(start + col, len),
+                    #[inline(always)]
+                    |y, dy| y.or_flushed() * dy.or_flushed(),
+                )
+            };
+            let along = Sum::over(sk, products).total();
+            for (at, len) in spans(start..start + sk) {
+                let gradient = y.tile(at, len).zip(
+                    &dy.tile(at, len),
+                    #[inline(always)]
+                    |y, dy| {
+                        // A kernel that knows the mask skips hidden keys, and so gives 0 where the formula has NaN.
+                        let skipped = (y.value == 0.0) & !along.value.is_finite();
+                        Softmax::gradient(y.or_flushed(), dy.or_flushed(), along)
+                            .then_times(scale)
+                            .undefined_if(skipped)
+                    },
+                );
+                dx.expect(at, &gradient);
+            }
+        }
+    });
+}
