@@ -4,8 +4,10 @@ pub mod adapter;
 mod cuda;
 mod device;
 mod emu;
+mod environment;
 mod hosted;
 mod staging;
+pub mod te;
 pub mod trials;
 
 use std::collections::BTreeMap;
@@ -27,6 +29,7 @@ named_enum! {
     pub enum Engine as "backend" {
         Cuda = "cuda",
         Emu = "emu",
+        Te = "te",
         Torch = "torch",
         TeTorch = "te-torch",
         Jax = "jax",
@@ -46,8 +49,13 @@ impl Engine {
         matches!(self, Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter)
     }
 
+    /// Whether it runs the kernels in `kernels/`.
+    pub fn is_hosted(self) -> bool {
+        self != Self::Te && !self.is_adapter()
+    }
+
     pub fn runs(self, arch: &Arch) -> bool {
-        self == Self::Emu || self.is_adapter() || Self::native_to(arch) == Some(self)
+        matches!(self, Self::Emu | Self::Te) || self.is_adapter() || Self::native_to(arch) == Some(self)
     }
 
     pub fn execution(self) -> Execution {
@@ -58,11 +66,18 @@ impl Engine {
     pub fn open(self, gpu: usize, kernels: Option<&Path>) -> anyhow::Result<Box<dyn Backend>> {
         let sources = kernels.map_or_else(|| Ok(Sources::built_in()), Sources::from_folder)?;
         Ok(match self {
-            Self::Cuda => Box::new(hosted::Hosted::new(Box::new(cuda::Cuda::open(gpu)?), sources)),
+            Self::Cuda => Box::new(hosted::Hosted::new(open_gpu(Vendor::Nvidia, gpu)?, sources)),
             Self::Emu => Box::new(hosted::Hosted::new(Box::new(emu::Emu::open()?), sources)),
+            Self::Te => Box::new(te::Te::open(gpu)?),
             Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter => Box::new(adapter::Adapter::open(self)?),
         })
     }
+}
+
+/// One of this vendor's GPUs.
+fn open_gpu(vendor: Vendor, gpu: usize) -> anyhow::Result<Box<dyn device::Device>> {
+    anyhow::ensure!(vendor == Vendor::Nvidia, "this build of te-check cannot use {vendor} GPUs");
+    Ok(Box::new(cuda::Cuda::open(gpu)?))
 }
 
 /// A backend as suites name it: an engine, and the environment of its workers.

@@ -223,6 +223,8 @@ fn repeat_options(args: &Args, selection: &Selection) -> Vec<String> {
         options.push(("--runner", runner.name.clone()));
         options.extend(args.selection.runners.iter().map(|file| ("--runners", file.display().to_string())));
     }
+    options.extend(args.selection.te_lib.iter().map(|library| ("--te-lib", library.display().to_string())));
+    options.extend(args.selection.te_version.iter().map(|version| ("--te-version", version.clone())));
     options.extend(args.kernels.iter().map(|kernels| ("--kernels", kernels.display().to_string())));
     options.extend((args.repeat.get() > 1).then(|| ("--repeat", args.repeat.to_string())));
     options

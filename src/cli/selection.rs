@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use te_check_references::DtypeChoice;
 
 use super::variables;
-use crate::backend::{Engine, adapter};
+use crate::backend::{Engine, adapter, te};
 use crate::plan::{Selection, Shard, slurm};
 use crate::suite::{Glob, RunnerType, Scope, Suites};
 
@@ -42,6 +42,14 @@ pub struct SelectionArgs {
     /// Also run the backend `adapter`: a Python file with a function for each op, or a program that speaks the protocol
     #[arg(long, value_name = "PATH")]
     adapter: Option<PathBuf>,
+
+    /// The libtransformer_engine.so of the backend `te`, or its folder [default: the one installed for Python]
+    #[arg(long, value_name = "PATH")]
+    pub te_lib: Option<PathBuf>,
+
+    /// The release of that library, such as 2.10 [default: by its package, or else by its functions]
+    #[arg(long, value_name = "VERSION")]
+    pub te_version: Option<String>,
 
     /// Keep the cases that have a tensor of one of these dtypes
     #[arg(long, value_name = "D,..", value_delimiter = ',')]
@@ -85,7 +93,7 @@ impl SelectionArgs {
             shard: if open && self.shard.is_none() { slurm()? } else { self.shard },
             ids: self.case.clone(),
             archs: self.arch.clone(),
-            backends: self.enter_adapter(),
+            backends: self.enter_adapter().into_iter().chain(self.enter_te()).collect(),
             dtypes: self.dtype.clone(),
             seed: self.seed,
             emu_limit: self.emu_limit,
@@ -101,6 +109,17 @@ impl SelectionArgs {
             Engine::Adapter.to_string()
         });
         self.backend.iter().cloned().chain(own).collect()
+    }
+
+    /// The backend `te`, if `--te-lib` is all that says what to run on.
+    fn enter_te(&self) -> Option<String> {
+        let values = [self.te_lib.clone().map(PathBuf::into_os_string), self.te_version.clone().map(Into::into)];
+        for (variable, value) in [te::LIBRARY_VARIABLE, te::VERSION_VARIABLE].into_iter().zip(values) {
+            // SAFETY: the process has one thread so far.
+            value.into_iter().for_each(|value| unsafe { std::env::set_var(variable, value) });
+        }
+        let unsaid = self.backend.is_empty() && self.runner.is_none() && self.case.is_empty();
+        self.te_lib.as_ref().filter(|_| unsaid).map(|_| Engine::Te.to_string())
     }
 
     fn enter_runner(&self, name: &Glob, suites: &Suites) -> Result<RunnerType> {

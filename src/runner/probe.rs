@@ -32,7 +32,7 @@ impl Probe {
         if let Some(arguments) = own {
             return Ok(Self::Command(arguments.to_vec()));
         }
-        if let Some(backend) = target.backend.spec().filter(|backend| has_workers && !backend.engine.is_adapter()) {
+        if let Some(backend) = target.backend.spec().filter(|backend| has_workers && backend.engine.is_hosted()) {
             return Ok(Self::SmallCase(backend));
         }
         let Some(engine) = Engine::native_to(target.arch()) else { bail!("this build has no backend for them") };

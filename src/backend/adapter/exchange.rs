@@ -10,7 +10,7 @@ use te_check_reports::FailureKind;
 
 use super::messages::{Call, Memory, Placed, Reply, Request};
 use super::process::Process;
-use crate::backend::device::{Device, Kernel, Region, Unit};
+use crate::backend::device::{Device, Kernel, Queue, Region, Unit};
 use crate::backend::staging::Staging;
 use crate::backend::trials::Trial;
 use crate::backend::{Activity, Description, Job, Stop};
@@ -123,6 +123,14 @@ impl Device for &Exchange<'_> {
 
     fn launch(&mut self, _: Kernel, _: u32, _: &[u8], _: Trial) -> Result<(), Stop> {
         Err(Stop::Unsupported("an adapter takes no hosted kernel".to_owned()))
+    }
+
+    fn queue(&self) -> Option<Queue> {
+        None
+    }
+
+    fn finish(&mut self, _: &str) -> Result<(), Stop> {
+        Ok(())
     }
 
     fn begin_capture(&mut self) -> Result<(), Stop> {

@@ -11,11 +11,11 @@ use te_check_reports::files::write_atomically;
 use tempfile::TempDir;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::backend::environment::{PYTHON_VARIABLE, python, variable};
 use crate::backend::{Engine, cache_folder};
 
 /// Names the file behind the backend `adapter`. `--adapter` sets it.
 pub const PATH_VARIABLE: &str = "TE_CHECK_ADAPTER";
-const PYTHON_VARIABLE: &str = "TE_CHECK_PYTHON";
 
 #[derive(rust_embed::Embed)]
 #[folder = "adapters/"]
@@ -31,10 +31,6 @@ pub struct Program {
     is_python: bool,
     /// Holds the Python package where there is no cache.
     _scratch: Option<TempDir>,
-}
-
-fn variable(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 impl Program {
@@ -63,7 +59,7 @@ impl Program {
                 (unpack(scratch.path())?, Some(scratch))
             }
         };
-        let mut command = Command::new(variable(PYTHON_VARIABLE).unwrap_or_else(|| "python3".into()));
+        let mut command = Command::new(python());
         // Running the folder keeps the working folder off `sys.path`, where a library's sources would hide its build.
         command.arg(package).arg(target);
         Ok(Self { name, label, command, is_python: true, _scratch: scratch })

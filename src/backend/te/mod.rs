@@ -1,0 +1,81 @@
+//! A build of Transformer Engine as a backend, through the C API of its `libtransformer_engine.so`.
+
+mod arguments;
+mod buffers;
+mod errors;
+mod installation;
+mod library;
+mod plans;
+mod release;
+mod run;
+mod tensors;
+
+use te_check_references::{Layout, Mode};
+
+use self::installation::Installation;
+pub use self::installation::LIBRARY_VARIABLE;
+use self::library::Library;
+pub use self::release::VERSION_VARIABLE;
+use self::run::Run;
+use super::device::Device;
+use super::staging::Staging;
+use super::trials::Trial;
+use super::{Backend, Computed, Description, Job, Stop, open_gpu};
+
+pub struct Te {
+    device: Box<dyn Device>,
+    library: Library,
+    /// Whether the device still worked after the last case.
+    sound: bool,
+}
+
+impl Te {
+    pub fn open(gpu: usize) -> anyhow::Result<Self> {
+        let installation = Installation::find()?;
+        let release = release::detect(&installation)?;
+        installation.point_at_headers();
+        let device = open_gpu(installation.vendor, gpu)?;
+        Ok(Self { device, library: Library::load(&installation, release, gpu)?, sound: true })
+    }
+}
+
+impl Backend for Te {
+    fn describe(&self) -> Description {
+        let mut description = self.device.describe();
+        description.version = self.library.release.version.clone();
+        description.versions.extend(self.library.versions());
+        description
+    }
+
+    fn survives(&self) -> bool {
+        self.sound
+    }
+
+    fn controls_order(&self) -> bool {
+        false
+    }
+
+    fn compute(&mut self, job: &Job, trial: Trial) -> Result<Computed, Stop> {
+        let op = job.problem.op.name;
+        let plan =
+            plans::find(op).ok_or_else(|| Stop::Unsupported(format!("the C API has no entry point for {op}")))?;
+        require(job.problem.layout == Layout::Contiguous, "the C API takes only contiguous, aligned tensors")?;
+        let mut substitutes = Default::default();
+        let computed = Staging::compute(&mut *self.device, job, trial, |staging, job| {
+            let mut run = Run::new(job, staging, &self.library)?;
+            plan(&mut run, job.problem)?;
+            substitutes = run.substitutes;
+            Ok(())
+        });
+        // A launch that was turned down harms nothing. A fault in a kernel stays with the context.
+        self.sound = self.device.finish("the case").is_ok() && job.problem.mode != Mode::Graph;
+        let mut computed = computed?;
+        substitutes.restore(&mut computed.outputs);
+        Ok(computed)
+    }
+}
+
+/// Refuses a problem that the C API has no way to state. What it can state is left to the library's own checks.
+fn require(expressible: bool, why_not: &str) -> Result<(), Stop> {
+    if expressible { Ok(()) } else { Err(Stop::Unsupported(why_not.to_owned())) }
+}

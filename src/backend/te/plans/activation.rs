@@ -1,0 +1,24 @@
+//! The activations. Each has functions of its own name.
+
+use te_check_references::Problem;
+use te_check_references::ops::activation::Activation;
+use te_check_references::ops::cast::{DX, Y};
+use te_check_references::ops::scaling::Recipe;
+
+use super::quantized::Target;
+use super::{Arg, Run, Stop, args};
+
+pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let y = Target::fused(run, problem, Y, problem.dim("cols"), true)?;
+    run.call(&format!("nvte_{}", problem.choice("act")), args![run.data("x"), y.operand.clone(), Arg::Stream])?;
+    y.finish(run)
+}
+
+pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let (_, gated) = Activation::of(problem);
+    let dx = Target::fused(run, problem, DX, problem.dim("cols") * if gated { 2 } else { 1 }, true)?;
+    let transposes = gated && Recipe::of(problem) == Recipe::Delayed && problem.choice("direction") == "both";
+    let function = format!("nvte_d{}{}", problem.choice("act"), if transposes { "_cast_transpose" } else { "" });
+    run.call(&function, args![run.data("dy"), run.data("x"), dx.operand.clone(), Arg::Stream])?;
+    dx.finish(run)
+}

@@ -1,0 +1,145 @@
+//! The casts, and the steps around them.
+
+use te_check_references::ops::cast::{Direction, Y};
+use te_check_references::ops::multi_cast_transpose::shapes;
+use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout, groups};
+use te_check_references::{Dtype, Problem};
+
+use super::quantized::{Scales, Target, swizzle, untransposed};
+use super::{Arg, Data, Operand, Part, Run, Stop, args, require};
+
+/// The rows of the Hadamard matrix that the NVFP4 recipe negates.
+const HADAMARD_SIGNS: usize = 0xD7E8;
+
+/// By `NVTEQuantizationConfigAttribute`. Those that later releases added are set only where they are wanted.
+fn config(run: &Run, problem: &Problem) -> Arg {
+    let mut attributes = vec![(0, problem.flag("pow2").into()), (1, problem.number("amax_epsilon").into())];
+    attributes.extend((Recipe::of(problem) == Recipe::Nvfp4Tiles).then(|| (5, true.into())));
+    if problem.flag("stochastic") {
+        attributes.extend([(4, run.data("rng_state").into()), (6, true.into())]);
+    }
+    Arg::Config("quantization", attributes)
+}
+
+/// Does what the recipe needs before the cast itself, and gives the input and output of each cast that is left.
+fn prepare(run: &mut Run, problem: &Problem, x: Data, y: &Operand) -> Result<Vec<(Data, Operand)>, Stop> {
+    let recipe = Recipe::of(problem);
+    if problem.flag("hadamard") {
+        run.call("nvte_hadamard_transform_amax", args![x.clone(), y.clone(), 0usize, HADAMARD_SIGNS, Arg::Stream])?;
+        let turned = run.scratch("transformed x", x.dtype, &[x.shape[1], x.shape[0]])?;
+        run.call("nvte_hadamard_transform", args![x.clone(), turned.clone(), 0usize, HADAMARD_SIGNS, Arg::Stream])?;
+        let cast = |&copy: &Direction| ([&x, &turned][copy as usize].clone(), y.copy(copy, Direction::Rowwise));
+        return Ok(Direction::of(problem).iter().map(cast).collect());
+    }
+    if recipe == Recipe::Current || recipe.is_nvfp4() {
+        let scale = (recipe == Recipe::Current).then(|| run.scratch("scale", Dtype::F32, &[1])).transpose()?;
+        let y = y.clone().with(Part::Scale, scale);
+        run.call("nvte_compute_amax", args![x.clone(), y.clone(), Arg::Stream])?;
+        if recipe == Recipe::Current {
+            run.call("nvte_compute_scale_from_amax", args![y.clone(), config(run, problem), Arg::Stream])?;
+            return Ok(vec![(x, y.with(Part::Amax, None))]);
+        }
+    }
+    Ok(vec![(x, y.clone())])
+}
+
+pub fn quantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let (rows, cols, dact) = (problem.dim("rows"), problem.dim("cols"), problem.choice("dact"));
+    let (x, dbias) = (run.block("x", 0..rows, 0..cols)?, run.data("dbias"));
+    let options = ["pow2", "stochastic", "hadamard"].iter().any(|name| problem.flag(name));
+    let plain = !options && problem.number("amax_epsilon") == 0.0 && Recipe::of(problem) != Recipe::Nvfp4Tiles;
+    require(
+        plain || Recipe::of(problem) == Recipe::Current || (dbias.is_none() && dact == "none"),
+        "the fused casts of the C API take no options",
+    )?;
+    if dact != "none" {
+        let target = Target::fused(run, problem, Y, cols, true)?;
+        let (dy, y) = (run.data("dy"), target.operand.clone());
+        match dbias {
+            Some(_) => {
+                run.call(&format!("nvte_quantize_dbias_d{dact}"), args![dy, x, y, dbias, Arg::Workspace, Arg::Stream])
+            }
+            None => run.call(&format!("nvte_d{dact}"), args![dy, x, y, Arg::Stream]),
+        }?;
+        return target.finish(run);
+    }
+    let target = Target::for_groups(run, problem, Y, cols, true)?.remove(0);
+    for (x, y) in prepare(run, problem, x, &target.operand)? {
+        match dbias {
+            Some(_) => run.call("nvte_quantize_dbias", args![x, y, dbias.clone(), Arg::Workspace, Arg::Stream]),
+            None => run.call("nvte_quantize_v2", args![x, y, config(run, problem), Arg::Stream]),
+        }?;
+    }
+    target.finish(run)
+}
+
+pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let (cols, mut casts) = (problem.dim("cols"), Vec::new());
+    let targets = Target::for_groups(run, problem, Y, cols, true)?;
+    for (rows, target) in groups(problem, problem.dim("rows")).into_iter().zip(&targets) {
+        let x = run.block("x", rows, 0..cols)?;
+        casts.extend(prepare(run, problem, x, &target.operand)?);
+    }
+    let (count, (inputs, outputs)) = (casts.len(), casts.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
+    run.call("nvte_multi_tensor_quantize", args![inputs, outputs, config(run, problem), count, Arg::Stream])?;
+    targets.into_iter().try_for_each(|target| target.finish(run))
+}
+
+pub fn multi_cast_transpose(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let (mut inputs, mut outputs, mut start) = (Vec::new(), Vec::new(), 0);
+    for (index, (rows, cols)) in shapes(problem).into_iter().enumerate() {
+        inputs.push(run.piece("x", start, &[rows, cols])?);
+        let y = Operand::from(run.piece("y", start, &[rows, cols])?);
+        let y = y.with(Part::ColumnData, run.piece("y_t", start, &[cols, rows])?);
+        let scalars = [
+            (Part::Scale, "scale"),
+            (Part::Amax, "amax"),
+            (Part::ScaleInv, "scale_inv"),
+            (Part::ColumnScaleInv, "scale_inv"),
+        ];
+        outputs.push(
+            scalars.into_iter().fold(y, |y, (part, name)| y.with(part, run.data(name).map(|all| all.element(index)))),
+        );
+        start += rows * cols;
+    }
+    run.call("nvte_multi_cast_transpose", args![inputs.len(), inputs, outputs, Arg::Stream])
+}
+
+pub fn dequantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let (rows, cols, recipe) = (problem.dim("rows"), problem.dim("cols"), Recipe::of(problem));
+    let (direction, swizzled) = (Direction::of(problem)[0], problem.choice("scale_layout") == "swizzled");
+    require(
+        direction == Direction::Rowwise || recipe == Recipe::Mxfp8,
+        "only MXFP8 is dequantized from its column-wise copy",
+    )?;
+    require(
+        !swizzled || run.library.has("nvte_set_tensor_param_v2"),
+        "before 2.12 a tensor cannot say that it is swizzled",
+    )?;
+    let data = if direction == Direction::Rowwise { run.data("x") } else { Some(untransposed(run, "x", 0..cols)?) };
+    let grid = recipe.block().map(|_| ScaleGrid::stated(problem, recipe, rows, cols));
+    let scales = grid.map(|grid| Scales { name: "scale_inv", start: 0, recipe, grid, direction }.stage(run, swizzled));
+    let parts =
+        Part::of(direction).into_iter().zip([data, scales.transpose()?.or(run.data("scale_inv")), run.data("amax")]);
+    let x = parts.fold(Operand { swizzled, ..Operand::scaled_by(recipe) }, |x, (part, data)| x.with(part, data));
+    run.call("nvte_dequantize", args![x, run.data("y"), Arg::Stream])
+}
+
+/// The function takes the scales as part of a quantized matrix, whose shape tells it what is padding.
+pub fn swizzle_scales(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let fp8 = te_check_references::DtypeChoice::E4m3.resolve(run.library.fp8);
+    let (recipe, dtype) =
+        if problem.dtype("x") == Dtype::E8m0 { (Recipe::Mxfp8, fp8) } else { (Recipe::Nvfp4, Dtype::E2m1) };
+    let (rows, length) = (problem.dim("rows"), problem.dim("cols") * recipe.block().unwrap_or(1));
+    let (lines, blocks) = ScaleGrid::new(recipe, ScaleLayout::Padded, rows, length).stored_shape();
+    let x = Operand::scaled_by(recipe).with(Part::Data, run.scratch("quantized data", dtype, &[rows, length])?);
+    let (x, y) = (x.with(Part::ScaleInv, run.piece("x", 0, &[lines, blocks])?), run.piece("y", 0, &[lines, blocks])?);
+    swizzle(run, x, Direction::Rowwise, y)
+}
+
+pub fn amax_update(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let algorithm = Arg::Text(if problem.choice("algorithm") == "max" { c"max" } else { c"most_recent" });
+    let mut args = Vec::from(["history", "scale", "history_out", "scale_out"].map(|name| run.data(name).into()));
+    args.extend(args![algorithm, problem.dtype("fp8"), problem.number("margin"), Arg::Stream]);
+    run.call("nvte_delayed_scaling_recipe_amax_and_scale_update", args)
+}

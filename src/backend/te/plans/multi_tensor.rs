@@ -1,0 +1,67 @@
+//! The optimizers, and the other ops on lists of tensors. Each tensor of a list is an allocation of its own.
+
+use te_check_references::ops::multi_tensor::ranges;
+use te_check_references::{Dtype, Problem};
+
+use super::{Arg, Data, Run, Stop, args, before, require};
+
+/// The elements that one block takes, as in the library's own optimizers.
+const CHUNK: usize = 2048 * 32;
+/// The most blocks of one launch. The norm keeps a partial sum for each.
+const MOST_BLOCKS: usize = 320;
+
+/// A list that the problem lacks is scratch memory of the type `spare`.
+fn call(run: &mut Run, problem: &Problem, names: &[&'static str], spare: Dtype, own: Vec<Arg>) -> Result<(), Stop> {
+    let ranges = ranges(problem);
+    require(!ranges.is_empty(), "the C API takes the dtype of a list from its first tensor")?;
+    let mut lists = Vec::new();
+    for &name in names {
+        let member = |range: &std::ops::Range<usize>| match run.spec(name) {
+            Some(_) => run.piece(name, range.start, &[range.len()]),
+            None => run.scratch(name, spare, &[range.len()]),
+        };
+        lists.push(ranges.iter().map(member).collect::<Result<Vec<Data>, _>>()?);
+    }
+    let flag = run.data("found_inf").map_or_else(|| run.zeroed("skip flag", Dtype::I32, &[1]), Ok)?;
+    let (first, last) =
+        (args![CHUNK, flag, lists, names.len(), ranges.len()], args![before(7, run.library.gpu), Arg::Stream]);
+    run.call(&format!("nvte_multi_tensor_{}_cuda", problem.op.name), [first, own, last].concat())
+}
+
+pub fn scale(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    call(run, problem, &["x", "y"], Dtype::F32, args![problem.number("scale")])
+}
+
+pub fn l2norm(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let (per_tensor, sizes) = (problem.flag("per_tensor"), ranges(problem));
+    let chunks = sizes.iter().map(|range| range.len().div_ceil(CHUNK)).max().unwrap_or(0);
+    let sums = run.zeroed("partial sums", Dtype::F32, &[MOST_BLOCKS])?;
+    let each = per_tensor.then(|| run.zeroed("each tensor's sums", Dtype::F32, &[sizes.len() * chunks])).transpose()?;
+    call(run, problem, &["x"], Dtype::F32, args![sums, each, run.data("norm"), run.data("norms"), per_tensor, chunks])
+}
+
+pub fn adam(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    // Later releases check this themselves.
+    let checked = run.library.release.is_from(6, "nvte_multi_tensor_adam_cuda")?;
+    require(checked || problem.dtype("m") == Dtype::F32, "this release keeps Adam's moments in f32")?;
+    let [lr, beta1, beta2, eps, step, decay] =
+        ["lr", "beta1", "beta2", "eps", "step", "weight_decay"].map(|name| problem.number(name));
+    let own =
+        args![lr, beta1, beta2, eps, step as i64, problem.flag("decoupled"), problem.flag("bias_correction"), decay];
+    call(run, problem, &["g", "p", "m", "v", "master"][..4 + usize::from(problem.flag("master"))], Dtype::F32, own)
+}
+
+pub fn sgd(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let (lists, weights) = match problem.flag("master") {
+        true => (&["g", "master", "m", "p"][..], Dtype::F32),
+        false => (&["g", "p", "m"][..], problem.dtype("p")),
+    };
+    require(
+        run.data("m").is_none_or(|m| m.dtype == weights),
+        "the C API keeps SGD's momentum in the type of its weights",
+    )?;
+    let [decay, momentum, dampening, lr, scale] =
+        ["weight_decay", "momentum", "dampening", "lr", "grad_scale"].map(|name| problem.number(name));
+    let [nesterov, first_step, decoupled] = ["nesterov", "first_step", "decoupled"].map(|name| problem.flag(name));
+    call(run, problem, lists, weights, args![decay, momentum, dampening, lr, nesterov, first_step, decoupled, scale])
+}

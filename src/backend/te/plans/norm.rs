@@ -1,0 +1,28 @@
+//! LayerNorm and RMSNorm. RMSNorm's functions are LayerNorm's without `beta`, `mu` and `dbeta`.
+
+use te_check_references::Problem;
+use te_check_references::ops::cast::Y;
+
+use super::quantized::Target;
+use super::{Arg, Run, Stop, args};
+
+/// Those of the named tensors that this norm has.
+fn tensors(run: &Run, names: &[&str]) -> Vec<Arg> {
+    names.iter().filter_map(|name| run.data(name)).map(Arg::from).collect()
+}
+
+fn call(run: &mut Run, problem: &Problem, mut args: Vec<Arg>) -> Result<(), Stop> {
+    args.extend(args![Arg::Workspace, run.queue.multiprocessors, problem.flag("zero_centered_gamma"), Arg::Stream]);
+    run.call(&format!("nvte_{}", problem.op.name), args)
+}
+
+pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let y = Target::fused(run, problem, Y, problem.dim("cols"), false)?;
+    let (inputs, statistics) = (tensors(run, &["x", "gamma", "beta"]), tensors(run, &["mu", "rsigma"]));
+    call(run, problem, [inputs, args![problem.number("eps"), y.operand.clone()], statistics].concat())?;
+    y.finish(run)
+}
+
+pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    call(run, problem, tensors(run, &["dy", "x", "mu", "rsigma", "gamma", "dx", "dgamma", "dbeta"]))
+}

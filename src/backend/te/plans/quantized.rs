@@ -1,0 +1,133 @@
+//! Quantized tensors as the library stores them: their two copies, and the layouts of their block scales.
+
+use std::ops::Range;
+
+use te_check_references::Problem;
+use te_check_references::ops::cast::{Direction, Names};
+use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout, groups};
+
+use super::{Arg, Data, Operand, Part, Run, Stop, args, require};
+
+/// The block scales of one copy of one matrix, as the problem stores them.
+pub struct Scales {
+    pub name: &'static str,
+    pub start: usize,
+    pub recipe: Recipe,
+    pub grid: ScaleGrid,
+    pub direction: Direction,
+}
+
+impl Scales {
+    /// Whether the library stores a row for each block, and not for each line.
+    fn is_turned(&self) -> bool {
+        self.recipe == Recipe::Block1d || (self.recipe == Recipe::Mxfp8 && self.direction == Direction::Colwise)
+    }
+
+    /// The shape that the library demands.
+    fn shape(&self) -> [usize; 2] {
+        let ScaleGrid { lines, blocks, .. } = self.grid;
+        let (lines, blocks) = match self.recipe {
+            Recipe::Block1d => (lines.next_multiple_of(4), blocks),
+            Recipe::Block2d => (lines, blocks.next_multiple_of(4)),
+            _ => (lines.next_multiple_of(128), blocks.next_multiple_of(4)),
+        };
+        if self.is_turned() { [blocks, lines] } else { [lines, blocks] }
+    }
+
+    /// A buffer that holds them in the library's compact layout, or in its swizzled one.
+    pub fn stage(&self, run: &mut Run, swizzled: bool) -> Result<Data, Stop> {
+        let (shape, (lines, blocks), mut tiled) = (self.shape(), self.grid.stored_shape(), self.grid);
+        tiled.layout = ScaleLayout::Swizzled;
+        let mut sources = vec![None; shape[0] * shape[1]];
+        for (line, block) in itertools::iproduct!(0..lines, 0..blocks) {
+            let (row, col) = if self.is_turned() { (block, line) } else { (line, block) };
+            let place = if swizzled { tiled.offset(line, block) } else { row * shape[1] + col };
+            sources[place] = Some(self.start + self.grid.offset(line, block));
+        }
+        run.substitute(self.name, &shape, move |index| sources[index])
+    }
+}
+
+/// These columns of the matrix `name`, transposed. The library keeps MXFP8's column-wise copy in this form.
+pub fn untransposed(run: &mut Run, name: &str, cols: Range<usize>) -> Result<Data, Stop> {
+    let [height, width] = run.spec(name).map_or([0; 2], |spec| [spec.shape[0], spec.shape[1]]);
+    run.substitute(name, &[cols.len(), height], move |index| Some(index % height * width + cols.start + index / height))
+}
+
+/// Where an op writes a matrix that may be quantized.
+pub struct Target {
+    pub operand: Operand,
+    /// Copies whose scales the op writes compact, and where those are then swizzled to.
+    swizzles: Vec<(Direction, Data)>,
+}
+
+impl Target {
+    /// The output of an op that computes its values. `can_swizzle` if its MXFP8 kernel can write that layout itself.
+    pub fn fused(run: &mut Run, problem: &Problem, names: Names, cols: usize, can_swizzle: bool) -> Result<Self, Stop> {
+        require(Recipe::of(problem) != Recipe::Current, "the C API fuses no op with current scaling")?;
+        Ok(Self::for_groups(run, problem, names, cols, can_swizzle)?.remove(0))
+    }
+
+    /// One for each group of rows.
+    pub fn for_groups(
+        run: &mut Run,
+        problem: &Problem,
+        names: Names,
+        cols: usize,
+        can_swizzle: bool,
+    ) -> Result<Vec<Self>, Stop> {
+        let (recipe, layout) = (Recipe::of(problem), problem.choice("scale_layout").parse());
+        let layout = layout.unwrap_or(ScaleLayout::Padded);
+        ["scale_layout", "layout_alone"].into_iter().for_each(|name| run.report(name, (layout as u8).into()));
+        let swizzled = layout == ScaleLayout::Swizzled;
+        let at_once = swizzled && can_swizzle && recipe == Recipe::Mxfp8 && run.library.has("nvte_set_tensor_param_v2");
+
+        let (mut targets, mut starts) = (Vec::new(), [0; 2]);
+        for (group, rows) in groups(problem, problem.dim("rows")).into_iter().enumerate() {
+            let [scale, scale_inv, amax, amax_t] =
+                ["scale", "scale_inv", "amax", "amax_t"].map(|name| run.data(name).map(|data| data.element(group)));
+            let amax_t = amax_t.or(amax.clone()).filter(|_| recipe.is_nvfp4());
+            let mut operand = Operand { swizzled: at_once, ..Operand::scaled_by(recipe) };
+            operand = operand.with(Part::Scale, scale).with(Part::Amax, amax).with(Part::ColumnAmax, amax_t);
+            let mut swizzles = Vec::new();
+            for &direction in Direction::of(problem) {
+                let data = match direction {
+                    Direction::Rowwise => run.block(names.rowwise, rows.clone(), 0..cols),
+                    Direction::Colwise if recipe == Recipe::Mxfp8 => untransposed(run, names.colwise, rows.clone()),
+                    Direction::Colwise => run.block(names.colwise, 0..cols, rows.clone()),
+                }?;
+                let mut scales = scale_inv.clone();
+                if recipe.block().is_some() {
+                    let ((lines, length), start) =
+                        (direction.oriented(rows.len(), cols), &mut starts[direction as usize]);
+                    let grid = ScaleGrid::stated(problem, recipe, lines, length);
+                    let stored = Scales { name: direction.scales(), start: *start, recipe, grid, direction };
+                    *start += grid.stored_len();
+                    scales = Some(stored.stage(run, swizzled)?);
+                    if swizzled && !at_once {
+                        let compact = run.scratch("compact scales", recipe.scale_dtype(), &stored.shape())?;
+                        swizzles.extend(scales.replace(compact).map(|last| (direction, last)));
+                    }
+                }
+                let [data_part, scales_part, _] = Part::of(direction);
+                operand = operand.with(data_part, data).with(scales_part, scales);
+            }
+            targets.push(Self { operand, swizzles });
+        }
+        Ok(targets)
+    }
+
+    /// What is left to do once the op has run.
+    pub fn finish(self, run: &mut Run) -> Result<(), Stop> {
+        let Self { operand, swizzles } = self;
+        swizzles
+            .into_iter()
+            .try_for_each(|(direction, to)| swizzle(run, operand.copy(direction, direction), direction, to))
+    }
+}
+
+/// Swizzles the scales of a tensor that has one copy.
+pub fn swizzle(run: &mut Run, compact: Operand, direction: Direction, to: Data) -> Result<(), Stop> {
+    let swizzled = Operand { swizzled: true, ..compact.clone() }.with(Part::of(direction)[1], to);
+    run.call("nvte_swizzle_scaling_factors", args![compact, swizzled, Arg::Stream])
+}

@@ -1,0 +1,44 @@
+//! Softmax. Each kind of mask has functions of its own.
+
+use te_check_references::Problem;
+
+use super::{Arg, Run, Stop, args, require};
+
+/// The start of the functions' names, and the shape under which they take the scores.
+fn form(problem: &Problem) -> Result<(&'static str, Vec<usize>), Stop> {
+    let [batch, heads, sq, sk] = ["batch", "heads", "sq", "sk"].map(|dim| problem.dim(dim));
+    let mut dtypes = problem.dtypes().map(|(_, dtype)| dtype);
+    require(dtypes.next() == dtypes.next(), "the C API's softmax has one dtype for all its tensors")?;
+    let name = match problem.choice("mask") {
+        "none" => "nvte_scaled_softmax",
+        "arbitrary" => "nvte_scaled_masked_softmax",
+        "causal_bottom_right" => "nvte_scaled_aligned_causal_masked_softmax",
+        _ => {
+            require(sq == sk, "the C API's top-left causal softmax takes square scores")?;
+            return Ok(("nvte_scaled_upper_triang_masked_softmax", vec![batch * heads, sq, sk]));
+        }
+    };
+    Ok((name, vec![batch, heads, sq, sk]))
+}
+
+pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let ((name, mut shape), mut mask) = (form(problem)?, run.data("mask"));
+    // Its mask has no axis for heads, so one that differs by head makes each head a batch.
+    if let Some(mask) = mask.as_mut().filter(|mask| mask.shape == shape) {
+        shape = vec![shape[0] * shape[1], 1, shape[2], shape[3]];
+        mask.shape = shape.clone();
+    }
+    let fits = mask.as_ref().is_none_or(|mask| mask.shape[1..3] == [1, shape[2]]);
+    require(fits, "the C API's softmax takes a mask for each query, and shares it only among heads or by all")?;
+    let [x, y] = ["x", "y"].map(|name| run.shaped(name, &shape));
+    let mut args = args![x];
+    args.extend(mask.map(Arg::from));
+    args.extend(args![y, problem.number("scale"), Arg::Stream]);
+    run.call(&format!("{name}_forward"), args)
+}
+
+pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let (name, shape) = form(problem)?;
+    let [dy, y, dx] = ["dy", "y", "dx"].map(|name| run.shaped(name, &shape));
+    run.call(&format!("{name}_backward"), args![dy, y, dx, problem.number("scale"), Arg::Stream])
+}
