@@ -88,6 +88,9 @@ fn what_a_merge_lacked_is_still_missing_when_it_is_merged_again() {
     scratch.run_suite(&suite(&[("a", "true")]), "").expect(0);
     scratch.run("merge te-check-results --expect linux-h100 --out once").expect(2);
     assert_mentions(&scratch.run("merge once --out twice").expect(2).stderr, &["linux-h100 has no results"]);
+    // Whatever a folder is called, it is no shard.
+    scratch.run("merge te-check-results 'shard 2' --out once").expect(2);
+    assert_mentions(&scratch.run("merge once --out twice").expect(2).stderr, &["shard 2 holds no results.json"]);
 }
 
 #[test]

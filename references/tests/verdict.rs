@@ -168,3 +168,22 @@ fn the_amax_history_rolls_and_an_unusable_amax_keeps_the_scale() {
     assert!(accepts("amax_update/e4m3/4x2/algorithm=most_recent,margin=2", &inputs, &[("scale_out", &[28.0, 5.0])]));
     assert!(!accepts("amax_update/e4m3/4x2", &inputs, &[("scale_out", &[112.0, 5.0])]));
 }
+
+#[test]
+fn a_failure_is_mapped_and_its_errors_are_counted_by_size_and_direction() {
+    // In bf16, a step at 1 is 2^-7.
+    let damage = |row, col| match (row, col) {
+        (_, 99) => 1.0 + 3.0 / 128.0,
+        (0, 0) => 0.5,
+        (39, 0) => f64::NAN,
+        _ => 1.0,
+    };
+    let got: Vec<_> = (0..4000).map(|i| damage(i / 100, i % 100)).collect();
+    let scatter = judged("bf16", "40x100", &got, |sheet| sheet.expect("y", 4000, |_| Ball::exact(1.0))).scatter.unwrap();
+    assert_eq!((scatter.extent, scatter.grid), ([40, 100], [16, 32]));
+    let touched: Vec<_> = (0..512).filter(|&cell| scatter.density[cell] > 0.0).collect();
+    assert_eq!(touched.iter().filter(|&cell| cell % 32 != 31).collect::<Vec<_>>(), [&0, &480]);
+    assert_eq!((touched.len(), scatter.density[0], scatter.density[31]), (18, 1.0 / 12.0, 1.0 / 3.0));
+    assert_eq!((scatter.toward_zero, scatter.away_from_zero), ([(6, 1)].into(), [(2, 40)].into()));
+    assert_eq!(scatter.not_finite, 1);
+}

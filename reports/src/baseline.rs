@@ -43,12 +43,23 @@ pub struct Baseline {
 }
 
 /// Results that were held against a baseline can serve as the next one.
-fn failed(record: &Record) -> bool {
+pub(crate) fn failed(record: &Record) -> bool {
     record.status == Status::Fail || (record.status == Status::Known && record.reason.as_deref() == Some(REASON))
 }
 
 fn failed_subtests(record: &Record) -> HashSet<&str> {
     record.subtests.iter().filter(|subtest| subtest.failed()).map(|subtest| subtest.name.as_str()).collect()
+}
+
+/// Whether `record` has no failure that `earlier` lacked: none of another kind, output or subtest.
+pub(crate) fn fails_alike(earlier: &Record, record: &Record) -> bool {
+    let mut unexcused = record.failures.iter().filter(|failure| failure.excuse.is_none());
+    let all_old =
+        unexcused.all(|now| earlier.failures.iter().any(|old| (old.kind, &old.output) == (now.kind, &now.output)));
+    let (now, old) = (failed_subtests(record), failed_subtests(earlier));
+    // A command that no longer gets as far as its tests has a new fault.
+    let same_tests = now.is_subset(&old) && now.is_empty() == old.is_empty();
+    all_old && same_tests
 }
 
 impl Baseline {
@@ -63,16 +74,10 @@ impl Baseline {
         records.iter().find(|earlier| earlier.runner == record.runner).or(records.first())
     }
 
-    /// Makes a failure `known` if it is old: the same kinds, in the same outputs and subtests.
+    /// Makes a failure `known` if it is old.
     pub fn excuse(&self, record: &mut Record) {
         let Some(earlier) = self.earlier(record).filter(|earlier| failed(earlier)) else { return };
-        let mut unexcused = record.failures.iter().filter(|failure| failure.excuse.is_none());
-        let all_old =
-            unexcused.all(|now| earlier.failures.iter().any(|old| (old.kind, &old.output) == (now.kind, &now.output)));
-        let (now, old) = (failed_subtests(record), failed_subtests(earlier));
-        // A command that no longer gets as far as its tests has a new fault.
-        let same_tests = now.is_subset(&old) && now.is_empty() == old.is_empty();
-        if record.status == Status::Fail && all_old && same_tests {
+        if record.status == Status::Fail && fails_alike(earlier, record) {
             (record.status, record.reason) = (Status::Known, Some(REASON.to_owned()));
         }
     }

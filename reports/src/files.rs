@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Record, Results, VERSION, junit, markdown};
+use crate::{Record, Results, VERSION, html, junit, markdown};
 
 pub const RESULTS: &str = "results.json";
 pub const JUNIT: &str = "junit.xml";
 pub const SUMMARY: &str = "summary.md";
+pub const PAGE: &str = "report.html";
 /// The subfolder of the case files that failures leave.
 pub const CASES: &str = "cases";
 /// The subfolder of what command tests print.
@@ -52,7 +53,12 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
 pub fn write_all(folder: &Path, results: &Results) -> Result<(), FileError> {
     let replaced = read(&folder.join(RESULTS)).map(|earlier| earlier.cases).unwrap_or_default();
     let json = serde_json::to_string_pretty(results).expect("records have string keys") + "\n";
-    let reports = [(RESULTS, json), (JUNIT, junit::render(results)), (SUMMARY, markdown::render(results))];
+    let reports = [
+        (RESULTS, json),
+        (JUNIT, junit::render(results)),
+        (SUMMARY, markdown::render(results)),
+        (PAGE, html::render(results)),
+    ];
     let written = reports.map(|(name, text)| write_atomically(&folder.join(name), text.as_bytes()));
     written.into_iter().collect::<Result<(), _>>()?;
 

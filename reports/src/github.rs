@@ -37,7 +37,7 @@ pub fn annotations(results: &Results) -> Vec<String> {
         let title = format!("{} not run", text::plural(results.counts().of(Status::NotRun), "case"));
         (title, first.reason.clone().unwrap_or_default())
     });
-    let missing = results.run.missing.iter().map(|gap| titled("missing", gap));
+    let missing = results.run.missing.iter().map(|gap| titled("missing", &gap.message));
     let errors = unreached.into_iter().chain(missing).chain(by_cause(Status::Fail));
 
     let lost = results.run.baseline.iter().filter(|changes| !changes.now_unsupported.is_empty());

@@ -17,7 +17,7 @@ pub fn render(results: &Results) -> String {
     if !results.run.missing.is_empty() {
         // Otherwise a reader of this file alone would take half a run for a pass.
         let gaps = results.run.missing.iter().map(|gap| {
-            let (gap, mut status) = (text::one_line(gap), TestCaseStatus::non_success(NonSuccessKind::Error));
+            let (gap, mut status) = (text::one_line(&gap.message), TestCaseStatus::non_success(NonSuccessKind::Error));
             status.set_type("missing").set_message(&gap).set_description(&gap);
             let mut test = TestCase::new(format!("missing: {gap}"), status);
             test.set_classname("te-check.merge").set_time(Duration::ZERO);

@@ -4,8 +4,12 @@
 
 mod baseline;
 mod causes;
+pub mod diff;
+mod errors;
 pub mod files;
 pub mod github;
+pub mod growth;
+pub mod html;
 pub mod journal;
 pub mod junit;
 pub mod markdown;
@@ -16,10 +20,11 @@ mod results;
 pub mod scripts;
 mod subtests;
 pub mod terminal;
-mod text;
+pub mod text;
 
 pub use baseline::{Baseline, Changes};
+pub use errors::Errors;
 pub use merge::{Overlap, merge};
 pub use record::{COMMAND, Case, Execution, Failure, FailureKind, Number, OutputFigures, Record, Status, Worst};
-pub use results::{Counts, Outcome, Part, Results, Run, ShardMark, Target, VERSION};
+pub use results::{Counts, Gap, GapKind, Outcome, Part, Results, Run, ShardMark, Target, VERSION};
 pub use subtests::{Subtest, SubtestStatus};

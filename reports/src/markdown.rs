@@ -21,7 +21,8 @@ pub(crate) fn render_within(results: &Results, bytes: usize) -> String {
     let grid = table(matrix::cells(results)).concat();
     let mut tail = format!("\n## Matrix\n\n{grid}\n{}\n\n{}", matrix::LEGEND, targets.collect::<String>());
 
-    let mut parts: Vec<_> = results.run.missing.iter().map(|gap| format!("\n**Missing: {}**\n", escape(gap))).collect();
+    let mut parts: Vec<_> =
+        results.run.missing.iter().map(|gap| format!("\n**Missing: {}**\n", escape(&gap.message))).collect();
     for (status, title) in [(Status::Fail, "Failures"), (Status::Flaky, "Flaky"), (Status::Ignored, "Ignored failures")]
     {
         let groups = causes::failures(results, status);

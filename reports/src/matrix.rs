@@ -48,8 +48,7 @@ pub(crate) fn cells_by_case(results: &Results) -> Vec<Vec<String>> {
     let columns: BTreeSet<_> = results.cases.iter().map(column_name).collect();
     let mut rows = BTreeMap::<_, BTreeMap<_, _>>::new();
     for record in &results.cases {
-        let problem = record.case.id.rsplitn(3, '/').last().unwrap_or_default();
-        rows.entry(problem).or_default().insert(column_name(record), record.status);
+        rows.entry(record.case.problem()).or_default().insert(column_name(record), record.status);
     }
     let mut rows: Vec<_> = rows.into_iter().collect();
     rows.sort_by_cached_key(|(_, cells)| {

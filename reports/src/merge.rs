@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::{Part, Record, Results, Run, Status, Target};
+use crate::{Gap, GapKind, Part, Record, Results, Run, Status, Target};
 
 /// Missing shards beyond this many are only counted.
 const MOST_NAMED: usize = 20;
@@ -20,20 +20,22 @@ pub fn merge(mut inputs: Vec<(String, Results)>, expected_runners: &[String]) ->
     // A rerun amends the others, so it comes after them.
     inputs.sort_by_key(|(_, results)| results.run.rerun.then(|| results.run.started.clone()));
     let mut run = joined(&inputs.iter().map(|(_, results)| &results.run).collect::<Vec<_>>());
-    run.missing = missing_shards(&run.parts);
-    let no_results = |name: &String| format!("the runner {name} has no results");
-    let absent = |name: &&String| !run.parts.iter().any(|part| part.runner.as_ref() == Some(name));
-    run.missing.extend(expected_runners.iter().filter(absent).map(no_results));
+    run.missing = missing_shards(&run.parts).into_iter().map(|message| Gap { kind: GapKind::Shard, message }).collect();
+    let absent = |name: &String| !run.parts.iter().any(|part| part.runner.as_ref() == Some(name));
+    run.missing.extend(expected_runners.iter().filter(|name| absent(name)).map(|name| Gap {
+        kind: GapKind::Runner { runner: name.clone() },
+        message: format!("the runner {name} has no results"),
+    }));
 
     // What an earlier merge could not read or find stays missing, unless these inputs supply it.
-    let supplied = |line: &&String| {
-        let runners = run.parts.iter().filter_map(|part| part.runner.as_ref());
-        line.starts_with("shard ")
-            || line.starts_with("further shards")
-            || runners.map(no_results).any(|text| text == **line)
+    let remains = |gap: &&Gap| match &gap.kind {
+        // Its parts are among these, so its shards were counted again.
+        GapKind::Shard => false,
+        GapKind::Runner { runner } => absent(runner),
+        GapKind::Folder => true,
     };
-    let inherited = inputs.iter().flat_map(|(_, results)| &results.run.missing).filter(|line| !supplied(line));
-    let inherited: BTreeSet<_> = inherited.filter(|line| !run.missing.contains(line)).cloned().collect();
+    let inherited = inputs.iter().flat_map(|(_, results)| &results.run.missing).filter(remains);
+    let inherited: BTreeSet<_> = inherited.filter(|gap| !run.missing.contains(gap)).cloned().collect();
     run.missing.extend(inherited);
 
     let (mut cases, mut places) = (Vec::<Record>::new(), HashMap::<_, (usize, String)>::new());

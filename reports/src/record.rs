@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Subtest;
+use crate::{Errors, Subtest};
 
 /// The `op` of a command test.
 pub const COMMAND: &str = "command";
@@ -46,6 +46,11 @@ impl Case {
     /// What reports group it under: its op, or the name of a command test.
     pub fn subject(&self) -> &str {
         self.id.split('/').nth(1).filter(|_| self.op == COMMAND).unwrap_or(&self.op)
+    }
+
+    /// Its id without the arch and the backend.
+    pub fn problem(&self) -> &str {
+        self.id.rsplitn(3, '/').last().unwrap_or_default()
     }
 
     /// A command test's name, or another case's suite, and then its backend. It can stand in a file's name.
@@ -209,6 +214,8 @@ pub struct OutputFigures {
     pub undefined: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worst: Option<Worst>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errors: Option<Box<Errors>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

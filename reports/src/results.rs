@@ -45,7 +45,26 @@ pub struct Run {
     pub parts: Vec<Part>,
     /// The shards and runners that the merge lacked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub missing: Vec<String>,
+    pub missing: Vec<Gap>,
+}
+
+/// Something that a merge lacked.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Gap {
+    #[serde(flatten)]
+    pub kind: GapKind,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum GapKind {
+    Shard,
+    Runner {
+        runner: String,
+    },
+    /// A folder that was given, and held nothing that could be read.
+    Folder,
 }
 
 /// Which share of a selection a run took.

@@ -114,7 +114,7 @@ pub fn summary(results: &Results) -> String {
         lines.extend(ids.iter().take(MOST_IDS_PER_CHANGE).map(|id| format!("  {}", text::one_line(id))));
         lines.extend((ids.len() > MOST_IDS_PER_CHANGE).then(|| "  ... and more, in results.json".to_owned()));
     }
-    lines.extend(results.run.missing.iter().map(|gap| format!("missing: {}", text::one_line(gap))));
+    lines.extend(results.run.missing.iter().map(|gap| format!("missing: {}", text::one_line(&gap.message))));
     lines.push(results.headline());
     lines.join("\n")
 }

@@ -15,7 +15,7 @@ pub(crate) fn inert(text: &str) -> String {
     printable(text).split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
-pub(crate) fn one_line(text: &str) -> String {
+pub fn one_line(text: &str) -> String {
     printable(text).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -24,7 +24,7 @@ pub(crate) fn shortened(text: &str, bytes: usize) -> String {
     if text.len() <= bytes { text.to_owned() } else { format!("{} [cut]", &text[..text.floor_char_boundary(bytes)]) }
 }
 
-pub(crate) fn plural(count: usize, noun: &str) -> String {
+pub fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

@@ -107,6 +107,7 @@ fn results_read_back_and_replace_only_their_own_case_files() {
         wrong: 1,
         undefined: 0,
         worst: Some(worst),
+        errors: None,
     };
     (first.cases[1].outputs, first.cases[1].case_file) = (vec![figures], Some("cases/old".to_owned()));
     for name in ["cases/old", "cases/kept by the user"] {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use te_check_reports::journal::Journal;
-use te_check_reports::{Outcome, Results, files};
+use te_check_reports::{Gap, GapKind, Outcome, Results, files};
 
 use super::publish::PublishArgs;
 use super::rerun;
@@ -64,10 +64,11 @@ pub fn main(args: Args) -> Result<Outcome> {
     }
     let named = inputs.into_iter().map(|(folder, results)| (folder.display().to_string(), results));
     let mut results = te_check_reports::merge(named.collect(), &args.expect)?;
-    results.run.missing.extend(missing);
+    results.run.missing.extend(missing.into_iter().map(|message| Gap { kind: GapKind::Folder, message }));
     baseline.iter().for_each(|baseline| baseline.apply(&mut results, |_| true));
     args.publish.publish(&args.out, &results)?;
-    ensure!(results.run.missing.is_empty(), "results are missing: {}", results.run.missing.join("; "));
+    let gaps = results.run.missing.iter().map(|gap| &gap.message).join("; ");
+    ensure!(gaps.is_empty(), "results are missing: {gaps}");
     Ok(results.outcome())
 }
 

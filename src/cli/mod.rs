@@ -1,6 +1,7 @@
 //! The command line, with a file for each command.
 
 mod check;
+mod diff;
 mod doctor;
 mod list;
 mod matrix;
@@ -37,6 +38,7 @@ enum Command {
     List(Box<list::Args>),
     Check(check::Args),
     Merge(merge::Args),
+    Diff(diff::Args),
     Matrix(matrix::Args),
     Doctor(doctor::Args),
     /// The process in which `run` keeps a backend.
@@ -55,6 +57,7 @@ pub fn main() -> ExitCode {
         Command::List(args) => list::main(*args),
         Command::Check(args) => check::main(args),
         Command::Merge(args) => merge::main(args),
+        Command::Diff(args) => diff::main(args),
         Command::Matrix(args) => matrix::main(args),
         Command::Supervise { arguments } => crate::runner::supervise(&arguments).map(|()| Outcome::NothingFailed),
         Command::Doctor(args) => doctor::main(args),

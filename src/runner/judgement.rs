@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use te_check_references::verdict::{Fault, OutputVerdict};
+use te_check_references::verdict::{Fault, OutputVerdict, Scatter};
 use te_check_references::{Problem, Slack, Tensors, Verdict};
-use te_check_reports::{Failure, FailureKind, Number, OutputFigures, Record, Status, Worst};
+use te_check_reports::{Errors, Failure, FailureKind, Number, OutputFigures, Record, Status, Worst};
 
 use crate::suite::{Rules, Setting, Treatment};
 
@@ -128,5 +128,19 @@ fn figures(output: &OutputVerdict, outputs: &Tensors) -> OutputFigures {
             expected: Number(mismatch.expected),
             allowed: mismatch.allowed.map(Number),
         }),
+        errors: output.scatter.as_deref().map(errors),
     }
+}
+
+fn errors(scatter: &Scatter) -> Box<Errors> {
+    let keyed = |counts: &BTreeMap<u32, usize>| counts.iter().map(|(size, &count)| (size.to_string(), count)).collect();
+    Box::new(Errors {
+        extent: scatter.extent,
+        axes: scatter.axes.clone(),
+        grid: scatter.grid,
+        map: Errors::map_of(&scatter.density),
+        toward_zero: keyed(&scatter.toward_zero),
+        away_from_zero: keyed(&scatter.away_from_zero),
+        not_finite: scatter.not_finite,
+    })
 }

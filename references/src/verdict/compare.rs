@@ -10,6 +10,8 @@ use crate::simd::{fold_lanes, greater, lesser, sum_lanes, vectorised};
 
 /// The least share of an element that fails, so that it never prints as 1.
 const LEAST_FAILING_SHARE: f64 = 1.001;
+/// A noisy element that is off by more than this shows on the map of a fault of spread or bias.
+const FAR_SIGMAS: f64 = 2.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Making {
@@ -131,18 +133,26 @@ fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expe
     );
     tally.share = tally.share.max(worst);
 
+    let element = |i: usize| {
+        let (Ball { value, radius }, reach) = (balls.at(i), reach(grid, slack, balls.at(i), noise[i]));
+        Miss {
+            index: start + i,
+            got: got[i],
+            expected: value,
+            allowed: [grid.round(value - reach), grid.round(value + reach)],
+            radius,
+            noise: noise[i],
+            reach,
+            ulp: grid.ulp(got[i]),
+            step: grid.ulp(value),
+            ulps: squared_ulps[i].sqrt(),
+            share: shares[i],
+        }
+    };
+    tally.seen.note(output.watch, start, (0..len).map(element));
     if worst > 1.0 {
-        for i in (0..len).filter(|&i| shares[i] > 1.0) {
-            let (value, reach) = (balls.at(i).value, reach(grid, slack, balls.at(i), noise[i]));
-            let miss = Miss {
-                index: start + i,
-                got: got[i],
-                expected: value,
-                allowed: [grid.round(value - reach), grid.round(value + reach)],
-                reach,
-                ulp: grid.ulp(got[i]),
-                share: shares[i],
-            };
+        for miss in (0..len).filter(|&i| shares[i] > 1.0).map(element) {
+            tally.missed.get_or_insert_default().add(output, &miss);
             tally.misses.get_or_insert_default().add(output, miss);
         }
     }
@@ -153,6 +163,9 @@ fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expe
                 let derived = (noise[i].powi(2) + ball.radius.powi(2) + grid.ulp(ball.value).powi(2) / 12.0).sqrt();
                 let sigma = derived * slack.widen + reach(grid, slack, Ball::exact(ball.value), 0.0);
                 tally.add_noise(error * ball.value.signum() / sigma, ball.radius / sigma);
+                if error.abs() > FAR_SIGMAS * sigma {
+                    tally.far.get_or_insert_default().add(output, &element(i));
+                }
             }
         }
     }

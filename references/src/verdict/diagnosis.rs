@@ -38,11 +38,12 @@ impl fmt::Display for Mismatch {
 }
 
 /// The shortest text that tells f32 values apart.
-fn short(x: f64) -> String {
+pub fn short(x: f64) -> String {
     let narrow = x as f32;
     if narrow.is_finite() == x.is_finite() { format!("{narrow:?}") } else { format!("{x:.6e}") }
 }
 
+/// One element beside its interval. Most that are kept have missed it.
 #[derive(Clone, Copy)]
 pub(super) struct Miss {
     /// Flat, in the order that the reference walks the output.
@@ -50,8 +51,14 @@ pub(super) struct Miss {
     pub got: f64,
     pub expected: f64,
     pub allowed: [f64; 2],
+    pub radius: f64,
+    pub noise: f64,
     pub reach: f64,
+    /// The output type's step at `got`, and at `expected`.
     pub ulp: f64,
+    pub step: f64,
+    /// Its error, as the RMS counts it.
+    pub ulps: f64,
     pub share: f64,
 }
 
@@ -90,6 +97,12 @@ fn locate(output: &Output, mut flat: usize, mut visit: impl FnMut(usize, usize))
         visit(if output.spec.transposed { rank - 1 - axis } else { axis }, flat % size);
         flat /= size;
     }
+}
+
+pub(super) fn position(output: &Output, flat: usize) -> Vec<usize> {
+    let mut index = vec![0; output.spec.shape.len()];
+    locate(output, flat, |axis, at| index[axis] = at);
+    index
 }
 
 impl Misses {
@@ -149,14 +162,12 @@ impl Misses {
 
     pub fn describe(&self, output: &Output) -> Mismatch {
         let worst = self.worst.expect("misses are made by adding one");
-        let mut index = vec![0; output.spec.shape.len()];
-        locate(output, worst.index, |axis, at| index[axis] = at);
         let axes = output.spec.axes.iter().zip(&output.spec.shape).zip(&self.touched);
         let places: Vec<_> = axes.filter_map(|((noun, &size), bits)| place(noun, size, bits, self.count)).collect();
         Mismatch {
             wrong: self.count,
             elements: output.tensor.len(),
-            index,
+            index: position(output, worst.index),
             got: worst.got,
             expected: worst.expected,
             allowed: worst.allowed,

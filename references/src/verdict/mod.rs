@@ -2,14 +2,21 @@
 
 mod compare;
 mod diagnosis;
+mod forgery;
+mod inspect;
+mod scatter;
 mod sheet;
 mod tally;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use diagnosis::Mismatch;
+pub use diagnosis::{Mismatch, short};
+pub use forgery::Forgery;
+pub use inspect::{Inspection, Terms, inspect};
+pub use scatter::Scatter;
 pub use sheet::{Marker, Sheet};
+pub use tally::Statistics;
 
 use crate::{Invalid, Precision, Problem, Tensors};
 
@@ -68,6 +75,9 @@ pub struct OutputVerdict {
     /// All zeros would pass too, although the reference is not zero.
     pub vacuous: bool,
     pub fault: Option<Fault>,
+    /// Of the elements outside their intervals. For a fault of spread or bias, of those that are more than two
+    /// standard deviations off.
+    pub scatter: Option<Box<Scatter>>,
 }
 
 /// Why an output fails.

@@ -1,8 +1,9 @@
 //! Where a reference writes what it expects, and every candidate is marked against it.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::compare::{Expected, Making, compare};
+use super::inspect::Watch;
 use super::tally::Tally;
 use super::{Candidate, Slack, Verdict};
 use crate::budget::{Ball, Noisy, Tile, spans};
@@ -11,7 +12,7 @@ use crate::{Invalid, Precision, Problem, Role, Tensor, TensorSpec, Tensors};
 /// One candidate under judgement.
 pub(super) struct Entry {
     pub precision: Precision,
-    outputs: Vec<Output>,
+    pub outputs: Vec<Output>,
 }
 
 /// One returned tensor under judgement.
@@ -20,7 +21,14 @@ pub(super) struct Output {
     /// In the order that the reference walks it.
     pub tensor: Tensor,
     pub slack: Slack,
+    pub watch: Watch,
     tally: Mutex<Tally>,
+}
+
+impl Output {
+    pub fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 pub(super) fn check_inputs(specs: &[TensorSpec], inputs: &Tensors) -> Result<(), Invalid> {
@@ -52,6 +60,7 @@ impl Entry {
                 spec: spec.clone(),
                 tensor: if spec.transposed { tensor.transposed() } else { tensor },
                 slack: candidate.slack.get(spec.name).copied().unwrap_or_default(),
+                watch: Watch::Nothing,
                 tally: Mutex::default(),
             });
         }
@@ -61,8 +70,7 @@ impl Entry {
     }
 
     pub fn verdict(self) -> Verdict {
-        let verdict = |output: &Output| output.tally.lock().unwrap_or_else(PoisonError::into_inner).verdict(output);
-        Verdict { outputs: self.outputs.iter().map(verdict).collect() }
+        Verdict { outputs: self.outputs.iter().map(|output| output.tally().verdict(output)).collect() }
     }
 
     fn output(&self, name: &str) -> Option<&Output> {
@@ -171,7 +179,7 @@ impl Marker<'_> {
 impl Drop for Marker<'_> {
     fn drop(&mut self) {
         for (output, tally) in self.marks.drain(..) {
-            output.tally.lock().unwrap_or_else(PoisonError::into_inner).merge(tally);
+            output.tally().merge(tally);
         }
     }
 }

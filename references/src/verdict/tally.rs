@@ -1,6 +1,8 @@
 //! The running figures of one output. Sums are in fixed point, so they do not depend on thread order.
 
 use super::diagnosis::Misses;
+use super::inspect::Seen;
+use super::scatter::Counts;
 use super::sheet::Output;
 use super::{Fault, OutputVerdict, SHARE_CAP};
 use crate::number::pow2;
@@ -14,6 +16,18 @@ const SPREAD_LIMIT: f64 = 1.25;
 const BIAS_FLOOR: f64 = 0.15;
 const BIAS_STANDARD_ERRORS: f64 = 5.0;
 
+/// The errors of an output's noisy elements taken together, each over its predicted deviation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Statistics {
+    pub elements: usize,
+    /// Their RMS.
+    pub spread: f64,
+    pub spread_limit: f64,
+    /// Their mean, which is negative toward zero.
+    pub bias: f64,
+    pub bias_limit: f64,
+}
+
 #[derive(Default)]
 pub(super) struct Tally {
     marked: usize,
@@ -24,12 +38,17 @@ pub(super) struct Tally {
     squared_ulps: i128,
     pub share: f64,
     pub misses: Option<Box<Misses>>,
+    /// Where the misses lie, and where the noisy elements that are far off.
+    pub missed: Option<Box<Counts>>,
+    pub far: Option<Box<Counts>>,
+    pub seen: Seen,
     /// Errors in standard deviations, positive away from zero.
     noisy: usize,
     noise_sum: i128,
     noise_squares: i128,
     /// The radii in the same unit: bias that the arithmetic itself may have.
     radius_sum: i128,
+    pub rule_share: Option<f64>,
     broken_rule: Option<String>,
 }
 
@@ -60,6 +79,7 @@ impl Tally {
 
     pub fn measure(&mut self, share: f64, why: &str) {
         self.share = self.share.max(share.min(SHARE_CAP));
+        self.rule_share = Some(self.rule_share.unwrap_or(0.0).max(share));
         if share > 1.0 {
             self.broken_rule = Some(why.to_owned());
         }
@@ -77,25 +97,43 @@ impl Tally {
         if let Some(misses) = other.misses {
             self.misses.get_or_insert_default().merge(*misses);
         }
+        for (mine, theirs) in [(&mut self.missed, other.missed), (&mut self.far, other.far)] {
+            theirs.iter().for_each(|theirs| mine.get_or_insert_default().merge(theirs));
+        }
+        self.rule_share = self.rule_share.into_iter().chain(other.rule_share).reduce(f64::max);
+        self.seen.merge(other.seen);
+    }
+
+    pub fn statistics(&self) -> Option<Statistics> {
+        (self.noisy >= LEAST_NOISY).then(|| Statistics {
+            elements: self.noisy,
+            spread: mean(self.noise_squares, self.noisy).sqrt(),
+            spread_limit: SPREAD_LIMIT,
+            bias: mean(self.noise_sum, self.noisy),
+            bias_limit: BIAS_FLOOR
+                + BIAS_STANDARD_ERRORS / (self.noisy as f64).sqrt()
+                + mean(self.radius_sum, self.noisy),
+        })
     }
 
     pub fn verdict(&self, output: &Output) -> OutputVerdict {
         let elements = output.tensor.len();
         assert_eq!(self.marked, elements, "the reference must mark each element of `{}` once", output.spec.name);
 
-        let (spread, bias) = match self.noisy {
-            0..LEAST_NOISY => (0.0, 0.0),
-            _ => (mean(self.noise_squares, self.noisy).sqrt(), mean(self.noise_sum, self.noisy)),
-        };
-        let spread_share = spread / SPREAD_LIMIT;
-        let chance = BIAS_STANDARD_ERRORS / (self.noisy.max(1) as f64).sqrt();
-        let bias_share = bias.abs() / (BIAS_FLOOR + chance + mean(self.radius_sum, self.noisy));
+        let (spread, spread_share, bias, bias_share) = self.statistics().map_or_else(Default::default, |it| {
+            (it.spread, it.spread / it.spread_limit, it.bias, it.bias.abs() / it.bias_limit)
+        });
         let fault = match (&self.misses, &self.broken_rule) {
             (Some(misses), _) => Some(Fault::Interval(Box::new(misses.describe(output)))),
             (None, Some(why)) => Some(Fault::Rule(why.clone())),
             (None, None) if bias_share > 1.0 => Some(Fault::Bias(bias)),
             (None, None) if spread_share > 1.0 => Some(Fault::Spread(spread)),
             (None, None) => None,
+        };
+        let scatter = match fault {
+            Some(Fault::Interval(_)) => self.missed.as_ref(),
+            Some(Fault::Bias(_) | Fault::Spread(_)) => self.far.as_ref(),
+            Some(Fault::Rule(_)) | None => None,
         };
         OutputVerdict {
             name: output.spec.name,
@@ -105,6 +143,7 @@ impl Tally {
             undefined: self.undefined,
             vacuous: self.nonzero > 0 && self.reject_zero == 0,
             fault,
+            scatter: scatter.map(|counts| Box::new(counts.describe(output))),
         }
     }
 }

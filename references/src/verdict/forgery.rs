@@ -1,0 +1,82 @@
+//! Outputs as common kernel bugs would leave them, to learn whether a bound still notices.
+
+use super::Candidate;
+use super::inspect::exact_values;
+use crate::{Dtype, FloatFormat, Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Forgery {
+    Zeros,
+    /// The last element of each row is zero.
+    LastColumn,
+    /// The inputs end one short along the longest dimension that the output sums over.
+    LastTerm,
+    /// The exact values are cut toward zero: to bf16 for an f32 output, and otherwise to the output's type.
+    Truncated,
+}
+
+impl Forgery {
+    pub const ALL: [Self; 4] = [Self::Zeros, Self::LastColumn, Self::LastTerm, Self::Truncated];
+
+    /// The candidate's output `name` with this bug, unless it cannot have it.
+    pub fn of(
+        self,
+        problem: &Problem,
+        inputs: &Tensors,
+        candidate: &Candidate,
+        name: &str,
+    ) -> Result<Option<Tensor>, Invalid> {
+        let specs = problem.tensors()?;
+        let spec = specs.iter().find(|spec| spec.name == name && spec.role != Role::In);
+        let (Some(spec), Some(honest)) = (spec, candidate.outputs.get(name)) else { return Ok(None) };
+        let dtype = honest.dtype();
+        let walked = |values: Vec<f64>| {
+            let shape: Vec<_> =
+                if spec.transposed { spec.shape.iter().rev().copied().collect() } else { spec.shape.clone() };
+            let tensor = Tensor::from_fn(dtype, &shape, |i| values[i]);
+            if spec.transposed { tensor.transposed() } else { tensor }
+        };
+        Ok(match self {
+            Self::Zeros => Some(Tensor::from_fn(dtype, &spec.shape, |_| 0.0)),
+            Self::LastColumn => spec
+                .shape
+                .last()
+                .filter(|&&cols| cols > 1)
+                .map(|_| without_last(honest, &spec.shape, spec.shape.len() - 1)),
+            Self::LastTerm => match shortened(problem, &specs, spec, inputs) {
+                Some(inputs) => Some(walked(exact_values(problem, &inputs, candidate, name)?)),
+                None => None,
+            },
+            Self::Truncated => match if dtype == Dtype::F32 { Some(FloatFormat::BF16) } else { dtype.format() } {
+                Some(format) => {
+                    let cut = |x: f64| (x / format.ulp(x)).trunc() * format.ulp(x);
+                    Some(walked(exact_values(problem, inputs, candidate, name)?.into_iter().map(cut).collect()))
+                }
+                None => None,
+            },
+        })
+    }
+}
+
+/// With zeros at the last index along `axis`.
+fn without_last(tensor: &Tensor, shape: &[usize], axis: usize) -> Tensor {
+    let stride: usize = shape[axis + 1..].iter().product();
+    let is_last = |i: usize| i / stride % shape[axis] == shape[axis] - 1;
+    Tensor::from_codes(tensor.dtype(), shape, |i| if is_last(i) { 0 } else { tensor.code(i) })
+}
+
+/// Ops do not say what they sum over. It is a dimension whose size their matrices have, and the output has not.
+fn shortened(problem: &Problem, specs: &[TensorSpec], output: &TensorSpec, inputs: &Tensors) -> Option<Tensors> {
+    let axes_of = |size: usize| {
+        let matrices =
+            specs.iter().filter(|it| it.role == Role::In && it.shape.len() > 1 && it.dtype.format().is_some());
+        matrices.filter_map(move |spec| Some((spec, spec.shape.iter().position(|&own| own == size)?)))
+    };
+    let sizes = problem.dims().map(|(_, size)| size);
+    let summed = sizes.filter(|size| *size > 1 && !output.shape.contains(size) && axes_of(*size).count() > 0).max()?;
+    let mut inputs = inputs.clone();
+    for (spec, axis) in axes_of(summed) {
+        inputs.entry(spec.name.to_owned()).and_modify(|tensor| *tensor = without_last(tensor, &spec.shape, axis));
+    }
+    Some(inputs)
+}

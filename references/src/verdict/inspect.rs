@@ -1,0 +1,161 @@
+//! The terms behind a verdict. The reference runs again for them, so that an ordinary verdict keeps none.
+
+use super::diagnosis::{Miss, position};
+use super::sheet::{Entry, Output, Sheet, check_inputs};
+use super::{Candidate, Statistics};
+use crate::{Invalid, Precision, Problem, Tensors};
+
+/// What a pass of the reference keeps of an output, beyond its figures.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Watch {
+    #[default]
+    Nothing,
+    Worst,
+    At(usize),
+    /// The exact value of every element.
+    Values,
+}
+
+#[derive(Default)]
+pub(super) struct Seen {
+    element: Option<Miss>,
+    /// Runs of values, each with its start.
+    values: Vec<(usize, Vec<f64>)>,
+}
+
+impl Seen {
+    /// `tile` holds consecutive elements from `start` on.
+    pub fn note(&mut self, watch: Watch, start: usize, tile: impl Iterator<Item = Miss>) {
+        match watch {
+            Watch::Nothing => {}
+            Watch::Worst => tile.for_each(|element| self.consider(element)),
+            Watch::At(index) => tile.filter(|element| element.index == index).for_each(|it| self.consider(it)),
+            Watch::Values => {
+                let value = |element: Miss| if element.radius.is_finite() { element.expected } else { element.got };
+                self.values.push((start, tile.map(value).collect()));
+            }
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.element.into_iter().for_each(|element| self.consider(element));
+        self.values.extend(other.values);
+    }
+
+    /// A failure's worst element is the one that its message names. Correctly rounded ones all have a share of 0,
+    /// so among those that pass, the error decides.
+    fn consider(&mut self, element: Miss) {
+        let rank = |it: &Miss| (it.radius.is_finite(), it.share, if it.share > 1.0 { 0.0 } else { it.ulps });
+        if self.element.is_none_or(|worst| (rank(&element), worst.index) > (rank(&worst), element.index)) {
+            self.element = Some(element);
+        }
+    }
+}
+
+/// Why one output's bound is what it is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Inspection {
+    pub name: &'static str,
+    /// An empty output has none, and nor has one that is undefined throughout.
+    pub worst: Option<Terms>,
+    pub statistics: Option<Statistics>,
+    /// The largest share of its limit that a rule reached which is no interval.
+    pub rule_share: Option<f64>,
+}
+
+/// The budget of one element.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    pub index: Vec<usize>,
+    pub got: f64,
+    pub exact: f64,
+    pub radius: f64,
+    /// The part of the radius that would go without the arch's matrix cores.
+    pub of_matrix_cores: f64,
+    /// The part that would then go without approximate instructions.
+    pub of_fast_math: f64,
+    /// One standard deviation.
+    pub noise: f64,
+    /// With the noise and the exceptions.
+    pub reach: f64,
+    /// The output type's step at the exact value, which `ulps` counts in.
+    pub step: f64,
+    /// Half its step at `got`: the error that rounding alone may give.
+    pub rounding: f64,
+    pub allowed: [f64; 2],
+    pub share: f64,
+}
+
+/// One pass of the reference. `precision` replaces the candidate's, and `watch` gets each output's position.
+fn watched(
+    problem: &Problem,
+    inputs: &Tensors,
+    candidate: &Candidate,
+    precision: Option<Precision>,
+    watch: impl Fn(usize, &Output) -> Watch,
+) -> Result<Entry, Invalid> {
+    let specs = problem.tensors()?;
+    check_inputs(&specs, inputs)?;
+    let mut entry = Entry::new(problem, &specs, candidate)?;
+    entry.precision = precision.unwrap_or(entry.precision);
+    entry.outputs.iter_mut().enumerate().for_each(|(at, output)| output.watch = watch(at, output));
+    (problem.op.reference)(problem, inputs, &Sheet::new(vec![&entry]));
+    Ok(entry)
+}
+
+/// The budget of each output at its worst element.
+pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Result<Vec<Inspection>, Invalid> {
+    let entry = watched(problem, inputs, candidate, None, |_, _| Watch::Worst)?;
+    let elements = |entry: &Entry| entry.outputs.iter().map(|output| output.tally().seen.element).collect::<Vec<_>>();
+    let worst = elements(&entry);
+    // What an entitlement adds is what the same element's radius loses without it.
+    let under = |precision| {
+        let same_element = |at: usize, _: &Output| worst[at].map_or(Watch::Nothing, |it| Watch::At(it.index));
+        watched(problem, inputs, candidate, Some(precision), same_element).map(|entry| elements(&entry))
+    };
+    let fast_math = entry.precision.fast_math;
+    let coreless = if problem.has_matrix_products() {
+        under(Precision { fast_math, ..Precision::default() })?
+    } else {
+        worst.clone()
+    };
+    let plain = if fast_math { under(Precision::default())? } else { coreless.clone() };
+
+    let inspection = |(at, output): (usize, &Output)| {
+        let terms = |element: Miss| {
+            let radius = |others: &[Option<Miss>]| others[at].map_or(element.radius, |other| other.radius);
+            let coreless = radius(&coreless).min(element.radius);
+            Terms {
+                index: position(output, element.index),
+                got: element.got,
+                exact: element.expected,
+                radius: element.radius,
+                of_matrix_cores: element.radius - coreless,
+                of_fast_math: (coreless - radius(&plain)).max(0.0),
+                noise: element.noise,
+                reach: element.reach,
+                step: element.step,
+                rounding: element.ulp / 2.0,
+                allowed: element.allowed,
+                share: element.share,
+            }
+        };
+        let (worst, tally) = (worst[at].filter(|element| element.radius.is_finite()).map(terms), output.tally());
+        Inspection { name: output.spec.name, worst, statistics: tally.statistics(), rule_share: tally.rule_share }
+    };
+    Ok(entry.outputs.iter().enumerate().map(inspection).collect())
+}
+
+/// One output's exact values, in the order that the reference walks it. Undefined ones are the candidate's own.
+pub(super) fn exact_values(
+    problem: &Problem,
+    inputs: &Tensors,
+    candidate: &Candidate,
+    name: &str,
+) -> Result<Vec<f64>, Invalid> {
+    let watch = |_, output: &Output| if output.spec.name == name { Watch::Values } else { Watch::Nothing };
+    let entry = watched(problem, inputs, candidate, None, watch)?;
+    let mut runs: Vec<_> = entry.outputs.iter().flat_map(|it| std::mem::take(&mut it.tally().seen.values)).collect();
+    runs.sort_by_key(|(start, _)| *start);
+    Ok(runs.into_iter().flat_map(|(_, values)| values).collect())
+}

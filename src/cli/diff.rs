@@ -1,0 +1,76 @@
+//! `te-check diff`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use te_check_reports::diff::Diff;
+use te_check_reports::{Outcome, Record, Results, files, growth, terminal};
+
+use crate::arch::canonical_name;
+
+const MOST_CASES_PER_CHANGE: usize = 10;
+
+/// Compare two runs, or two archs or backends: what fails, what was fixed, and whose error grew. Needs no GPU
+#[derive(clap::Args)]
+#[command(after_help = "\
+Exits 1 if NEW has a failure that OLD has not.
+
+Examples:
+  te-check diff main-results/ te-check-results/
+  te-check diff te-check-results/ --old sm90 --new gfx942")]
+pub struct Args {
+    /// A results.json, or its folder
+    #[arg(value_name = "OLD")]
+    old_results: PathBuf,
+
+    /// Likewise [default: OLD, with --old and --new]
+    #[arg(value_name = "NEW", required_unless_present_all = ["old", "new"])]
+    new_results: Option<PathBuf>,
+
+    /// Take only this arch, backend or arch/backend from OLD
+    #[arg(long, value_name = "TARGET")]
+    old: Option<String>,
+
+    /// Take only this arch, backend or arch/backend from NEW
+    #[arg(long, value_name = "TARGET")]
+    new: Option<String>,
+
+    /// By how much an error must grow to be reported
+    #[arg(long, value_name = "F", default_value_t = growth::DEFAULT_FACTOR, value_parser = factor)]
+    factor: f64,
+
+    /// List every case, and not only the ten worst of each kind
+    #[arg(long)]
+    all: bool,
+}
+
+pub fn factor(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|x: &f64| x.is_finite() && *x > 1.0).ok_or_else(|| "expected a number above 1".to_owned())
+}
+
+pub fn main(args: Args) -> Result<Outcome> {
+    let new_path = args.new_results.as_ref().unwrap_or(&args.old_results);
+    let (old, new) = (files::read(&args.old_results)?, files::read(new_path)?);
+    let sides = [side(&old, &args.old_results, args.old.as_deref())?, side(&new, new_path, args.new.as_deref())?];
+    let diff = Diff::new(&sides[0], &sides[1], args.factor)
+        .context("both sides need the same seed, and the same targets unless --old and --new name one each")?;
+    for (word, results, records) in [("old", &old, &sides[0]), ("new", &new, &sides[1])] {
+        let taken = records.iter().map(|it| (&it.case.arch, &it.case.backend)).unique().collect_vec();
+        for target in results.run.targets.iter().filter(|it| taken.contains(&(&it.arch, &it.backend))) {
+            terminal::print(&format!("{word}: {target}"));
+        }
+        results.run.missing.iter().for_each(|gap| terminal::print(&format!("{word}: missing: {}", gap.message)));
+    }
+    terminal::print(&diff.render(if args.all { usize::MAX } else { MOST_CASES_PER_CHANGE }));
+    Ok(if diff.has_new_failure() { Outcome::Failed } else { Outcome::NothingFailed })
+}
+
+fn side<'a>(results: &'a Results, path: &Path, target: Option<&str>) -> Result<Vec<&'a Record>> {
+    let Some(target) = target else { return Ok(results.cases.iter().collect()) };
+    let has = |record: &Record, part: &str| record.case.arch == canonical_name(part) || record.case.backend == part;
+    let taken = results.cases.iter().filter(|record| target.split('/').all(|part| has(record, part))).collect_vec();
+    let present = || results.cases.iter().map(|it| format!("{}/{}", it.case.arch, it.case.backend)).unique().join(", ");
+    ensure!(!taken.is_empty(), "{} has no case on `{target}`; it has {}", path.display(), present());
+    Ok(taken)
+}
