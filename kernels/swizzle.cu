@@ -21,19 +21,3 @@ struct SwizzleScales {
     store_pack(target, load_pack<4>(source, line < args.lines ? args.blocks - corner.col : 0), 4);
   }
 };
-
-// Zeroes a buffer of swizzled scales, whose padding the cast does not reach.
-template <class Byte>
-struct ClearScales {
-  static constexpr Geometry geometry{256, 1, 256 * 16};
-
-  struct Args {
-    Byte* scales;
-    i64 count;
-  };
-
-  static TE_INLINE void run(const Args& args) {
-    const i64 first = (static_cast<i64>(blockIdx.x) * geometry.threads + threadIdx.x) * 16;
-    if (first < args.count) store_pack(args.scales + first, Pack<Byte, 16>{}, args.count - first);
-  }
-};

@@ -1,6 +1,7 @@
 // What is peculiar to NVFP4: two levels of scales, the random Hadamard transform and stochastic rounding.
 #pragma once
 
+#include "common/random.h"
 #include "common/scales.h"
 
 // Sets a block's stored scale, and returns the one to apply.
@@ -38,17 +39,10 @@ TE_INLINE void hadamard_transform(float (&lines)[kRun][kRun]) {
   }
 }
 
-// MurmurHash3's finaliser.
-TE_INLINE u64 mix_bits(u64 bits) {
-  bits = (bits ^ bits >> 33) * 0xff51afd7ed558ccdull;
-  bits = (bits ^ bits >> 33) * 0xc4ceb9fe1a85ec53ull;
-  return bits ^ bits >> 33;
-}
-
 // Moves each value onto the E2M1 grid, up with a probability that keeps its mean. `state` is a seed and
 // an offset, and `counter` must differ from run to run.
 TE_INLINE void round_stochastically(float (&values)[kRun], const u64* state, u64 counter) {
-  const u64 random = mix_bits(mix_bits(state[0]) + state[1] + counter);
+  const u64 random = random_bits(state, counter);
   TE_UNROLL
   for (int i = 0; i < kRun; ++i) {
     const float size = fabsf(values[i]), step = size < 2.0f ? 0.5f : size < 4.0f ? 1.0f : 2.0f;

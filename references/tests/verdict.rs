@@ -179,7 +179,8 @@ fn a_failure_is_mapped_and_its_errors_are_counted_by_size_and_direction() {
         _ => 1.0,
     };
     let got: Vec<_> = (0..4000).map(|i| damage(i / 100, i % 100)).collect();
-    let scatter = judged("bf16", "40x100", &got, |sheet| sheet.expect("y", 4000, |_| Ball::exact(1.0))).scatter.unwrap();
+    let scatter =
+        judged("bf16", "40x100", &got, |sheet| sheet.expect("y", 4000, |_| Ball::exact(1.0))).scatter.unwrap();
     assert_eq!((scatter.extent, scatter.grid), ([40, 100], [16, 32]));
     let touched: Vec<_> = (0..512).filter(|&cell| scatter.density[cell] > 0.0).collect();
     assert_eq!(touched.iter().filter(|&cell| cell % 32 != 31).collect::<Vec<_>>(), [&0, &480]);

@@ -2,6 +2,7 @@
 
 pub mod activation;
 mod amax_update;
+pub mod attention;
 pub mod cast;
 pub mod cross_entropy;
 mod dequantize;
@@ -11,6 +12,7 @@ pub mod multi_cast_transpose;
 pub mod multi_tensor;
 mod norm;
 mod quantize;
+pub mod ranks;
 pub mod rope;
 pub mod scaling;
 mod softmax;
@@ -41,6 +43,8 @@ pub static ALL: &[&Op] = &[
     &gemm::GROUPED_GEMM,
     &softmax::FORWARD,
     &softmax::BACKWARD,
+    &attention::FORWARD,
+    &attention::BACKWARD,
     &rope::FORWARD,
     &rope::BACKWARD,
     &cross_entropy::CROSS_ENTROPY,

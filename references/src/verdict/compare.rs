@@ -1,5 +1,7 @@
 //! Compares one tile of an output with its intervals. Every comparison is written so that NaN fails.
 
+use std::f64::consts::PI;
+
 use super::diagnosis::Miss;
 use super::sheet::Output;
 use super::tally::Tally;
@@ -160,9 +162,16 @@ fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expe
         for i in 0..len {
             let (ball, error) = (balls.at(i), got[i] - balls.at(i).value);
             if noise[i] > ball.radius && error.is_finite() && ball.value.abs() < grid.overflow() {
-                let derived = (noise[i].powi(2) + ball.radius.powi(2) + grid.ulp(ball.value).powi(2) / 12.0).sqrt();
+                let (noise, step) = (tally.typical(noise[i]), grid.ulp(ball.value));
+                // Noise that is small beside a step leaves the rounding of the exact value, which is known.
+                let settled = (-2.0 * (PI * noise / step).powi(2)).exp();
+                let rounding = grid.round(ball.value) - ball.value;
+                let own = step * step / 12.0 + settled * (rounding * rounding - step * step / 12.0).max(0.0);
+                let derived = (noise * noise + ball.radius.powi(2) + own).sqrt();
                 let sigma = derived * slack.widen + reach(grid, slack, Ball::exact(ball.value), 0.0);
-                tally.add_noise(error * ball.value.signum() / sigma, ball.radius / sigma);
+                let away = ball.value.signum() / sigma;
+                tally.add_noise(error * away, ball.radius / sigma, (noise / sigma).powi(2));
+                tally.add_settled(settled * rounding * away);
                 if error.abs() > FAR_SIGMAS * sigma {
                     tally.far.get_or_insert_default().add(output, &element(i));
                 }

@@ -166,6 +166,13 @@ impl Marker<'_> {
         }
     }
 
+    /// [`Self::expect_noisy`] for noise from narrow weights, where these elements share `draws` independent roundings.
+    /// Knowing that, the limit on the spread can be as tight as chance allows.
+    pub fn expect_drawn(&mut self, start: usize, expected: &[Noisy], draws: f64) {
+        self.marks.iter_mut().for_each(|(_, tally)| tally.begin_draws(draws / expected.len().max(1) as f64));
+        self.expect_noisy(start, expected);
+    }
+
     /// Enters a rule that is no interval, by the share of its limit that was reached. Above 1 it fails with `why`.
     pub fn measure(&mut self, share: f64, why: &str) {
         self.marks.iter_mut().for_each(|(_, tally)| tally.measure(share, why));

@@ -12,6 +12,12 @@ const FIXED_ONE: f64 = pow2(32);
 const LEAST_NOISY: usize = 256;
 /// The predicted noise is an upper estimate, so this leaves room for sampling error alone.
 const SPREAD_LIMIT: f64 = 1.25;
+/// Where the independent roundings are counted: the room for the model's own error, and for chance.
+const DRAWN_SPREAD_FLOOR: f64 = 1.03;
+const SPREAD_STANDARD_ERRORS: f64 = 4.0;
+const LEAST_DRAWS: f64 = 1e-6;
+/// The RMS step over a binade, as a part of the largest: the root of 3 / (8 ln 2).
+const MEAN_STEP: f64 = 0.7356;
 /// The bias that errors shared between neighbouring elements can give, in standard deviations.
 const BIAS_FLOOR: f64 = 0.15;
 const BIAS_STANDARD_ERRORS: f64 = 5.0;
@@ -48,6 +54,10 @@ pub(super) struct Tally {
     noise_squares: i128,
     /// The radii in the same unit: bias that the arithmetic itself may have.
     radius_sum: i128,
+    /// The independent roundings behind each element that is now being marked, if they are counted.
+    draws_each: Option<f64>,
+    /// The variance that chance gives the sum of the squares, where they are.
+    chance: Option<i128>,
     pub rule_share: Option<f64>,
     broken_rule: Option<String>,
 }
@@ -69,12 +79,31 @@ impl Tally {
         self.squared_ulps += fixed(squared_ulps);
     }
 
-    pub fn add_noise(&mut self, sigmas: f64, radius: f64) {
+    pub fn begin_draws(&mut self, each: f64) {
+        self.draws_each = Some(each.clamp(LEAST_DRAWS, 1.0));
+    }
+
+    /// The deviation to expect on average over many elements, of noise that is stated for the worst binade.
+    pub fn typical(&self, noise: f64) -> f64 {
+        if self.draws_each.is_some() { MEAN_STEP * noise } else { noise }
+    }
+
+    /// `from_noise` is the part of the element's variance that is not its own rounding.
+    pub fn add_noise(&mut self, sigmas: f64, radius: f64, from_noise: f64) {
+        if let Some(draws) = self.draws_each {
+            // A square of normal noise has a variance of 2. What elements share does not average out among them.
+            *self.chance.get_or_insert(0) += fixed(2.0 * (1.0 + from_noise * from_noise * (1.0 / draws - 1.0)));
+        }
         let sigmas = sigmas.clamp(-SHARE_CAP, SHARE_CAP);
         self.noisy += 1;
         self.radius_sum += fixed(radius);
         self.noise_sum += fixed(sigmas);
         self.noise_squares += fixed(sigmas * sigmas);
+    }
+
+    /// Takes out of the bias what the rounding of the exact value puts in.
+    pub fn add_settled(&mut self, sigmas: f64) {
+        self.noise_sum -= fixed(sigmas);
     }
 
     pub fn measure(&mut self, share: f64, why: &str) {
@@ -92,6 +121,7 @@ impl Tally {
         self.noisy += other.noisy;
         self.radius_sum += other.radius_sum;
         self.noise_sum += other.noise_sum;
+        self.chance = self.chance.into_iter().chain(other.chance).reduce(|a, b| a + b);
         self.noise_squares += other.noise_squares;
         self.broken_rule = self.broken_rule.take().max(other.broken_rule);
         if let Some(misses) = other.misses {
@@ -105,14 +135,15 @@ impl Tally {
     }
 
     pub fn statistics(&self) -> Option<Statistics> {
+        // As many independent elements would leave as much to chance.
+        let independent = self.noisy as f64 * self.chance.map_or(1.0, |chance| 2.0 / mean(chance, self.noisy));
+        let drawn_limit = DRAWN_SPREAD_FLOOR + SPREAD_STANDARD_ERRORS / (2.0 * independent).sqrt();
         (self.noisy >= LEAST_NOISY).then(|| Statistics {
             elements: self.noisy,
             spread: mean(self.noise_squares, self.noisy).sqrt(),
-            spread_limit: SPREAD_LIMIT,
+            spread_limit: if self.chance.is_some() { drawn_limit } else { SPREAD_LIMIT },
             bias: mean(self.noise_sum, self.noisy),
-            bias_limit: BIAS_FLOOR
-                + BIAS_STANDARD_ERRORS / (self.noisy as f64).sqrt()
-                + mean(self.radius_sum, self.noisy),
+            bias_limit: BIAS_FLOOR + BIAS_STANDARD_ERRORS / independent.sqrt() + mean(self.radius_sum, self.noisy),
         })
     }
 

@@ -118,13 +118,8 @@ impl<'a> Stage<'a> {
         let preferred = if run.job.hardware.has(Feature::Mxfp8) { ScaleLayout::Swizzled } else { ScaleLayout::Padded };
         let layout = problem.choice("scale_layout").parse().unwrap_or(preferred);
         if layout == ScaleLayout::Swizzled {
-            let kernel = run.kernel("swizzle.cu", "ClearScales", &[&"u8"])?;
             for scales in Direction::of(problem).iter().map(|&direction| to.scale_inv[direction as usize]) {
-                run.launch(
-                    &kernel,
-                    kernel.tiles(1, scales.stride),
-                    Args::default().pointer(scales).size(scales.stride),
-                )?;
+                super::clear(run, scales, scales.stride)?;
             }
         }
 

@@ -1,6 +1,7 @@
 //! For each op, the kernels to launch and their arguments. One plan serves every device.
 
 mod activation;
+mod attention;
 mod cast;
 mod gemm;
 mod norm;
@@ -30,12 +31,19 @@ pub fn find(op: &str) -> Option<Plan> {
         "layernorm_fwd" | "rmsnorm_fwd" => norm::forward,
         "layernorm_bwd" | "rmsnorm_bwd" => norm::backward,
         "gemm" | "grouped_gemm" => gemm::gemm,
+        "attention_fwd" => attention::forward,
+        "attention_bwd" => attention::backward,
         _ => return None,
     })
 }
 
 fn matrix_dims(problem: &Problem) -> (usize, usize) {
     (problem.dim("rows"), problem.dim("cols"))
+}
+
+fn clear(run: &mut Launcher, buffer: View, bytes: usize) -> Result<(), Stop> {
+    let kernel = run.kernel("clear.cu", "Clear", &[&"u8"])?;
+    run.launch(&kernel, kernel.tiles(1, bytes), Args::default().pointer(buffer).size(bytes))
 }
 
 /// Adds up the `[bands, cols]` partial sums into the output `name`.

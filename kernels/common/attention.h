@@ -1,0 +1,247 @@
+// What the attention kernels share: where heads lie, which keys a query sees, and tiles of vectors.
+#pragma once
+#include "prelude/fragment.h"
+
+// A tensor with a run of elements for each batch, token and head. An absent one has a null `data`.
+template <class T>
+struct Heads {
+  T* data;
+  i64 batch_stride, token_stride, head_stride;
+
+  TE_INLINE T* at(i64 batch, i64 token, i64 head) const {
+    return data + batch * batch_stride + token * token_stride + head * head_stride;
+  }
+};
+
+// The queries or the keys of one sequence.
+struct Tokens {
+  i64 first;
+  int count;
+};
+
+// The queries or the keys of all sequences.
+struct Side {
+  // Null if every sequence is full.
+  const int* prefix_sums;
+  i64 tokens, heads;
+
+  TE_INLINE Tokens of(int sequence, bool back_to_back) const {
+    if (!prefix_sums) return {0, static_cast<int>(tokens)};
+    return {back_to_back ? prefix_sums[sequence] : 0, prefix_sums[sequence + 1] - prefix_sums[sequence]};
+  }
+};
+
+// The tokens of one sequence and head that a block writes.
+struct Share {
+  i64 batch;
+  int head;
+  Tokens queries, keys;
+  // Counted from the start of the sequence. `end` includes padding.
+  int first, end;
+};
+
+struct Span {
+  int first, end;
+};
+
+TE_INLINE int clamped(i64 value, int least, int most) { return value < least ? least : value > most ? most : value; }
+
+// The scores apart from the products: what is hidden, added and dropped.
+template <class Bias>
+struct Scores {
+  Side queries, keys;
+  i64 sequences, d, d_v;
+  // Each has a run of keys for a query.
+  Heads<const u8> mask;
+  Heads<const Bias> bias;
+  Heads<const u8> keep;
+  const float* slopes;
+  // How far before and after the diagonal a query sees, or -1.
+  int left, right;
+  int bottom_right, back_to_back;
+  float scale, dropout;
+
+  // The host starts `tiles / kTile + sequences` blocks a head for sequences that lie back to back, which is enough.
+  template <int kTile>
+  TE_INLINE Share find_share(bool of_keys) const {
+    const Side& side = of_keys ? keys : queries;
+    // The last queries see the most keys under a causal mask, so they go first.
+    i64 tile = (of_keys ? blockIdx.x : gridDim.x - 1 - blockIdx.x) / side.heads;
+    int sequence = 0, end = side.tokens;
+    if (back_to_back) {
+      for (; sequence + 1 < sequences && tile >= ceil_div(side.of(sequence, true).count, kTile); ++sequence) {
+        tile -= ceil_div(side.of(sequence, true).count, kTile);
+      }
+      end = side.of(sequence, true).count;
+    } else {
+      sequence = tile % sequences;
+      tile /= sequences;
+    }
+    return {back_to_back ? 0 : sequence,        static_cast<int>(blockIdx.x % side.heads),
+            queries.of(sequence, back_to_back), keys.of(sequence, back_to_back),
+            static_cast<int>(tile * kTile),     end};
+  }
+
+  TE_INLINE int shift(const Share& share) const { return bottom_right ? share.keys.count - share.queries.count : 0; }
+
+  // The keys that any of these queries sees, before an arbitrary mask.
+  TE_INLINE Span keys_of(const Share& share, Span span) const {
+    const i64 offset = shift(share), end = clamped(span.end, 0, share.queries.count);
+    if (span.first >= end) return {0, 0};
+    return {left < 0 ? 0 : clamped(span.first + offset - left, 0, share.keys.count),
+            right < 0 ? share.keys.count : clamped(end + offset + right, 0, share.keys.count)};
+  }
+
+  // The queries that see any of these keys.
+  TE_INLINE Span queries_of(const Share& share, Span span) const {
+    const i64 offset = shift(share), end = clamped(span.end, 0, share.keys.count);
+    if (span.first >= end) return {0, 0};
+    return {right < 0 ? 0 : clamped(span.first - offset - right, 0, share.queries.count),
+            left < 0 ? share.queries.count : clamped(end - offset + left, 0, share.queries.count)};
+  }
+
+  TE_INLINE bool in_band(const Share& share, int query, int key) const {
+    const int ahead = key - query - shift(share);
+    return query < share.queries.count && key < share.keys.count && (left < 0 || ahead >= -left) &&
+           (right < 0 || ahead <= right);
+  }
+
+  // Whether all these scores are just the scaled products.
+  TE_INLINE bool are_plain(const Share& share, Span queries, Span keys) const {
+    return !mask.data && !bias.data && !slopes && in_band(share, queries.first, keys.end - 1) &&
+           in_band(share, queries.end - 1, keys.first);
+  }
+
+  template <class T>
+  TE_INLINE T* entry(Heads<T> tensor, const Share& share, int head, int query, int key) const {
+    return tensor.at(share.batch, share.queries.first + query, head) + share.keys.first + key;
+  }
+
+  // What is added to a scaled product: minus infinity if the key is hidden.
+  TE_INLINE float addend(const Share& share, int head, int query, int key) const {
+    if (!in_band(share, query, key) || (mask.data && *entry(mask, share, head, query, key))) return minus_infinity();
+    if (bias.data) return entry(bias, share, head, query, key)->to_float();
+    return slopes ? -slopes[head] * fabsf(static_cast<float>(query + shift(share) - key)) : 0.0f;
+  }
+
+  static TE_INLINE float minus_infinity() { return -__uint_as_float(kFloatInfinityBits); }
+};
+
+constexpr float kLog2E = 1.44269504089f;
+using Lay = FragmentLayout;
+
+// Some tokens' vectors in shared memory, with zeros beyond the last token and the last channel.
+template <class T, int kTokens, int kWidth>
+struct VectorTile {
+  // The gap moves each token to other banks.
+  static constexpr int kStride = kWidth + 16 / sizeof(T);
+  alignas(16) T item[kTokens][kStride];
+
+  template <int kThreads, class Stored>
+  TE_INLINE void fill(const Stored* source, i64 token_stride, int tokens, int width) {
+    constexpr int kPiece = 16 / sizeof(T), kPieces = kWidth / kPiece;
+    for (int piece = threadIdx.x; piece < kTokens * kPieces; piece += kThreads) {
+      const int token = piece / kPieces, channel = piece % kPieces * kPiece;
+      const bool inside = token < tokens && channel < width;
+      *reinterpret_cast<Pack<T, kPiece>*>(&item[token][channel]) = converted<T>(
+          load_pack<kPiece>(inside ? source + token * token_stride + channel : source, inside ? width - channel : 0));
+    }
+  }
+
+  template <class To, class From, int N>
+  static TE_INLINE Pack<To, N> converted(const Pack<From, N>& pack) {
+    if constexpr (kSame<To, From>) {
+      return pack;
+    } else {
+      Pack<To, N> result;
+      TE_UNROLL
+      for (int i = 0; i < N; ++i) result.item[i] = To::from(pack.item[i].to_float());
+      return result;
+    }
+  }
+
+  // sums[f] += own @ tile[16 f ..]^T, over the channels.
+  template <int kFragments>
+  TE_INLINE void add_products(FragmentSums (&sums)[kFragments], const Fragment<T> (&own)[kWidth / kFragment]) const {
+    constexpr int kStep = kStepFragments<T>;
+    TE_UNROLL
+    for (int channel = 0; channel < kWidth / kFragment; channel += kStep) {
+      TE_UNROLL
+      for (int f = 0; f < kFragments; ++f) {
+        Fragment<T> a[kStep], b[kStep];
+        TE_UNROLL
+        for (int i = 0; i < kStep; ++i) {
+          a[i] = own[channel + i];
+          b[i] = Fragment<T>::load(&item[f * kFragment][(channel + i) * kFragment], kStride);
+        }
+        multiply_add<T>(sums[f], a, b);
+      }
+    }
+  }
+
+  // sums += weights @ tile, over the tokens. The weights are rounded to the tile's type.
+  TE_INLINE void add_weighted(FragmentSums (&sums)[kWidth / kFragment],
+                              const FragmentSums (&weights)[kTokens / kFragment]) const {
+    constexpr int kStep = kStepFragments<T>;
+    TE_UNROLL
+    for (int token = 0; token < kTokens / kFragment; token += kStep) {
+      Fragment<T> a[kStep], b[kStep];
+      TE_UNROLL
+      for (int i = 0; i < kStep; ++i) a[i] = weights[token + i].template narrowed<T>();
+      TE_UNROLL
+      for (int f = 0; f < kWidth / kFragment; ++f) {
+        TE_UNROLL
+        for (int i = 0; i < kStep; ++i) {
+          b[i] = Fragment<T>::load_transposed(&item[(token + i) * kFragment][f * kFragment], kStride);
+        }
+        multiply_add<T>(sums[f], a, b);
+      }
+    }
+  }
+};
+
+// The vectors of 16 tokens, as operands that stay in registers. Tokens from `tokens` on are zeros.
+template <class T, int N, class Stored>
+TE_INLINE void load_own(Fragment<T> (&own)[N], const Stored* source, i64 token_stride, int tokens, int width) {
+  TE_UNROLL
+  for (int index = 0; index < N * Lay::kLines * Lay::kItems; ++index) {
+    const int item = index % Lay::kItems, line = index / Lay::kItems % Lay::kLines,
+              f = index / (Lay::kItems * Lay::kLines);
+    const int token = Lay::line(line), channel = f * kFragment + Lay::place(item);
+    const Stored value = token < tokens && channel < width ? source[token * token_stride + channel] : Stored{};
+    if constexpr (kSame<T, Stored>) {
+      own[f].line[line].item[item] = value;
+    } else {
+      own[f].line[line].item[item] = T::from(value.to_float());
+    }
+  }
+}
+
+// Writes one of this lane's lines, times `factor`.
+template <class T, int N>
+TE_INLINE void store_line(T* target, const FragmentSums (&sums)[N], int line, float factor, int width) {
+  TE_UNROLL
+  for (int f = 0; f < N; ++f) {
+    TE_UNROLL
+    for (int item = 0; item < Lay::kItems; item += Lay::kNeighbours) {
+      const int channel = f * kFragment + Lay::place(item);
+      float values[Lay::kNeighbours];
+      TE_UNROLL
+      for (int i = 0; i < Lay::kNeighbours; ++i) values[i] = sums[f].at[line][item + i] * factor;
+      if (channel < width) store(target + channel, values, width - channel);
+    }
+  }
+}
+
+// Calls `visit(f, line, item)` for each number that this lane holds of N fragments.
+template <int N, class Visit>
+TE_INLINE void for_each_item(Visit visit) {
+  TE_UNROLL
+  for (int index = 0; index < N * Lay::kLines * Lay::kItems; ++index) {
+    visit(index / (Lay::kLines * Lay::kItems), index / Lay::kItems % Lay::kLines, index % Lay::kItems);
+  }
+}
+
+// A block has this many teams, each of which holds 16 tokens in fragments.
+constexpr int kTeams = 4;
+TE_INLINE int team_token() { return threadIdx.x / Lay::kLanes * kFragment; }

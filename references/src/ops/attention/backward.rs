@@ -1,0 +1,258 @@
+//! The reference of `attention_bwd`. With `delta = sum(o * do)` and `ds = p * (do @ v^T - delta)`:
+//! `dv = p^T @ do`, `dq = scale * ds @ k`, `dk = scale * ds^T @ q` and `dbias = ds`.
+
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use super::forward::{Group, UNDEFINED, outputs, weights};
+use super::head::{Context, Head, Softmax, blocks};
+use super::matrix::{Matrix, Panel};
+use super::weights::{Sums, Terms, Weights};
+use super::{Form, Operand};
+use crate::budget::{Ball, Noisy, UNIT_ROUNDOFF};
+use crate::verdict::Sheet;
+use crate::{Problem, Tensors};
+
+/// One query's `delta`. A kernel forms it from a rounded `o`, so it is far noisier than the products beside it.
+#[derive(Clone, Copy)]
+struct Delta {
+    ball: Ball,
+    noise: f64,
+    /// The part of `o` that lies so near the last query's that it rounds alike.
+    shared: f64,
+}
+
+/// `dk` and `dv` of one head, from some of the queries.
+struct KeyGradients {
+    sums: [Vec<Noisy>; 2],
+    /// For each key, the independent roundings behind its `dv`.
+    draws: Vec<f64>,
+    /// The same for all of `dk`, whose noise is mostly that of each query's `delta`.
+    deltas: f64,
+}
+
+impl KeyGradients {
+    fn stored(mut self, context: &Context) -> Self {
+        self.sums.iter_mut().flatten().for_each(|sum| *sum = context.stored(*sum));
+        self
+    }
+
+    fn add(mut self, other: Self) -> Self {
+        self.sums.iter_mut().flatten().zip(other.sums.iter().flatten()).for_each(|(sum, &part)| *sum = *sum + part);
+        self.draws.iter_mut().zip(other.draws).for_each(|(draws, other)| *draws = draws.max(other));
+        Self { deltas: self.deltas.max(other.deltas), ..self }
+    }
+}
+
+pub(super) fn mark(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+    let form = Form::of(problem);
+    for context in Context::of_candidates(form, inputs, sheet) {
+        let has_bias = problem.choice("bias_type") == "post_scale";
+        let dbias = has_bias.then(|| Mutex::new(vec![Noisy::default(); inputs["bias"].len()]));
+        let pass = Pass { context: &context, dbias };
+        // Heads add to `dbias` one after another, so that its last bits do not depend on threads.
+        context.map_groups(|group| pass.mark_group(group), !has_bias);
+        for operand in [Operand::Q, Operand::K, Operand::V] {
+            context.mark_padding(operand, form.place(operand).gradient);
+        }
+        if let Some(dbias) = pass.dbias {
+            let dbias = dbias.into_inner().unwrap_or_else(PoisonError::into_inner);
+            for mut marker in context.markers("dbias") {
+                dbias
+                    .chunks(form.sk.max(1))
+                    .enumerate()
+                    .for_each(|(row, line)| marker.expect_drawn(row * form.sk, line, 1.0));
+            }
+        }
+    }
+}
+
+struct Pass<'a> {
+    context: &'a Context<'a>,
+    dbias: Option<Mutex<Vec<Noisy>>>,
+}
+
+impl Pass<'_> {
+    fn mark_group(&self, group: &Group) {
+        let (context, form, sequence) = (self.context, self.context.form, group.sequence);
+        let chunks: Vec<_> = form.chunks(sequence.queries.len()).collect();
+        let parts = chunks.iter().map(|chunk| self.over_heads(group, group.heads(), chunk));
+        let parts = parts.map(|part| if chunks.len() > 1 { part.stored(context) } else { part });
+        let KeyGradients { sums, draws, deltas } = parts.reduce(KeyGradients::add).expect("there is a chunk");
+        for (operand, sums) in [Operand::K, Operand::V].into_iter().zip(sums) {
+            let (place, width) = (form.place(operand), form.width(operand));
+            for mut marker in context.markers(place.gradient) {
+                for (key, line) in sums.chunks(width).enumerate() {
+                    let draws = if operand == Operand::K { deltas / draws.len() as f64 } else { draws[key] };
+                    marker.expect_drawn(
+                        place.row(sequence.batch, sequence.keys.start + key, group.index) * width,
+                        line,
+                        draws,
+                    );
+                }
+            }
+        }
+    }
+
+    /// Each head's share may be rounded before the group's are added.
+    fn over_heads(&self, group: &Group, heads: Range<usize>, queries: &Range<usize>) -> KeyGradients {
+        if heads.len() == 1 {
+            let own = self.mark_head(&group.head(heads.start), queries);
+            return if group.heads().len() > 1 { own.stored(self.context) } else { own };
+        }
+        let middle = heads.start + heads.len() / 2;
+        let [first, second] =
+            [heads.start..middle, middle..heads.end].map(|half| move || self.over_heads(group, half, queries));
+        let (first, second) = if self.dbias.is_some() { (first(), second()) } else { rayon::join(first, second) };
+        first.add(second)
+    }
+
+    /// Marks `dq` of these queries, and gives what they add to `dk` and `dv`.
+    fn mark_head(&self, head: &Head, queries: &Range<usize>) -> KeyGradients {
+        let (context, form, sequence) = (self.context, self.context.form, head.sequence);
+        let (upstream, keys) = (context.panel(Operand::O, sequence, head.index), sequence.keys.len());
+        let (mut dk, mut dv) = (Sums::new(keys, form.d), Sums::new(keys, form.d_v));
+        let (place, narrowing) = (form.place(Operand::Q), context.narrowing(1.0));
+        let (mut markers, mut defined, mut deltas_drawn) = (context.markers(place.gradient), true, 0.0);
+
+        for block in blocks(queries.clone()) {
+            let softmax = head.softmax(&block);
+            let dropout = head.dropout(&block, &softmax.keys);
+            let p = weights(context, &softmax, dropout.as_ref(), |row| softmax.rows[row].recomputed_error);
+            dv.add_over_queries(softmax.keys.start, &p, &upstream, block.clone());
+
+            let (mut ds, deltas) = score_gradients(head, &block, &softmax, dropout.as_ref(), &p, &upstream);
+            let mut dq = Sums::new(block.len(), form.d);
+            dq.add_over_keys(&ds, 0..softmax.keys.len(), head.k, softmax.keys.start);
+            for (row, delta) in deltas.iter().enumerate() {
+                let sums = dq.row(row, head.k, &context.cores, narrowing);
+                let line: Vec<_> =
+                    sums.map(|sum| if delta.ball.is_defined() { scaled_last(sum) } else { UNDEFINED }).collect();
+                let start = place.row(sequence.batch, sequence.queries.start + block.start + row, head.index) * form.d;
+                markers.iter_mut().for_each(|marker| marker.expect_drawn(start, &line, 1.0 - delta.shared));
+                defined &= delta.ball.is_defined();
+                deltas_drawn += 1.0 - delta.shared;
+            }
+
+            // From query to query, the noise of `delta` is independent, but for the part that they share.
+            let shared = ds.shared.as_mut().expect("`ds` has the noise of `delta`");
+            for (row, delta) in deltas.iter().enumerate() {
+                for (variance, shared) in ds.variances.row_mut(row).iter_mut().zip(shared.row_mut(row)) {
+                    *variance += *shared * *shared;
+                    *shared *= delta.shared.sqrt();
+                }
+            }
+            dk.add_over_queries(softmax.keys.start, &ds, &head.q, block.clone());
+            self.add_to_dbias(head, &block, &softmax.keys, &ds, &deltas);
+        }
+
+        let finish = |sums: &Sums, panel: &Panel| {
+            let all = (0..keys).flat_map(|key| sums.row(key, panel, &context.cores, narrowing));
+            all.map(|sum| if defined { scaled_last(sum) } else { UNDEFINED }).collect()
+        };
+        let draws = dv.terms.iter().map(|terms| terms.draws()).collect();
+        KeyGradients { sums: [finish(&dk, &head.q), finish(&dv, &upstream)], draws, deltas: deltas_drawn }
+    }
+
+    fn add_to_dbias(&self, head: &Head, queries: &Range<usize>, keys: &Range<usize>, ds: &Weights, deltas: &[Delta]) {
+        let Some(dbias) = &self.dbias else { return };
+        let (mut dbias, unscale) =
+            (dbias.lock().unwrap_or_else(PoisonError::into_inner), Ball::constant(self.context.form.scale().recip()));
+        for (row, query) in queries.clone().enumerate() {
+            let sums = &mut dbias[head.score_index("bias", query, keys.start)..][..keys.len()];
+            for (i, sum) in (row * keys.len()..).zip(sums) {
+                let ball = Ball { value: ds.values.data[i], radius: ds.radii.data[i] }
+                    .undefined_if(!deltas[row].ball.is_defined());
+                *sum = *sum + Noisy { ball, noise: ds.variances.data[i].sqrt() } * unscale;
+            }
+        }
+    }
+}
+
+/// The scale and the dropout factor may be applied after the sum.
+fn scaled_last(sum: Noisy) -> Noisy {
+    Noisy { ball: sum.ball.within_ulps(2.0), ..sum }
+}
+
+/// `scale * ds` for a block, with the noise of `delta` as its shared part.
+fn score_gradients(
+    head: &Head,
+    queries: &Range<usize>,
+    softmax: &Softmax,
+    dropout: Option<&Matrix>,
+    kept: &Weights,
+    upstream: &Panel,
+) -> (Weights, Vec<Delta>) {
+    let (context, form) = (head.context, head.context.form);
+    let [mut values, mut radii] = context.products(upstream, queries, head.v, &softmax.keys);
+    let [per_size, shrinkage] = context.product_error(upstream, head.v);
+    let [mut variances, mut shared] = [(); 2].map(|()| Matrix::zeros(values.rows, values.cols));
+    let (o, scale, narrowing) = (outputs(head, softmax, kept), form.scale(), context.narrowing(1.0));
+    let mut deltas = Vec::new();
+
+    for (row, query) in queries.clone().enumerate() {
+        let (dp, dp_radii) = (values.row_mut(row), radii.row_mut(row));
+        dp_radii.iter_mut().zip(&*dp).for_each(|(radius, dp)| *radius += shrinkage * dp.abs());
+        let neighbour = &o[if row == 0 { 1.min(o.len() - 1) } else { row - 1 }].0;
+        let mut delta = delta(context, &o[row], neighbour, upstream.values.row(query), per_size + shrinkage);
+        // The roundings of `p` reach `delta` through `o`. It may also be summed as `p * dp`.
+        let (of_weights, of_products) = (0..dp.len()).fold((0.0, 0.0), |(variance, radius), key| {
+            let i = row * dp.len() + key;
+            (
+                variance + kept.variances.data[i] * dp[key].powi(2),
+                radius + kept.sizes.data[i] * dp_radii[key] + kept.radii.data[i] * dp[key].abs(),
+            )
+        });
+        (delta.noise, delta.ball.radius) = ((delta.noise.powi(2) + of_weights).sqrt(), delta.ball.radius + of_products);
+
+        let mut largest = 0f64;
+        for key in 0..dp.len() {
+            let i = row * dp.len() + key;
+            let (p, factor) = (softmax.p.data[i], dropout.map_or(1.0, |factors| factors.data[i]));
+            let difference = factor * dp[key] - delta.ball.value;
+            let (size, error) = (difference.abs(), factor * dp_radii[key] + delta.ball.radius);
+            let relative = softmax.systematic.data[i] + softmax.rows[row].recomputed_error + 4.0 * UNIT_ROUNDOFF;
+            dp[key] = scale * p * difference;
+            // `p` may itself pass through the narrow type first, where f16 loses the small ones.
+            dp_radii[key] = if delta.ball.is_defined() {
+                scale.abs() * (p * (error + relative * size) + narrowing.loss(p) * size)
+            } else {
+                0.0
+            };
+            variances.data[i] = (scale * size).powi(2)
+                * (narrowing.step(p).powi(2) / 12.0 + (p * softmax.random.data[i] / 3.0).powi(2));
+            shared.data[i] = scale * p * delta.noise;
+            largest = largest.max(p * size);
+        }
+        let overflows = largest * scale.abs().max(1.0) > form.problem.dtype("q").max_value();
+        delta.ball =
+            delta.ball.undefined_if(overflows || !upstream.finite[query] || !softmax.rows[row].lse.is_defined());
+        deltas.push(delta);
+    }
+    let narrowing = context.narrowing(scale.abs().max(1.0) / (1.0 - form.dropout()));
+    (Weights { shared: Some(shared), ..Weights::new(values, radii, variances, narrowing) }, deltas)
+}
+
+/// Without what the roundings of `p` add. `summing` is the error of the sum, as a part of its terms' sizes.
+fn delta(
+    context: &Context,
+    (o, terms): &(Vec<Noisy>, Terms),
+    neighbour: &[Noisy],
+    upstream: &[f64],
+    summing: f64,
+) -> Delta {
+    let (narrowing, coherence) = (context.narrowing(1.0), terms.coherence());
+    let (mut value, mut radius, mut variance, mut alike) = (0.0, 0.0, 0.0, 0.0);
+    for ((o, other), upstream) in o.iter().zip(neighbour).zip(upstream) {
+        let (size, step) = (o.ball.value.abs(), narrowing.step(o.ball.value.abs() + o.noise));
+        value += o.ball.value * upstream;
+        // In a flat row all channels have one error, which rounding may double.
+        radius += upstream.abs() * (summing * size + narrowing.loss(size) + 2.0 * coherence * o.ball.radius);
+        variance += upstream.powi(2) * (step * step / 12.0 + (o.ball.radius / 3.0).powi(2));
+        alike += f64::from((o.ball.value - other.ball.value).abs() < step / 4.0);
+    }
+    variance += coherence * (1.0 - coherence) * (terms.step() * value).powi(2) / 12.0;
+    let defined = o.iter().all(|o| o.ball.is_defined());
+    let (ball, noise) = if defined { (Ball { value, radius }, variance.sqrt()) } else { (Ball::UNDEFINED, 0.0) };
+    Delta { ball, noise, shared: alike / o.len() as f64 }
+}

@@ -1,0 +1,214 @@
+//! Sums of a head's vectors, under weights that carry errors of their own and pass through a narrow type.
+//!
+//! `p @ v`, `p^T @ do`, `ds @ k` and `ds^T @ q` are all of this kind.
+
+use std::ops::Range;
+
+use faer::MatRef;
+
+use super::matrix::{Matrix, Panel};
+use crate::budget::{Accumulation, Ball, Dot, Line, Noisy, TINY};
+use crate::simd::{greater, lesser, vectorised};
+use crate::{FloatFormat, MatrixCore};
+
+/// Weights that differ by less than this part of a step round alike.
+const ALIKE: f64 = 1.0 / 16.0;
+
+/// The rounding of a weight on its way into a matrix core. Its binade is unknown, since it may be scaled before or after.
+#[derive(Clone, Copy)]
+pub struct Narrowing {
+    /// The largest step, as a part of the value.
+    pub relative: f64,
+    least_step: f64,
+    /// A smaller weight may become zero.
+    vanishes: f64,
+}
+
+impl Narrowing {
+    /// `unit` is what a stored 1 stands for.
+    pub fn new(format: FloatFormat, flushes: bool, unit: f64) -> Self {
+        let least = if flushes { format.least_normal() } else { format.ulp(0.0) };
+        Self { relative: format.ulp(1.0), least_step: format.ulp(0.0) * unit, vanishes: least.max(TINY) * unit }
+    }
+
+    /// The step of a weight whose rounding is random, and otherwise 0.
+    #[inline(always)]
+    pub fn step(self, size: f64) -> f64 {
+        if size < self.vanishes { 0.0 } else { greater(size * self.relative, self.least_step) }
+    }
+
+    /// What a weight loses that is too small for that. Such losses all have one sign.
+    #[inline(always)]
+    pub fn loss(self, size: f64) -> f64 {
+        if size < self.vanishes { size } else { 0.0 }
+    }
+}
+
+/// A row for each query and a column for each key.
+pub struct Weights {
+    pub values: Matrix,
+    pub sizes: Matrix,
+    /// Error that may have one sign throughout.
+    pub radii: Matrix,
+    /// Of error that is independent from weight to weight.
+    pub variances: Matrix,
+    /// One deviation of error that is one draw for all the terms of a sum.
+    pub shared: Option<Matrix>,
+    pub narrowing: Narrowing,
+}
+
+impl Weights {
+    /// Charges each weight's own rounding.
+    pub fn new(values: Matrix, mut radii: Matrix, mut variances: Matrix, narrowing: Narrowing) -> Self {
+        let mut sizes = Matrix::zeros(values.rows, values.cols);
+        vectorised(
+            #[inline(always)]
+            || {
+                let errors = radii.data.iter_mut().zip(&mut variances.data);
+                for ((value, size), (radius, variance)) in values.data.iter().zip(&mut sizes.data).zip(errors) {
+                    *size = value.abs();
+                    *variance += narrowing.step(*size).powi(2) / 12.0;
+                    *radius += narrowing.loss(*size) + lesser(*radius, narrowing.least_step);
+                }
+            },
+        );
+        Self { values, sizes, radii, variances, shared: None, narrowing }
+    }
+}
+
+/// The weights of one sum, taken together.
+#[derive(Clone, Copy, Default)]
+pub struct Terms {
+    count: f64,
+    mass: f64,
+    squares: f64,
+    steps: f64,
+    /// The mass of those that round like the one before them, and of those that have one before them.
+    alike: f64,
+    paired: f64,
+}
+
+impl Terms {
+    #[inline(always)]
+    fn add(&mut self, size: f64, before: f64, narrowing: Narrowing) {
+        let step = narrowing.step(size);
+        self.count += if size > 0.0 { 1.0 } else { 0.0 };
+        self.mass += size;
+        self.squares += size * size;
+        self.steps += step;
+        self.alike += if (size - before).abs() < ALIKE * step { size } else { 0.0 };
+        self.paired += if before > 0.0 { size } else { 0.0 };
+    }
+
+    /// The chance that two terms share their rounding error.
+    pub fn coherence(self) -> f64 {
+        if self.paired > 0.0 { self.alike / self.paired } else { 0.0 }
+    }
+
+    /// The mean step, as a part of the weights.
+    pub fn step(self) -> f64 {
+        if self.mass > 0.0 { self.steps / self.mass } else { 0.0 }
+    }
+
+    /// How many independent roundings the sum's noise comes from.
+    pub fn draws(self) -> f64 {
+        if self.squares > 0.0 { (self.mass * self.mass / self.squares).min(self.coherence().recip()) } else { 0.0 }
+    }
+}
+
+/// Sums that grow as blocks of weights arrive, a row for each.
+pub struct Sums {
+    total: Matrix,
+    size: Matrix,
+    radius: Matrix,
+    variance: Matrix,
+    shared: Matrix,
+    pub terms: Vec<Terms>,
+}
+
+impl Sums {
+    pub fn new(rows: usize, width: usize) -> Self {
+        let [total, size, radius, variance, shared] = std::array::from_fn(|_| Matrix::zeros(rows, width));
+        Self { total, size, radius, variance, shared, terms: vec![Terms::default(); rows] }
+    }
+
+    /// Adds `weights[.., columns] @ panel[first + columns]`.
+    pub fn add_over_keys(&mut self, weights: &Weights, columns: Range<usize>, panel: &Panel, first: usize) {
+        for (row, terms) in self.terms.iter_mut().enumerate() {
+            let sizes = &weights.sizes.row(row)[columns.clone()];
+            sizes.iter().fold(0.0, |before, &size| {
+                terms.add(size, before, weights.narrowing);
+                size
+            });
+        }
+        let tokens = first + columns.start..first + columns.end;
+        self.add(0, weights, |plane| plane.whole().subcols(columns.start, columns.len()), panel, tokens);
+    }
+
+    /// Adds `weights^T @ panel[queries]` to the sums from `first` on.
+    pub fn add_over_queries(&mut self, first: usize, weights: &Weights, panel: &Panel, queries: Range<usize>) {
+        let none = vec![0.0; weights.sizes.cols];
+        for row in 0..weights.sizes.rows {
+            let before = if row == 0 { &none } else { weights.sizes.row(row - 1) };
+            let pairs = weights.sizes.row(row).iter().zip(before);
+            self.terms[first..]
+                .iter_mut()
+                .zip(pairs)
+                .for_each(|(terms, (&size, &before))| terms.add(size, before, weights.narrowing));
+        }
+        self.add(first, weights, |plane| plane.whole().transpose(), panel, queries);
+    }
+
+    fn add(
+        &mut self,
+        first: usize,
+        weights: &Weights,
+        view: impl Fn(&Matrix) -> MatRef<f64>,
+        panel: &Panel,
+        tokens: Range<usize>,
+    ) {
+        let add = |sums: &mut Matrix, weights: &Matrix, vectors: &Matrix| {
+            sums.add_product(first, view(weights), vectors.view(tokens.clone()))
+        };
+        add(&mut self.total, &weights.values, &panel.values);
+        add(&mut self.size, &weights.sizes, &panel.sizes);
+        add(&mut self.radius, &weights.radii, &panel.sizes);
+        add(&mut self.variance, &weights.variances, &panel.squares);
+        weights.shared.iter().for_each(|shared| add(&mut self.shared, shared, &panel.values));
+        panel.flushed.iter().for_each(|flushed| add(&mut self.radius, &weights.sizes, flushed));
+    }
+
+    /// One row of sums, as these cores may have added them up.
+    pub fn row(
+        &self,
+        row: usize,
+        panel: &Panel,
+        cores: &[&MatrixCore],
+        narrowing: Narrowing,
+    ) -> impl Iterator<Item = Noisy> {
+        let terms = self.terms[row];
+        let (length, coherence) = (terms.count as usize, terms.coherence());
+        let accumulation =
+            Accumulation { length, cores: cores.to_vec(), run: length, block_scaled: false, tf32: false };
+        let lines = [coherence, panel.repeats_over_tokens].map(|repeats| Line { repeats, ..Line::default() });
+        // Weights that are alike share one error: all of them in a flat row, and each class where there are few values.
+        let (flat, classes) =
+            (coherence * terms.step() / 2.0, coherence * (1.0 - coherence) * terms.step().powi(2) / 12.0);
+        (row * self.total.cols..(row + 1) * self.total.cols).map(move |i| {
+            let [total, size, radius, variance, shared] =
+                [&self.total, &self.size, &self.radius, &self.variance, &self.shared].map(|sums| sums.data[i]);
+            if size == 0.0 && radius == 0.0 && variance == 0.0 {
+                return Noisy { ball: Ball::exact(0.0), noise: shared.abs() };
+            }
+            // The variance holds each product's square, times that of its relative step.
+            let squares = (12.0 * variance / narrowing.relative.powi(2)).min(size * size);
+            let surplus = terms.count * lesser(total.abs() / size, 1.0) + terms.count.sqrt();
+            let ball =
+                accumulation.budget(Dot { total, size, squares, surplus, flush_loss: 0.0 }, &lines[0], &lines[1]).ball;
+            Noisy {
+                ball: Ball { value: total, radius: ball.radius + radius + flat * total.abs() },
+                noise: (variance + shared * shared + classes * total * total).sqrt(),
+            }
+        })
+    }
+}

@@ -1,0 +1,240 @@
+suite: attention
+description: Fused attention, forward and backward. A shape is batch x sq x sk x heads x d.
+tests:
+  # Level 1
+  - name: attention
+    op: &both [attention_fwd, attention_bwd]
+    level: 1
+    shape: 2x71x133x2x64
+    params: [{}, {mask: causal_bottom_right, window_left: 40, kv_heads: 1}]
+    fill: [normal, uniform]
+  - name: attention-varlen
+    op: *both
+    level: 1
+    shape: 5x150x131x2x40
+    params: {format: thd, lengths: with_empty, mask: causal}
+    layout: padded
+  - name: attention-packed
+    op: *both
+    level: 1
+    shape: 2x37x37x2x64
+    params: {packing: [3hd, h2d], format: sbhd, bias_type: post_scale, dropout: 0.25}
+  - name: attention-fp8
+    op: attention_fwd
+    level: 1
+    dtype: {q: e4m3, o: e4m3}
+    shape: 1x70x150x2x64
+    params: {dropout: [0, 0.1], dropout_mask: returned}
+    fill: rising
+
+  # Level 2
+  - name: attention-fills
+    op: *both
+    level: 2
+    dtype: &narrow [f16, bf16]
+    shape: 1x67x150x2x64
+    params: {mask: [none, causal_bottom_right]}
+    fill: [uniform, offset, outliers, positive, negative, equal, integers, spike, tiny, zeros, rising, far_negative, nan_rows]
+  - name: attention-fills
+    op: attention_fwd
+    level: 2
+    dtype: *narrow
+    shape: 1x67x150x2x64
+    params: [{scale: 1, mask: causal}, {scale: -0.3}]
+    fill: [wide, special, far_negative]
+  - name: attention-lengths
+    op: *both
+    level: 2
+    dtype: *narrow
+    shape:
+      - {batch: 2, sq: [0, 1, 65], sk: [0, 1, 2, 129], heads: 2, d: 64}
+      - 0x8x8x2x64
+      - 1x128x128x1x64
+      - 1x200x33x1x64
+    params: {mask: [none, causal, causal_bottom_right]}
+    fill: uniform
+  - name: attention-one-key
+    op: *both
+    level: 2
+    dtype: f16
+    shape: 3x1x1x4x16
+    params: {scale: [0, 2]}
+    fill: [outliers, negative]
+  - name: attention-long-rows
+    op: *both
+    level: 2
+    dtype: *narrow
+    shape: 1x16x3000x1x64
+    fill: [normal, offset, equal, positive, zeros]
+  - name: attention-heads
+    op: *both
+    level: 2
+    shape: [{batch: 1, sq: 72, sk: 72, heads: 6, d: [8, 32, 80, 128, 256]}]
+    params: {kv_heads: [0, 2, 1], mask: causal}
+  - name: attention-mla
+    op: *both
+    level: 2
+    shape: 1x96x96x2x192
+    params: {d_v: 128, mask: [none, causal]}
+  - name: attention-window
+    op: *both
+    level: 2
+    shape: [1x150x150x1x64, 1x70x200x1x64, 1x200x70x1x64]
+    params:
+      - {mask: [causal, causal_bottom_right], window_left: [0, 17, 64]}
+      - {window_left: [-1, 31], window_right: [0, 5], bottom_right: [false, true]}
+    fill: uniform
+  - name: attention-mask
+    op: *both
+    level: 2
+    dtype: *narrow
+    shape: 2x37x150x2x64
+    params: {mask: arbitrary, mask_shape: [b1ss, 11ss, bhss]}
+    fill: [normal, far_negative]
+  - name: attention-bias
+    op: *both
+    level: 2
+    dtype: *narrow
+    shape: 2x40x72x3x64
+    params: {bias_type: post_scale, bias_shape: [1hss, b1ss, 11ss, bhss], mask: [none, causal]}
+  - name: attention-bias
+    op: *both
+    level: 2
+    dtype: [bf16, {q: bf16, bias: f32}]
+    shape: 2x40x150x2x64
+    params: {bias_type: post_scale, kv_heads: 1}
+    fill: minus_inf
+  - name: attention-alibi
+    op: *both
+    level: 2
+    shape: [1x80x80x4x64, 1x40x150x6x64]
+    params: {bias_type: alibi, mask: [none, causal, causal_bottom_right]}
+  - name: attention-formats
+    op: *both
+    level: 2
+    shape: 3x70x70x2x64
+    params:
+      format: [bshd, sbhd, bhsd, thd]
+      packing: [separate, 3hd, h3d, 2hd, h2d]
+      mask: causal
+  - name: attention-padding
+    op: *both
+    level: 2
+    dtype: *narrow
+    shape: [5x96x96x2x64, 5x80x150x2x64]
+    params:
+      format: [bshd, thd]
+      lengths: [ragged, with_empty]
+      mask: [none, causal, causal_bottom_right]
+    fill: uniform
+  - name: attention-padding
+    op: *both
+    level: 2
+    shape: [3x3x2x1x256, 6x200x170x2x64]
+    params:
+      format: [sbhd, thd]
+      lengths: with_empty
+      mask: causal_bottom_right
+      window_left: 20
+      bias_type: [none, alibi, post_scale]
+      dropout: [0, 0.1]
+    exclude: [{d: 256, bias_type: [alibi, post_scale]}, {format: sbhd, d: 64}]
+  - name: attention-strides
+    op: *both
+    level: 2
+    shape: [2x37x53x2x64, 2x37x53x2x37]
+    params: [{mask: causal}, {packing: 2hd, bias_type: post_scale, mask: arbitrary, dropout: 0.5}]
+    fill: offset
+    layout: [padded, unaligned]
+  - name: attention-dropout
+    op: *both
+    level: 2
+    dtype: *narrow
+    shape: 2x72x96x2x64
+    params: {dropout: [0.1, 0.9], mask: [none, causal], kv_heads: 1}
+  - name: attention-dropout
+    op: attention_fwd
+    level: 2
+    shape: 2x128x128x2x64
+    params: {dropout: [0.1, 0.5], dropout_mask: returned, mask: [none, causal]}
+  - name: attention-inference
+    op: attention_fwd
+    level: 2
+    dtype: *narrow
+    shape: [3x1x700x4x64, 2x70x70x4x64]
+    params: {inference: true, kv_heads: [0, 1], mask: causal_bottom_right}
+  - name: attention-fp8
+    op: attention_fwd
+    level: 2
+    dtype: {q: e4m3, o: [bf16, e4m3]}
+    shape: [1x128x256x2x128, 2x67x150x2x64]
+    params: {mask: [none, causal], kv_heads: 1}
+    fill: [normal, positive, rising, equal]
+  - name: attention-deterministic
+    op: attention_bwd
+    level: 2
+    shape: 2x128x128x4x64
+    params: {deterministic: true, kv_heads: [0, 1], mask: causal}
+    mode: [eager, repeat]
+  - name: attention-graph
+    op: *both
+    level: 2
+    shape: 4x130x130x2x64
+    params: [{mask: causal}, {format: thd, lengths: ragged}, {bias_type: post_scale}]
+    mode: graph
+  - name: attention-model
+    op: *both
+    level: 2
+    dtype: *narrow
+    shape: 2x512x512x8x128
+    params: {mask: [none, causal], kv_heads: [0, 2]}
+    fill: [normal, outliers]
+
+  # Level 3
+  - name: attention-model
+    op: *both
+    level: 3
+    dtype: *narrow
+    shape: 2x2048x2048x16x128
+    params: {mask: causal}
+  - name: attention-model
+    op: *both
+    level: 3
+    shape: 2x8192x8192x32x128
+    params: {mask: causal, kv_heads: 4}
+  - name: attention-model
+    op: *both
+    level: 3
+    shape: 1x2048x2048x4x192
+    params: {d_v: 128, mask: causal}
+  - name: attention-varlen
+    op: *both
+    level: 3
+    shape: 17x8192x8192x4x128
+    params: {format: thd, lengths: with_empty, mask: causal, window_left: [-1, 511]}
+  - name: attention-long-rows
+    op: *both
+    level: 3
+    dtype: *narrow
+    shape: [1x128x32768x1x128, 1x16384x128x1x128]
+    fill: [normal, uniform, offset, outliers, positive, equal]
+  - name: attention-fp8
+    op: attention_fwd
+    level: 3
+    dtype: {q: e4m3, o: [bf16, e4m3]}
+    shape: 2x2048x2048x4x128
+    params: {mask: [none, causal], kv_heads: 2}
+    fill: [normal, rising]
+  - name: attention-repeat
+    op: attention_fwd
+    level: 3
+    dtype: f16
+    shape: &crowd [{batch: 60, sq: 128, sk: 128, heads: 4, d: [64, 128]}]
+    mode: repeat
+  - name: attention-repeat
+    op: attention_bwd
+    level: 3
+    dtype: f16
+    shape: *crowd
+    params: {deterministic: true}
+    mode: repeat
