@@ -3,6 +3,7 @@
 mod arch;
 mod backend;
 mod cli;
+mod hunt;
 mod log;
 mod plan;
 mod runner;

@@ -1,8 +1,12 @@
 //! The command line, with a file for each command.
 
+mod audit;
+mod bisect;
 mod check;
 mod diff;
 mod doctor;
+mod execution;
+mod explain;
 mod list;
 mod matrix;
 mod merge;
@@ -11,6 +15,7 @@ mod rerun;
 mod resume;
 mod run;
 mod selection;
+mod shrink;
 mod variables;
 
 use std::process::ExitCode;
@@ -39,6 +44,10 @@ enum Command {
     Check(check::Args),
     Merge(merge::Args),
     Diff(diff::Args),
+    Explain(Box<explain::Args>),
+    Shrink(Box<shrink::Args>),
+    Bisect(Box<bisect::Args>),
+    Audit(Box<audit::Args>),
     Matrix(matrix::Args),
     Doctor(doctor::Args),
     /// The process in which `run` keeps a backend.
@@ -52,12 +61,25 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let cli = match Cli::try_parse_from(&arguments) {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && bisect::is_step(&arguments) => {
+            let _ = error.print();
+            return ExitCode::from(bisect::ABORT);
+        }
+        Err(error) => error.exit(),
+    };
+    let outcome = match cli.command {
         Command::Run(args) => Ok(run::main(&args)),
         Command::List(args) => list::main(*args),
         Command::Check(args) => check::main(args),
         Command::Merge(args) => merge::main(args),
         Command::Diff(args) => diff::main(args),
+        Command::Explain(args) => explain::main(*args),
+        Command::Shrink(args) => shrink::main(*args),
+        Command::Bisect(args) => return bisect::main(*args),
+        Command::Audit(args) => audit::main(*args),
         Command::Matrix(args) => matrix::main(args),
         Command::Supervise { arguments } => crate::runner::supervise(&arguments).map(|()| Outcome::NothingFailed),
         Command::Doctor(args) => doctor::main(args),

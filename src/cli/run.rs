@@ -1,27 +1,25 @@
 //! `te-check run`.
 
 use std::collections::HashMap;
-use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use te_check_reports::terminal::{self, Progress};
 use te_check_reports::{self as reports, Counts, Execution, Outcome, Results, Run, Status, files, scripts};
 
+use super::execution::ExecutionArgs;
 use super::publish::PublishArgs;
 use super::resume::{self, Ledger};
-use super::selection::{DEFAULT_EMU_LIMIT, SelectionArgs};
 use super::{give_up, rerun, variables};
-use crate::backend::Sources;
 use crate::plan::{EVERY_LEVEL, Plan, Presence, Selection, Shard, Target};
-use crate::runner::{Evidence, MemoryBudget, Options, Pool, Runner, interrupt};
-use crate::suite::{self, Suites};
+use crate::runner::{Pool, interrupt};
+use crate::suite::Suites;
 
-const DEFAULT_OUT: &str = "te-check-results";
+pub const DEFAULT_OUT: &str = "te-check-results";
 
-/// Run cases, judge their outputs, and write results.json, junit.xml and summary.md
+/// Run cases, judge their outputs, and write results.json, junit.xml, summary.md and report.html
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -30,25 +28,9 @@ Examples:
   te-check run --level 1 --backend emu --arch gfx942 --filter 'rmsnorm*'
   te-check run --case layernorm_fwd/bf16/29x17389/offset/s0/sm90/emu")]
 pub struct Args {
-    /// Launch each case N times as often, and require the same bits every time
-    #[arg(long, value_name = "N", default_value = "1")]
-    repeat: NonZeroU32,
-
-    /// How long one launch may take, where no policy says [default: 30, and 3600 for a command test]
-    #[arg(long, value_name = "SECONDS", value_parser = suite::seconds)]
-    timeout: Option<Duration>,
-
-    /// Use this copy of kernels/ in place of the built-in one
-    #[arg(long, value_name = "DIR")]
-    kernels: Option<PathBuf>,
-
     /// The folder for the reports, in which {shard} stands for shard-I-of-N [default: te-check-results]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-
-    /// Problems and commands in flight at once [default: one for each core or GPU]
-    #[arg(long, short, value_name = "N")]
-    jobs: Option<NonZeroUsize>,
 
     /// Go on from the journal that an unfinished run of the same cases left in --out
     #[arg(long)]
@@ -62,13 +44,13 @@ pub struct Args {
     publish: PublishArgs,
 
     #[command(flatten)]
-    selection: SelectionArgs,
+    execution: ExecutionArgs,
 }
 
 pub fn main(args: &Args) -> Outcome {
     let mut counts = Counts::default();
     let outcome = run(args, &mut counts).unwrap_or_else(give_up);
-    let level = variables::level(args.selection.level).ok().flatten().unwrap_or(EVERY_LEVEL);
+    let level = variables::level(args.execution.selection.level).ok().flatten().unwrap_or(EVERY_LEVEL);
     scripts::closing_lines(&counts, outcome == Outcome::Incomplete, level)
         .iter()
         .for_each(|line| terminal::complain(line));
@@ -77,18 +59,16 @@ pub fn main(args: &Args) -> Outcome {
 
 fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
     let (clock, started) = (Instant::now(), jiff::Timestamp::now());
-    let suites = Suites::load(&args.selection.suite)?;
-    let mut selection = args.selection.selection(&suites)?;
+    let suites = Suites::load(&args.execution.selection.suite)?;
+    let mut selection = args.execution.selection.selection(&suites)?;
     let out = out_folder(args, selection.shard);
     let source = args.rerun_failed.as_ref().map(|named| named.as_ref().unwrap_or(&out));
     source.map(|source| rerun::take_failures(source, &mut selection)).transpose()?;
     let (rerun, in_place) = (source.is_some(), source.is_some_and(|source| rerun::is_in(source, &out)));
     let baseline = args.publish.baseline()?;
     let plan = selection.plan(&suites, Presence::Required)?;
-    args.kernels.as_deref().map(Sources::from_folder).transpose()?;
 
-    interrupt::catch()?;
-    let runner = runner(args, &selection, &suites, &plan, &out)?;
+    let runner = args.execution.runner(&selection, &suites, &plan, &out)?;
     files::prepare(&out)?;
     let mut run = Run {
         tool: env!("CARGO_PKG_VERSION").to_owned(),
@@ -160,28 +140,9 @@ fn out_folder(args: &Args, shard: Option<Shard>) -> PathBuf {
     let word = shard.unwrap_or(Shard { index: 1, count: 1 }).word();
     match &args.out {
         Some(out) => out.to_str().map_or_else(|| out.clone(), |out| out.replace("{shard}", &word).into()),
-        None if shard != args.selection.shard => Path::new(DEFAULT_OUT).join(word),
+        None if shard != args.execution.selection.shard => Path::new(DEFAULT_OUT).join(word),
         None => DEFAULT_OUT.into(),
     }
-}
-
-fn runner<'a>(args: &Args, selection: &Selection, suites: &'a Suites, plan: &Plan, out: &Path) -> Result<Runner<'a>> {
-    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let gpus = plan.targets.iter().flat_map(|target| &target.gpus).unique().count();
-    let probe = selection.runner.as_ref().and_then(|runner| runner.probe.as_deref());
-    Ok(Runner {
-        options: Options {
-            run_level: selection.run_level(),
-            timeout: args.timeout,
-            repeat: args.repeat.get(),
-            jobs: args.jobs.map_or(cores.max(gpus), NonZeroUsize::get),
-            emu_limit: selection.emu_limit,
-        },
-        rules: &suites.rules,
-        pool: Pool::open(plan, args.kernels.clone(), probe)?,
-        memory: MemoryBudget::of_this_machine(),
-        evidence: Evidence::new(out.to_owned(), &repeat_options(args, selection), args.timeout),
-    })
 }
 
 fn opening_line(plan: &Plan, selection: &Selection) -> String {
@@ -209,25 +170,4 @@ fn describe(target: &Target, pool: &Pool) -> reports::Target {
         devices: if devices.is_empty() { target.devices(&target.gpus) } else { devices },
         versions: pool.descriptions(target).flat_map(|description| description.versions.clone()).collect(),
     }
-}
-
-/// The options that change what a case computes or how it is judged.
-fn repeat_options(args: &Args, selection: &Selection) -> Vec<String> {
-    let suites = &args.selection.suite;
-    let mut options: Vec<_> = suites.iter().map(|suite| ("--suite", suite.display().to_string())).collect();
-    // A user's rules may select by the run's level, and a runner's backends depend on it.
-    let runner = selection.runner.as_ref().filter(|runner| !runner.env.is_empty());
-    let level = selection.level.filter(|_| !suites.is_empty() || runner.is_some());
-    options.extend(level.map(|level| ("--level", level.to_string())));
-    if let Some(runner) = runner {
-        options.push(("--runner", runner.name.clone()));
-        options.extend(args.selection.runners.iter().map(|file| ("--runners", file.display().to_string())));
-    }
-    options.extend(args.selection.te_lib.iter().map(|library| ("--te-lib", library.display().to_string())));
-    options.extend(args.selection.te_version.iter().map(|version| ("--te-version", version.clone())));
-    options.extend(args.kernels.iter().map(|kernels| ("--kernels", kernels.display().to_string())));
-    options.extend((args.repeat.get() > 1).then(|| ("--repeat", args.repeat.to_string())));
-    options
-        .extend((selection.emu_limit != DEFAULT_EMU_LIMIT).then(|| ("--emu-limit", selection.emu_limit.to_string())));
-    options.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]).collect()
 }

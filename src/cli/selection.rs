@@ -101,6 +101,11 @@ impl SelectionArgs {
         })
     }
 
+    /// The files of other people's code that the options name.
+    pub fn loads(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        self.adapter.iter_mut().chain(&mut self.te_lib)
+    }
+
     /// The backends that were named, with that of `--adapter`.
     fn enter_adapter(&self) -> Vec<String> {
         let own = self.adapter.as_ref().map(|path| {

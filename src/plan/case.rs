@@ -82,10 +82,20 @@ impl Case {
         Self { id, work: work.clone(), target: target.clone(), origin: origin.clone() }
     }
 
-    /// The problem with this arch's FP8 flavour. A command test has none.
-    pub fn pinned(&self) -> Option<Problem> {
+    /// Another problem on the same target, under the rules of the same tests.
+    pub fn posing(&self, problem: Problem) -> Self {
+        Self::new(&Work::Problem(Arc::new(problem)), &self.target, &self.origin)
+    }
+
+    /// The problem as its id states it. A command test has none.
+    pub fn stated(&self) -> Option<&Problem> {
         let Work::Problem(problem) = &self.work else { return None };
-        Some(problem.pinned(self.target.arch().fp8))
+        Some(problem)
+    }
+
+    /// The problem with this arch's FP8 flavour.
+    pub fn pinned(&self) -> Option<Problem> {
+        Some(self.stated()?.pinned(self.target.arch().fp8))
     }
 
     /// Whether nothing else may run on the machine meanwhile.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
@@ -18,7 +18,6 @@ use crate::log::tail;
 use crate::plan::{Case, machine};
 use crate::suite::{CommandTest, Scope};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 const MOST_JUNIT_BYTES: u64 = 256 << 20;
 const MOST_NAMED_SUBTESTS: usize = 10;
 
@@ -86,7 +85,7 @@ impl Runner<'_> {
         let limit = standing.treatment(None).timeout.or(test.timeout).or(self.options.timeout);
         let started = Instant::now();
         let ending = if cwd.is_dir() {
-            supervisor::run(&arguments, prepare, log, limit.unwrap_or(DEFAULT_TIMEOUT))?
+            supervisor::run(&arguments, prepare, log, limit.unwrap_or(super::default_timeout(true)))?
         } else {
             Ending::Unstarted(format!("its cwd {} is no folder", cwd.display()))
         };

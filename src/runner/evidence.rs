@@ -1,7 +1,7 @@
 //! What a failure leaves behind: the command that repeats it, and for the first few a case file.
 
-use std::collections::HashSet;
-use std::path::PathBuf;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -14,6 +14,9 @@ use crate::backend::{Engine, adapter};
 const MOST_CASE_FILES: usize = 10;
 const MOST_CASE_FILE_BYTES: usize = 256 << 20;
 
+/// Inputs, and the outputs if there are any.
+type Kept = (Tensors, Option<Tensors>);
+
 pub struct Evidence {
     pub folder: PathBuf,
     /// The options of this run that a repeat needs too, quoted for a shell, each after a space.
@@ -22,12 +25,23 @@ pub struct Evidence {
     timeout: Option<Duration>,
     /// Each op, output and cause gets one file.
     saved: Mutex<HashSet<(String, Option<String>, String)>>,
+    /// The tensors of every case by its id, if they are kept in place of files.
+    kept: Option<Mutex<HashMap<String, Kept>>>,
 }
 
 impl Evidence {
     pub fn new(folder: PathBuf, options: &[String], timeout: Option<Duration>) -> Self {
         let quoted = options.iter().map(|option| format!(" {}", shlex::try_quote(option).unwrap_or_default()));
-        Self { folder, options: quoted.collect(), timeout, saved: Mutex::default() }
+        Self { folder, options: quoted.collect(), timeout, saved: Mutex::default(), kept: None }
+    }
+
+    /// Writes no case file, and keeps each case's tensors until they are [taken](Self::take).
+    pub fn in_memory(self) -> Self {
+        Self { kept: Some(Mutex::default()), ..self }
+    }
+
+    pub(super) fn take(&self, id: &str) -> Option<Kept> {
+        self.kept.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).remove(id)
     }
 
     pub fn attach_repeat(&self, record: &mut Record) {
@@ -45,6 +59,11 @@ impl Evidence {
 
     pub fn attach(&self, record: &mut Record, problem: &Problem, inputs: &Tensors, outputs: Option<&Tensors>) {
         self.attach_repeat(record);
+        if let Some(kept) = &self.kept {
+            let tensors = (inputs.clone(), outputs.cloned());
+            kept.lock().unwrap_or_else(PoisonError::into_inner).insert(record.case.id.clone(), tensors);
+            return;
+        }
         let Some(failure) = record.failures.first() else { return };
         let Some(outputs) = outputs.filter(|_| record.status == Status::Fail) else { return };
         let tensors: Tensors = inputs.clone().into_iter().chain(outputs.clone()).collect();
@@ -59,12 +78,23 @@ impl Evidence {
         }
         drop(saved);
 
-        let hash = xxhash_rust::xxh3::xxh3_64(record.case.id.as_bytes());
-        let name = format!("{}/{}-{:08x}.safetensors", files::CASES, record.case.op, hash >> 32);
-        let file = CaseFile { problem: problem.clone(), arch: Some(record.case.arch.clone()), tensors };
-        match files::write_atomically(&self.folder.join(&name), &file.to_bytes(&[("id", &record.case.id)])) {
-            Ok(()) => record.case_file = Some(name),
+        match save_case_file(&self.folder, "", record, problem, tensors) {
+            Ok(name) => record.case_file = Some(name),
             Err(error) => record.warnings.push(error.to_string()),
         }
     }
+}
+
+/// Returns the file's name, relative to the results folder.
+pub fn save_case_file(
+    folder: &Path,
+    prefix: &str,
+    record: &Record,
+    problem: &Problem,
+    tensors: Tensors,
+) -> Result<String, files::FileError> {
+    let hash = xxhash_rust::xxh3::xxh3_64(record.case.id.as_bytes());
+    let name = format!("{}/{prefix}{}-{:08x}.safetensors", files::CASES, record.case.op, hash >> 32);
+    let file = CaseFile { problem: problem.clone(), arch: Some(record.case.arch.clone()), tensors };
+    files::write_atomically(&folder.join(&name), &file.to_bytes(&[("id", &record.case.id)])).map(|()| name)
 }

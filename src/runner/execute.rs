@@ -1,21 +1,19 @@
 //! Takes the cases of one problem from inputs to records. Inputs and reference are shared among them.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use itertools::Itertools;
 use te_check_references::{Candidate, Problem, Role, Tensors};
 use te_check_reports::{Record, Status};
 
-use super::Runner;
 use super::judgement::{Standing, enter_verdict};
 use super::worker::{Attempt, Request};
+use super::{Runner, default_timeout};
 use crate::backend::Stop;
 use crate::plan::Case;
 use crate::plan::cost::Size;
 use crate::suite::Setting;
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn unexecuted(case: &Case, status: Status, reason: String) -> Record {
     Record { reason: Some(reason), ..Record::new(case.describe(), status) }
@@ -44,7 +42,7 @@ impl Runner<'_> {
         Ok(cases.iter().zip(skips).map(record).collect())
     }
 
-    pub(super) fn standing<'a>(&'a self, case: &'a Case, problem: Option<&'a Problem>) -> Standing<'a> {
+    pub fn standing<'a>(&'a self, case: &'a Case, problem: Option<&'a Problem>) -> Standing<'a> {
         let setting = Setting {
             arch: case.target.arch_name(),
             backends: &case.target.backend.names,
@@ -108,7 +106,7 @@ impl Runner<'_> {
     fn attempt(&self, problem: &Problem, inputs: &Tensors, cases: &[&Case]) -> Result<Vec<Record>> {
         let compute = |case: &&Case| {
             let timeout = self.standing(case, Some(problem)).treatment(None).timeout;
-            let timeout = timeout.or(self.options.timeout).unwrap_or(DEFAULT_TIMEOUT);
+            let timeout = timeout.or(self.options.timeout).unwrap_or(default_timeout(false));
             let request = Request {
                 problem,
                 inputs,

@@ -4,6 +4,7 @@ mod arena;
 mod command;
 mod crew;
 mod evidence;
+mod examine;
 mod execute;
 mod gpus;
 pub mod interrupt;
@@ -13,7 +14,7 @@ mod pool;
 pub mod probe;
 mod protocol;
 mod serve;
-mod supervisor;
+pub mod supervisor;
 mod worker;
 
 use std::cmp::Reverse;
@@ -27,7 +28,8 @@ use itertools::Itertools;
 use te_check_references::Problem;
 use te_check_reports::{Record, Status};
 
-pub use self::evidence::Evidence;
+pub use self::evidence::{Evidence, save_case_file};
+pub use self::examine::Specimen;
 use self::execute::unexecuted;
 pub use self::memory::MemoryBudget;
 pub use self::pool::Pool;
@@ -36,6 +38,11 @@ pub use self::supervisor::supervise;
 pub use self::worker::Worker;
 use crate::plan::{Case, Work, cost};
 use crate::suite::Rules;
+
+/// For a command test or a launch, where nothing sets another.
+pub fn default_timeout(for_command: bool) -> Duration {
+    Duration::from_secs(if for_command { 3600 } else { 30 })
+}
 
 pub struct Options {
     pub run_level: u32,

@@ -119,7 +119,7 @@ fn end_descendants() {
     }
 }
 
-fn descendants() -> Vec<Pid> {
+pub fn descendants() -> Vec<Pid> {
     let parent_and_pid = |entry: std::fs::DirEntry| {
         let pid: i32 = entry.file_name().to_str()?.parse().ok()?;
         let stat = std::fs::read(entry.path().join("stat")).ok()?;

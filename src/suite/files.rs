@@ -7,6 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::yaml::Document;
 
+/// How the name of a built-in file starts.
+pub const BUILT_IN: &str = "built-in suites/";
 const MOST_FILE_BYTES: u64 = 4 << 20;
 /// Deep enough for any real tree, and an end to a loop of links.
 const MOST_FOLDER_DEPTH: usize = 16;
@@ -22,7 +24,7 @@ pub fn built_in(prefix: &str) -> Vec<Document> {
     names.sort();
     let document = |name: &str| {
         let file = BuiltIn::get(name).expect("a name from the list");
-        Document::new(format!("built-in suites/{name}"), &String::from_utf8_lossy(&file.data))
+        Document::new(format!("{BUILT_IN}{name}"), &String::from_utf8_lossy(&file.data))
     };
     names.iter().map(|name| document(name)).collect()
 }

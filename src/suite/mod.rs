@@ -23,7 +23,7 @@ pub use self::backends::{Backend, Base};
 pub use self::command::CommandTest;
 use self::node::{Fields, Node, Read};
 pub use self::pattern::Glob;
-pub use self::rules::{Rules, Treatment, seconds};
+pub use self::rules::{Policy, Rule, Rules, TOLERANCE_KEYS, Tolerance, Treatment, seconds};
 pub use self::runners::RunnerType;
 pub use self::selector::Setting;
 use self::selector::Vocabulary;
@@ -41,6 +41,7 @@ pub struct Suites {
     pub archs: Vec<Arc<Arch>>,
     pub backends: Vec<Arc<Backend>>,
     pub tests: Vec<Test>,
+    pub tests_are_built_in: bool,
     pub rules: Rules,
     /// A line for each rule that has expired.
     pub notes: Vec<String>,
@@ -91,6 +92,7 @@ impl Suites {
         };
 
         let replaced = files.iter().any(|file| !file.built_in && !file.tests().is_empty());
+        suites.tests_are_built_in = !replaced;
         for file in &files {
             file.read(|fields| {
                 if !(file.built_in && replaced) {

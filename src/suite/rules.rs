@@ -11,28 +11,35 @@ use super::node::{Fields, Node, Read};
 use super::selector::{Selector, Setting, Vocabulary};
 use super::yaml::Document;
 
-const TOLERANCE_KEYS: &[&str] = &["widen", "atol", "rtol", "ulps"];
+pub const TOLERANCE_KEYS: &[&str] = &["widen", "atol", "rtol", "ulps"];
 const POLICY_KEYS: &[&str] = &["ignore", "expect", "skip", "retries", "timeout", "require"];
 
 /// An exception, with the cases it applies to and why.
 pub struct Rule<T> {
-    when: Selector,
+    pub when: Selector,
     pub reason: String,
-    expires: Option<Date>,
+    pub expires: Option<Date>,
     origin: (Arc<Document>, usize),
-    effect: T,
+    pub effect: T,
 }
 
 /// `widen`, `atol`, `rtol` and `ulps`.
 pub type Tolerance = [Option<f64>; 4];
 
 pub struct Policy {
-    ignore: Option<Vec<FailureKind>>,
-    expect: Option<Vec<FailureKind>>,
-    skip: Option<bool>,
-    retries: Option<u32>,
-    timeout: Option<Duration>,
-    require_pass: bool,
+    pub ignore: Option<Vec<FailureKind>>,
+    pub expect: Option<Vec<FailureKind>>,
+    pub skip: Option<bool>,
+    pub retries: Option<u32>,
+    pub timeout: Option<Duration>,
+    pub require_pass: bool,
+}
+
+pub struct Expired {
+    pub noun: &'static str,
+    pub place: String,
+    pub last: Date,
+    pub reason: String,
 }
 
 /// What the policies say about one case, with the reason of the rule that said it.
@@ -48,8 +55,11 @@ pub struct Treatment<'a> {
 
 #[derive(Default)]
 pub struct Rules {
-    tolerances: Vec<Rule<Tolerance>>,
-    policies: Vec<Rule<Policy>>,
+    pub tolerances: Vec<Rule<Tolerance>>,
+    pub policies: Vec<Rule<Policy>>,
+    pub expired: Vec<Expired>,
+    /// No policy skips a case.
+    pub tries_skipped: bool,
 }
 
 impl Rules {
@@ -66,15 +76,22 @@ impl Rules {
 
     /// Drops the rules whose last day is past, and says so for each.
     pub fn retire(&mut self, today: Date) -> Vec<String> {
-        fn retire<T>(rules: &mut Vec<Rule<T>>, noun: &str, today: Date) -> Vec<String> {
+        fn retire<T>(rules: &mut Vec<Rule<T>>, noun: &'static str, today: Date) -> Vec<Expired> {
             let expired = rules.extract_if(.., |rule| rule.expires.is_some_and(|last| last < today));
-            let note = |Rule { origin: (document, at), expires, reason, .. }: Rule<T>| {
-                let last = expires.unwrap_or_default();
-                format!("the {noun} at {} expired on {last} and no longer applies: {reason}", document.place(at))
+            let note = |rule: Rule<T>| Expired {
+                noun,
+                place: rule.place(),
+                last: rule.expires.unwrap_or_default(),
+                reason: rule.reason,
             };
             expired.map(note).collect()
         }
-        [retire(&mut self.tolerances, "tolerance", today), retire(&mut self.policies, "policy", today)].concat()
+        self.expired = retire(&mut self.tolerances, "tolerance", today);
+        self.expired.extend(retire(&mut self.policies, "policy", today));
+        let note = |Expired { noun, place, last, reason }: &Expired| {
+            format!("the {noun} at {place} expired on {last} and no longer applies: {reason}")
+        };
+        self.expired.iter().map(note).collect()
     }
 
     /// The exception for `setting.output`, and the reasons of the rules that widen its bound.
@@ -98,7 +115,7 @@ impl Rules {
             }
             treatment.ignore = effect.ignore.as_deref().map(|kinds| (kinds, reason.as_str())).or(treatment.ignore);
             treatment.expect = effect.expect.as_deref().map(|kinds| (kinds, reason.as_str())).or(treatment.expect);
-            treatment.skip = effect.skip.map_or(treatment.skip, |skip| skip.then_some(reason));
+            treatment.skip = effect.skip.map_or(treatment.skip, |skip| (skip && !self.tries_skipped).then_some(reason));
             treatment.retries = effect.retries.unwrap_or(treatment.retries);
             treatment.timeout = effect.timeout.or(treatment.timeout);
         }
@@ -115,6 +132,15 @@ fn matching<'a, T>(
 }
 
 impl<T> Rule<T> {
+    /// `file:line`. It parses the file again.
+    pub fn place(&self) -> String {
+        self.origin.0.place(self.origin.1)
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        self.origin.0.name.starts_with(super::files::BUILT_IN)
+    }
+
     fn read(
         node: &Node,
         document: &Arc<Document>,

@@ -91,6 +91,11 @@ impl Selector {
         self.0.iter().all(|condition| condition.holds(problem, setting))
     }
 
+    /// Whether it matches for some version of the backend and some level of the run. With no `setting`, for some setting.
+    pub fn may_match(&self, problem: Option<&Problem>, setting: Option<&Setting>) -> bool {
+        self.0.iter().all(|condition| condition.may_be(true, problem, setting))
+    }
+
     /// Narrows this to the arch of that name.
     pub fn on_arch(mut self, arch: &str) -> Self {
         self.0.push(Condition::Setting(SettingCondition::Arch(arch.parse().expect("a word is a glob"))));
@@ -235,6 +240,19 @@ impl Condition {
             Self::Op(glob) => glob.matches(problem.map_or(COMMAND, |problem| problem.op.name)),
             Self::Setting(condition) => setting.is_some_and(|setting| condition.holds(setting)),
             _ => problem.is_some_and(|problem| self.holds_for(problem)),
+        }
+    }
+
+    /// Whether it can come out as `wanted`, with what [`Selector::may_match`] leaves open.
+    fn may_be(&self, wanted: bool, problem: Option<&Problem>, setting: Option<&Setting>) -> bool {
+        let may = |condition: &Self| condition.may_be(wanted, problem, setting);
+        match (self, wanted) {
+            (Self::Any(parts), true) | (Self::All(Selector(parts)), false) => parts.iter().any(may),
+            (Self::Any(parts), false) | (Self::All(Selector(parts)), true) => parts.iter().all(may),
+            (Self::Not(condition), _) => condition.may_be(!wanted, problem, setting),
+            (Self::Setting(SettingCondition::BackendVersion(_) | SettingCondition::RunLevel(_)), _) => true,
+            (Self::Setting(_), _) if setting.is_none() => true,
+            _ => self.holds(problem, setting) == wanted,
         }
     }
 

@@ -1,0 +1,38 @@
+//! `te-check audit`.
+
+use std::num::NonZeroU64;
+
+use anyhow::Result;
+use te_check_reports::{Outcome, terminal};
+
+use super::execution::ExecutionArgs;
+use crate::hunt::audit::{Entry, audit, render};
+
+/// Judge the tolerances and policies themselves: unused, expired, not needed, too wide, or blind to real bugs
+#[derive(clap::Args)]
+#[command(after_help = "\
+It edits nothing, and exits 1 if it flags a rule.
+
+Example:
+  te-check audit --suite exceptions.yaml --level 2")]
+pub struct Args {
+    /// Run each case that a rule applies to with this many seeds, from --seed on
+    #[arg(long, value_name = "N", default_value = "10")]
+    seeds: NonZeroU64,
+
+    /// Also run the cases that policies skip, to learn whether they still need it
+    #[arg(long)]
+    try_skipped: bool,
+
+    #[command(flatten)]
+    execution: ExecutionArgs,
+}
+
+pub fn main(args: Args) -> Result<Outcome> {
+    let (mut prepared, logs) = (args.execution.prepare()?, tempfile::tempdir()?);
+    prepared.suites.rules.tries_skipped = args.try_skipped;
+    let runner = args.execution.examiner(&prepared, logs.path())?;
+    let entries = audit(&runner, &prepared.suites, &prepared.plan.cases, args.seeds.get())?;
+    terminal::print(&render(&entries));
+    Ok(if entries.iter().any(Entry::is_flagged) { Outcome::Failed } else { Outcome::NothingFailed })
+}

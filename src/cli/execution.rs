@@ -1,0 +1,117 @@
+//! The options that say how cases are computed, shared by every command that computes them.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+
+use super::selection::{DEFAULT_EMU_LIMIT, SelectionArgs};
+use crate::backend::Sources;
+use crate::plan::{Plan, Presence, Selection};
+use crate::runner::{Evidence, MemoryBudget, Options, Pool, Runner, interrupt};
+use crate::suite::{self, Suites};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Execution")]
+pub struct ExecutionArgs {
+    /// Launch each case N times as often, and require the same bits every time
+    #[arg(long, value_name = "N", default_value = "1")]
+    repeat: NonZeroU32,
+
+    /// How long one launch may take, where no policy says [default: 30, and 3600 for a command test]
+    #[arg(long, value_name = "SECONDS", value_parser = suite::seconds)]
+    timeout: Option<Duration>,
+
+    /// Use this copy of kernels/ in place of the built-in one
+    #[arg(long, value_name = "DIR")]
+    pub kernels: Option<PathBuf>,
+
+    /// Problems and commands in flight at once [default: one for each core or GPU]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+
+    #[command(flatten)]
+    pub selection: SelectionArgs,
+}
+
+/// What a command needs to compute cases, short of the workers.
+pub struct Prepared {
+    pub suites: Suites,
+    pub selection: Selection,
+    pub plan: Plan,
+}
+
+/// Hides the options that choose among several cases, for a command that takes one.
+pub fn for_one_case(arg: clap::Arg) -> clap::Arg {
+    let hidden = ["filter", "case", "dtype", "scope", "shard", "jobs"].contains(&arg.get_id().as_str());
+    if hidden { arg.hide(true) } else { arg }
+}
+
+impl ExecutionArgs {
+    pub fn prepare(&self) -> Result<Prepared> {
+        let suites = Suites::load(&self.selection.suite)?;
+        let selection = self.selection.selection(&suites)?;
+        let plan = selection.plan(&suites, Presence::Required)?;
+        Ok(Prepared { suites, selection, plan })
+    }
+
+    /// For a command that takes one case.
+    pub fn prepare_one(&self) -> Result<Prepared> {
+        let prepared = self.prepare()?;
+        let ids = prepared.plan.cases.iter().map(|case| &case.id).collect_vec();
+        ensure!(ids.len() == 1, "this takes one case, and the options name {}: {}", ids.len(), ids.iter().join(", "));
+        Ok(prepared)
+    }
+
+    /// A runner whose cases can be examined. `out` gets the logs of command tests.
+    pub fn examiner<'a>(&self, Prepared { suites, selection, plan }: &'a Prepared, out: &Path) -> Result<Runner<'a>> {
+        let runner = self.runner(selection, suites, plan, out)?;
+        Ok(Runner { evidence: runner.evidence.in_memory(), ..runner })
+    }
+
+    /// Starts the workers. From here on, Ctrl-C only asks for an end.
+    pub fn runner<'a>(&self, selection: &Selection, suites: &'a Suites, plan: &Plan, out: &Path) -> Result<Runner<'a>> {
+        self.kernels.as_deref().map(Sources::from_folder).transpose()?;
+        interrupt::catch()?;
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let gpus = plan.targets.iter().flat_map(|target| &target.gpus).unique().count();
+        let probe = selection.runner.as_ref().and_then(|runner| runner.probe.as_deref());
+        Ok(Runner {
+            options: Options {
+                run_level: selection.run_level(),
+                timeout: self.timeout,
+                repeat: self.repeat.get(),
+                jobs: self.jobs.map_or(cores.max(gpus), NonZeroUsize::get),
+                emu_limit: selection.emu_limit,
+            },
+            rules: &suites.rules,
+            pool: Pool::open(plan, self.kernels.clone(), probe)?,
+            memory: MemoryBudget::of_this_machine(),
+            evidence: Evidence::new(out.to_owned(), &self.repeat_options(selection), self.timeout),
+        })
+    }
+
+    /// The options that change what a case computes or how it is judged.
+    fn repeat_options(&self, selection: &Selection) -> Vec<String> {
+        let suites = &self.selection.suite;
+        let mut options: Vec<_> = suites.iter().map(|suite| ("--suite", suite.display().to_string())).collect();
+        // A user's rules may select by the run's level, and a runner's backends depend on it.
+        let runner = selection.runner.as_ref().filter(|runner| !runner.env.is_empty());
+        let level = selection.level.filter(|_| !suites.is_empty() || runner.is_some());
+        options.extend(level.map(|level| ("--level", level.to_string())));
+        if let Some(runner) = runner {
+            options.push(("--runner", runner.name.clone()));
+            options.extend(self.selection.runners.iter().map(|file| ("--runners", file.display().to_string())));
+        }
+        options.extend(self.selection.te_lib.iter().map(|library| ("--te-lib", library.display().to_string())));
+        options.extend(self.selection.te_version.iter().map(|version| ("--te-version", version.clone())));
+        options.extend(self.kernels.iter().map(|kernels| ("--kernels", kernels.display().to_string())));
+        options.extend((self.repeat.get() > 1).then(|| ("--repeat", self.repeat.to_string())));
+        options.extend(
+            (selection.emu_limit != DEFAULT_EMU_LIMIT).then(|| ("--emu-limit", selection.emu_limit.to_string())),
+        );
+        options.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]).collect()
+    }
+}

@@ -1,0 +1,32 @@
+//! `te-check explain`.
+
+use anyhow::Result;
+use te_check_reports::{Outcome, Results, terminal};
+
+use super::execution::{ExecutionArgs, for_one_case};
+use crate::hunt::explain::explain;
+
+/// Run one case, and show why its bounds are what they are: each term of the budget, each tolerance and each policy
+#[derive(clap::Args)]
+#[command(mut_args = for_one_case, after_help = "\
+Example:
+  te-check explain gemm/e4m3,d=bf16/64x2048x64/positive/s0/sm90/emu")]
+pub struct Args {
+    /// A case id, as `list` and every failure print it
+    #[arg(value_name = "ID", conflicts_with = "case")]
+    id: String,
+
+    #[command(flatten)]
+    execution: ExecutionArgs,
+}
+
+pub fn main(mut args: Args) -> Result<Outcome> {
+    args.execution.selection.case = vec![args.id];
+    let (prepared, logs) = (args.execution.prepare_one()?, tempfile::tempdir()?);
+    let (runner, case) = (args.execution.examiner(&prepared, logs.path())?, &prepared.plan.cases[0]);
+    let mut specimen = runner.examine_one(case);
+    specimen.record.log = None;
+    prepared.suites.notes.iter().for_each(|note| terminal::print(&format!("note: {note}")));
+    terminal::print(&explain(&runner, case, &specimen)?);
+    Ok(Results::new(Default::default(), vec![specimen.record]).outcome())
+}

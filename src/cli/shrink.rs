@@ -1,0 +1,63 @@
+//! `te-check shrink`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use te_check_references::Problem;
+use te_check_reports::text::plural;
+use te_check_reports::{Outcome, files, terminal};
+
+use super::execution::{ExecutionArgs, for_one_case};
+use super::run::DEFAULT_OUT;
+use crate::hunt::shrink::{Shrunk, elements, shrink};
+use crate::plan::Case;
+use crate::runner::save_case_file;
+
+/// Find the smallest shape and the simplest parameters and fill with which a case fails in the same way
+#[derive(clap::Args)]
+#[command(mut_args = for_one_case, after_help = "\
+The last line is the id that was found. Exits 0 then, and 2 if the case does not fail.
+
+Example:
+  te-check shrink layernorm_fwd/bf16/2048x12289/normal/s0/sm90/cuda --kernels my-kernels/")]
+pub struct Args {
+    /// The id of a case that fails
+    #[arg(value_name = "ID", conflicts_with = "case")]
+    id: String,
+
+    /// The folder whose cases/ gets the case file
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
+    out: PathBuf,
+
+    /// Stop after running this many cases
+    #[arg(long, value_name = "N", default_value_t = 2000)]
+    tries: usize,
+
+    #[command(flatten)]
+    execution: ExecutionArgs,
+}
+
+pub fn main(mut args: Args) -> Result<Outcome> {
+    args.execution.selection.case = vec![args.id];
+    let prepared = args.execution.prepare_one()?;
+    files::prepare(&args.out)?;
+    let runner = args.execution.examiner(&prepared, &args.out)?;
+    let stepped =
+        |problem: &Problem, case: &Case| terminal::print(&format!("{:>10} elements: {}", elements(problem), case.id));
+    let Shrunk { case, specimen, tries, is_minimal, .. } =
+        shrink(&runner, &prepared.plan.cases[0], args.tries, stepped)?;
+
+    let (mut record, problem) = (specimen.record, case.pinned().expect("only a problem shrinks"));
+    let tensors = specimen.inputs.into_iter().chain(specimen.outputs.unwrap_or_default()).collect();
+    let saved = save_case_file(&args.out, "shrunk-", &record, &problem, tensors);
+    record.case_file = saved.as_ref().ok().map(|name| args.out.join(name).display().to_string());
+    let ending = if is_minimal { "No simpler case fails in this way" } else { "The search was cut short" };
+    terminal::print(&format!(
+        "\n{}\n\n{ending} ({} run):\n{}",
+        terminal::failure_block(&record),
+        plural(tries, "case"),
+        case.id
+    ));
+    saved?;
+    Ok(Outcome::NothingFailed)
+}

@@ -1,0 +1,96 @@
+//! What makes a commit bad.
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+use te_check_reports::{Record, diff, growth};
+
+use super::Trial;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum By {
+    /// The case fails, even if a policy excuses that
+    Fail,
+    /// An output's bits differ from those at the good end
+    Bits,
+    /// An output's error is --factor times that at the good end, or the case has come to fail
+    Growth,
+}
+
+pub struct Criterion {
+    pub by: By,
+    pub factor: f64,
+    /// Outputs that may be summed with atomics. Their bits say nothing.
+    pub unsteady: Vec<&'static str>,
+}
+
+/// Each with its reason.
+pub enum Mark {
+    Good(String),
+    Bad(String),
+    Skip(String),
+}
+
+impl Mark {
+    /// As git calls it.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Good(_) => "good",
+            Self::Bad(_) => "bad",
+            Self::Skip(_) => "skip",
+        }
+    }
+
+    pub fn why(&self) -> &str {
+        let (Self::Good(why) | Self::Bad(why) | Self::Skip(why)) = self;
+        why
+    }
+}
+
+fn first_failure(record: &Record) -> Option<String> {
+    record.failures.first()?.to_string().lines().next().map(str::to_owned)
+}
+
+impl Criterion {
+    pub fn accept_as_good(&self, record: &Record) -> Result<()> {
+        match first_failure(record) {
+            Some(failure) if self.by == By::Fail || record.outputs.is_empty() => bail!(failure),
+            _ if self.by != By::Fail && record.outputs.is_empty() => bail!("it has no outputs to compare with"),
+            _ => Ok(()),
+        }
+    }
+
+    /// Only [`By::Fail`] can do without `good`.
+    pub fn mark(&self, good: Option<&Record>, trial: &Trial) -> Mark {
+        let record = match trial {
+            Trial::Ran(record) => record,
+            Trial::Untestable(why) => return Mark::Skip(why.clone()),
+        };
+        let failure = first_failure(record);
+        let symptom = match good.filter(|_| self.by != By::Fail) {
+            None => failure.clone(),
+            // A crash hides whether the numbers had changed.
+            Some(_) if record.outputs.is_empty() => return Mark::Skip(failure.unwrap_or_default()),
+            Some(good) if self.by == By::Bits => self.changed_bits(good, record),
+            Some(good) => (growth::between(good, record, self.factor).map(|growth| growth.to_string()))
+                .or(failure.clone().filter(|_| good.failures.is_empty())),
+        };
+        let passing = || format!("it passes with a share of {:.3}", record.share().unwrap_or_default());
+        symptom.map_or_else(|| Mark::Good(failure.unwrap_or_else(passing)), Mark::Bad)
+    }
+
+    fn changed_bits(&self, good: &Record, record: &Record) -> Option<String> {
+        let names =
+            diff::changed_bits(good, record).into_iter().filter(|name| !self.unsteady.contains(name)).join(", ");
+        (!names.is_empty()).then(|| format!("the bits of {names} differ"))
+    }
+
+    /// For a bad end that is not bad by this criterion: one by which it is.
+    pub fn hint(&self, good: &Record, bad: &Record) -> &'static str {
+        match () {
+            () if good.failures.is_empty() && !bad.failures.is_empty() => "; --by fail would follow its failure",
+            () if growth::between(good, bad, self.factor).is_some() => "; its error grew, which --by growth follows",
+            () if self.changed_bits(good, bad).is_some() => "; its bits changed, which --by bits follows",
+            () => "; both ends give the same bits",
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Which rule decides each setting of a case.
+
+use itertools::Itertools;
+use te_check_references::Slack;
+
+use crate::runner::judgement::Standing;
+use crate::suite::{Policy, Rule, Setting, TOLERANCE_KEYS, Tolerance};
+
+pub type Keys = Vec<&'static str>;
+
+/// What a tolerance or a policy sets.
+pub trait Effect {
+    const NOUN: &str;
+
+    /// Each key with its value, as YAML.
+    fn settings(&self) -> Vec<(&'static str, String)>;
+
+    fn cancels_earlier(&self) -> bool {
+        false
+    }
+}
+
+impl Effect for Tolerance {
+    const NOUN: &str = "tolerance";
+
+    fn settings(&self) -> Vec<(&'static str, String)> {
+        TOLERANCE_KEYS.iter().zip(self).filter_map(|(&key, value)| Some((key, number((*value)?)))).collect()
+    }
+}
+
+impl Effect for Policy {
+    const NOUN: &str = "policy";
+
+    fn settings(&self) -> Vec<(&'static str, String)> {
+        let kinds =
+            |kinds: &Vec<_>| format!("[{}]", kinds.iter().copied().map(te_check_reports::FailureKind::name).join(", "));
+        let settings = [
+            ("ignore", self.ignore.as_ref().map(kinds)),
+            ("expect", self.expect.as_ref().map(kinds)),
+            ("skip", self.skip.map(|skip| skip.to_string())),
+            ("retries", self.retries.map(|retries| retries.to_string())),
+            ("timeout", self.timeout.map(|timeout| number(timeout.as_secs_f64()))),
+            ("require", self.require_pass.then(|| "pass".to_owned())),
+        ];
+        settings.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+    }
+
+    fn cancels_earlier(&self) -> bool {
+        self.require_pass
+    }
+}
+
+pub fn number(x: f64) -> String {
+    te_check_references::Value::Real(x).to_string()
+}
+
+/// In the order of [`TOLERANCE_KEYS`].
+pub fn values(Slack { widen, atol, rtol, ulps }: Slack) -> [f64; 4] {
+    [widen, atol, rtol, ulps]
+}
+
+/// Such as `tolerance at my.yaml:7 (atol: 0.55)`.
+pub fn title<T: Effect>(rule: &Rule<T>) -> String {
+    let settings = rule.effect.settings().iter().map(|(key, value)| format!("{key}: {value}")).join(", ");
+    format!("{} at {} ({settings})", T::NOUN, rule.place())
+}
+
+/// The position of each rule that matches, in their order, with those of its keys that no later rule overrides.
+pub fn matching<T: Effect>(rules: &[Rule<T>], standing: &Standing, output: Option<&str>) -> Vec<(usize, Keys)> {
+    let setting = Setting { output, ..standing.setting };
+    let (mut found, mut decided, mut cancelled) = (Vec::new(), Vec::new(), false);
+    for (at, rule) in rules.iter().enumerate().rev().filter(|(_, it)| it.when.matches(standing.problem, Some(&setting)))
+    {
+        let keys = rule.effect.settings().into_iter().map(|(key, _)| key);
+        let own = keys.filter(|key| !cancelled && !decided.contains(key)).collect_vec();
+        decided.extend(own.iter().copied());
+        cancelled |= rule.effect.cancels_earlier();
+        found.push((at, own));
+    }
+    found.reverse();
+    found
+}
+
+/// The names of the case's outputs. A command test has none.
+pub fn outputs(standing: &Standing) -> Vec<&'static str> {
+    let specs = standing.problem.iter().flat_map(|problem| problem.tensors().unwrap_or_default());
+    specs.filter(|spec| spec.role != te_check_references::Role::In).map(|spec| spec.name).collect()
+}

@@ -1,0 +1,71 @@
+//! The smallest and simplest case that fails as a given one does.
+
+mod moves;
+
+use std::collections::HashSet;
+
+use anyhow::{Result, bail};
+use te_check_references::Problem;
+use te_check_reports::{Failure, FailureKind, Record};
+
+use self::moves::Stride;
+use crate::plan::Case;
+use crate::runner::{Runner, Specimen, interrupt};
+
+pub struct Shrunk {
+    pub problem: Problem,
+    pub case: Case,
+    pub specimen: Specimen,
+    pub tries: usize,
+    /// Otherwise the tries ran out, or the search was interrupted.
+    pub is_minimal: bool,
+}
+
+/// The number of elements in a problem's largest tensor.
+pub fn elements(problem: &Problem) -> usize {
+    problem.tensors().unwrap_or_default().iter().map(|spec| spec.elements()).max().unwrap_or(0)
+}
+
+/// A case that fails only because a tolerance no longer matches its shape does not fail in the same way.
+fn fails_alike(original: &Record, record: &Record) -> bool {
+    let way = |failure: &Failure| (failure.kind, failure.output.clone(), failure.cause.clone());
+    record.tolerances == original.tolerances && record.failures.iter().any(|it| way(it) == way(&original.failures[0]))
+}
+
+/// Takes the first simpler problem that still fails, again and again. `stepped` hears of each.
+pub fn shrink(runner: &Runner, case: &Case, most_tries: usize, stepped: impl Fn(&Problem, &Case)) -> Result<Shrunk> {
+    let Some(problem) = case.stated() else { bail!("{} is a command test, which has no shape", case.id) };
+    let specimen = runner.examine_one(case);
+    let original = specimen.record.clone();
+    match original.failures.first() {
+        None if original.status.is_executed() => bail!("{} passes, so there is nothing to shrink", case.id),
+        None => bail!("{} was not executed: {}", case.id, original.reason.unwrap_or_default()),
+        Some(failure) if matches!(failure.kind, FailureKind::Compile | FailureKind::Unsupported) => {
+            bail!("{} fails before it computes anything: {failure}", case.id)
+        }
+        Some(_) => stepped(problem, case),
+    }
+
+    let mut best = Shrunk { problem: problem.clone(), case: case.clone(), specimen, tries: 1, is_minimal: false };
+    let mut tried = HashSet::new();
+    'search: loop {
+        let from = best.problem.clone();
+        for problem in Stride::ALL.into_iter().flat_map(|stride| moves::simpler(&from, stride)) {
+            if best.tries >= most_tries || interrupt::requested() {
+                return Ok(best);
+            }
+            if !tried.insert(problem.clone()) {
+                continue;
+            }
+            let case = case.posing(problem.clone());
+            let specimen = runner.examine_one(&case);
+            best.tries += 1;
+            if fails_alike(&original, &specimen.record) {
+                stepped(&problem, &case);
+                best = Shrunk { problem, case, specimen, ..best };
+                continue 'search;
+            }
+        }
+        return Ok(Shrunk { is_minimal: !interrupt::requested(), ..best });
+    }
+}
