@@ -1,26 +1,6 @@
 // LayerNorm and RMSNorm. RMSNorm passes null for mu and beta.
-//
-// A row belongs to one warp if it is narrow, and to a whole block if it is wide.
 #include "common/cast.h"
-
-constexpr int kNormThreads = 256;
-
-// The threads that share a row.
-template <bool kWideRows>
-struct RowGroup {
-  static constexpr int kSize = kWideRows ? kNormThreads : kWarp;
-  static constexpr Geometry geometry{kNormThreads, kNormThreads / kSize};
-
-  static TE_INLINE i64 row() { return static_cast<i64>(blockIdx.x) * geometry.tile_rows + threadIdx.x / kSize; }
-  static TE_INLINE bool leads() { return threadIdx.x % kSize == 0; }
-  static TE_INLINE float mean(float sum, i64 cols) { return group_reduce<Add, kSize>(sum) / cols; }
-
-  // Calls `visit(col, count)` for each of this thread's runs.
-  template <class F>
-  static TE_INLINE void for_each_run(i64 cols, F visit) {
-    for (i64 col = threadIdx.x % kSize * kRun; col < cols; col += kSize * kRun) visit(col, cols - col);
-  }
-};
+#include "common/rows.h"
 
 template <class W>
 struct Gamma {
@@ -75,7 +55,7 @@ struct NormForward {
 
   static TE_INLINE void run(const Args& args) {
     const float amax = Group::row() < args.rows ? run_row(args, Group::row()) : 0.0f;
-    if (args.amax) update_amax<kNormThreads>(args.amax, amax);
+    if (args.amax) update_amax<kRowThreads>(args.amax, amax);
   }
 
   // The mean of `term(x)` over a row.

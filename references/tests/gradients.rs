@@ -108,3 +108,158 @@ fn norms() {
         }
     }
 }
+
+fn softmax(logits: &[f64]) -> Vec<f64> {
+    let total: f64 = logits.iter().map(|logit| logit.exp()).sum();
+    logits.iter().map(|logit| logit.exp() / total).collect()
+}
+
+#[test]
+fn scaled_softmax() {
+    let forward =
+        |x: &[f64]| x.chunks(12).flat_map(|row| softmax(&row.iter().map(|x| 0.3 * x).collect::<Vec<_>>())).collect();
+    let (problem, inputs) = posed("softmax_fwd/f32/1x1x3x12/scale=0.3/normal/s0");
+    let x = values(&inputs["x"]);
+    let y: Vec<_> = forward(&x);
+    assert_pinned(&problem, &inputs, &[("y", &y)]);
+    let (problem, mut inputs) = posed("softmax_bwd/f32/1x1x3x12/scale=0.3/normal/s0");
+    inputs.extend(tensors(&problem, &[("y", &y)]));
+    assert_pinned(&problem, &inputs, &[("dx", &gradient(&x, &values(&inputs["dy"]), forward))]);
+}
+
+#[test]
+fn rope() {
+    for (interleaved, pairs) in [(false, [(0, 3), (1, 4), (2, 5)]), (true, [(0, 1), (2, 3), (4, 5)])] {
+        for (direction, source) in [("fwd", "x"), ("bwd", "dy")] {
+            let settings = format!("interleaved={interleaved},rotary=6,start_positions=true,angles=random");
+            let (problem, inputs) = posed(&format!("rope_{direction}/f32/3x2x1x8/{settings}/normal/s0"));
+            let [given, freqs, starts] = [source, "freqs", "start_positions"].map(|name| values(&inputs[name]));
+            let forward = |x: &[f64]| {
+                let mut y = x.to_vec();
+                for (token, (x, y)) in x.chunks(8).zip(y.chunks_mut(8)).enumerate() {
+                    let angles = &freqs[(token / 2 + starts[token % 2] as usize) * 6..];
+                    for (a, b) in pairs {
+                        y[a] = x[a] * angles[a].cos() - x[b] * angles[a].sin();
+                        y[b] = x[b] * angles[b].cos() + x[a] * angles[b].sin();
+                    }
+                }
+                y
+            };
+            let result = if source == "x" { forward(&given) } else { gradient(&[0.0; 48], &given, forward) };
+            assert_pinned(&problem, &inputs, &[(problem.op.outputs[0], &result)]);
+        }
+    }
+}
+
+#[test]
+fn cross_entropy() {
+    for (reduction, count) in [("none", 1.0), ("sum", 1.0), ("mean", 3.0)] {
+        let (problem, inputs) =
+            posed(&format!("cross_entropy/f32/5x7/reduction={reduction},label_smoothing=0.1,ignored=some/normal/s0"));
+        let [logits, target, dloss] = ["logits", "target", "dloss"].map(|name| values(&inputs[name]));
+        let forward = |logits: &[f64]| {
+            let losses = logits.chunks(7).zip(&target).map(|(row, &target)| {
+                let weight = |class: usize| 0.1 / 7.0 + if class as f64 == target { 0.9 } else { 0.0 };
+                let loss: f64 = softmax(row).iter().enumerate().map(|(class, p)| -weight(class) * p.ln()).sum();
+                if target == -100.0 { 0.0 } else { loss / count }
+            });
+            if reduction == "none" { losses.collect() } else { vec![losses.sum()] }
+        };
+        assert_pinned(
+            &problem,
+            &inputs,
+            &[("loss", &forward(&logits)), ("dlogits", &gradient(&logits, &dloss, forward))],
+        );
+    }
+}
+
+#[test]
+fn routers() {
+    type Weights = fn(&[f64], &[f64]) -> Vec<f64>;
+    fn sigmoids(logits: &[f64], chosen: &[f64]) -> Vec<f64> {
+        logits.iter().zip(chosen).map(|(logit, chosen)| chosen / (1.0 + (-logit).exp())).collect()
+    }
+    fn shares(scores: Vec<f64>) -> Vec<f64> {
+        scores.iter().map(|score| score / scores.iter().sum::<f64>()).collect()
+    }
+    fn kept(scores: Vec<f64>, chosen: &[f64]) -> Vec<f64> {
+        scores.iter().zip(chosen).map(|(score, chosen)| score * chosen).collect()
+    }
+    let routers: [(&str, &str, f64, Weights); 6] = [
+        ("router", "top_k=3,scale=0.3", 0.3, |logits, chosen| {
+            shares(kept(logits.iter().map(|logit| logit.exp()).collect(), chosen))
+        }),
+        ("router", "pre_softmax=true", 1.0, |logits, chosen| kept(softmax(logits), chosen)),
+        ("router", "top_k=3,score=sigmoid,scale=2.5", 2.5, |logits, chosen| shares(sigmoids(logits, chosen))),
+        ("router", "top_k=1,score=sigmoid", 1.0, sigmoids),
+        ("router_scores", "top_k=1", 1.0, |logits, _| softmax(logits)),
+        ("router_scores", "top_k=1,score=sigmoid", 1.0, |logits, _| shares(sigmoids(logits, &[1.0; 6]))),
+    ];
+    for (op, settings, scale, weights) in routers {
+        let (problem, inputs) = posed(&format!("{op}_bwd/f32/4x6/{settings}/normal/s0"));
+        let (logits, map) = (values(&inputs["logits"]), inputs.get("routing_map").map_or(vec![1.0; 24], values));
+        let forward = |logits: &[f64]| -> Vec<f64> {
+            logits
+                .chunks(6)
+                .zip(map.chunks(6))
+                .flat_map(|(row, chosen)| weights(row, chosen))
+                .map(|weight| weight * scale)
+                .collect()
+        };
+        let upstream = values(inputs.get("dprobs").unwrap_or_else(|| &inputs["dscores"]));
+        assert_pinned(&problem, &inputs, &[("dlogits", &gradient(&logits, &upstream, forward))]);
+        let (problem, _) = posed(&format!("{op}_fwd/f32/4x6/{settings}/normal/s0"));
+        assert_pinned(&problem, &inputs, &[(problem.op.outputs[0], &forward(&logits))]);
+    }
+}
+
+#[test]
+fn aux_loss() {
+    let id = |direction| format!("router_aux_loss_{direction}/f32/5x6/top_k=3,coeff=0.3,total_tokens=20/positive/s0");
+    let forward = |probs: &[f64], counts: &[f64]| {
+        vec![
+            6.0 * 0.3 / (3.0 * 400.0)
+                * probs.iter().zip(counts.iter().cycle()).map(|(p, count)| p * count).sum::<f64>(),
+        ]
+    };
+    let (problem, inputs) = posed(&id("fwd"));
+    assert_pinned(
+        &problem,
+        &inputs,
+        &[("loss", &forward(&values(&inputs["probs"]), &values(&inputs["tokens_per_expert"])))],
+    );
+    let (problem, inputs) = posed(&id("bwd"));
+    let [counts, dloss] = ["tokens_per_expert", "dloss"].map(|name| values(&inputs[name]));
+    assert_pinned(&problem, &inputs, &[("dprobs", &gradient(&[0.0; 30], &dloss, |probs| forward(probs, &counts)))]);
+}
+
+/// With 4 tokens of 5 columns, 3 slots each, and 9 rows.
+#[test]
+fn permutations() {
+    let routes = |inputs: &Tensors| -> Vec<(usize, usize, usize)> {
+        let map = values(&inputs["row_map"]).into_iter().enumerate();
+        map.filter(|&(_, row)| row >= 0.0).map(|(i, row)| (i % 4, i / 4, row as usize)).collect()
+    };
+    let (problem, inputs) = posed("permute_bwd/f32/4x5/top_k=3,dropped=3/normal/s0");
+    let permute = |x: &[f64]| {
+        let mut y = vec![0.0; 45];
+        routes(&inputs).iter().for_each(|(token, _, row)| y[row * 5..][..5].copy_from_slice(&x[token * 5..][..5]));
+        y
+    };
+    assert_pinned(&problem, &inputs, &[("dx", &gradient(&[0.0; 20], &values(&inputs["dy"]), permute))]);
+
+    let (problem, inputs) = posed("unpermute_bwd/f32/4x5/top_k=3,dropped=3,probs=true/normal/s0");
+    let [x, probs, dy] = ["x", "probs", "dy"].map(|name| values(&inputs[name]));
+    let unpermute = |x: &[f64], probs: &[f64]| {
+        let mut y = vec![0.0; 20];
+        for (token, slot, row) in routes(&inputs) {
+            (0..5).for_each(|col| y[token * 5 + col] += probs[token * 3 + slot] * x[row * 5 + col]);
+        }
+        y
+    };
+    let (dx, dprobs) =
+        (gradient(&x, &dy, |x| unpermute(x, &probs)), gradient(&probs, &dy, |probs| unpermute(&x, probs)));
+    assert_pinned(&problem, &inputs, &[("dx", &dx), ("dprobs", &dprobs)]);
+    let (problem, _) = posed("unpermute/f32/4x5/top_k=3,dropped=3,probs=true/normal/s0");
+    assert_pinned(&problem, &inputs, &[("y", &unpermute(&x, &probs))]);
+}

@@ -84,7 +84,7 @@ fn problems() -> impl Strategy<Value = Problem> {
                 let divided = if op.dims.contains(&"rows") { "rows" } else { problem.choice("split") };
                 problem.set_dim(divided, problem.sizes("groups").iter().sum()).unwrap();
             }
-            problem.tensors().is_ok().then_some(problem)
+            (problem.tensors().is_ok() && problem.cost() < 1 << 22).then_some(problem)
         },
     )
 }

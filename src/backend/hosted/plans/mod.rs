@@ -3,10 +3,15 @@
 mod activation;
 mod attention;
 mod cast;
+mod cross_entropy;
 mod gemm;
+mod moe;
+mod multi_tensor;
 mod norm;
 mod quantize;
+mod rope;
 mod scales;
+mod softmax;
 
 use te_check_references::{Dtype, Problem};
 
@@ -33,6 +38,21 @@ pub fn find(op: &str) -> Option<Plan> {
         "gemm" | "grouped_gemm" => gemm::gemm,
         "attention_fwd" => attention::forward,
         "attention_bwd" => attention::backward,
+        "softmax_fwd" => softmax::forward,
+        "softmax_bwd" => softmax::backward,
+        "rope_fwd" | "rope_bwd" => rope::rotate,
+        "cross_entropy" => cross_entropy::whole,
+        "router_fwd" | "router_scores_fwd" => moe::router_forward,
+        "router_bwd" | "router_scores_bwd" => moe::router_backward,
+        "router_aux_loss_fwd" => moe::aux_loss_forward,
+        "router_aux_loss_bwd" => moe::aux_loss_backward,
+        "permute" => moe::permute,
+        "permute_bwd" | "unpermute" => moe::sum_rows,
+        "unpermute_bwd" => moe::unpermute_backward,
+        "scale" => multi_tensor::scale,
+        "l2norm" => multi_tensor::l2norm,
+        "adam" => multi_tensor::adam,
+        "sgd" => multi_tensor::sgd,
         _ => return None,
     })
 }

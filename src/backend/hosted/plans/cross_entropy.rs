@@ -1,0 +1,66 @@
+//! Cross entropy, in steps that work on any range of the vocabulary.
+
+use te_check_references::ops::cross_entropy::has_dloss_per_row;
+use te_check_references::{Dtype, Problem};
+
+use super::{Args, Launcher, Stop, View};
+
+const FILE: &str = "cross_entropy.cu";
+/// A wider row gets a whole block, and not one warp.
+const WIDEST_FOR_A_WARP: usize = 4096;
+/// The f32 values in the kernels' `Statistics`: max, sum of exponentials, target logit and sum of logits.
+pub const STATISTICS: usize = 4;
+/// Those in `RowFactors`.
+const FACTORS: usize = 3;
+
+/// The columns from `offset` on of the logits and their gradient. Both views start at the shard's first column.
+#[derive(Clone, Copy)]
+pub struct Shard {
+    pub logits: View,
+    pub dlogits: View,
+    pub cols: usize,
+    pub offset: usize,
+}
+
+impl Shard {
+    fn fields(self, run: &Launcher, problem: &Problem) -> Args {
+        let args = Args::default().matrix(self.logits).pointer(run.view("target"));
+        args.size(problem.dim("rows")).size(self.cols).size(self.offset)
+    }
+
+    /// Writes the shard's `[rows, STATISTICS]` to `statistics`, which has no gaps.
+    pub fn summarise(self, run: &mut Launcher, problem: &Problem, statistics: View) -> Result<(), Stop> {
+        let kernel =
+            run.kernel(FILE, "RowStatistics", &[&problem.dtype("logits"), &(self.cols > WIDEST_FOR_A_WARP)])?;
+        run.launch(&kernel, kernel.bands(problem.dim("rows")), self.fields(run, problem).pointer(statistics))
+    }
+
+    /// Writes `loss` and the shard's gradient, from the `[shards, rows, STATISTICS]` of the whole vocabulary.
+    pub fn finish(self, run: &mut Launcher, problem: &Problem, statistics: View, shards: usize) -> Result<(), Stop> {
+        let (rows, vocab) = (problem.dim("rows"), problem.dim("vocab"));
+        let (ignore, smoothing) = (problem.number("ignore_index") as i32, problem.number("label_smoothing"));
+        let reduction = match problem.choice("reduction") {
+            "none" => 0,
+            "mean" => 1,
+            _ => 2,
+        };
+        let factors = run.staging.workspace("row factors", Dtype::F32, rows, FACTORS)?;
+        let kernel = run.kernel(FILE, "CrossEntropyLoss", &[])?;
+        let pointers = [statistics, run.view("target"), run.view("dloss"), run.view("loss"), factors];
+        let args = pointers.into_iter().fold(Args::default(), Args::pointer).size(shards).size(rows).size(vocab);
+        run.launch(&kernel, 1, args.int(ignore).int(has_dloss_per_row(problem)).int(reduction).float(smoothing))?;
+
+        let kernel =
+            run.kernel(FILE, "CrossEntropyGradient", &[&problem.dtype("logits"), &problem.dtype("dlogits")])?;
+        let args = self.fields(run, problem).pointer(factors).matrix(self.dlogits).size(vocab);
+        run.launch(&kernel, kernel.tiles(rows, self.cols), args.int(ignore).float(smoothing))
+    }
+}
+
+pub fn whole(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let shard =
+        Shard { logits: run.view("logits"), dlogits: run.view("dlogits"), cols: problem.dim("vocab"), offset: 0 };
+    let statistics = run.staging.workspace("row statistics", Dtype::F32, problem.dim("rows"), STATISTICS)?;
+    shard.summarise(run, problem, statistics)?;
+    shard.finish(run, problem, statistics, 1)
+}

@@ -1,0 +1,102 @@
+//! The router, its auxiliary loss, and the permutations.
+
+use te_check_references::ops::moe::aux_loss::factor;
+use te_check_references::ops::moe::permute::Shapes;
+use te_check_references::ops::moe::router::Router;
+use te_check_references::{Dtype, Problem};
+
+use super::{Args, Launcher, Named, Stop};
+
+/// As in `RouterForward`.
+const MOST_GROUPS: usize = 256;
+
+/// The router kernel `name`, with the fields of its `Routing`.
+fn routing(run: &mut Launcher, problem: &Problem, name: &str) -> Result<(Named, Args), Stop> {
+    let (router, logits) = (Router::new(problem), problem.dtype("logits"));
+    let other = problem.op.slots.get(1).map_or(logits, |slot| problem.dtype(slot.name));
+    let experts =
+        i32::try_from(problem.dim("experts")).map_err(|_| Stop::Unsupported("too many experts".to_owned()))?;
+    let args = Args::default().matrix(run.view("logits")).size(problem.dim("tokens"));
+    let args = args.int(experts).int(router.selection.top_k as i32).int(router.sigmoid).int(router.over_all);
+    Ok((run.kernel("router.cu", name, &[&logits, &other])?, args.int(router.dense).float(router.scale)))
+}
+
+pub fn router_forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let ((kernel, args), selection) = (routing(run, problem, "RouterForward")?, Router::new(problem).selection);
+    let most = kernel.kernel.tile_cols;
+    if problem.dim("experts") > most || selection.groups > MOST_GROUPS {
+        return Err(Stop::Unsupported(format!("the router takes at most {most} experts in {MOST_GROUPS} groups")));
+    }
+    let args =
+        args.pointer(run.view("expert_bias")).matrix(run.view(problem.op.outputs[0])).matrix(run.view("routing_map"));
+    run.launch(
+        &kernel,
+        kernel.bands(problem.dim("tokens")),
+        args.int(selection.groups as i32).int(selection.top_groups as i32),
+    )
+}
+
+pub fn router_backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let (kernel, args) = routing(run, problem, "RouterBackward")?;
+    let args = args.matrix(run.view("routing_map")).matrix(run.view("dprobs").or(run.view("dscores")));
+    run.launch(&kernel, kernel.bands(problem.dim("tokens")), args.matrix(run.view("dlogits")))
+}
+
+/// The tiled kernel `name`, with its blocks and the fields of its `ExpertLoads`.
+fn expert_loads(run: &mut Launcher, problem: &Problem, name: &str, dtype: Dtype) -> Result<(Named, usize, Args), Stop> {
+    let (kernel, tokens, experts) =
+        (run.kernel("aux_loss.cu", name, &[&dtype])?, problem.dim("tokens"), problem.dim("experts"));
+    let tiles = kernel.tiles(tokens, experts);
+    Ok((kernel, tiles, Args::default().pointer(run.view("tokens_per_expert")).size(tokens).size(experts)))
+}
+
+pub fn aux_loss_forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let dtype = problem.dtype("probs");
+    let (kernel, tiles, args) = expert_loads(run, problem, "AuxLossTiles", dtype)?;
+    let sums = run.staging.workspace("partial sums", Dtype::F32, 1, tiles)?;
+    run.launch(&kernel, tiles, args.matrix(run.view("probs")).pointer(sums))?;
+    let kernel = run.kernel("aux_loss.cu", "AuxLossTotal", &[&dtype])?;
+    run.launch(&kernel, 1, Args::default().pointer(sums).pointer(run.view("loss")).size(tiles).float(factor(problem)))
+}
+
+pub fn aux_loss_backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let (kernel, tiles, args) = expert_loads(run, problem, "AuxLossGradient", problem.dtype("dprobs"))?;
+    run.launch(&kernel, tiles, args.pointer(run.view("dloss")).matrix(run.view("dprobs")).float(factor(problem)))
+}
+
+/// The fields of `Routes`, and then these matrices.
+fn routes(run: &Launcher, shapes: Shapes, matrices: &[&str]) -> Args {
+    let args = Args::default().matrix(run.view("row_map")).matrix(run.view("probs"));
+    let args = args.size(shapes.tokens).size(shapes.top_k).size(shapes.cols);
+    matrices.iter().fold(args, |args, name| args.matrix(run.view(name)))
+}
+
+pub fn permute(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let (shapes, experts) = (Shapes::of(problem), problem.number("experts") as usize);
+    let kernel = run.kernel("permute.cu", "CountSlots", &[])?;
+    let chunks = kernel.bands(shapes.tokens * shapes.top_k);
+    let table = run.staging.workspace("slot counts", Dtype::I32, chunks, experts)?;
+    let slots =
+        Args::default().matrix(run.view("indices")).pointer(table).size(shapes.tokens).size(shapes.top_k).size(experts);
+    run.launch(&kernel, chunks, slots.clone())?;
+    let kernel = run.kernel("permute.cu", "FirstRows", &[])?;
+    run.launch(&kernel, 1, slots.clone().size(chunks))?;
+    let kernel = run.kernel("permute.cu", "MapRows", &[])?;
+    run.launch(&kernel, chunks, slots.matrix(run.view("row_map")).size(shapes.rows))?;
+    let kernel = run.kernel("permute.cu", "CopyToRows", &[&format!("u{}", shapes.dtype.bits())])?;
+    run.launch(&kernel, kernel.tiles(shapes.tokens, shapes.cols), routes(run, shapes, &["x", "y"]))
+}
+
+/// `unpermute`, and the gradient of `permute`.
+pub fn sum_rows(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let shapes = Shapes::of(problem);
+    let kernel = run.kernel("permute.cu", "SumRows", &[&shapes.dtype])?;
+    let args = routes(run, shapes, &[problem.op.slots[0].name, problem.op.outputs[0]]);
+    run.launch(&kernel, kernel.tiles(shapes.tokens, shapes.cols), args)
+}
+
+pub fn unpermute_backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let shapes = Shapes::of(problem);
+    let kernel = run.kernel("permute.cu", "UnpermuteGradients", &[&shapes.dtype])?;
+    run.launch(&kernel, kernel.bands(shapes.tokens * shapes.top_k), routes(run, shapes, &["dy", "x", "dx", "dprobs"]))
+}

@@ -1,0 +1,103 @@
+//! Ops on lists of tensors, which are launched a batch of tensors at a time.
+
+use std::ops::Range;
+
+use te_check_references::ops::multi_tensor::ranges;
+use te_check_references::{Dtype, Problem};
+
+use super::{Args, Launcher, Named, Stop, View};
+
+const FILE: &str = "multi_tensor.cu";
+
+/// The tensors of one launch.
+struct Batch {
+    fields: Args,
+    tensors: usize,
+    blocks: usize,
+}
+
+impl Batch {
+    /// `blocks` says how many a tensor gets.
+    fn new(kernel: &Named, tensors: &[Range<usize>], blocks: impl Fn(usize) -> usize) -> Self {
+        let (mut fields, mut block, end) = (Args::default(), 0, tensors.last().map_or(0, |last| last.end));
+        for tensor in (0..=kernel.kernel.tile_rows).map(|index| tensors.get(index).cloned().unwrap_or(end..end)) {
+            fields = fields.size(tensor.start).size(block);
+            block += blocks(tensor.len());
+        }
+        Self { fields, tensors: tensors.len(), blocks: block }
+    }
+
+    fn all(kernel: &Named, problem: &Problem) -> Vec<Self> {
+        let chunks = |elements: usize| elements.div_ceil(kernel.kernel.tile_cols);
+        ranges(problem).chunks(kernel.kernel.tile_rows).map(|tensors| Self::new(kernel, tensors, chunks)).collect()
+    }
+}
+
+/// Launches an elementwise kernel over the whole list. `rest` appends the fields that follow the batch.
+fn launch_all(run: &mut Launcher, problem: &Problem, kernel: &Named, rest: impl Fn(Args) -> Args) -> Result<(), Stop> {
+    let mut batches = Batch::all(kernel, problem).into_iter().filter(|batch| batch.blocks > 0);
+    batches.try_for_each(|batch| run.launch(kernel, batch.blocks, rest(batch.fields)))
+}
+
+fn pointers(args: Args, views: &[View]) -> Args {
+    views.iter().copied().fold(args, Args::pointer)
+}
+
+fn numbers(args: Args, problem: &Problem, names: &[&str]) -> Args {
+    names.iter().map(|name| problem.number(name)).fold(args, Args::float)
+}
+
+pub fn scale(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let kernel = run.kernel(FILE, "Scale", &[&problem.dtype("x"), &problem.dtype("y")])?;
+    let views = ["x", "y", "found_inf"].map(|name| run.view(name));
+    launch_all(run, problem, &kernel, |args| pointers(args, &views).float(problem.number("scale")))
+}
+
+pub fn l2norm(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let (squares, roots) =
+        (run.kernel(FILE, "ChunkSquares", &[&problem.dtype("x")])?, run.kernel(FILE, "RootsOfSums", &[])?);
+    let batches = Batch::all(&squares, problem);
+    let chunks = batches.iter().map(|batch| batch.blocks).sum();
+    let all_sums = run.staging.workspace("partial sums", Dtype::F32, 1, chunks)?;
+    let [x, norm, mut norms, found_inf] = ["x", "norm", "norms", "found_inf"].map(|name| run.view(name));
+    let mut sums = all_sums;
+    for Batch { fields, tensors, blocks } in batches {
+        if blocks > 0 {
+            run.launch(&squares, blocks, pointers(fields.clone(), &[x, sums]))?;
+        }
+        if norms.is_present() {
+            run.launch(&roots, tensors, pointers(fields, &[sums, norms, found_inf]))?;
+        }
+        (sums, norms) = (sums.advanced(Dtype::F32, blocks), norms.advanced(Dtype::F32, tensors));
+    }
+    let whole = Batch::new(&roots, std::slice::from_ref(&(0..chunks)), |chunks| chunks);
+    run.launch(&roots, 1, pointers(whole.fields, &[all_sums, norm, found_inf]))
+}
+
+fn optimizer(run: &mut Launcher, problem: &Problem, name: &str) -> Result<Named, Stop> {
+    run.kernel(FILE, name, &[&problem.dtype("p"), &problem.dtype("g"), &problem.dtype("m")])
+}
+
+pub fn adam(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let kernel = optimizer(run, problem, "Adam")?;
+    let [p, master, g, m, v] = ["p", "master", "g", "m", "v"].map(|name| run.view(name));
+    let rates = |args: Args, name: &str| {
+        let beta = problem.number(name);
+        let kept = if problem.flag("bias_correction") { 1.0 - beta.powf(problem.number("step")) } else { 1.0 };
+        args.float(beta).float(1.0 - beta).float(kept.recip())
+    };
+    launch_all(run, problem, &kernel, |args| {
+        let args = rates(rates(pointers(args, &[p, master, g, m, v]), "beta1"), "beta2");
+        numbers(args, problem, &["lr", "eps", "weight_decay"]).int(problem.flag("decoupled"))
+    })
+}
+
+pub fn sgd(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let kernel = optimizer(run, problem, "Sgd")?;
+    let views = ["p", "master", "g", "m"].map(|name| run.view(name));
+    launch_all(run, problem, &kernel, |args| {
+        let args =
+            numbers(pointers(args, &views), problem, &["lr", "momentum", "dampening", "weight_decay", "grad_scale"]);
+        ["nesterov", "first_step", "decoupled"].map(|name| problem.flag(name)).into_iter().fold(args, Args::int)
+    })
+}
