@@ -22,6 +22,7 @@ pub struct Substitutes {
     /// By output, the names under which its pieces come back.
     pieces: BTreeMap<&'static str, Vec<(String, Source)>>,
     reports: Vec<(&'static str, f64)>,
+    left_out: Vec<&'static str>,
 }
 
 impl Substitutes {
@@ -35,6 +36,7 @@ impl Substitutes {
             }
             outputs.insert(name.to_owned(), Tensor::from_bytes(dtype, outputs[name].shape(), bytes));
         }
+        outputs.retain(|name, _| !self.left_out.contains(&name.as_str()));
         for (name, value) in self.reports {
             if let Some(report) = outputs.get_mut(name) {
                 *report = Tensor::from_fn(report.dtype(), report.shape(), |_| value);
@@ -129,6 +131,11 @@ impl Run<'_, '_> {
             return self.piece(name, start, &shape);
         }
         self.substitute(name, &shape, move |index| Some(start + index / shape[1] * width + index % shape[1]))
+    }
+
+    /// An output that the library does not give.
+    pub fn leave_out(&mut self, name: &'static str) {
+        self.substitutes.left_out.push(name);
     }
 
     /// Fills an output, if the problem has it, that says what the plan chose.

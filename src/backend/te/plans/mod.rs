@@ -1,6 +1,7 @@
 //! For each op, the functions of the C API to call, with their arguments in the headers' order.
 
 mod activation;
+mod attention;
 mod cast;
 mod gemm;
 mod moe;
@@ -35,6 +36,8 @@ pub fn find(op: &str) -> Option<Plan> {
         "layernorm_bwd" | "rmsnorm_bwd" => norm::backward,
         "gemm" => gemm::single,
         "grouped_gemm" => gemm::grouped,
+        "attention_fwd" => attention::forward,
+        "attention_bwd" => attention::backward,
         "softmax_fwd" => softmax::forward,
         "softmax_bwd" => softmax::backward,
         "rope_fwd" | "rope_bwd" => rope::rope,

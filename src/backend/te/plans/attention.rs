@@ -1,0 +1,229 @@
+//! Fused attention. Its functions gained parameters in six releases.
+
+use te_check_references::ops::attention::{self, Form, Format};
+use te_check_references::{Dtype, Mode, Problem, Tensor};
+
+use super::{Arg, Data, Operand, Part, Run, Stop, absent, args, require, since};
+use crate::arch::Vendor;
+use crate::backend::Activity;
+
+const FORWARD: &str = "nvte_fused_attn_fwd";
+/// `NVTE_QKV_Layout` lists these for each format.
+const PACKINGS: [&str; 5] = ["3hd", "h3d", "2hd", "h2d", "separate"];
+/// `NVTE_QKV_Format_NOT_SET`.
+const NO_FORMAT: usize = 8;
+const PLAIN_SOFTMAX: usize = 0;
+const NO_DROPOUT: f64 = 0.0;
+
+/// What all three functions are told.
+struct Attention<'a> {
+    form: Form<'a>,
+    layout: usize,
+    format: usize,
+    /// The types of bias, mask and softmax.
+    kinds: Vec<Arg>,
+    window: Vec<Arg>,
+    training: bool,
+    captured: bool,
+    /// The prefix sums of the sequences' lengths, and of the places where they are stored.
+    lengths: Vec<Arg>,
+}
+
+impl<'a> Attention<'a> {
+    fn new(run: &mut Run, problem: &'a Problem) -> Result<Self, Stop> {
+        let (form, library) = (Form::of(problem), run.library);
+        require(problem.choice("mask") != "arbitrary", "fused attention takes no arbitrary mask")?;
+        require(form.dropout() == 0.0, "fused attention neither takes nor returns its dropout mask")?;
+        let bias_fits = run.data("bias").is_none_or(|bias| bias.dtype == problem.dtype("q"));
+        require(bias_fits, "fused attention reads `bias` in the type of `q`")?;
+        let packing = PACKINGS.iter().take_while(|&&packing| packing != problem.choice("packing")).count();
+        let (layout, format) = match form.format {
+            Format::Sbhd => (packing, 0),
+            Format::Bshd => (5 + packing, 1),
+            Format::Thd => (10 + packing, 2),
+            Format::Bhsd => {
+                let known = PACKINGS[packing] == "separate" && library.release.is_from(15, FORWARD)?;
+                require(known, "fused attention takes `bhsd` from 2.15, and never packed")?;
+                (25, 7)
+            }
+        };
+
+        // `NVTE_Bias_Type` and `NVTE_Mask_Type`. A window that ends on the diagonal is a causal mask.
+        let bias =
+            [("post_scale", 2usize), ("alibi", 3)].into_iter().find(|(name, _)| *name == problem.choice("bias_type"));
+        let causal = form.window[1] == Some(0);
+        let mask = usize::from(form.has_lengths()) + if causal { 2 + 2 * usize::from(form.bottom_right) } else { 0 };
+        if form.bottom_right && !causal {
+            require(library.release.is_from(12, FORWARD)?, "before 2.12 only a causal mask can be bottom-right")?;
+        }
+
+        let mut sums = Vec::new();
+        for (name, tokens) in [("cu_seqlens_q", form.sq), ("cu_seqlens_kv", form.sk)] {
+            let full = Tensor::from_fn(Dtype::I32, &[form.batch + 1], |i| (i * tokens) as f64);
+            sums.push(run.data(name).map_or_else(|| run.constant(name, full), Ok)?);
+        }
+        let places = sums.iter().map(|sums| (form.format == Format::Thd).then(|| sums.clone()));
+        Ok(Self {
+            form,
+            layout,
+            format,
+            kinds: args![bias.map_or(0, |(_, number)| number), mask, since(8, PLAIN_SOFTMAX)],
+            window: form.window.iter().map(|reach| reach.map_or(-1, |keys| keys as i64).into()).collect(),
+            training: form.backward || !problem.flag("inference"),
+            captured: problem.mode == Mode::Graph,
+            lengths: sums.iter().cloned().map(Some).chain(places).map(Arg::from).collect(),
+        })
+    }
+
+    /// Asks which implementation the library will take, if any.
+    fn choose(&self, run: &mut Run) -> Result<&'static str, Stop> {
+        let Form { problem, heads, kv_heads, sq, sk, d, d_v, backward, .. } = self.form;
+        let deterministic = backward && problem.flag("deterministic");
+        let args = [
+            args![since(5, self.training), problem.dtype("q"), problem.dtype("q"), self.layout],
+            self.kinds.clone(),
+            args![NO_DROPOUT, heads, kv_heads, sq, sk, d, d_v],
+            self.window.clone(),
+            args![since(9, false), since(10, self.captured), since(12, deterministic)],
+        ];
+        let names: &[_] = match run.library.vendor {
+            Vendor::Amd => &["AOTriton", "CK"],
+            _ => &["cuDNN for at most 512 tokens", "cuDNN", "cuDNN in FP8"],
+        };
+        let chosen = run.ask("nvte_get_fused_attn_backend", args.concat())?;
+        require(chosen >= 0, "nvte_get_fused_attn_backend: no fused attention takes this problem")?;
+        Ok(names.get(chosen as usize).unwrap_or(&"another fused attention"))
+    }
+
+    /// Without the axis that a packed tensor has.
+    fn shape(&self, operand: attention::Operand) -> Vec<usize> {
+        let form = self.form;
+        let of_keys = matches!(operand, attention::Operand::K | attention::Operand::V);
+        let ((tokens, heads), width) =
+            (if of_keys { (form.sk, form.kv_heads) } else { (form.sq, form.heads) }, form.width(operand));
+        match form.format {
+            Format::Sbhd => vec![tokens, form.batch, heads, width],
+            Format::Bshd => vec![form.batch, tokens, heads, width],
+            Format::Bhsd => vec![form.batch, heads, tokens, width],
+            Format::Thd => vec![tokens, heads, width],
+        }
+    }
+
+    /// Q, K and V, or their gradients. In a packed tensor each starts at its own first row.
+    fn operands(&self, run: &Run, gradients: bool) -> Vec<Arg> {
+        use attention::Operand::{K, Q, V};
+        let one = |(operand, scale_inv)| {
+            let place = self.form.place(operand);
+            let whole = run.data(if gradients { place.gradient } else { place.name });
+            let data = whole.map(|whole| whole.element(place.first * self.form.d).shaped(&self.shape(operand)));
+            Operand::from(data).with(Part::ScaleInv, run.data(scale_inv)).into()
+        };
+        [(Q, "q_scale_inv"), (K, "k_scale_inv"), (V, "v_scale_inv")].map(one).into()
+    }
+
+    /// Runs the forward pass into `o`, and returns what it keeps for the backward pass.
+    fn forward(&self, run: &mut Run, o: Operand, probabilities: Operand) -> Result<Vec<Operand>, Stop> {
+        let Form { sq, sk, bottom_right, .. } = self.form;
+        let rng_state = run.constant("rng_state", Tensor::from_codes(Dtype::I64, &[2], |_| 0))?;
+        let (bias, operands) = (run.data("bias"), self.operands(run, false));
+        let args = |kept: Vec<Operand>, workspace: Arg| {
+            let all = [
+                operands.clone(),
+                args![bias.clone(), since(8, absent()), probabilities.clone(), o.clone(), Arg::Pack(kept)],
+                self.lengths.clone(),
+                args![
+                    absent(),
+                    absent(),
+                    rng_state.clone(),
+                    sq,
+                    sk,
+                    self.training,
+                    since(9, false),
+                    since(10, self.captured)
+                ],
+                args![self.form.scale(), NO_DROPOUT, self.layout, since(15, self.format), since(15, NO_FORMAT)],
+                self.kinds.clone(),
+                self.window.clone(),
+                args![since(12, bottom_right), workspace, Arg::Stream],
+            ];
+            all.concat()
+        };
+        let (workspace, described) = run.query(FORWARD, &args(Vec::new(), Arg::Workspace))?;
+
+        // It describes its statistics, then the state of its generator, and then the bias.
+        let statistics = described.iter().take_while(|data| data.dtype != Dtype::I64).count();
+        let lse = if statistics == 1 && !self.form.backward { self.lse(run, &described[0])? } else { None };
+        if lse.is_none() {
+            run.leave_out("lse");
+        }
+        let mut kept = Vec::new();
+        for own in &described[..statistics] {
+            kept.push(lse.clone().map_or_else(|| run.scratch("statistics", own.dtype, &own.shape), Ok)?.into());
+        }
+        kept.extend(
+            [Some(rng_state.clone()), bias.clone()].into_iter().take(described.len() - statistics).map(Operand::from),
+        );
+        let workspace = workspace.map(|asked| run.scratch("workspace", asked.dtype, &asked.shape)).transpose()?;
+        run.call(FORWARD, args(kept.clone(), workspace.into()))?;
+        Ok(kept)
+    }
+
+    /// The output `lse`, if the statistics are one f32 for each query.
+    fn lse(&self, run: &mut Run, described: &Data) -> Result<Option<Data>, Stop> {
+        let Form { batch, heads, sq, format, .. } = self.form;
+        let shape = if format == Format::Thd { vec![sq, heads, 1] } else { vec![batch, heads, sq, 1] };
+        match run.shaped("lse", &shape).filter(|_| described.dtype == Dtype::F32 && described.shape == shape) {
+            Some(_) if format == Format::Thd => {
+                run.substitute("lse", &shape, move |i| Some(i % heads * sq + i / heads)).map(Some)
+            }
+            lse => Ok(lse),
+        }
+    }
+}
+
+pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let attention = Attention::new(run, problem)?;
+    let (taken, mut o, mut probabilities) = (attention.choose(run)?, Operand::from(run.data("o")), absent());
+    if attention.form.is_fp8() {
+        let scale = problem.number("p_scale");
+        for (part, name, value) in [(Part::Scale, "p_scale", scale), (Part::ScaleInv, "p_scale_inv", scale.recip())] {
+            probabilities = probabilities.with(part, run.constant(name, Tensor::from_fn(Dtype::F32, &[1], |_| value))?);
+        }
+        probabilities = probabilities.with(Part::Amax, run.zeroed("p_amax", Dtype::F32, &[1])?);
+        let amax = run.data("amax").map_or_else(|| run.zeroed("amax", Dtype::F32, &[1]), Ok)?;
+        o = o.with(Part::Scale, run.data("o_scale")).with(Part::Amax, amax);
+    }
+    attention.forward(run, o, probabilities)?;
+    (run.job.announce)(Activity::Took(taken.to_owned()));
+    Ok(())
+}
+
+/// It takes `o` and the statistics from the library's own forward pass, since each implementation keeps them its own way.
+pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    let attention = Attention::new(run, problem)?;
+    let Attention { form, layout, format, captured, .. } = attention;
+    let taken = attention.choose(run)?;
+    let o = run.scratch("o", problem.dtype("q"), &attention.shape(attention::Operand::O))?;
+    let kept = attention.forward(run, o.clone().into(), absent())?;
+    let args = [
+        attention.operands(run, false),
+        args![o, run.data("do"), absent(), absent(), Arg::Pack(kept)],
+        attention.operands(run, true),
+        args![run.data("dbias"), since(8, absent())],
+        attention.lengths,
+        args![form.sq, form.sk, form.scale(), NO_DROPOUT, layout],
+        [format, format, layout, NO_FORMAT, NO_FORMAT].map(|added| since(15, added)).into(),
+        attention.kinds,
+        attention.window,
+        args![
+            since(12, form.bottom_right),
+            problem.flag("deterministic"),
+            since(10, captured),
+            Arg::Workspace,
+            Arg::Stream
+        ],
+    ];
+    run.call("nvte_fused_attn_bwd", args.concat())?;
+    (run.job.announce)(Activity::Took(taken.to_owned()));
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! The `te` backend, against a stand-in for the library on a stand-in for a GPU.
+
+mod common;
+
+use std::collections::HashMap;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+use common::{Ran, Scratch, assert_mentions, finish};
+use te_check_reports::{FailureKind, Status};
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stand_ins/te");
+const TRANSPOSE: &str = "--case transpose/bf16/3x5/normal/s0/sm90/te";
+
+/// Compiles a stand-in once for all tests.
+fn built(name: &str, source: &str, options: &[String]) -> PathBuf {
+    static BUILT: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);
+    let compile = || {
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("te").join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let mut compiler = Command::new("c++");
+        compiler.args(["-std=c++17", "-shared", "-fPIC", "-o"]).arg(&path).arg(Path::new(SOURCES).join(source));
+        finish(compiler.args(options)).expect(0);
+        path
+    };
+    BUILT.lock().unwrap().entry(name.to_owned()).or_insert_with(compile).clone()
+}
+
+fn cuda() -> PathBuf {
+    built("cuda.so", "cuda.cpp", &["-Wl,-soname,libcudart.so.13".to_owned()])
+}
+
+/// Release 2.`minor`. Like the real one, it needs a library that the loader does not find.
+fn library(minor: u32) -> PathBuf {
+    let cudnn = built("cudnn.so", "cudnn.cpp", &["-Wl,-soname,libcudnn_stand_in.so.9".to_owned()]);
+    let needs = [cuda(), cudnn].map(|path| path.display().to_string());
+    let options = [&[format!("-DMINOR={minor}"), "-Wl,--no-as-needed".to_owned()], &needs[..]].concat();
+    built(&format!("te-{minor}.so"), "library.cpp", &options)
+}
+
+/// A machine with one GPU, and a Python whose packages are in `site/`.
+struct Machine(Scratch);
+
+impl Machine {
+    fn new() -> Self {
+        let machine = Self(Scratch::new());
+        for name in ["libcuda.so", "libcuda.so.1", "libnvrtc.so.13"] {
+            machine.link(&cuda(), &format!("driver/{name}"));
+        }
+        machine.0.write(
+            "python",
+            format!("#!/bin/sh\nPYTHONPATH={} exec python3 -S \"$@\"\n", machine.0.path("site").display()),
+        );
+        std::fs::set_permissions(machine.0.path("python"), std::fs::Permissions::from_mode(0o755)).unwrap();
+        machine
+    }
+
+    fn link(&self, target: &Path, name: &str) {
+        std::fs::create_dir_all(self.0.path(name).parent().unwrap()).unwrap();
+        symlink(target, self.0.path(name)).unwrap();
+    }
+
+    /// The library alone, as `te.so`, with what it needs in a wheel.
+    fn with_library(minor: u32) -> Self {
+        let machine = Self::new();
+        std::fs::copy(library(minor), machine.0.path("te.so")).unwrap();
+        machine.link(&library(minor).with_file_name("cudnn.so"), "site/nvidia/cudnn/lib/libcudnn_stand_in.so.9");
+        machine
+    }
+
+    fn with_wheel(minor: u32, version: &str) -> Self {
+        let (machine, inside) = (Self::with_library(minor), "transformer_engine/wheel_lib/libtransformer_engine.so");
+        machine.0.write(&format!("site/{inside}"), std::fs::read(library(minor)).unwrap());
+        machine.0.write(&format!("site/transformer_engine_cu13-{version}.dist-info/RECORD"), format!("{inside},,\n"));
+        machine
+    }
+
+    fn run(&self, variables: &str, arguments: &str) -> Ran {
+        let variables = format!("LD_LIBRARY_PATH=driver TE_CHECK_PYTHON=./python {variables}");
+        self.0.run_with(&variables, &format!("run {arguments}"))
+    }
+
+    /// The reason why each case was unsupported, once. All others must have passed.
+    fn refusals(&self) -> Vec<String> {
+        let others = self.0.results().cases.into_iter().filter(|record| record.status != Status::Pass);
+        let mut reasons: Vec<_> = others.map(|record| record.reason.unwrap_or(record.case.id)).collect();
+        reasons.sort();
+        reasons.dedup();
+        reasons
+    }
+}
+
+#[test]
+fn each_release_is_called_by_its_own_signatures() {
+    for (minor, version) in [(6, "2.6.0.post1"), (11, "2.11.0"), (15, "2.15.0")] {
+        let machine = Machine::with_wheel(minor, version);
+        let ran = machine.run("", &format!("--backend te --suite {SOURCES}/suite.yaml")).expect(0);
+        assert_mentions(&ran.stdout, &[&format!("transformer_engine {version}"), "cudnn 9.19.2"]);
+        assert_eq!(machine.refusals(), [""; 0], "{version}");
+    }
+}
+
+#[test]
+fn a_signature_that_is_in_doubt_is_refused_by_name() {
+    let doubt = |function: &str, release: &str| {
+        let advice = "--te-version names the release whose signatures to use";
+        format!("the signature of {function} in {release} is not known; {advice}")
+    };
+    let (bare, rope) = (Machine::with_library(10), format!("--suite {SOURCES}/suite.yaml --filter 'r*'"));
+    bare.run("", &format!("--te-lib te.so {rope}")).expect(0);
+    assert_eq!(bare.refusals(), [doubt("nvte_fused_rope_backward", "2.9 or 2.10")]);
+    bare.run("", &format!("--te-lib te.so --te-version 2.10 {rope}")).expect(0);
+    assert_eq!(bare.refusals(), [""; 0]);
+    // With the other release's signature, the library is handed the wrong arguments.
+    bare.run("", &format!("--te-lib te.so --te-version 2.9 {rope}"));
+    assert_ne!(bare.refusals(), [""; 0]);
+
+    let between = Machine::with_wheel(10, "2.10.0.dev0+1a2b3c");
+    between.run("", &format!("--backend te {rope}")).expect(0);
+    assert_eq!(between.refusals(), [doubt("nvte_fused_rope_backward", "2.10.0.dev0+1a2b3c")]);
+    let future = Machine::with_wheel(15, "2.99.0");
+    assert_mentions(&future.run("", TRANSPOSE).expect(2).stderr, &[&doubt("nvte_transpose", "2.99.0")]);
+}
+
+#[test]
+fn what_the_library_throws_or_breaks_has_its_kind() {
+    let machine = Machine::with_library(11);
+    let ran = machine.run("STAND_IN_FAULT=refusal", &format!("--te-lib te.so {TRANSPOSE}")).expect(2);
+    assert_mentions(&ran.stderr, &["nvte_transpose: Assertion failed: fault != \"refusal\"."]);
+    assert_eq!(machine.0.record("transpose").status, Status::Unsupported);
+    for (fault, kind, words) in [
+        ("error", FailureKind::Crash, "nvte_transpose threw: CUDA Error: invalid configuration argument"),
+        ("compiler", FailureKind::Compile, "NVRTC_ERROR_COMPILATION"),
+        ("integer", FailureKind::Crash, "an exception that is no std::exception"),
+        ("abort", FailureKind::Crash, "SIGABRT"),
+        ("unchecked", FailureKind::Crash, "nvte_transpose left an error behind: invalid resource handle"),
+        ("kernel", FailureKind::Crash, "nvte_transpose failed with CUDA_ERROR_ILLEGAL_ADDRESS"),
+        ("overrun", FailureKind::Memory, "a stray write past the end"),
+    ] {
+        let ran = machine.run(&format!("STAND_IN_FAULT={fault}"), &format!("--te-lib te.so {TRANSPOSE}")).expect(1);
+        assert_eq!(machine.0.record("transpose").failures[0].kind, kind, "{fault}");
+        assert_mentions(&ran.stdout, &[words, &format!("te-check run {TRANSPOSE} --te-lib te.so")]);
+    }
+}
+
+#[test]
+fn unwritten_rows_fail_and_what_cannot_be_stated_is_unsupported() {
+    let machine = Machine::with_library(11);
+    machine.0.write(
+        "suite.yaml",
+        "tests:
+          - {op: softmax_bwd, shape: 1x1x6x256}
+          - {op: transpose, shape: 3x5, layout: padded}
+          - {op: quantize, shape: 3x5, dtype: e4m3fnuz}
+          - {op: activation_fwd, shape: 3x5}
+          - {op: cross_entropy, shape: 3x5}
+policies: [{require: pass, when: {op: softmax_bwd}, reason: the built-in policies expect it}]",
+    );
+    let ran = machine.run("", "--te-lib te.so --suite suite.yaml").expect(1);
+    assert_mentions(&ran.stdout, &["only the last 2 rows; never written"]);
+    for (op, reason) in [
+        ("transpose", "the C API takes only contiguous, aligned tensors"),
+        ("quantize", "the C API has no e4m3fnuz on this GPU"),
+        ("activation", "this build of 2.11 has no nvte_gelu"),
+        ("cross_entropy", "the C API has no entry point for cross_entropy"),
+    ] {
+        assert_eq!(machine.0.record(op).reason.as_deref(), Some(reason));
+    }
+}
+
+#[test]
+fn a_library_that_cannot_be_used_is_named_with_the_cause() {
+    let machine = Machine::with_library(11);
+    let refused = |variables, options: &str| machine.run(variables, &format!("{TRANSPOSE} {options}")).expect(2).stderr;
+    assert_mentions(&refused("", ""), &["Transformer Engine is not installed for ./python", "--te-lib"]);
+    assert_mentions(&refused("TE_CHECK_PYTHON=absent", ""), &["cannot ask absent where Transformer Engine is"]);
+    assert_mentions(&refused("", "--te-lib absent.so"), &["cannot read absent.so: No such file"]);
+    assert_mentions(&refused("", "--te-lib python"), &["cannot read python: it is not a shared library"]);
+    assert_mentions(&refused("", "--te-lib driver"), &["there is no libtransformer_engine.so in driver"]);
+    assert_mentions(&refused("", "--te-lib driver/libcuda.so"), &["is not a Transformer Engine library"]);
+    assert_mentions(&refused("", "--te-lib te.so --te-version 2.2"), &["must be a release from 2.4 to 2.21"]);
+    assert_mentions(&refused("", "--te-lib te.so --te-version 2.17"), &["has the functions of 2.11"]);
+    std::fs::remove_dir_all(machine.0.path("site")).unwrap();
+    assert_mentions(&refused("", "--te-lib te.so"), &["te.so needs libcudnn_stand_in.so.9, which cannot be loaded"]);
+}
