@@ -57,6 +57,8 @@ fn each_selector_can_match_and_miss() {
         ("dtype", "{y: float32}", "{x: f32}"),
         ("shape", "{rows: 4, cols: '>32,<64'}", "{rows: 4, cols: '>40'}"),
         ("shape", "4x40", "40x4"),
+        ("shape", "{cols: '%8'}", "{cols: '%16'}"),
+        ("params", "{recipe: 'ten*'}", "{recipe: '*fp8'}"),
         ("params", "{scale_inv: 0.0}", "{scale_inv: '>0'}"),
         ("fill", "[normal, positive]", "normal"),
         ("layout", "contiguous", "padded"),

@@ -1,6 +1,7 @@
 //! `when` and `exclude`: conditions on a case, all of which must hold. A list means any of its items.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 
 use te_check_references::names::UnknownName;
 use te_check_references::{DtypeChoice, Fill, Layout, Mode, Op, Problem, Value, ops};
@@ -64,9 +65,11 @@ enum Condition {
     /// In the named slot, or in any.
     Dtype(Option<String>, DtypeChoice),
     Dim(String, Bounds<f64>),
+    DimMultiple(String, NonZeroUsize),
     Shape(Glob),
     ParamIs(String, Value),
     ParamWithin(String, Bounds<f64>),
+    ParamLike(String, Glob),
     Fill(Fill),
     Layout(Layout),
     Mode(Mode),
@@ -214,7 +217,11 @@ fn slot(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Condition> {
 
 fn dim(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Condition> {
     let name = exactly(key, "dimension", ops.iter().flat_map(|op| op.dims.iter().copied()))?;
-    any(value, |node| Ok(Condition::Dim(name.clone(), node.parse()?)))
+    any(value, |node| match node.text()?.strip_prefix('%').map(str::parse) {
+        Some(Ok(factor)) => Ok(Condition::DimMultiple(name.clone(), factor)),
+        Some(Err(_)) => Err(node.error("expected a whole number from 1 after the `%`")),
+        None => Ok(Condition::Dim(name.clone(), node.parse()?)),
+    })
 }
 
 fn param(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Condition> {
@@ -223,6 +230,9 @@ fn param(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Condition> {
     any(value, |node| {
         if is_comparison(node.text()?) {
             return Ok(Condition::ParamWithin(name.clone(), node.parse()?));
+        }
+        if node.text()?.contains('*') {
+            return Ok(Condition::ParamLike(name.clone(), node.parse()?));
         }
         // Ops may differ in the values that a parameter of this name takes.
         let readings =
@@ -265,9 +275,11 @@ impl Condition {
                 slot.as_ref().is_none_or(|slot| slot == name) && (dtype == *wanted || covered)
             }),
             Self::Dim(name, bounds) => problem.dims().any(|(dim, size)| dim == name && bounds.hold_for(&(size as f64))),
+            Self::DimMultiple(name, factor) => problem.dims().any(|(dim, size)| dim == name && size % *factor == 0),
             Self::Shape(glob) => glob.matches(&problem.shape_label()),
             Self::ParamIs(name, value) => param(name) == Some(*value),
             Self::ParamWithin(name, bounds) => param(name).and_then(Value::number).is_some_and(|x| bounds.hold_for(&x)),
+            Self::ParamLike(name, glob) => param(name).is_some_and(|value| glob.matches(&value.to_string())),
             Self::Fill(fill) => problem.fill == *fill,
             Self::Layout(layout) => problem.layout == *layout,
             Self::Mode(mode) => problem.mode == *mode,
