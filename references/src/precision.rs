@@ -7,7 +7,33 @@ use crate::named_enum;
 pub struct Precision {
     /// `tanh` and the sigmoid may come from the approximate hardware instruction.
     pub fast_math: bool,
+    /// A GEMM may cut f32 operands to TF32.
+    pub tf32: bool,
+    /// See [`Concession::NarrowIntermediate`].
+    pub narrow_intermediate: bool,
     pub matrix_cores: Vec<MatrixCore>,
+}
+
+named_enum! {
+    /// Precision that a backend may be declared to give up.
+    pub enum Concession as "precision to give up" {
+        Tf32 = "tf32",
+        FastMath = "fast_math",
+        /// What one kernel of an unfused op hands to the next may be stored in the input's type: attention's scores and
+        /// the gradient of its probabilities, softmax's `dy * y`, cross entropy's gradient before `dloss`, and the
+        /// values that go into a quantized output.
+        NarrowIntermediate = "narrow_intermediate",
+    }
+}
+
+impl Precision {
+    pub fn give_up(&mut self, concession: Concession) {
+        *match concession {
+            Concession::Tf32 => &mut self.tf32,
+            Concession::FastMath => &mut self.fast_math,
+            Concession::NarrowIntermediate => &mut self.narrow_intermediate,
+        } = true;
+    }
 }
 
 named_enum! {

@@ -11,7 +11,7 @@ use super::selection::{DEFAULT_EMU_LIMIT, SelectionArgs};
 use crate::backend::Sources;
 use crate::plan::{Plan, Presence, Selection};
 use crate::runner::{Evidence, MemoryBudget, Options, Pool, Runner, interrupt};
-use crate::suite::{self, Suites};
+use crate::suite::{self, RunnerType, Suites};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Execution")]
@@ -51,7 +51,7 @@ pub fn for_one_case(arg: clap::Arg) -> clap::Arg {
 
 impl ExecutionArgs {
     pub fn prepare(&self) -> Result<Prepared> {
-        let suites = Suites::load(&self.selection.suite)?;
+        let suites = self.selection.suites()?;
         let selection = self.selection.selection(&suites)?;
         let plan = selection.plan(&suites, Presence::Required)?;
         Ok(Prepared { suites, selection, plan })
@@ -103,8 +103,10 @@ impl ExecutionArgs {
         options.extend(level.map(|level| ("--level", level.to_string())));
         if let Some(runner) = runner {
             options.push(("--runner", runner.name.clone()));
-            options.extend(self.selection.runners.iter().map(|file| ("--runners", file.display().to_string())));
         }
+        let runners =
+            self.selection.runners.iter().filter(|file| runner.is_some() || RunnerType::defines_backends(file));
+        options.extend(runners.map(|file| ("--runners", file.display().to_string())));
         options.extend(self.selection.te_lib.iter().map(|library| ("--te-lib", library.display().to_string())));
         options.extend(self.selection.te_version.iter().map(|version| ("--te-version", version.clone())));
         options.extend(self.kernels.iter().map(|kernels| ("--kernels", kernels.display().to_string())));

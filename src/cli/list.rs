@@ -6,7 +6,6 @@ use te_check_reports::{Outcome, terminal};
 
 use super::selection::SelectionArgs;
 use crate::plan::Presence;
-use crate::suite::Suites;
 
 /// Print the ids of the cases that `run` would take. Needs no GPU
 #[derive(clap::Args)]
@@ -21,7 +20,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Outcome> {
-    let suites = Suites::load(&args.selection.suite)?;
+    let suites = args.selection.suites()?;
     let cases = args.selection.selection(&suites)?.plan(&suites, Presence::Optional)?.cases;
     if args.json {
         let objects: Vec<_> = cases.iter().map(|case| serde_json::to_string(&case.describe())).try_collect()?;

@@ -33,7 +33,8 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<Outcome> {
     let level = variables::level(args.level)?.unwrap_or(EVERY_LEVEL);
-    let runners = RunnerType::load(args.runners.as_deref(), &args.runner, &Suites::load_archs(&args.suite)?)?;
+    let suites = Suites::load_archs(&RunnerType::with_definitions(&args.suite, args.runners.as_deref()))?;
+    let runners = RunnerType::load(args.runners.as_deref(), &args.runner, &suites)?;
     let mut jobs = Vec::new();
     for runner in runners.iter().filter(|runner| !runner.backends_at(level).is_empty()) {
         jobs.extend((1..=runner.shards).map(|index| {

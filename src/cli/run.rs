@@ -15,7 +15,6 @@ use super::resume::{self, Ledger};
 use super::{give_up, rerun, variables};
 use crate::plan::{EVERY_LEVEL, Plan, Presence, Selection, Shard, Target};
 use crate::runner::{Pool, interrupt};
-use crate::suite::Suites;
 
 pub const DEFAULT_OUT: &str = "te-check-results";
 
@@ -59,7 +58,7 @@ pub fn main(args: &Args) -> Outcome {
 
 fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
     let (clock, started) = (Instant::now(), jiff::Timestamp::now());
-    let suites = Suites::load(&args.execution.selection.suite)?;
+    let suites = args.execution.selection.suites()?;
     let mut selection = args.execution.selection.selection(&suites)?;
     let out = out_folder(args, selection.shard);
     let source = args.rerun_failed.as_ref().map(|named| named.as_ref().unwrap_or(&out));

@@ -81,6 +81,10 @@ pub struct SelectionArgs {
 }
 
 impl SelectionArgs {
+    pub fn suites(&self) -> Result<Suites> {
+        Suites::load(&RunnerType::with_definitions(&self.suite, self.runners.as_deref()))
+    }
+
     /// Flags win over variables. It also enters the runner's environment, so it comes before any thread starts.
     pub fn selection(&self, suites: &Suites) -> Result<Selection> {
         // Whoever names cases wants those, in whatever job or shell.

@@ -23,7 +23,7 @@ pub fn explain(runner: &Runner, case: &Case, specimen: &Specimen) -> Result<Stri
     let mut blocks = vec![heading(record)];
     if let (Some(problem), Some(outputs)) = (&problem, &specimen.outputs) {
         let (slack, _) = standing.slack(outputs);
-        let candidate = Candidate { outputs, precision: &case.target.arch().precision, slack };
+        let candidate = Candidate { outputs, precision: &standing.precision(case.target.arch()).0, slack };
         for (inspection, figures) in inspect(problem, &specimen.inputs, &candidate)?.iter().zip(&record.outputs) {
             let slack = candidate.slack.get(inspection.name).copied().unwrap_or_default();
             blocks.push(output(inspection, figures, slack, case, &standing));

@@ -120,14 +120,13 @@ impl Runner<'_> {
 
         let started = Instant::now();
         let (mut candidates, mut reasons) = (Vec::new(), Vec::new());
-        for (case, attempt) in cases.iter().zip(&attempts) {
+        let precisions =
+            cases.iter().map(|case| self.standing(case, Some(problem)).precision(case.target.arch())).collect_vec();
+        for ((case, attempt), (precision, conceded)) in cases.iter().zip(&attempts).zip(&precisions) {
             if let Ok(Attempt { outcome: Ok(computed), .. }) = attempt {
-                let (slack, why) = self.standing(case, Some(problem)).slack(&computed.outputs);
-                candidates.push(Candidate {
-                    outputs: &computed.outputs,
-                    precision: &case.target.arch().precision,
-                    slack,
-                });
+                let (slack, mut why) = self.standing(case, Some(problem)).slack(&computed.outputs);
+                candidates.push(Candidate { outputs: &computed.outputs, precision, slack });
+                why.extend(conceded.map(str::to_owned));
                 reasons.push(why);
             }
         }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use te_check_references::verdict::{Fault, OutputVerdict, Scatter};
-use te_check_references::{Problem, Slack, Tensors, Verdict};
+use te_check_references::{Precision, Problem, Slack, Tensors, Verdict};
 use te_check_reports::{Errors, Failure, FailureKind, Number, OutputFigures, Record, Status, Worst};
 
+use crate::arch::Arch;
 use crate::suite::{Rules, Setting, Treatment};
 
 /// The rules as they apply to one case.
@@ -34,6 +35,11 @@ impl<'a> Standing<'a> {
             })
             .unzip();
         (slack, reasons.into_iter().flatten().unique().map(str::to_owned).collect())
+    }
+
+    /// That of `arch`, less what the backend is declared to give up, and the reason for that.
+    pub fn precision(&self, arch: &Arch) -> (Precision, Option<&'a str>) {
+        self.rules.precision(&arch.precision, self.problem, &self.setting)
     }
 
     pub fn unsupported(&self, record: &mut Record, why: String) {

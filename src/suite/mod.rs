@@ -33,7 +33,7 @@ pub use crate::arch::CPU;
 use crate::arch::{Arch, canonical_name};
 use crate::backend::Gpu;
 
-const SUITE_KEYS: &[&str] = &["suite", "description", "tests", "backends", "tolerances", "policies"];
+const SUITE_KEYS: &[&str] = &["suite", "description", "tests", "backends", "precision", "tolerances", "policies"];
 
 /// Everything that the built-in files and the user's files define.
 #[derive(Default)]
@@ -69,7 +69,9 @@ impl File {
     /// Runs `read` on the top-level keys, and points its error into this file.
     fn read<T>(&self, read: impl FnOnce(Fields) -> Read<T>) -> Result<T> {
         let arch_keys = if self.root.get("arch").is_some() { arch_file::KEYS } else { &["arch"] };
-        let fields = self.root.fields(&[SUITE_KEYS, arch_keys].concat());
+        let runner_keys: &[&str] =
+            if self.root.get("backends").or(self.root.get("precision")).is_some() { &["runners"] } else { &[] };
+        let fields = self.root.fields(&[SUITE_KEYS, arch_keys, runner_keys].concat());
         fields.and_then(read).map_err(|misread| self.document.error(misread))
     }
 
@@ -107,9 +109,12 @@ impl Suites {
         Ok(suites)
     }
 
-    /// The archs alone, which is quicker.
+    /// The archs and backends alone, which is quicker.
     pub fn load_archs(paths: &[PathBuf]) -> Result<Self> {
-        Self::defined_by(&File::parse_all(files::built_in("arch/"), paths)?)
+        Self::defined_by(&File::parse_all(
+            ["arch/", "libraries/"].into_iter().flat_map(files::built_in).collect(),
+            paths,
+        )?)
     }
 
     fn defined_by(files: &[File]) -> Result<Self> {

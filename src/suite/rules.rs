@@ -1,10 +1,10 @@
-//! `tolerances` and `policies`. For each setting, the last rule that matches and sets it wins.
+//! `precision`, `tolerances` and `policies`. For each setting, the last rule that matches and sets it wins.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::civil::Date;
-use te_check_references::{Problem, Slack, names};
+use te_check_references::{Concession, Precision, Problem, Slack, names};
 use te_check_reports::FailureKind;
 
 use super::node::{Fields, Node, Read};
@@ -55,6 +55,7 @@ pub struct Treatment<'a> {
 
 #[derive(Default)]
 pub struct Rules {
+    concessions: Vec<Rule<Vec<Concession>>>,
     pub tolerances: Vec<Rule<Tolerance>>,
     pub policies: Vec<Rule<Policy>>,
     pub expired: Vec<Expired>,
@@ -65,6 +66,10 @@ pub struct Rules {
 impl Rules {
     /// Adds one file's rules. Those in an arch's file apply to that arch alone.
     pub fn read(&mut self, file: Fields, document: &Arc<Document>, arch: Option<&str>, names: &Vocabulary) -> Read<()> {
+        for node in file.list("precision") {
+            let given_up = |fields: Fields| fields.required("gives_up")?.items().iter().map(Node::parse).collect();
+            self.concessions.push(Rule::read(node, document, arch, names, &["gives_up"], given_up)?);
+        }
         for node in file.list("tolerances") {
             self.tolerances.push(Rule::read(node, document, arch, names, TOLERANCE_KEYS, tolerance)?);
         }
@@ -87,11 +92,25 @@ impl Rules {
             expired.map(note).collect()
         }
         self.expired = retire(&mut self.tolerances, "tolerance", today);
+        self.expired.extend(retire(&mut self.concessions, "precision rule", today));
         self.expired.extend(retire(&mut self.policies, "policy", today));
         let note = |Expired { noun, place, last, reason }: &Expired| {
             format!("the {noun} at {place} expired on {last} and no longer applies: {reason}")
         };
         self.expired.iter().map(note).collect()
+    }
+
+    /// Adds what the backend is declared to give up to an arch's precision, and gives the reason if there is any.
+    pub fn precision(
+        &self,
+        arch: &Precision,
+        problem: Option<&Problem>,
+        setting: &Setting,
+    ) -> (Precision, Option<&str>) {
+        let rule = matching(&self.concessions, problem, setting).last().filter(|rule| !rule.effect.is_empty());
+        let mut precision = arch.clone();
+        rule.iter().flat_map(|rule| &rule.effect).for_each(|&concession| precision.give_up(concession));
+        (precision, rule.map(|rule| rule.reason.as_str()))
     }
 
     /// The exception for `setting.output`, and the reasons of the rules that widen its bound.

@@ -1,7 +1,7 @@
 //! The CI machine types, from `ci/runners.yaml` or from a user's own file.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
@@ -15,6 +15,8 @@ use crate::arch::canonical_name;
 
 const BUILT_IN: &str = include_str!("../../ci/runners.yaml");
 const KEYS: &[&str] = &["description", "arch", "gpus", "emulates", "backends", "env", "labels", "shards", "probe"];
+/// The keys of a suite that a file of runners may have too.
+const DEFINITIONS: &[&str] = &["backends", "precision"];
 /// A GitHub matrix has at most this many jobs.
 const MOST_SHARDS: u32 = 256;
 
@@ -37,6 +39,17 @@ pub struct RunnerType {
 }
 
 impl RunnerType {
+    /// A file that cannot be read defines none, and [`Self::load`] says why.
+    pub fn defines_backends(path: &Path) -> bool {
+        let root = files::read(path).and_then(|document| document.parse());
+        root.is_ok_and(|root| DEFINITIONS.iter().any(|key| root.get(key).is_some()))
+    }
+
+    /// The suites, and then the file of runners if it is to be read as one too.
+    pub fn with_definitions(suites: &[PathBuf], runners: Option<&Path>) -> Vec<PathBuf> {
+        suites.iter().cloned().chain(runners.filter(|file| Self::defines_backends(file)).map(Path::to_owned)).collect()
+    }
+
     /// Those that match one of `wanted`, or all. Only their archs and backends have to be defined in `suites`.
     pub fn load(path: Option<&Path>, wanted: &[Glob], suites: &Suites) -> Result<Vec<Self>> {
         let document = match path {
@@ -45,7 +58,8 @@ impl RunnerType {
         };
         let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|glob| glob.matches(name));
         let read_all = |root: &Node| -> Read<Vec<Self>> {
-            let entries = root.fields(&["description", "runners"])?.required("runners")?.entries()?;
+            let entries =
+                root.fields(&[&["description", "runners"], DEFINITIONS].concat())?.required("runners")?.entries()?;
             entries.iter().map(|(key, node)| Self::read(key, node, is_wanted(key.text()?).then_some(suites))).collect()
         };
         let mut runners = read_all(&document.parse()?).map_err(|misread| document.error(misread))?;

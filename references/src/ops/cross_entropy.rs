@@ -149,6 +149,21 @@ impl Row<'_> {
             |i| ((logits.at(i) - lse).exp() - if i == place { on_target } else { spread }) * upstream,
         )
     }
+
+    /// The same before `dloss`, from kernels that pass it on in a narrow type: once before the target's own term is
+    /// taken off, and once after. `share` is the row's part of a mean.
+    fn stored_gradient(
+        &self,
+        target: usize,
+        share: Ball,
+        col: usize,
+        len: usize,
+        store: impl Fn(Tile) -> Tile,
+    ) -> Tile {
+        let others = store(self.gradient(usize::MAX, share, col, len));
+        let own = |i: usize| if col + i == target { others.at(i) - self.confidence() * share } else { others.at(i) };
+        store(Tile::from_fn(len, own))
+    }
 }
 
 fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
@@ -176,6 +191,9 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
             let zero = Ball::exact(0.0).undefined_if(!softmax.is_regular() || !dloss.is_finite());
             for (col, len) in spans(0..vocab) {
                 let gradient = match target {
+                    Some(target) if sheet.narrow_intermediate() => row
+                        .stored_gradient(target, reduced(Ball::exact(1.0)), col, len, sheet.narrowing(logits.dtype()))
+                        .map(|gradient| gradient * Ball::exact(dloss)),
                     Some(target) => row.gradient(target, reduced(Ball::exact(dloss)), col, len),
                     None => Tile::from_fn(len, |_| zero),
                 };

@@ -198,7 +198,7 @@ fn saved_probabilities(problem: &Problem, spec: &TensorSpec) -> Tensor {
 
 fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let ([batch, heads, sq, sk], scale) = (shape(problem), Ball::parameter(problem.number("scale")));
-    let (y, dy) = (&inputs["y"], &inputs["dy"]);
+    let (y, dy, narrowed) = (&inputs["y"], &inputs["dy"], sheet.narrowing(problem.dtype("dy")));
     for_bands(batch * heads * sq, sk, |band| {
         let mut dx = sheet.marker(&["dx"]);
         for start in band.map(|row| row * sk) {
@@ -209,17 +209,16 @@ fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
                     |y, dy| y.or_flushed() * dy.or_flushed(),
                 )
             };
+            let products = |col, len| narrowed(products(col, len));
             let along = Sum::over(sk, products).total();
             for (at, len) in spans(start..start + sk) {
                 let gradient = y.tile(at, len).zip(
-                    &dy.tile(at, len),
+                    &products(at - start, len),
                     #[inline(always)]
-                    |y, dy| {
+                    |y, product| {
                         // A kernel that knows the mask skips hidden keys, and so gives 0 where the formula has NaN.
                         let skipped = (y.value == 0.0) & !along.value.is_finite();
-                        Softmax::gradient(y.or_flushed(), dy.or_flushed(), along)
-                            .then_times(scale)
-                            .undefined_if(skipped)
+                        (product - y.or_flushed() * along).then_times(scale).undefined_if(skipped)
                     },
                 );
                 dx.expect(at, &gradient);

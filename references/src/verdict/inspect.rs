@@ -114,12 +114,9 @@ pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Re
         watched(problem, inputs, candidate, Some(precision), same_element).map(|entry| elements(&entry))
     };
     let fast_math = entry.precision.fast_math;
-    let coreless = if problem.has_matrix_products() {
-        under(Precision { fast_math, ..Precision::default() })?
-    } else {
-        worst.clone()
-    };
-    let plain = if fast_math { under(Precision::default())? } else { coreless.clone() };
+    let bare = |fast_math| Precision { fast_math, matrix_cores: Vec::new(), ..entry.precision };
+    let coreless = if problem.has_matrix_products() { under(bare(fast_math))? } else { worst.clone() };
+    let plain = if fast_math { under(bare(false))? } else { coreless.clone() };
 
     let inspection = |(at, output): (usize, &Output)| {
         let terms = |element: Miss| {

@@ -126,8 +126,9 @@ pub fn judge_with(
     sheet::check_inputs(&specs, inputs)?;
     let entries = candidates.iter().map(|candidate| sheet::Entry::new(problem, &specs, candidate));
     let entries = entries.collect::<Result<Vec<_>, _>>()?;
-    for fast_math in [false, true] {
-        let alike: Vec<_> = entries.iter().filter(|entry| entry.precision.fast_math == fast_math).collect();
+    let arithmetic = |precision: &Precision| (precision.fast_math, precision.narrow_intermediate);
+    for shared in [(false, false), (false, true), (true, false), (true, true)] {
+        let alike: Vec<_> = entries.iter().filter(|entry| arithmetic(&entry.precision) == shared).collect();
         if !alike.is_empty() {
             reference(&Sheet::new(alike));
         }

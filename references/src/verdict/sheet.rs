@@ -7,7 +7,7 @@ use super::inspect::Watch;
 use super::tally::Tally;
 use super::{Candidate, Slack, Verdict};
 use crate::budget::{Ball, Noisy, Tile, spans};
-use crate::{Invalid, Precision, Problem, Role, Tensor, TensorSpec, Tensors};
+use crate::{Dtype, Invalid, Precision, Problem, Role, Tensor, TensorSpec, Tensors};
 
 /// One candidate under judgement.
 pub(super) struct Entry {
@@ -91,6 +91,20 @@ impl<'a> Sheet<'a> {
     /// Equal for all candidates on a sheet.
     pub fn fast_math(&self) -> bool {
         self.entries[0].precision.fast_math
+    }
+
+    /// Equal for all candidates on a sheet.
+    pub fn narrow_intermediate(&self) -> bool {
+        self.entries[0].precision.narrow_intermediate
+    }
+
+    /// Maps an intermediate to what it may be after a store in `dtype`, where the candidates are allowed one.
+    pub fn narrowing(&self, dtype: Dtype) -> impl Fn(Tile) -> Tile + Sync + use<> {
+        let format = dtype.format().filter(|_| self.narrow_intermediate());
+        move |tile| match format {
+            Some(format) => tile.map(|ball| ball.hull(ball.rounded_to(format))),
+            None => tile,
+        }
     }
 
     /// A sheet for each candidate, for expectations that depend on its outputs or its arch.

@@ -84,8 +84,9 @@ impl Hearing {
 
     pub fn hear(&mut self, runner: &Runner, case: &Case, specimen: &Specimen, all: &mut [Evidence]) -> Result<()> {
         let (Some(problem), Some(outputs)) = (&case.pinned(), &specimen.outputs) else { return Ok(()) };
-        let judge = Judge { problem, inputs: &specimen.inputs, precision: &case.target.arch().precision };
-        let (slack, _) = runner.standing(case, Some(problem)).slack(outputs);
+        let standing = runner.standing(case, Some(problem));
+        let judge = Judge { problem, inputs: &specimen.inputs, precision: &standing.precision(case.target.arch()).0 };
+        let (slack, _) = standing.slack(outputs);
         for Use { rule, output, loosened, unnoticed } in &mut self.0 {
             let (Some(&whole), evidence) = (slack.get(output), &mut all[*rule]) else { continue };
             let with = |part| partly(whole, loosened, part);

@@ -195,11 +195,13 @@ fn score_gradients(
         dp_radii.iter_mut().zip(&*dp).for_each(|(radius, dp)| *radius += shrinkage * dp.abs());
         let neighbour = &o[if row == 0 { 1.min(o.len() - 1) } else { row - 1 }].0;
         let mut delta = delta(context, &o[row], neighbour, upstream.values.row(query), per_size + shrinkage);
+        // Between unfused kernels, `dp` is stored, and so is its product with `p`.
+        let stores = |dp: f64| if context.unfused { 2.0 * narrowing.step(dp.abs()).powi(2) / 12.0 } else { 0.0 };
         // The roundings of `p` reach `delta` through `o`. It may also be summed as `p * dp`.
         let (of_weights, of_products) = (0..dp.len()).fold((0.0, 0.0), |(variance, radius), key| {
             let i = row * dp.len() + key;
             (
-                variance + kept.variances.data[i] * dp[key].powi(2),
+                variance + kept.variances.data[i] * dp[key].powi(2) + kept.sizes.data[i].powi(2) * stores(dp[key]),
                 radius + kept.sizes.data[i] * dp_radii[key] + kept.radii.data[i] * dp[key].abs(),
             )
         });
@@ -212,6 +214,7 @@ fn score_gradients(
             let difference = factor * dp[key] - delta.ball.value;
             let (size, error) = (difference.abs(), factor * dp_radii[key] + delta.ball.radius);
             let relative = softmax.systematic.data[i] + softmax.rows[row].recomputed_error + 4.0 * UNIT_ROUNDOFF;
+            let of_stores = (scale * p * factor).powi(2) * stores(dp[key]);
             dp[key] = scale * p * difference;
             // `p` may itself pass through the narrow type first, where f16 loses the small ones.
             dp_radii[key] = if delta.ball.is_defined() {
@@ -219,8 +222,9 @@ fn score_gradients(
             } else {
                 0.0
             };
-            variances.data[i] = (scale * size).powi(2)
-                * (narrowing.step(p).powi(2) / 12.0 + (p * softmax.random.data[i] / 3.0).powi(2));
+            variances.data[i] = of_stores
+                + (scale * size).powi(2)
+                    * (narrowing.step(p).powi(2) / 12.0 + (p * softmax.random.data[i] / 3.0).powi(2));
             shared.data[i] = scale * p * delta.noise;
             largest = largest.max(p * size);
         }

@@ -24,6 +24,8 @@ pub struct Context<'a> {
     pub form: Form<'a>,
     pub inputs: &'a Tensors,
     pub cores: Vec<&'a MatrixCore>,
+    /// The scores and `dp` may be stored in the inputs' type between kernels.
+    pub unfused: bool,
     pub keep: Option<&'a Tensor>,
     pub sheets: Vec<Sheet<'a>>,
 }
@@ -39,7 +41,9 @@ impl<'a> Context<'a> {
         };
         let cores = precision.iter().flat_map(|precision| &precision.matrix_cores);
         let cores = cores.filter(|core| core.inputs.iter().any(|input| classes.contains(input))).collect();
-        Self { form, inputs, cores, keep: inputs.get("keep").filter(|_| form.dropout() > 0.0), sheets: Vec::new() }
+        let unfused = precision.is_some_and(|precision| precision.narrow_intermediate);
+        let keep = inputs.get("keep").filter(|_| form.dropout() > 0.0);
+        Self { form, inputs, cores, unfused, keep, sheets: Vec::new() }
     }
 
     /// One for each set of candidates that share an arithmetic and a dropout mask.
@@ -208,12 +212,14 @@ impl Head<'_> {
         let mut systematic = Matrix::zeros(p.rows, p.cols);
         // Even a hidden key's NaN spreads, because it is multiplied by 0.
         let finite = self.k.is_finite() && self.v.is_finite();
+        // Three deviations of a rounding, whose own is a step over the root of 12.
+        let stored = if context.unfused { context.narrowing(1.0).relative * 3.0 / 12f64.sqrt() } else { 0.0 };
         let row = |(row, query): (usize, usize)| {
             let passed = self.addends(query, &keys, systematic.row_mut(row));
             let lines = [p.row_mut(row), random.row_mut(row), systematic.row_mut(row)];
             let row = vectorised(
                 #[inline(always)]
-                || softmax_row(lines, factor, shrinkage, passed),
+                || softmax_row(lines, factor, shrinkage, passed, stored),
             );
             Row { lse: row.lse.undefined_if(!finite || !self.q.finite[query]), ..row }
         };
@@ -222,18 +228,22 @@ impl Head<'_> {
     }
 }
 
-/// Turns the products, their errors and the addends into `p` and its two errors, in their places.
+/// Turns the products, their errors and the addends into `p` and its two errors, in their places. `stored` is the
+/// relative error of keeping a score in a narrow type.
 #[inline(always)]
-fn softmax_row([p, random, systematic]: [&mut [f64]; 3], factor: f64, shrinkage: f64, passed: f64) -> Row {
+fn softmax_row([p, random, systematic]: [&mut [f64]; 3], factor: f64, shrinkage: f64, passed: f64, stored: f64) -> Row {
     const U: f64 = UNIT_ROUNDOFF;
     let len = p.len();
     let (random, scores) = (&mut random[..len], &mut systematic[..len]);
     let mut products = vec![0.0; len];
     for i in 0..len {
         products[i] = p[i] * factor;
+        // It is stored once as a product, and again if something is added.
+        let kept = products[i].abs() + if scores[i] == 0.0 { 0.0 } else { (scores[i] + products[i]).abs() };
         scores[i] += products[i];
         // The scale is rounded, and is applied and added to with a rounding each. So is the change to base 2.
         random[i] = random[i] * factor.abs() + U * (3.0 * products[i].abs() + 2.0 * scores[i].abs() + 2.0 * passed);
+        random[i] += if stored > 0.0 { stored * kept } else { 0.0 };
     }
     let top = scores.iter().fold(f64::NEG_INFINITY, |top, &score| greater(score, top));
     let mut wild = scores.iter().any(|score| score.is_nan()) || top == f64::INFINITY;

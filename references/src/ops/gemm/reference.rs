@@ -77,9 +77,10 @@ impl Product<'_> {
 
     fn accumulation<'a>(&self, precision: &'a Precision) -> Accumulation<'a> {
         let (problem, recipe) = (self.form.problem, self.form.recipe);
+        let tf32 = self.form.tf32() || (precision.tf32 && problem.dtype("a") == Dtype::F32);
         // A narrow format may also be decoded to bf16 first.
         let classes: &[&str] = match (problem.dtype("a"), recipe) {
-            (Dtype::F32, _) if self.form.tf32() => &["tf32"],
+            (Dtype::F32, _) if tf32 => &["tf32"],
             (Dtype::F32, _) => &[],
             (Dtype::F16, _) => &["f16"],
             (Dtype::Bf16, _) => &["bf16"],
@@ -98,7 +99,7 @@ impl Product<'_> {
                 .collect(),
             run: if splits { SPLIT_RUN } else { length },
             block_scaled: recipe.block().is_some(),
-            tf32: self.form.tf32(),
+            tf32,
         }
     }
 
