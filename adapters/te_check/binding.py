@@ -14,6 +14,16 @@ Function = Callable[..., Any]
 PERMISSIONS = {"fast_math", "tf32", "split_accumulator"}
 
 
+def accepts(*names: str) -> Callable[[Function], Function]:
+    """Declares inputs and parameters that a function reads from `call`, or that only go into its inputs."""
+
+    def mark(function: Function) -> Function:
+        vars(function)["accepts"] = names
+        return function
+
+    return mark
+
+
 class Binding:
     """Raises `Unsupported` if the case has an input, or sets a parameter, that the function does not name."""
 
@@ -22,12 +32,12 @@ class Binding:
         every = inspect.signature(function).parameters.values()
         self.takes_all = any(it.kind == it.VAR_KEYWORD for it in every)
         self.named = {it.name: it for it in every if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)}
-        label = f"the adapter's {call.op}"
+        label, accepted = f"the adapter's {call.op}", getattr(function, "accepts", ())
         for name, value in call.params.items():
             is_set = value != call.defaults[name] and name not in PERMISSIONS
-            require(not is_set or self.takes(name), f"{label} takes no `{name}`")
+            require(not is_set or name in accepted or self.takes(name), f"{label} takes no `{name}`")
         for name, spec in call.specs.items():
-            require(not spec.is_input or self.takes(name), f"{label} takes no `{name}`")
+            require(not spec.is_input or name in accepted or self.takes(name), f"{label} takes no `{name}`")
         known = {"call", *call.specs, *call.params, *call.shape}
         for name, parameter in self.named.items():
             if name not in known and parameter.default is parameter.empty:
@@ -40,6 +50,9 @@ class Binding:
         """A tensor hides a parameter of the same name."""
         offered = {**self.call.shape, **self.call.params, **self.call.tensors, "call": self.call}
         return {name: value for name, value in offered.items() if self.takes(name)}
+
+    def invoke(self) -> Any:
+        return self.function(**self.arguments())
 
     def results(self, returned: Any) -> dict[str, Any]:
         """What the function returned, by output. A lone tensor is the op's first output."""

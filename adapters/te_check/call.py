@@ -80,6 +80,17 @@ class Call:
     def outputs(self) -> list[str]:
         return [name for name, spec in self.specs.items() if not spec.is_input]
 
+    @property
+    def form(self) -> str:
+        """The id without the fill and the seed: all that a compiler may specialise on."""
+        return self.id.rsplit("/", 2)[0]
+
+    @property
+    def sizes(self) -> list[int]:
+        """Those of the tensors of a multi-tensor op, which lie back to back."""
+        sizes = self.params["sizes"]
+        return [sizes[index % len(sizes)] for index in range(self.shape["tensors"])]
+
     @contextmanager
     def compiling(self) -> Iterator[None]:
         """Stops the case's deadline."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .binding import Function
+from .binding import Binding, Function
 from .call import Unsupported, require
 from .frameworks import Framework
 
@@ -45,8 +45,8 @@ class Adapter:
         found = {op: getattr(self.module, op, None) for op in ops}
         self.functions: dict[str, Function] = {op: it for op, it in found.items() if callable(it)}
         require(self.functions, f"{target} has no function named after an op: {', '.join(ops)}")
-        prepare = getattr(self.module, "prepare", None) if target in LIBRARIES else None
-        self.versions: dict[str, str] = prepare(self.framework) if prepare else {}
+        # A built-in library may refuse the device or its variables, and stands between te-check and its functions.
+        self.invoke: Function = self.module.prepare(self.framework) if target in LIBRARIES else Binding.invoke
 
     def describe(self) -> dict[str, Any]:
         framework = self.framework
@@ -54,9 +54,9 @@ class Adapter:
             "device": framework.device,
             "gpu": framework.on_gpu,
             "version": str(getattr(self.module, "__version__", "")),
-            "versions": {**framework.versions, **self.versions},
+            "versions": framework.versions,
             "ops": list(self.functions),
-            "notes": [*framework.notes, *getattr(self.module, "NOTES", [])],
+            "notes": framework.notes,
         }
 
 

@@ -70,7 +70,7 @@ class Server:
         given = binding.written() if framework.in_place else set()
 
         def work() -> None:
-            for name, value in binding.results(framework.invoke(binding)).items():
+            for name, value in binding.results(self.adapter.invoke(binding)).items():
                 framework.store(call, name, value)
                 given.add(name)
 

@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..binding import Binding
 from ..call import Call, Spec, Unsupported
 
 
@@ -31,9 +30,6 @@ class Framework(ABC):
     @abstractmethod
     def store(self, call: Call, name: str, value: Any) -> None:
         """Writes a returned value into its output. Wider floats are rounded once."""
-
-    def invoke(self, binding: Binding) -> Any:
-        return binding.function(**binding.arguments())
 
     def run(self, work: Callable[[], None]) -> None:
         """Does the work on the staged tensors, and leaves the results in the shared memory."""

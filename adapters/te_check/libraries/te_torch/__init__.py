@@ -1,0 +1,96 @@
+"""Transformer Engine through its PyTorch package, which chooses among attention kernels and has the Triton ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import transformer_engine
+import transformer_engine.pytorch
+
+from ...binding import Binding, Function
+from ...call import require
+from ...frameworks import Framework
+from .attention import PATH, attention_bwd, attention_fwd
+from .casts import activation_bwd, activation_fwd, dequantize, grouped_quantize, quantize, transpose
+from .experts import (
+    permute,
+    permute_bwd,
+    router_aux_loss_fwd,
+    router_bwd,
+    router_fwd,
+    router_scores_bwd,
+    router_scores_fwd,
+    unpermute,
+    unpermute_bwd,
+)
+from .gemm import gemm, grouped_gemm
+from .optimizers import adam, l2norm, scale, sgd
+from .rows import (
+    cross_entropy,
+    layernorm_bwd,
+    layernorm_fwd,
+    rmsnorm_bwd,
+    rmsnorm_fwd,
+    rope_bwd,
+    rope_fwd,
+    softmax_bwd,
+    softmax_fwd,
+)
+
+__all__ = [
+    "activation_bwd",
+    "activation_fwd",
+    "adam",
+    "attention_bwd",
+    "attention_fwd",
+    "cross_entropy",
+    "dequantize",
+    "gemm",
+    "grouped_gemm",
+    "grouped_quantize",
+    "l2norm",
+    "layernorm_bwd",
+    "layernorm_fwd",
+    "permute",
+    "permute_bwd",
+    "quantize",
+    "rmsnorm_bwd",
+    "rmsnorm_fwd",
+    "rope_bwd",
+    "rope_fwd",
+    "router_aux_loss_fwd",
+    "router_bwd",
+    "router_fwd",
+    "router_scores_bwd",
+    "router_scores_fwd",
+    "scale",
+    "sgd",
+    "softmax_bwd",
+    "softmax_fwd",
+    "transpose",
+    "unpermute",
+    "unpermute_bwd",
+]
+__version__ = str(transformer_engine.__version__)
+TENSORS = "torch"
+
+#: The package takes the tensors of every other op to be dense and aligned, without a check.
+STRIDED = ("rope", "cross_entropy", "permute", "adam", "sgd", "scale", "l2norm")
+ALIGNMENT = 16
+
+
+def prepare(framework: Framework) -> Function:
+    require(framework.on_gpu, "Transformer Engine needs a GPU, and PyTorch has none")
+    require(torch.version.hip or PATH not in ("ck", "aotriton"), f"{PATH} attention is in ROCm's builds alone")
+    framework.versions["transformer_engine"] = __version__
+    framework.notes.append("most outputs are allocated by PyTorch, so a write past one of them is not seen")
+    return _invoke
+
+
+def _invoke(binding: Binding) -> Any:
+    call = binding.call
+    if not any(part in call.op for part in STRIDED):
+        dense = all(it.is_contiguous() and it.data_ptr() % ALIGNMENT == 0 for it in call.tensors.values())
+        require(dense, "Transformer Engine takes dense, aligned tensors")
+    return binding.invoke()

@@ -1,0 +1,112 @@
+"""Norms, softmax, RoPE and cross entropy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import transformer_engine_torch as tex
+from torch import Tensor
+from transformer_engine.pytorch import parallel_cross_entropy
+from transformer_engine.pytorch.cpp_extensions.fused_attn import QKVFormat
+
+from ...binding import accepts
+from ...call import Call, require
+from .. import CAST, refusals
+from .quantizers import Outputs, parts, quantizer_for, te_dtype
+
+#: The SMs that a norm leaves free.
+NO_MARGIN = 0
+ROPE = ("interleaved", "rotary", "start_positions", "positions", "format", "angles")
+
+
+def _norm(call: Call, kernel: Any, *operands: Any) -> Outputs:
+    quantizer = quantizer_for(call, "y", fused=True)
+    dtype = te_dtype(call.dtypes["x" if quantizer else "y"])
+    with refusals():
+        y, mu, rsigma = kernel(*operands, None, quantizer, dtype, NO_MARGIN, call.params["zero_centered_gamma"])
+    return {**parts(call, "y", y, quantizer), "mu": mu, "rsigma": rsigma}
+
+
+@accepts(*CAST, "zero_centered_gamma")
+def layernorm_fwd(call: Call, x: Tensor, gamma: Tensor, beta: Tensor, eps: float) -> Outputs:
+    return _norm(call, tex.layernorm_fwd, x, gamma, beta, eps)
+
+
+@accepts(*CAST, "zero_centered_gamma")
+def rmsnorm_fwd(call: Call, x: Tensor, gamma: Tensor, eps: float) -> Outputs:
+    return _norm(call, tex.rmsnorm_fwd, x, gamma, eps)
+
+
+@accepts("eps")
+def layernorm_bwd(
+    dy: Tensor, x: Tensor, gamma: Tensor, mu: Tensor, rsigma: Tensor, zero_centered_gamma: bool
+) -> Outputs:
+    with refusals():
+        dx, dgamma, dbeta = tex.layernorm_bwd(dy, x, mu, rsigma, gamma, NO_MARGIN, zero_centered_gamma)
+    return {"dx": dx, "dgamma": dgamma, "dbeta": dbeta}
+
+
+@accepts("eps")
+def rmsnorm_bwd(dy: Tensor, x: Tensor, gamma: Tensor, rsigma: Tensor, zero_centered_gamma: bool) -> Outputs:
+    with refusals():
+        dx, dgamma = tex.rmsnorm_bwd(dy, x, rsigma, gamma, NO_MARGIN, zero_centered_gamma)
+    return {"dx": dx, "dgamma": dgamma}
+
+
+def _softmax(call: Call, direction: str, *operands: Tensor) -> Any:
+    """Within the shapes for which the package's own softmax module takes these kernels."""
+    batch, heads, sq, sk = operands[0].shape
+    require(len(set(call.dtypes.values())) == 1, "Transformer Engine's softmax takes one dtype")
+    fits = 16 < sk < 16384 and sk % 8 == 0 and sq % 4 == 0 and batch * heads % 4 == 0 and operands[0].numel()
+    require(fits, "the package uses its softmax for 24 to 16376 keys in eights, with queries and heads in fours")
+    mask = call.params["mask"]
+    require(mask != "causal" or sq == sk, "Transformer Engine's top-left causal softmax is square")
+    kernels = {"none": "", "arbitrary": "masked_", "causal": "upper_triang_masked_"}
+    call.path = f"scaled_{kernels.get(mask, 'aligned_causal_masked_')}softmax_{direction}"
+    with refusals():
+        return getattr(tex, call.path)(*(it.flatten(0, int(mask == "causal")) for it in operands), call.params["scale"])
+
+
+@accepts("mask", "mask_shape", "scale")
+def softmax_fwd(call: Call, x: Tensor) -> Any:
+    masks = [call.tensors["mask"]] if "mask" in call.specs else []
+    require(call.params["mask_shape"] in ("b1ss", "11ss"), "Transformer Engine's mask is b1ss or 11ss")
+    return _softmax(call, "forward", x, *masks)
+
+
+@accepts("mask", "scale")
+def softmax_bwd(call: Call, dy: Tensor, y: Tensor) -> Any:
+    # The kernel works in place.
+    return _softmax(call, "backward", dy.clone(), y)
+
+
+def _rope(call: Call, kernel: Any, data: Tensor, freqs: Tensor) -> Any:
+    settings = (call.tensors.get("start_positions"), QKVFormat[call.params["format"]], call.params["interleaved"])
+    with refusals():
+        return kernel(data, freqs.contiguous()[:, None, None], *settings, None, 1, 0)
+
+
+@accepts(*ROPE)
+def rope_fwd(call: Call, x: Tensor, freqs: Tensor) -> Any:
+    return _rope(call, tex.fused_rope_forward, x, freqs)
+
+
+@accepts(*ROPE)
+def rope_bwd(call: Call, dy: Tensor, freqs: Tensor) -> Any:
+    return _rope(call, tex.fused_rope_backward, dy, freqs)
+
+
+@accepts("scalar_dloss", "ignored")
+def cross_entropy(
+    call: Call, logits: Tensor, target: Tensor, dloss: Tensor, reduction: str, label_smoothing: float, ignore_index: int
+) -> Outputs:
+    require(reduction != "sum", "Transformer Engine's cross entropy has no sum")
+    require(call.dtypes["logits"] == call.dtypes["dlogits"] and len(logits), "it takes rows, and keeps their dtype")
+    # Some versions write the gradient over the logits.
+    own = torch.empty_strided(logits.shape, logits.stride(), dtype=logits.dtype, device=logits.device).copy_(logits)
+    own = own[None].requires_grad_()
+    loss = parallel_cross_entropy(own, target[None], label_smoothing, reduction == "mean", None, ignore_index, True)
+    upstream = dloss[0] if reduction == "mean" else dloss.expand(loss.shape)
+    call.path = "triton"
+    return {"loss": loss, "dlogits": torch.autograd.grad(loss, own, upstream)[0]}

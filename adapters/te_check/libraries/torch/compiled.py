@@ -1,0 +1,43 @@
+"""The same functions through `torch.compile`: Triton on a GPU, and C++ on the CPU."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+
+from ...binding import Binding, Function
+from ...call import require
+
+#: The compiler hands the other ops back to the kernels of eager mode.
+GENERATED = ("activation", "norm_", "softmax", "cross_entropy", "rope", "quantize", "transpose")
+
+
+class Compiler:
+    """Compiles for each shape on its own, so that a result does not depend on the cases before it."""
+
+    def __init__(self) -> None:
+        # Each worker would otherwise start a compiler process for every core.
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+        self.form = ""
+        self.compiled: Function
+        # MXFP8 rounds an activation before it scales it, and the compiler would drop that rounding.
+        self.options: dict[str, Any] = {"emulate_precision_casts": True}
+
+    def invoke(self, binding: Binding) -> Any:
+        call = binding.call
+        require(any(part in call.op for part in GENERATED), f"torch.compile generates no kernel for {call.op}")
+        if call.form != self.form:
+            # A refusal cannot be raised through the compiler.
+            binding.invoke()
+            with call.compiling():
+                self.form = ""
+                torch.compiler.reset()
+                # With `fullgraph`, what cannot be compiled is an error and never runs in eager mode.
+                self.compiled = torch.compile(binding.function, fullgraph=True, dynamic=False, options=self.options)
+                self.compiled(**binding.arguments())
+            self.form = call.form
+        returned = self.compiled(**binding.arguments())
+        call.path = "inductor"
+        return returned
