@@ -1,0 +1,108 @@
+//! Level 1 of the built-in suites catches each class of bug that has shipped in softmax, RoPE, cross entropy,
+//! MoE and multi-tensor kernels.
+
+mod common;
+
+use common::{Scratch, assert_mentions};
+use te_check_reports::FailureKind::{self, Memory, Mismatch, Nondeterministic};
+
+/// The tests that match `filter` fail in this way once `old` has become `new`.
+#[track_caller]
+fn assert_caught(filter: &str, (file, old, new): (&str, &str, &str), kind: FailureKind, mentions: &[&str]) {
+    let scratch = Scratch::new();
+    scratch.patch_kernel(file, old, new);
+    let ran = scratch.run(&format!("run --level 1 --backend emu --arch sm90 --kernels kernels {filter}")).expect(1);
+    assert!(scratch.results().cases.iter().any(|case| case.kind == Some(kind)), "{}", ran.stdout);
+    assert_mentions(&ran.stdout, mentions);
+}
+
+#[test]
+fn softmax_with_a_finite_stand_in_for_minus_infinity() {
+    let patch = ("softmax.cu", "hidden.item[i] ? minus_infinity()", "hidden.item[i] ? -5e4f");
+    assert_caught("--filter softmax-far-negative", patch, Mismatch, &["mask=arbitrary/far_negative"]);
+}
+
+#[test]
+fn softmax_with_its_scale_rounded_to_the_dtype() {
+    let patch = ("softmax.cu", "to_float() * scale", "to_float() * In::from(scale).to_float()");
+    assert_caught("--filter softmax_fwd/bf16/2x2x8x136*", patch, Mismatch, &["scale=0.3"]);
+}
+
+#[test]
+fn softmax_backward_that_drops_the_rows_of_a_partial_group() {
+    let patch = ("softmax.cu", "if (row >= args.rows) return;", "if (row >= args.rows / 4 * 4) return;");
+    assert_caught("--filter softmax_bwd/bf16/1x1x6x256*", patch, Mismatch, &["never written"]);
+}
+
+#[test]
+fn rope_that_takes_heads_to_be_packed() {
+    let patch = (
+        "rope.cu",
+        "load(b, args.x.at(row, partner), count);",
+        "load(b, args.x.data + row * args.dim + partner, count);",
+    );
+    assert_caught("--filter rope-strides", patch, Mismatch, &["layout="]);
+}
+
+#[test]
+fn rope_backward_with_the_sine_of_the_wrong_member() {
+    let (old, new) = (
+        "[member ^ args.backward][pair / kRun].item[pair % kRun] = (",
+        "[member][pair / kRun].item[pair % kRun] = (1 - 2 * args.backward) * (",
+    );
+    assert_caught("--filter rope_bwd/bf16/19x*", ("rope.cu", old, new), Mismatch, &["angles=random"]);
+}
+
+#[test]
+fn cross_entropy_that_subtracts_minus_infinity_from_itself() {
+    let patch = ("common/exponentials.h", "top == minus_infinity() ? 0.0f : top", "top");
+    assert_caught("--filter cross-entropy-leading-infinities", patch, Mismatch, &["NaN"]);
+}
+
+#[test]
+fn cross_entropy_that_counts_ignored_rows_or_takes_the_first_dloss() {
+    for (old, new) in [("args.target[row] != args.ignore_index;", "1;"), ("args.dloss_per_row ? row : 0", "0")] {
+        assert_caught("--filter cross_entropy/bf16/7x5*", ("cross_entropy.cu", old, new), Mismatch, &["dlogits"]);
+    }
+}
+
+#[test]
+fn a_router_that_finds_no_expert_among_nan_or_below_zero() {
+    for (new, fill) in [("rank;", "nan_rows"), ("fmaxf(rank, -1e4f);", "far_negative")] {
+        assert_caught(
+            "--filter router-fills",
+            ("router.cu", "fmaxf(rank, minus_infinity());", new),
+            Mismatch,
+            &["routing_map", fill],
+        );
+    }
+}
+
+#[test]
+fn permute_that_takes_a_dropped_slot_for_a_row() {
+    let patch = ("permute.cu", "if (row >= 0) store_pack", "store_pack");
+    assert_caught("--filter permute/*dropped*", patch, Memory, &["memory in y"]);
+}
+
+#[test]
+fn permute_whose_counts_are_cleared_without_a_barrier() {
+    let patch =
+        ("permute.cu", "__syncthreads();\n    const int expert = slots.expert", "const int expert = slots.expert");
+    assert_caught("--filter permute/bf16/150x29/n*", patch, Nondeterministic, &["permute"]);
+}
+
+#[test]
+fn a_list_in_which_an_empty_tensor_takes_a_block() {
+    let patch = (
+        "multi_tensor.cu",
+        "while (first[tensor + 1].block <= blockIdx.x)",
+        "while (first[tensor].block < blockIdx.x && first[tensor + 1].block <= blockIdx.x)",
+    );
+    assert_caught("--filter scale/f32/*", patch, Mismatch, &["never written"]);
+}
+
+#[test]
+fn adam_with_eps_inside_the_root() {
+    let patch = ("multi_tensor.cu", "args.second.correction) + args.eps)", "args.second.correction + args.eps))");
+    assert_caught("--filter adam/f32*", patch, Mismatch, &["p_out"]);
+}
