@@ -1,21 +1,15 @@
-// Matrix products, single and grouped. A block takes a 128x128 tile of d, and each 32 lanes 64x32 of that.
+// Matrix products, single and grouped. A block takes a 128x128 tile of d, and each team of lanes that
+// shares a step of the matrix cores takes 4x4 steps of that.
 #include "common/gemm_epilogue.h"
 #include "common/gemm_operands.h"
 #include "common/groups.h"
 
-#ifdef TE_HAS_FP8
-template <class T>
-constexpr bool kHasFp8Core = kSame<T, e4m3fn> || kSame<T, e5m2ocp>;
-#else
-template <class T>
-constexpr bool kHasFp8Core = false;
-#endif
-
 template <class A, class B, class D, class Side, class Blocks, bool kTf32>
 struct Gemm {
   static constexpr int kThreads = 256, kTile = 128, kRowSteps = 4, kColSteps = 4;
+  static constexpr int kTeamCols = kColSteps * Step::kCols, kTeamsAcross = kTile / kTeamCols;
   // FP8 cores keep too few bits for MXFP8, whose own instructions keep more.
-  static constexpr bool kNativeFp8 = kHasFp8Core<A> && kHasFp8Core<B> && !kSame<Blocks, MxBlocks>;
+  static constexpr bool kNativeFp8 = kHasFp8Step<A> && kHasFp8Step<B> && !kSame<Blocks, MxBlocks>;
   using StagedA = decltype(staged_type<A, kNativeFp8, kTf32>());
   using StagedB = decltype(staged_type<B, kNativeFp8, kTf32>());
 
@@ -52,12 +46,15 @@ struct Gemm {
     i64 row, col, b_scale_line;
   };
 
-  // Where this thread's first sum lies in the tile. See mma.h for the others.
+  // Where this thread's sums lie in the tile.
   static TE_INLINE int team_row() { return threadIdx.x / 128 * 64; }
-  static TE_INLINE int team_col() { return threadIdx.x / 32 % 4 * 32; }
-  static TE_INLINE int quad() { return threadIdx.x % 32 / 4; }
-  static TE_INLINE int row_of(int i, int item) { return team_row() + 16 * i + quad() + item / 2 * 8; }
-  static TE_INLINE int col_of(int j, int item) { return team_col() + 8 * j + threadIdx.x % 4 * 2 + item % 2; }
+  static TE_INLINE int team_col() { return threadIdx.x / Step::kLanes % kTeamsAcross * kTeamCols; }
+  static TE_INLINE int row_of(int i, int item) {
+    return team_row() + 16 * i + Step::line() + item / Step::kHeldCols * 8;
+  }
+  static TE_INLINE int col_of(int j, int item) {
+    return team_col() + Step::kCols * j + Step::part() * Step::kHeldCols + item % Step::kHeldCols;
+  }
 
   static TE_INLINE Job find_job(const Args& args) {
     const i64 m = args.extent.rows, n = args.extent.cols;
@@ -79,26 +76,28 @@ struct Gemm {
 
   // One step of 32 bytes along k. Parts of the tile that lie outside the matrix are skipped, by whole warps.
   static TE_INLINE void step(const Stage& stage, const Job& job, int index, Sums& sums) {
-    const int warp_col = threadIdx.x / kWarp * kWarp / 32 % 4 * 32, word = 8 * index + threadIdx.x % 4;
+    const int warp_col = threadIdx.x / kWarp * kWarp / Step::kLanes % kTeamsAcross * kTeamCols;
+    const int words[2] = {8 * index + Step::word(0), 8 * index + Step::word(1)};
     TE_UNROLL
     for (int i = 0; i < kRowSteps; ++i) {
       if (team_row() + 16 * i >= job.a.lines) continue;
       const int row = row_of(i, 0);
-      const u32 a[4] = {stage.a.word(row, word), stage.a.word(row + 8, word), stage.a.word(row, word + 4),
-                        stage.a.word(row + 8, word + 4)};
+      u32 a[2 * Step::kHeldRows];
+      TE_UNROLL
+      for (int n = 0; n < 2 * Step::kHeldRows; ++n)
+        a[n] = stage.a.word(row + n % Step::kHeldRows * 8, words[n / Step::kHeldRows]);
       TE_UNROLL
       for (int j = 0; j < kColSteps; ++j) {
-        if (warp_col + 8 * j >= job.b.lines) continue;
-        if constexpr (kSame<StagedA, f32>) {
-          // No matrix core multiplies in full f32.
+        if (warp_col + Step::kCols * j >= job.b.lines) continue;
+        if constexpr (kSame<StagedA, f32> && !kHasF32Step) {
           TE_UNROLL
           for (int product = 0; product < 4 * kStepDepth; ++product) {
             const int item = product % 4, k = kStepDepth * index + product / 4;
             sums[i][j][item] += stage.a.item[row_of(i, item)][k].value * stage.b.item[col_of(j, item)][k].value;
           }
         } else {
-          const int col = team_col() + 8 * j + quad();
-          mma<StagedA, StagedB>(sums[i][j], a, {stage.b.word(col, word), stage.b.word(col, word + 4)});
+          const int col = team_col() + Step::kCols * j + Step::line();
+          mma<StagedA, StagedB>(sums[i][j], a, {stage.b.word(col, words[0]), stage.b.word(col, words[1])});
         }
       }
     }
@@ -106,21 +105,22 @@ struct Gemm {
 
   // Moves the run that holds `k` into the totals.
   static TE_INLINE void end_run(const Args& args, const Job& job, i64 k, Sums& sums, Sums& totals) {
-    float a_scale[kRowSteps][2], b_scale[kColSteps][2];
+    constexpr int kRows = Step::kHeldRows, kCols = Step::kHeldCols;
+    float a_scale[kRowSteps][kRows], b_scale[kColSteps][kCols];
     if constexpr (Blocks::kLength > 0) {
-      static_assert(kRowSteps == kColSteps);
+      static_assert(kRowSteps == kColSteps && kRows <= kCols);
       TE_UNROLL
-      for (int i = 0; i < 2 * kRowSteps; ++i) {
-        const int row = row_of(i / 2, i % 2 * 2), col = col_of(i / 2, i % 2);
-        a_scale[i / 2][i % 2] = row < job.a.lines ? args.a.block_scales.at(job.a.line + row, k) : 0.0f;
-        b_scale[i / 2][i % 2] = col < job.b.lines ? args.b.block_scales.at(job.b_scale_line + col, k) : 0.0f;
+      for (int index = 0; index < kColSteps * kCols; ++index) {
+        const int i = index / kCols, n = index % kCols, row = row_of(i, n * kCols), col = col_of(i, n);
+        if (n < kRows) a_scale[i][n] = row < job.a.lines ? args.a.block_scales.at(job.a.line + row, k) : 0.0f;
+        b_scale[i][n] = col < job.b.lines ? args.b.block_scales.at(job.b_scale_line + col, k) : 0.0f;
       }
     }
     TE_UNROLL
     for (int index = 0; index < kRowSteps * kColSteps * 4; ++index) {
       const int i = index / (4 * kColSteps), j = index / 4 % kColSteps, item = index % 4;
       if constexpr (Blocks::kLength > 0)
-        sums[i][j][item] = sums[i][j][item] * a_scale[i][item / 2] * b_scale[j][item % 2];
+        sums[i][j][item] = sums[i][j][item] * a_scale[i][item / kCols] * b_scale[j][item % kCols];
       totals[i][j][item] += sums[i][j][item];
       sums[i][j][item] = 0.0f;
     }
@@ -163,7 +163,8 @@ struct Gemm {
       for (int index = 0; index < kRowSteps * kColSteps * 4; ++index) {
         const int j = index / 4 % kColSteps, item = index % 4;
         if (index / (4 * kColSteps) != i) continue;
-        slab[team_row() / 4 + quad() + item / 2 * 8][col_of(j, item)] = totals[index / (4 * kColSteps)][j][item];
+        slab[team_row() / 4 + Step::line() + item / Step::kHeldCols * 8][col_of(j, item)] =
+            totals[index / (4 * kColSteps)][j][item];
       }
       __syncthreads();
       for (int piece = threadIdx.x; piece < 32 * kTile / kRun; piece += kThreads) {

@@ -18,6 +18,10 @@ named_enum! {
 named_enum! {
     /// Kernels see each as `TE_HAS_<NAME>`.
     pub enum Feature as "feature" {
+        /// NVIDIA's matrix instruction, `mma.sync`.
+        Mma = "mma",
+        /// AMD's, on 64 lanes.
+        Mfma = "mfma",
         /// Conversions to FP8, and FP8 matrix cores.
         Fp8 = "fp8",
         Tf32 = "tf32",
@@ -41,10 +45,17 @@ pub struct Hardware {
     pub warp: u32,
     /// The most that one block may use.
     pub shared_bytes: u32,
+    /// Those of [`Feature`], and `fnuz` if that is its FP8 flavour.
     pub features: Vec<String>,
 }
 
 impl Hardware {
+    pub fn new(name: &str, warp: u32, shared_bytes: u32, fp8: Fp8Flavour, features: &[Feature]) -> Self {
+        let flavour = (fp8 == Fp8Flavour::Fnuz).then(|| fp8.to_string());
+        let features = features.iter().map(Feature::to_string).chain(flavour).collect();
+        Self { name: canonical_name(name), warp, shared_bytes, features }
+    }
+
     pub fn has(&self, feature: Feature) -> bool {
         self.features.iter().any(|name| name == feature.name())
     }
@@ -62,7 +73,7 @@ impl Arch {
     }
 }
 
-/// `SM_90` and `sm90` are one arch.
+/// `SM_90` and `sm90` are one arch, and so are `gfx942:sramecc+:xnack-` and `gfx942`.
 pub fn canonical_name(name: &str) -> String {
-    name.to_lowercase().replace('_', "")
+    name.split_once(':').map_or(name, |(processor, _)| processor).to_lowercase().replace('_', "")
 }

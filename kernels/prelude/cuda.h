@@ -19,7 +19,7 @@ TE_INLINE u8* dynamic_shared() {
   return bytes;
 }
 
-#define TE_NATIVE_16_BIT
+#define TE_NATIVE_F16
 TE_INLINE float native_from_f16(u16 code) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code));
@@ -32,11 +32,14 @@ TE_INLINE u16 native_to_f16(float value) {
   return code;
 }
 
+#if __CUDA_ARCH__ >= 800
+#define TE_NATIVE_BF16
 TE_INLINE u16 native_to_bf16(float value) {
   u16 code;
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(code) : "f"(value));
   return code;
 }
+#endif
 
 #ifdef TE_HAS_FP8
 #define TE_NATIVE_OCP_FP8

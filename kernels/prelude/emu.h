@@ -1,4 +1,4 @@
-// The target layer for the CPU, where each GPU thread is a fiber. Each function here has a twin in cuda.h.
+// The target layer for the CPU, where each GPU thread is a fiber. Each function here has a twin in cuda.h and hip.h.
 #pragma once
 
 #define __device__

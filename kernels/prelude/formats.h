@@ -44,7 +44,7 @@ struct bf16 {
   u16 code;
 
   static TE_INLINE bf16 from(float x) {
-#ifdef TE_NATIVE_16_BIT
+#ifdef TE_NATIVE_BF16
     return {native_to_bf16(x)};
 #else
     const u32 bits = __float_as_uint(x);
@@ -59,7 +59,7 @@ struct f16 {
 
   u16 code;
 
-#ifdef TE_NATIVE_16_BIT
+#ifdef TE_NATIVE_F16
   static TE_INLINE f16 from(float x) { return {native_to_f16(x)}; }
   TE_INLINE float to_float() const { return native_from_f16(code); }
 #else

@@ -9,18 +9,19 @@ constexpr int kFragment = 16;
 
 struct FragmentLayout {
   // The lanes that hold one fragment together.
-  static constexpr int kLanes = 32;
-  static constexpr int kLines = 2, kItems = 4;
+  static constexpr int kLanes = Step::kLanes;
+  static constexpr int kLines = Step::kHeldRows, kItems = 4;
   // This many items in a row, from an item that it divides, are neighbours in their line.
-  static constexpr int kNeighbours = 2;
+  static constexpr int kNeighbours = Step::kHeldCols;
 
-  static TE_INLINE int line(int index) { return threadIdx.x % kLanes / 4 + 8 * index; }
-  static TE_INLINE int place(int item) { return threadIdx.x % 4 * 2 + item % 2 + item / 2 * 8; }
+  static TE_INLINE int line(int index) { return Step::line() + 8 * index; }
+  static TE_INLINE int place(int item) { return Step::col(item) + item / kNeighbours * Step::kCols; }
 
   // Joins a value over the lanes that share this lane's lines.
   template <class Op>
-  static TE_INLINE float along_line(float value) {
-    return warp_reduce<Op, 4>(value);
+  static TE_INLINE float along_line(float value TE_CALLER) {
+    value = Op::join(value, shuffle_xor(value, 2 * Step::kPartStride TE_FOR_CALLER));
+    return Op::join(value, shuffle_xor(value, Step::kPartStride TE_FOR_CALLER));
   }
 };
 
@@ -75,28 +76,28 @@ template <class T>
 constexpr int kStepFragments = 2 / sizeof(T);
 
 // Whether `multiply_add` takes this FP8 type. It always takes f16 and bf16.
-#ifdef TE_HAS_FP8
 template <class T>
-constexpr bool kHasFp8Fragments = kSame<T, e4m3fn> || kSame<T, e5m2ocp>;
-#else
-template <class T>
-constexpr bool kHasFp8Fragments = false;
-#endif
+constexpr bool kHasFp8Fragments = kHasFp8Step<T>;
 
 // sums[i][j] += the sum over k of a[i][k] * b[j][k], where i and j count lines. Every lane of the warp must take part.
 template <class T>
 TE_INLINE void multiply_add(FragmentSums& sums, const Fragment<T> (&a)[kStepFragments<T>],
-                            const Fragment<T> (&b)[kStepFragments<T>]) {
+                            const Fragment<T> (&b)[kStepFragments<T>] TE_CALLER) {
   // A step adds up all its places, so any order of them will do that both operands share.
-  const auto word = [](const Fragment<T>(&operand)[kStepFragments<T>], int line, int half) {
-    return reinterpret_cast<const u32*>(&operand[sizeof(T) == 1 ? half : 0].line[line])[sizeof(T) == 1 ? 0 : half];
+  const auto word = [](const Fragment<T>(&operand)[kStepFragments<T>], int index, int half) {
+    return reinterpret_cast<const u32*>(&operand[sizeof(T) == 1 ? half : 0].line[index])[sizeof(T) == 1 ? 0 : half];
   };
-  const u32 rows[4] = {word(a, 0, 0), word(a, 1, 0), word(a, 0, 1), word(a, 1, 1)};
+  constexpr int kRows = Step::kHeldRows, kCols = Step::kHeldCols;
+  u32 rows[2 * kRows];
   TE_UNROLL
-  for (int half = 0; half < 2; ++half) {
-    float c[4] = {sums.at[0][2 * half], sums.at[0][2 * half + 1], sums.at[1][2 * half], sums.at[1][2 * half + 1]};
-    mma<T, T>(c, rows, {word(b, half, 0), word(b, half, 1)});
+  for (int i = 0; i < 2 * kRows; ++i) rows[i] = word(a, i % kRows, i / kRows);
+  TE_UNROLL
+  for (int step = 0; step < kFragment / Step::kCols; ++step) {
+    float c[4];
     TE_UNROLL
-    for (int i = 0; i < 4; ++i) sums.at[i / 2][2 * half + i % 2] = c[i];
+    for (int i = 0; i < 4; ++i) c[i] = sums.at[i / kCols][kCols * step + i % kCols];
+    mma<T, T>(c, rows, {word(b, step, 0), word(b, step, 1)} TE_FOR_CALLER);
+    TE_UNROLL
+    for (int i = 0; i < 4; ++i) sums.at[i / kCols][kCols * step + i % kCols] = c[i];
   }
 }

@@ -1,9 +1,10 @@
-// One step of a matrix core, for each 32 neighbouring lanes: c[16x8] += a[16xk] * b[kx8], where k is 32
-// bytes of the operand type.
+// One step of a matrix core: c[i][j] += the sum over k of a[i][k] * b[j][k], where k spans 32 bytes of the operand
+// type. Every lane of the warp must take part.
 //
-// With g = lane / 4 and t = lane % 4, a lane holds 32-bit word t, then word t + 4, of a line along k:
-//   a[0], a[2] of row g, and a[1], a[3] of row g + 8;  b[0], b[1] of column g;
-//   c[0], c[1] are columns 2t and 2t + 1 of row g, and c[2], c[3] those of row g + 8.
+//   template <class A, class B>
+//   void mma(float (&c)[4], const u32 (&a)[2 * Step::kHeldRows], const u32 (&b)[2]);
+//
+// The arch's features choose the instruction: `mma` is NVIDIA's, and `mfma` AMD's. With neither, shuffles do the work.
 #pragma once
 
 // An f32 of which a matrix core reads only 10 fraction bits.
@@ -18,61 +19,55 @@ struct tf32 {
   TE_INLINE float to_float() const { return __uint_as_float(bits & 0xffffe000u); }
 };
 
-#if defined(TE_TARGET_CUDA)
+// Who holds what in a step. a has 16 lines, and b has kCols.
+//
+// A lane holds the 32-bit words `word(0)` and `word(1)` of a line along k: b[w] of line `line()`, and
+// a[w * kHeldRows + r] of line `line() + 8 * r`. c[item] is column `col(item)` of row `line() + 8 * (item /
+// kHeldCols)`.
+struct Step {
+#ifdef TE_HAS_MFMA
+  static constexpr int kLanes = 64, kCols = 16;
+  // How far apart the four lanes are that share a line.
+  static constexpr int kPartStride = 16;
+  static TE_INLINE int line() { return threadIdx.x % 16; }
+  static TE_INLINE int word(int index) { return 2 * part() + index; }
+#else
+  static constexpr int kLanes = 32, kCols = 8;
+  static constexpr int kPartStride = 1;
+  static TE_INLINE int line() { return threadIdx.x % 32 / 4; }
+  static TE_INLINE int word(int index) { return part() + 4 * index; }
+#endif
+  static constexpr int kHeldCols = kCols / 4, kHeldRows = 4 / kHeldCols;
 
-template <class A, class B>
-TE_INLINE void mma(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]);
+  static TE_INLINE int part() { return threadIdx.x / kPartStride % 4; }
+  static TE_INLINE int col(int item) { return part() * kHeldCols + item % kHeldCols; }
+};
 
-#define TE_MMA(A, B, shape, types)                                                      \
-  template <>                                                                           \
-  TE_INLINE void mma<A, B>(float(&c)[4], const u32(&a)[4], const u32(&b)[2]) {          \
-    asm volatile("mma.sync.aligned." shape ".row.col.f32." types                        \
-                 ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));   \
-  }
-
-TE_MMA(tf32, tf32, "m16n8k8", "tf32.tf32")
-TE_MMA(f16, f16, "m16n8k16", "f16.f16")
-TE_MMA(bf16, bf16, "m16n8k16", "bf16.bf16")
-#ifdef TE_HAS_FP8
-TE_MMA(e4m3fn, e4m3fn, "m16n8k32", "e4m3.e4m3")
-TE_MMA(e4m3fn, e5m2ocp, "m16n8k32", "e4m3.e5m2")
-TE_MMA(e5m2ocp, e4m3fn, "m16n8k32", "e5m2.e4m3")
-TE_MMA(e5m2ocp, e5m2ocp, "m16n8k32", "e5m2.e5m2")
+// The FP8 types that the arch's own instructions mean.
+#ifdef TE_HAS_FNUZ
+using OwnE4m3 = e4m3fnuz;
+using OwnE5m2 = e5m2fnuz;
+#else
+using OwnE4m3 = e4m3fn;
+using OwnE5m2 = e5m2ocp;
 #endif
 
-#elif defined(TE_TARGET_EMU)
+// Whether a step takes this FP8 type. It always takes f16 and bf16, and tf32 where the arch has that feature.
+template <class T>
+constexpr bool kHasFp8Step =
+#if defined(TE_HAS_FP8) && (defined(TE_HAS_MMA) || defined(TE_HAS_MFMA))
+    kSame<T, OwnE4m3> || kSame<T, OwnE5m2>;
+#else
+    false;
+#endif
 
-// The twin adds a step's products exactly and rounds once. It does not truncate as hardware does.
-template <class A, class B>
-__attribute__((no_sanitize("undefined", "bounds-strict"))) void mma(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2],
-                                                                    const char* file = __builtin_FILE(),
-                                                                    int line = __builtin_LINE()) {
-  constexpr int kInWord = 4 / sizeof(A), kInLane = 2 * kInWord;
-  struct Fragments {
-    float row[2][kInLane], column[kInLane];
-  } mine;
-  for (int i = 0; i < kInLane; ++i) {
-    const int word = i / kInWord, item = i % kInWord;
-    mine.row[0][i] = reinterpret_cast<const A*>(&a[2 * word])[item].to_float();
-    mine.row[1][i] = reinterpret_cast<const A*>(&a[2 * word + 1])[item].to_float();
-    mine.column[i] = reinterpret_cast<const B*>(&b[word])[item].to_float();
-  }
-  const Lanes<Fragments> lanes = exchange(mine, file, line);
-  const int lane = threadIdx.x % kWarp, first = lane / 32 * 32;
-  double sums[4] = {c[0], c[1], c[2], c[3]};
-  for (int t = 0; t < 4; ++t) {
-    const Fragments &rows = lanes[lane / 4 * 4 + t], &left = lanes[first + lane % 4 * 8 + t],
-                    &right = lanes[first + lane % 4 * 8 + 4 + t];
-    for (int i = 0; i < kInLane; ++i) {
-      sums[0] += double{rows.row[0][i]} * left.column[i];
-      sums[1] += double{rows.row[0][i]} * right.column[i];
-      sums[2] += double{rows.row[1][i]} * left.column[i];
-      sums[3] += double{rows.row[1][i]} * right.column[i];
-    }
-  }
-  for (int i = 0; i < 4; ++i) c[i] = static_cast<float>(sums[i]);
-}
-
+#if defined(TE_HAS_MFMA)
+constexpr bool kHasF32Step = true;
+#include "prelude/mfma.h"
+#elif defined(TE_HAS_MMA)
+constexpr bool kHasF32Step = false;
+#include "prelude/mma_sync.h"
+#else
+    constexpr bool kHasF32Step = false;
+#include "prelude/mma_shuffled.h"
 #endif

@@ -1,7 +1,7 @@
 // Everything that a kernel may assume. It includes no system header, so every compiler takes it.
 //
-// The host defines TE_TARGET_CUDA or TE_TARGET_EMU, TE_WARP (lanes in a warp), TE_SHARED_BYTES (shared
-// memory for a block), and TE_HAS_<FEATURE> for each feature in the arch's file.
+// The host defines TE_TARGET_CUDA, TE_TARGET_HIP or TE_TARGET_EMU, TE_WARP (lanes in a warp), TE_SHARED_BYTES (shared
+// memory for a block), TE_HAS_<FEATURE> for each feature in the arch's file, and TE_HAS_FNUZ for that FP8 flavour.
 //
 // A kernel is a struct with a `geometry`, an `Args` and a `run`. The host appends
 // `TE_ENTRY(name, Kernel<types>)` to the source, and reads the geometry back to size the grid.
@@ -30,8 +30,21 @@ struct Geometry {
 
 #if defined(TE_TARGET_CUDA)
 #include "prelude/cuda.h"
+#elif defined(TE_TARGET_HIP)
+#include "prelude/hip.h"
 #elif defined(TE_TARGET_EMU)
 #include "prelude/emu.h"
+#endif
+
+// Further parameters and arguments, by which `emu` learns the line from which a warp's lanes were told to meet.
+#ifdef TE_TARGET_EMU
+#define TE_CALLER , const char *file = __builtin_FILE(), int line = __builtin_LINE()
+#define TE_FOR_CALLER , file, line
+#define TE_ROLLED
+#else
+#define TE_CALLER
+#define TE_FOR_CALLER
+#define TE_ROLLED _Pragma("unroll 1")
 #endif
 
 #include "prelude/formats.h"

@@ -3,27 +3,37 @@
 use te_check_references::{CoreRounding, MatrixCore, Precision, names};
 
 use super::node::{Fields, Node, Read};
-use crate::arch::{Arch, Feature, Hardware, canonical_name};
+use crate::arch::{Arch, Feature, Hardware, Vendor};
 
 pub const KEYS: &[&str] = &["arch", "vendor", "warp", "shared_memory", "fp8", "features", "matrix_cores"];
 
 pub fn read(fields: Fields) -> Read<Arch> {
-    let features =
-        fields.list("features").iter().map(|node| node.parse::<Feature>().map(|feature| feature.to_string()));
+    let (vendor, fp8) = (fields.required("vendor")?.parse()?, fields.required("fp8")?.parse()?);
+    let name = fields.required("arch")?.word()?;
+    let warp = fields.required("warp")?.value("32 or 64", |warp| [32, 64].contains(warp))?;
+    let shared_bytes = fields.required("shared_memory")?.value("a number of bytes", |&bytes| bytes > 0)?;
+    let features: Vec<_> = fields.list("features").iter().map(|node| feature(node, vendor, warp)).collect::<Read<_>>()?;
     Ok(Arch {
-        vendor: fields.required("vendor")?.parse()?,
-        fp8: fields.required("fp8")?.parse()?,
+        vendor,
+        fp8,
         precision: Precision {
             matrix_cores: fields.list("matrix_cores").iter().map(matrix_core).collect::<Read<_>>()?,
             ..Precision::default()
         },
-        hardware: Hardware {
-            name: canonical_name(&fields.required("arch")?.word()?),
-            warp: fields.required("warp")?.value("32 or 64", |warp| [32, 64].contains(warp))?,
-            shared_bytes: fields.required("shared_memory")?.value("a number of bytes", |&bytes| bytes > 0)?,
-            features: features.collect::<Read<_>>()?,
-        },
+        hardware: Hardware::new(&name, warp, shared_bytes, fp8, &features),
     })
+}
+
+fn feature(node: &Node, vendor: Vendor, warp: u32) -> Read<Feature> {
+    match node.parse()? {
+        Feature::Mma if (vendor, warp) != (Vendor::Nvidia, 32) => {
+            Err(node.error("`mma` needs `vendor: nvidia` and `warp: 32`"))
+        }
+        Feature::Mfma if (vendor, warp) != (Vendor::Amd, 64) => {
+            Err(node.error("`mfma` needs `vendor: amd` and `warp: 64`"))
+        }
+        feature => Ok(feature),
+    }
 }
 
 fn matrix_core(node: &Node) -> Read<MatrixCore> {

@@ -4,6 +4,6 @@ vendor: amd
 warp: 64
 shared_memory: 65536
 fp8: fnuz
-features: []
+features: [mfma]
 matrix_cores:
   - {inputs: [f16, bf16], products: 4, fraction_bits: 23, rounding: nearest, flushes: true}

@@ -4,7 +4,7 @@ vendor: amd
 warp: 64
 shared_memory: 163840
 fp8: ocp
-features: [fp8, mxfp8, fp4]
+features: [mfma, fp8, mxfp8, fp4]
 matrix_cores:
   # No bit-accurate model covers this arch, so these are gfx942's figures.
   - {inputs: [f16, bf16], products: 8, fraction_bits: 24, rounding: down, assumed: true}

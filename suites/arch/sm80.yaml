@@ -4,7 +4,7 @@ vendor: nvidia
 warp: 32
 shared_memory: 166912
 fp8: ocp
-features: [tf32]
+features: [mma, tf32]
 matrix_cores:
   - {inputs: [f16, bf16], products: 8, fraction_bits: 24}
   - {inputs: [tf32], products: 4, fraction_bits: 24}
