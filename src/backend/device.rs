@@ -8,6 +8,16 @@ use crate::arch::Hardware;
 
 /// The most bytes of arguments that a kernel may take.
 pub const MOST_ARGUMENT_BYTES: usize = 1024;
+const GUARD_BYTES: usize = 4096;
+/// Set under a memory checker, which cannot see an access that lands in guard bytes.
+const NO_GUARDS_VARIABLE: &str = "TE_CHECK_NO_GUARD_BYTES";
+
+/// The bytes to put before and after a buffer on a GPU.
+pub fn guards(bytes: usize) -> (usize, usize) {
+    let guard = if std::env::var_os(NO_GUARDS_VARIABLE).is_some_and(|set| !set.is_empty()) { 0 } else { GUARD_BYTES };
+    // An empty buffer still needs an address, because null means that a tensor is absent.
+    (guard, guard.max(if bytes == 0 { 16 } else { 0 }))
+}
 
 /// An allocation: a 16-byte aligned buffer, with room for guard bytes on both sides.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +40,26 @@ pub struct Unit<'a> {
     pub order: Order,
 }
 
+impl Unit<'_> {
+    pub fn refusal(&self, why: &str) -> Stop {
+        Stop::failed(FailureKind::Compile, format!("cannot load {}: {why}", self.label))
+    }
+
+    /// `bytes` counts static and dynamic shared memory.
+    pub fn check_shared(&self, bytes: usize) -> Result<(), Stop> {
+        let Hardware { name, shared_bytes: limit, .. } = self.hardware;
+        let why = || format!("it needs {bytes} bytes of shared memory, and {name} has {limit}");
+        if bytes <= *limit as usize { Ok(()) } else { Err(self.refusal(&why())) }
+    }
+
+    /// `lanes` is what the GPU or its compiler says.
+    pub fn check_warp(&self, lanes: u32) -> Result<(), Stop> {
+        let Hardware { name, warp, .. } = self.hardware;
+        let message = || format!("the file of {name} says `warp: {warp}`, but that GPU's warps have {lanes} lanes");
+        if lanes == *warp { Ok(()) } else { Err(Stop::failed(FailureKind::Compile, message())) }
+    }
+}
+
 /// A loaded kernel, and what its source declares about it.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
@@ -38,10 +68,17 @@ pub struct Kernel {
     pub tile_rows: usize,
     pub tile_cols: usize,
     pub dynamic_shared_bytes: u32,
-    pub argument_bytes: usize,
+    /// `None` if it was not compiled, and has another instance's geometry.
+    pub argument_bytes: Option<usize>,
 }
 
 impl Kernel {
+    /// From the bytes of its module's `te_description`.
+    pub fn from_bytes(id: usize, label: &str, bytes: &[u8]) -> Result<Self, Stop> {
+        let word = |i: usize| bytes.as_chunks().0.get(i).map_or(0, |&word| i32::from_le_bytes(word));
+        Self::described(id, label, std::array::from_fn(word))
+    }
+
     /// From the `te_description` array of its module.
     pub fn described(id: usize, label: &str, description: [i32; 5]) -> Result<Self, Stop> {
         match description {
@@ -51,7 +88,7 @@ impl Kernel {
                 tile_rows: tile_rows as usize,
                 tile_cols: tile_cols as usize,
                 dynamic_shared_bytes: shared as u32,
-                argument_bytes: arguments as usize,
+                argument_bytes: Some(arguments as usize),
             }),
             _ => Err(Stop::failed(
                 FailureKind::Compile,

@@ -1,10 +1,13 @@
 //! Who computes an op. Backends run inside worker processes, and know no YAML.
 
 pub mod adapter;
+pub mod build;
 mod cuda;
 mod device;
 mod emu;
 mod environment;
+mod gpu;
+pub mod hip;
 mod hosted;
 mod staging;
 pub mod te;
@@ -17,8 +20,8 @@ use serde::{Deserialize, Serialize};
 use te_check_references::{Problem, Tensors, named_enum};
 use te_check_reports::{Execution, Failure, FailureKind};
 
-pub use self::cuda::{Gpu, NoGpu, find_gpus};
 pub use self::emu::{DEADLINE_SIGNAL, report_faults};
+pub use self::gpu::{Gpu, NoGpu, find_gpus};
 pub use self::hosted::{Sources, cache_folder};
 use self::trials::Trial;
 use crate::arch::{Arch, Hardware, Vendor};
@@ -28,6 +31,7 @@ named_enum! {
     #[derive(Serialize, Deserialize)]
     pub enum Engine as "backend" {
         Cuda = "cuda",
+        Hip = "hip",
         Emu = "emu",
         Te = "te",
         Torch = "torch",
@@ -41,7 +45,16 @@ named_enum! {
 impl Engine {
     /// The engine that runs the hosted kernels on this arch's own hardware.
     pub fn native_to(arch: &Arch) -> Option<Self> {
-        (arch.vendor == Vendor::Nvidia).then_some(Self::Cuda)
+        match arch.vendor {
+            Vendor::Nvidia => Some(Self::Cuda),
+            Vendor::Amd => Some(Self::Hip),
+            Vendor::Cpu => None,
+        }
+    }
+
+    /// Why this build cannot run it, although runners and lists may name it.
+    pub fn absence(self) -> Option<&'static str> {
+        hip::ABSENCE.filter(|_| self == Self::Hip)
     }
 
     /// Whether it is a process that speaks the adapter protocol. It then runs on any GPU, or on the CPU.
@@ -67,6 +80,7 @@ impl Engine {
         let sources = kernels.map_or_else(|| Ok(Sources::built_in()), Sources::from_folder)?;
         Ok(match self {
             Self::Cuda => Box::new(hosted::Hosted::new(open_gpu(Vendor::Nvidia, gpu)?, sources)),
+            Self::Hip => Box::new(hosted::Hosted::new(open_gpu(Vendor::Amd, gpu)?, sources)),
             Self::Emu => Box::new(hosted::Hosted::new(Box::new(emu::Emu::open()?), sources)),
             Self::Te => Box::new(te::Te::open(gpu)?),
             Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter => Box::new(adapter::Adapter::open(self)?),
@@ -76,8 +90,7 @@ impl Engine {
 
 /// One of this vendor's GPUs.
 fn open_gpu(vendor: Vendor, gpu: usize) -> anyhow::Result<Box<dyn device::Device>> {
-    anyhow::ensure!(vendor == Vendor::Nvidia, "this build of te-check cannot use {vendor} GPUs");
-    Ok(Box::new(cuda::Cuda::open(gpu)?))
+    if vendor == Vendor::Amd { hip::open(gpu) } else { Ok(Box::new(cuda::Cuda::open(gpu)?)) }
 }
 
 /// A backend as suites name it: an engine, and the environment of its workers.

@@ -62,6 +62,8 @@ pub struct Staging<'a> {
     buffers: Vec<Buffer>,
     /// During a capture, the workspaces that the run before it took and that have not been asked for again.
     spare: Option<Range<usize>>,
+    /// Whether buffers get contents. In an outline they have only their places.
+    filled: bool,
 }
 
 impl<'a> Staging<'a> {
@@ -78,14 +80,14 @@ impl<'a> Staging<'a> {
         let staging = if job.problem.mode == Mode::Graph {
             let inputs = job.problem.capture_inputs().map_err(|invalid| Stop::Unsupported(invalid.0))?;
             let earlier = Job { inputs: &inputs, ..*job };
-            let mut staging = Self::new(device, &earlier, trial)?;
+            let mut staging = Self::new(device, &earlier, trial, true)?;
             staging.capture(|staging| launch(staging, &earlier))?;
             staging.refill(job.inputs)?;
             (job.announce)(Activity::Running("the captured graph".to_owned()));
             staging.device.replay()?;
             staging
         } else {
-            let mut staging = Self::new(device, job, trial)?;
+            let mut staging = Self::new(device, job, trial, true)?;
             launch(&mut staging, job)?;
             staging
         };
@@ -112,8 +114,13 @@ impl<'a> Staging<'a> {
         })
     }
 
-    fn new(device: &'a mut dyn Device, job: &Job, trial: Trial) -> Result<Self, Stop> {
-        let mut staging = Self { device, trial, buffers: Vec::new(), spare: None };
+    /// For a plan that is run only to see what it launches. The job needs no inputs.
+    pub fn outline(device: &'a mut dyn Device, job: &Job, trial: Trial) -> Result<Self, Stop> {
+        Self::new(device, job, trial, false)
+    }
+
+    fn new(device: &'a mut dyn Device, job: &Job, trial: Trial, filled: bool) -> Result<Self, Stop> {
+        let mut staging = Self { device, trial, buffers: Vec::new(), spare: None, filled };
         let specs = job.problem.tensors().map_err(|invalid| Stop::Unsupported(invalid.0))?;
         for spec in specs.iter().filter(|spec| !matches!(spec.role, Role::Updates(_))) {
             let holds = match spec.role {
@@ -186,11 +193,13 @@ impl<'a> Staging<'a> {
             _ if spec.dtype.bits() == 4 => vec![code as u8 * 0x11],
             _ => code.to_le_bytes()[..element].to_vec(),
         };
-        let image = pattern.repeat((region.before + bytes + region.after) / pattern.len());
-        let start = region.before + lead;
+        let (start, image) = (region.before + lead, Vec::new());
         let mut buffer = Buffer { holds, contents: None, region, rows, row_bytes, stride_bytes, start, image, spec };
-        buffer.fill(input);
-        self.device.write(region, &buffer.image)?;
+        if self.filled {
+            buffer.image = pattern.repeat((region.before + bytes + region.after) / pattern.len());
+            buffer.fill(input);
+            self.device.write(region, &buffer.image)?;
+        }
         let view = buffer.view();
         self.buffers.push(buffer);
         Ok(view)

@@ -1,6 +1,6 @@
 //! `te-check doctor`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -42,9 +42,8 @@ pub fn main(args: Args) -> Result<Outcome> {
     let variants = built_in.iter().filter(|it| it.names.len() > 1 || it.name() == Engine::Adapter.name()).collect_vec();
     for backend in &suites.backends.iter().filter(|it| !variants.contains(it)).filter_map(|it| it.spec()).collect_vec()
     {
-        let devices =
-            if backend.engine == Engine::Emu || gpus.is_empty() { vec![None] } else { gpus.iter().map(Some).collect() };
-        for gpu in devices {
+        let usable = |gpu: &&Gpu| backend.engine != Engine::Emu && backend.engine.runs(&suites.arch_of(gpu));
+        for gpu in gpus.iter().filter(usable).map(Some).pad_using(1, |_| None) {
             let report = probe(&suites, backend, gpu);
             working += usize::from(report.is_ok());
             say(
@@ -53,18 +52,15 @@ pub fn main(args: Args) -> Result<Outcome> {
             );
         }
     }
-    if Path::new("/dev/kfd").exists() {
-        say("amd", "an AMD GPU driver is present, but this build has no backend for it; `emu` emulates the AMD archs");
-    }
+    gpus.iter().filter_map(|gpu| suites.note_on(&suites.arch_of(gpu))).unique().for_each(|note| say("note", &note));
     Ok(if working > 0 { Outcome::NothingFailed } else { Outcome::Incomplete })
 }
 
 /// Opens the backend, and has it pass one case.
 fn probe(suites: &Suites, backend: &BackendSpec, gpu: Option<&Gpu>) -> Result<String> {
     let is_adapter = backend.engine.is_adapter();
-    let without_gpu = || Ok(if is_adapter { Arch::cpu().into() } else { suites.archs[0].clone() });
-    let (arch, ordinal) =
-        (&*gpu.map_or_else(without_gpu, |gpu| suites.arch_of(gpu))?, gpu.map_or(0, |gpu| gpu.ordinal));
+    let without_gpu = || if is_adapter { Arch::cpu().into() } else { suites.archs[0].clone() };
+    let (arch, ordinal) = (&*gpu.map_or_else(without_gpu, |gpu| suites.arch_of(gpu)), gpu.map_or(0, |gpu| gpu.ordinal));
     let mut worker = Worker::start(&placed(backend.clone(), arch, ordinal), ordinal, None)?;
     // An adapter need not have the small case's op.
     if !is_adapter {

@@ -2,6 +2,7 @@
 
 mod audit;
 mod bisect;
+mod build;
 mod check;
 mod diff;
 mod doctor;
@@ -42,6 +43,7 @@ enum Command {
     Run(Box<run::Args>),
     List(Box<list::Args>),
     Check(check::Args),
+    Build(build::Args),
     Merge(merge::Args),
     Diff(diff::Args),
     Explain(Box<explain::Args>),
@@ -53,6 +55,9 @@ enum Command {
     /// The process in which `run` keeps a backend.
     #[command(hide = true)]
     Worker,
+    /// The process in which hipRTC compiles one kernel.
+    #[command(hide = true)]
+    Hiprtc(crate::backend::hip::Compilation),
     /// The process that watches over a command test.
     #[command(hide = true)]
     Supervise {
@@ -74,6 +79,8 @@ pub fn main() -> ExitCode {
         Command::Run(args) => Ok(run::main(&args)),
         Command::List(args) => list::main(*args),
         Command::Check(args) => check::main(args),
+        Command::Build(args) => build::main(args),
+        Command::Hiprtc(compilation) => compilation.run().map(|()| Outcome::NothingFailed),
         Command::Merge(args) => merge::main(args),
         Command::Diff(args) => diff::main(args),
         Command::Explain(args) => explain::main(*args),

@@ -109,7 +109,8 @@ fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
     drop(progress);
 
     run.seconds = clock.elapsed().as_secs_f64();
-    run.notes = [suites.notes.clone(), runner.pool.notes()].concat();
+    let unknown = plan.targets.iter().filter_map(|target| suites.note_on(target.arch())).unique().collect();
+    run.notes = [suites.notes.clone(), unknown, runner.pool.notes()].concat();
     let mut results = Results::new(run, plan.cases.iter().filter_map(|case| records.remove(&case.id)).collect());
     if let Some(baseline) = &baseline {
         // Other archs are other jobs' business, and a rerun leaves out most cases on purpose.
@@ -155,7 +156,7 @@ fn opening_line(plan: &Plan, selection: &Selection) -> String {
     let on_cpu = archs(Execution::Cpu).map(|_| "running on the CPU, with no GPU".to_owned());
     let doing =
         [on_hardware, emulated, on_cpu].into_iter().flatten().pad_using(1, |_| "idle".to_owned()).join(", and ");
-    let why = if plan.fell_back { "no NVIDIA driver found, so " } else { "" };
+    let why = if plan.fell_back { "no GPU driver found, so " } else { "" };
     let shard = selection.shard.map_or(String::new(), |shard| format!(" in shard {shard}"));
     format!("te-check: {why}{doing}: {cases}{shard}")
 }

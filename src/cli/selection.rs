@@ -35,7 +35,7 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "A,..", value_delimiter = ',')]
     arch: Vec<String>,
 
-    /// Backends, such as cuda,emu,torch [default: cuda, or emu where there is no GPU driver]
+    /// Backends, such as cuda,emu,torch [default: cuda or hip, or emu where there is no GPU driver]
     #[arg(long, value_name = "B,..", value_delimiter = ',')]
     backend: Vec<String>,
 

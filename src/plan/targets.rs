@@ -9,7 +9,7 @@ use te_check_reports::Execution;
 
 use super::machine;
 use crate::arch::{Arch, Vendor, canonical_name};
-use crate::backend::{BackendSpec, Engine, Gpu, NoGpu, adapter};
+use crate::backend::{BackendSpec, Engine, Gpu, NoGpu, adapter, find_gpus};
 use crate::suite::{Backend, Base, CPU, RunnerType, Suites};
 
 /// What a machine with no GPU driver emulates: one arch of each warp width and FP8 flavour.
@@ -83,11 +83,15 @@ impl<'a> Targets<'a> {
     }
 
     fn gpus(&self) -> Result<&[Gpu], &NoGpu> {
-        self.gpus.get_or_init(machine::find_gpus).as_deref()
+        self.gpus.get_or_init(find_gpus).as_deref()
     }
 
     fn places(&self, archs: &[String]) -> Result<Vec<Place>> {
-        let place = |name: &String| (canonical_name(name) != CPU).then(|| self.suites.arch(name)).transpose();
+        let present = |name: &str| self.gpus().ok()?.iter().find(|gpu| gpu.arch == canonical_name(name));
+        let arch = |name: &str| {
+            self.suites.arch(name).or_else(|unknown| present(name).map(|gpu| self.suites.arch_of(gpu)).ok_or(unknown))
+        };
+        let place = |name: &String| (canonical_name(name) != CPU).then(|| arch(name)).transpose();
         Ok(archs.iter().map(place).try_collect()?)
     }
 
@@ -106,9 +110,10 @@ impl<'a> Targets<'a> {
 
         let mut targets = Vec::new();
         for backend in &backends {
-            if self.presence == Presence::Required && matches!(backend.base, Base::Absent(_)) {
-                let engine = backend.names.last().map_or("", String::as_str);
-                bail!("this build has no `{engine}` backend; `--backend emu` with an --arch emulates any GPU");
+            if let Some(absence) = backend.spec().and_then(|spec| spec.engine.absence())
+                && self.presence == Presence::Required
+            {
+                bail!("{absence}; `--backend emu` with an --arch emulates any GPU");
             }
             let own = if archs.is_empty() { self.default_archs(backend)? } else { archs.clone() };
             let fitting =
@@ -162,18 +167,10 @@ impl<'a> Targets<'a> {
 
     fn default_engines(&mut self, archs: &[Arc<Arch>]) -> Result<Vec<Engine>> {
         if !archs.is_empty() {
-            let engine = |arch: &Arc<Arch>| match Engine::native_to(arch) {
-                None if self.presence == Presence::Optional => Ok(Engine::Emu),
-                native => native
-                    .ok_or_else(|| anyhow!("this build has no backend for {} GPUs; {}", arch.name(), emulate(arch))),
-            };
-            return archs.iter().map(engine).process_results(|engines| engines.unique().collect());
+            return Ok(archs.iter().filter_map(|arch| Engine::native_to(arch)).unique().collect());
         }
         match self.gpus() {
-            Ok(gpus) => match Engine::native_to(&*self.suites.arch_of(&gpus[0])?) {
-                Some(engine) => return Ok(vec![engine]),
-                None => self.fell_back = true,
-            },
+            Ok(gpus) => return Ok(Engine::native_to(&self.suites.arch_of(&gpus[0])).into_iter().collect()),
             Err(why @ NoGpu::Failed(_)) if self.presence == Presence::Required => {
                 bail!("{why}; use --backend emu to emulate a GPU")
             }
@@ -187,7 +184,7 @@ impl<'a> Targets<'a> {
             return self.places(&EMULATED_BY_DEFAULT.map(str::to_owned));
         }
         match self.gpus() {
-            Ok(gpus) => gpus.iter().map(|gpu| self.suites.arch_of(gpu).map(Some)).collect(),
+            Ok(gpus) => Ok(gpus.iter().map(|gpu| Some(self.suites.arch_of(gpu))).collect()),
             Err(NoGpu::NoDriver) if backend.runs(None) => Ok(vec![None]),
             Err(_) if self.presence == Presence::Optional => Ok(self.suites.archs.iter().cloned().map(Some).collect()),
             Err(why) => bail!("the backend {} needs a GPU, but {why}; `te-check doctor` says more", backend.name()),

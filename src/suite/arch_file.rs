@@ -12,7 +12,8 @@ pub fn read(fields: Fields) -> Read<Arch> {
     let name = fields.required("arch")?.word()?;
     let warp = fields.required("warp")?.value("32 or 64", |warp| [32, 64].contains(warp))?;
     let shared_bytes = fields.required("shared_memory")?.value("a number of bytes", |&bytes| bytes > 0)?;
-    let features: Vec<_> = fields.list("features").iter().map(|node| feature(node, vendor, warp)).collect::<Read<_>>()?;
+    let features: Vec<_> =
+        fields.list("features").iter().map(|node| feature(node, vendor, warp)).collect::<Read<_>>()?;
     Ok(Arch {
         vendor,
         fp8,
@@ -22,6 +23,16 @@ pub fn read(fields: Fields) -> Read<Arch> {
         },
         hardware: Hardware::new(&name, warp, shared_bytes, fp8, &features),
     })
+}
+
+/// It gives the arch as the text of a file.
+pub fn note_on_missing(Arch { vendor, fp8, hardware, .. }: &Arch) -> String {
+    let Hardware { name, warp, shared_bytes, .. } = hardware;
+    format!(
+        "{name} has no arch file, so it got a strict profile with no features and no matrix cores; to change that, \
+         start from `{{arch: {name}, vendor: {vendor}, warp: {warp}, shared_memory: {shared_bytes}, fp8: {fp8}}}` \
+         and give the file with --suite"
+    )
 }
 
 fn feature(node: &Node, vendor: Vendor, warp: u32) -> Read<Feature> {

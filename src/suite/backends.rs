@@ -9,18 +9,14 @@ use te_check_reports::Execution;
 
 use super::node::{Fields, Node, Read};
 use super::{Glob, Suites};
-use crate::arch::{Arch, Vendor};
+use crate::arch::Arch;
 use crate::backend::{BackendSpec, Engine, adapter};
-
-/// Backends that runners and lists may name, although this build cannot run them.
-const ABSENT: &[(&str, Vendor)] = &[("hip", Vendor::Amd)];
 
 pub type Environment = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Base {
     Engine(Engine),
-    Absent(Vendor),
     /// It computes no op, and only gives command tests its environment.
     CommandsOnly,
 }
@@ -38,8 +34,7 @@ pub struct Backend {
 impl Backend {
     pub(super) fn built_in() -> impl Iterator<Item = Self> {
         let engines = Engine::ALL.iter().map(|&engine| (engine.name(), Base::Engine(engine)));
-        let absent = ABSENT.iter().map(|&(name, vendor)| (name, Base::Absent(vendor)));
-        engines.chain(absent).map(|(name, base)| Self { names: vec![name.to_owned()], base, ..Self::commands_only() })
+        engines.map(|(name, base)| Self { names: vec![name.to_owned()], base, ..Self::commands_only() })
     }
 
     fn commands_only() -> Self {
@@ -89,7 +84,6 @@ impl Backend {
     pub fn runs(&self, arch: Option<&Arch>) -> bool {
         match self.base {
             Base::Engine(engine) => arch.map_or(engine.is_adapter(), |arch| engine.runs(arch)),
-            Base::Absent(vendor) => arch.is_some_and(|arch| arch.vendor == vendor),
             Base::CommandsOnly => true,
         }
     }

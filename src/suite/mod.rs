@@ -161,10 +161,14 @@ impl Suites {
         found.cloned().ok_or_else(|| UnknownName::new("arch", name, self.archs.iter().map(|arch| arch.name())))
     }
 
-    pub fn arch_of(&self, gpu: &Gpu) -> Result<Arc<Arch>> {
-        self.arch(&gpu.arch).map_err(|_| {
-            anyhow::anyhow!("the {} is {}, which has no arch file; give one with --suite", gpu.name, gpu.arch)
-        })
+    /// The arch of its file, or else a strict one made from what the GPU reports.
+    pub fn arch_of(&self, gpu: &Gpu) -> Arc<Arch> {
+        self.arch(&gpu.arch).unwrap_or_else(|_| Arc::new(gpu.strict_arch()))
+    }
+
+    /// What the reports must say if that arch has no file.
+    pub fn note_on(&self, arch: &Arch) -> Option<String> {
+        (arch.name() != CPU && self.arch(arch.name()).is_err()).then(|| arch_file::note_on_missing(arch))
     }
 
     pub fn backend(&self, name: &str) -> Result<Arc<Backend>, UnknownName> {

@@ -1,6 +1,8 @@
 //! Runs the binary as a user would, in a scratch folder.
 #![allow(dead_code, reason = "each test file uses its own part of this")]
 
+pub mod hip;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 

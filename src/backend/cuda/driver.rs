@@ -1,25 +1,13 @@
 //! Finds the NVIDIA driver and its GPUs. cudarc panics on a missing library, so this asks first.
 
 use cudarc::driver::{DriverError, result, sys};
+use te_check_references::Fp8Flavour;
+
+use crate::arch::Vendor;
+use crate::backend::{Gpu, NoGpu};
 
 /// CUDA 12.0.
 const OLDEST_DRIVER: i32 = 12_000;
-
-#[derive(Clone, Debug)]
-pub struct Gpu {
-    pub ordinal: usize,
-    pub name: String,
-    /// Such as `sm90`.
-    pub arch: String,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum NoGpu {
-    #[error("no NVIDIA driver (libcuda.so.1) was found")]
-    NoDriver,
-    #[error("the NVIDIA driver {0}")]
-    Failed(String),
-}
 
 /// The error's name and text, as in `CUDA_ERROR_ILLEGAL_ADDRESS (an illegal memory access ...)`.
 pub fn error_text(error: DriverError) -> String {
@@ -44,7 +32,7 @@ pub fn version_text(version: i32) -> String {
 }
 
 fn failed(error: DriverError) -> NoGpu {
-    NoGpu::Failed(format!("failed with {}", error_text(error)))
+    NoGpu::Failed(format!("the NVIDIA driver failed with {}", error_text(error)))
 }
 
 /// Never an empty list. It makes no context, so the caller holds no GPU memory.
@@ -52,7 +40,10 @@ pub fn find_gpus() -> Result<Vec<Gpu>, NoGpu> {
     let version = version()?;
     result::init().map_err(failed)?;
     if version < OLDEST_DRIVER {
-        return Err(NoGpu::Failed(format!("is for CUDA {}, and 12.0 or later is needed", version_text(version))));
+        return Err(NoGpu::Failed(format!(
+            "the NVIDIA driver is for CUDA {}, and 12.0 or later is needed",
+            version_text(version)
+        )));
     }
     let describe = |ordinal: i32| {
         let device = result::device::get(ordinal)?;
@@ -64,9 +55,14 @@ pub fn find_gpus() -> Result<Vec<Gpu>, NoGpu> {
             ordinal: ordinal as usize,
             name: result::device::get_name(device)?,
             arch: format!("sm{major}{minor}"),
+            vendor: Vendor::Nvidia,
+            warp: attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_WARP_SIZE)? as u32,
+            shared_bytes: attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+                as u32,
+            fp8: Fp8Flavour::Ocp,
         })
     };
     let gpus: Vec<_> =
         (0..result::device::get_count().map_err(failed)?).map(describe).collect::<Result<_, _>>().map_err(failed)?;
-    if gpus.is_empty() { Err(NoGpu::Failed("sees no GPU".to_owned())) } else { Ok(gpus) }
+    if gpus.is_empty() { Err(NoGpu::Failed("the NVIDIA driver sees no GPU".to_owned())) } else { Ok(gpus) }
 }

@@ -14,21 +14,16 @@ use cudarc::driver::{
 use cudarc::nvrtc::Ptx;
 use te_check_reports::FailureKind;
 
-pub use self::driver::{Gpu, NoGpu, find_gpus};
-use self::nvrtc::Nvrtc;
-use super::device::{Device, Kernel, MOST_ARGUMENT_BYTES, Queue, Region, Unit};
+pub use self::driver::find_gpus;
+pub use self::nvrtc::Nvrtc;
+use super::device::{Device, Kernel, MOST_ARGUMENT_BYTES, Queue, Region, Unit, guards};
 use super::trials::Trial;
-use super::{Description, Stop};
-
-const GUARD_BYTES: usize = 4096;
-/// Set under a memory checker, which cannot see an access that lands in guard bytes.
-const NO_GUARDS_VARIABLE: &str = "TE_CHECK_NO_GUARD_BYTES";
+use super::{Description, NoGpu, Stop};
 
 pub struct Cuda {
     stream: Arc<CudaStream>,
     nvrtc: Nvrtc,
     description: Description,
-    guard_bytes: usize,
     buffers: Vec<CudaSlice<u8>>,
     kernels: Vec<(String, CudaFunction)>,
     capturing: bool,
@@ -50,7 +45,9 @@ fn crash(doing: &str) -> impl Fn(DriverError) -> Stop {
 impl Cuda {
     pub fn open(ordinal: usize) -> anyhow::Result<Self> {
         let gpus = find_gpus().map_err(|why| match why {
-            NoGpu::NoDriver => anyhow!("{why}; it needs an NVIDIA GPU, with a driver for CUDA 12 or later"),
+            NoGpu::NoDriver => anyhow!(
+                "no NVIDIA driver (libcuda.so.1) was found; it needs an NVIDIA GPU, with a driver for CUDA 12 or later"
+            ),
             NoGpu::Failed(_) => anyhow!("{why}; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"),
         })?;
         let gpu = gpus.get(ordinal).with_context(|| format!("there is no GPU {ordinal}"))?;
@@ -72,11 +69,6 @@ impl Cuda {
                 versions: versions.map(|(name, version)| (name.to_owned(), version)).into(),
             },
             nvrtc,
-            guard_bytes: if std::env::var_os(NO_GUARDS_VARIABLE).is_some_and(|set| !set.is_empty()) {
-                0
-            } else {
-                GUARD_BYTES
-            },
             buffers: Vec::new(),
             kernels: Vec::new(),
             capturing: false,
@@ -95,8 +87,7 @@ impl Device for Cuda {
     }
 
     fn allocate(&mut self, name: &str, bytes: usize, _: Trial) -> Result<Region, Stop> {
-        // An empty buffer still needs an address, because null means that a tensor is absent.
-        let (before, after) = (self.guard_bytes, self.guard_bytes.max(if bytes == 0 { 16 } else { 0 }));
+        let (before, after) = guards(bytes);
         // SAFETY: any bytes are valid `u8`s, and `write` replaces them all before a kernel runs.
         let buffer = unsafe { self.stream.alloc::<u8>(before + bytes + after) }
             .map_err(crash(&format!("allocating `{name}`")))?;
@@ -123,13 +114,12 @@ impl Device for Cuda {
     }
 
     fn load(&mut self, unit: &Unit) -> Result<Kernel, Stop> {
-        let (cubin, loading) = (self.nvrtc.compile(unit)?, format!("loading {}", unit.label));
+        let (cubin, loading) = (self.nvrtc.compile(unit)?.0, format!("loading {}", unit.label));
         let module = self.stream.context().load_module(Ptx::from_binary(cubin)).map_err(crash(&loading))?;
         let function = module.load_function(unit.symbol).map_err(crash(&loading))?;
         let global = module.get_global("te_description", &self.stream).map_err(crash(&loading))?;
         let bytes = self.stream.clone_dtoh(&global).map_err(crash(&loading))?;
-        let word = |i: usize| bytes.as_chunks().0.get(i).map_or(0, |&word| i32::from_le_bytes(word));
-        let kernel = Kernel::described(self.kernels.len(), unit.label, std::array::from_fn(word))?;
+        let kernel = Kernel::from_bytes(self.kernels.len(), unit.label, &bytes)?;
         let dynamic_shared = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         function.set_attribute(dynamic_shared, kernel.dynamic_shared_bytes as i32).map_err(crash(&loading))?;
         self.kernels.push((unit.label.to_owned(), function));

@@ -12,12 +12,15 @@ use crate::backend::Stop;
 use crate::backend::device::Unit;
 use crate::backend::hosted::cache;
 
+const NEWEST_MAJOR: i32 = 13;
 const FOLDER_VARIABLE: &str = "TE_CHECK_NVRTC";
 /// Prints the folders in which pip's NVRTC wheels put their libraries.
 const WHEEL_FOLDERS: &str = "import glob, sys\nfor p in sys.path: print(*glob.glob(p + '/nvidia/cu*/lib'), sep='\\n')";
 
 pub struct Nvrtc {
     pub version: String,
+    /// From 12.9 on it has a cache of its own, and a hit in that has no log.
+    has_cache: bool,
     /// Held open, so that cudarc's search by name finds these.
     _preloaded: Vec<Library>,
 }
@@ -25,7 +28,7 @@ pub struct Nvrtc {
 impl Nvrtc {
     /// A driver loads cubins of its own major version and older, so `newest_major` is the driver's.
     pub fn find(newest_major: i32) -> Result<Self> {
-        let majors = || (12..=newest_major.min(13)).rev();
+        let majors = || (12..=newest_major.min(NEWEST_MAJOR)).rev();
         let preloaded = if let Some(folder) = std::env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty()) {
             let found = majors().find_map(|major| preload(Path::new(&folder), major));
             found.with_context(|| {
@@ -49,15 +52,32 @@ impl Nvrtc {
             major <= newest_major,
             "NVRTC {major}.{minor} is newer than the driver, which is for CUDA {newest_major}"
         );
-        Ok(Self { version: format!("{major}.{minor}"), _preloaded: preloaded })
+        Ok(Self { version: format!("{major}.{minor}"), has_cache: (major, minor) >= (12, 9), _preloaded: preloaded })
     }
 
-    pub fn compile(&self, unit: &Unit) -> Result<Vec<u8>, Stop> {
-        let arch = format!("--gpu-architecture={}", unit.hardware.name.replacen("sm", "sm_", 1));
-        let options = [&arch, "--std=c++17", "--generate-line-info", "-DTE_TARGET_CUDA"];
-        cache::compiled(&[&["nvrtc", &self.version, unit.source], &options[..]].concat(), || {
-            cubin(unit.source, &options).map_err(|log| cache::compile_failure(unit.label, &log))
-        })
+    /// For a GPU that need not be here, and so for no driver in particular.
+    pub fn for_absent(arch: &str) -> Result<Self> {
+        let nvrtc = Self::find(NEWEST_MAJOR)?;
+        if let Err(log) = nvrtc.cached("", arch) {
+            bail!("NVRTC {} does not compile for {arch}: {}", nvrtc.version, log.trim());
+        }
+        Ok(nvrtc)
+    }
+
+    /// The cubin, and the log that tells its registers and spills.
+    pub fn compile(&self, unit: &Unit) -> Result<(Vec<u8>, String), Stop> {
+        self.cached(unit.source, &unit.hardware.name).map_err(|log| cache::compile_failure(unit.label, &log))
+    }
+
+    fn cached(&self, source: &str, arch: &str) -> Result<(Vec<u8>, String), String> {
+        let arch = format!("--gpu-architecture={}", arch.replacen("sm", "sm_", 1));
+        let mut options = vec![&arch, "--std=c++17", "--generate-line-info", "--ptxas-options=-v", "-DTE_TARGET_CUDA"];
+        options.extend(self.has_cache.then_some("--no-cache"));
+        let entry = cache::compiled(&[&["nvrtc", &self.version, source], &options[..]].concat(), || {
+            log_and_cubin(source, &options)
+        })?;
+        let log = CStr::from_bytes_until_nul(&entry).map_err(|error| error.to_string())?;
+        Ok((entry[log.count_bytes() + 1..].to_vec(), log.to_string_lossy().into_owned()))
     }
 }
 
@@ -88,24 +108,26 @@ fn preload(folder: &Path, major: i32) -> Option<Vec<Library>> {
     Some(vec![open(&builtins.path())?, open(&folder.join(format!("libnvrtc.so.{major}")))?])
 }
 
-/// The error is the compiler's log.
-fn cubin(source: &str, options: &[&str]) -> Result<Vec<u8>, String> {
+/// The log, a NUL and the cubin. The error is the log alone.
+fn log_and_cubin(source: &str, options: &[&str]) -> Result<Vec<u8>, String> {
     let source = CString::new(source).map_err(|_| "error: the source holds a NUL byte")?;
     let program = result::create_program(&source, None).map_err(|error| error.to_string())?;
     // SAFETY: the program is alive until the last line, `source` outlives it, the buffer has the size
     // that NVRTC asked for, and NVRTC ends its log with a NUL.
     unsafe {
         let mut size = 0;
-        let compiled = result::compile_program(program, options)
+        let cubin = result::compile_program(program, options)
             .and_then(|()| sys::nvrtcGetCUBINSize(program, &mut size).result())
             .and_then(|()| {
                 let mut cubin = vec![0u8; size];
                 sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().map(|()| cubin)
-            })
-            .map_err(|error| match result::get_program_log(program) {
-                Ok(log) if log.len() > 1 => CStr::from_ptr(log.as_ptr()).to_string_lossy().into_owned(),
-                _ => error.to_string(),
             });
+        let log = result::get_program_log(program).ok().filter(|log| log.len() > 1);
+        let log = log.map(|log| CStr::from_ptr(log.as_ptr()).to_string_lossy().into_owned());
+        let compiled = match cubin {
+            Ok(cubin) => Ok([log.unwrap_or_default().as_bytes(), &[0], &cubin].concat()),
+            Err(error) => Err(log.unwrap_or_else(|| error.to_string())),
+        };
         result::destroy_program(program).map_err(|error| error.to_string()).and(compiled)
     }
 }

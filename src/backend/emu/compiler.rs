@@ -64,23 +64,12 @@ impl Compiler {
         let command = self.command.join(" ".as_ref());
         let key =
             [&command.to_string_lossy(), self.family, &self.version, std::env::consts::ARCH, &options, unit.source];
-        cache::compiled(&key, || {
-            self.run(&options, unit.source).map_err(|log| cache::compile_failure(unit.label, &log.to_string()))
-        })
-    }
-
-    fn run(&self, options: &str, source: &str) -> io::Result<Vec<u8>> {
-        let folder = tempfile::tempdir()?;
-        let (input, library) = (folder.path().join("kernel.cu"), folder.path().join("kernel.so"));
-        std::fs::write(&input, source)?;
-        let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).args(options.split_whitespace()).arg(input).arg("-o").arg(&library);
-        // In the user's folder, a file that has a kernel's name would be quoted in errors in its place.
-        let output = command.args(["-lm", "-lc", "-lgcc"]).current_dir(&folder).env("LC_ALL", "C").output()?;
-        if output.status.success() {
-            std::fs::read(library)
-        } else {
-            Err(io::Error::other(String::from_utf8_lossy(&output.stderr)))
-        }
+        let compile = || {
+            let mut command = Command::new(&self.command[0]);
+            command.args(&self.command[1..]).args(options.split_whitespace());
+            command.args(["kernel.cu", "-o", "kernel.so", "-lm", "-lc", "-lgcc"]);
+            cache::run_compiler(&mut command, ("kernel.cu", unit.source), "kernel.so")
+        };
+        cache::compiled(&key, compile).map_err(|log| cache::compile_failure(unit.label, &log))
     }
 }

@@ -84,17 +84,12 @@ impl Device for Emu {
     }
 
     fn load(&mut self, unit: &Unit) -> Result<Kernel, Stop> {
-        let refuse = |why: String| Stop::failed(FailureKind::Compile, format!("cannot load {}: {why}", unit.label));
         let library = self.compiler.compile(unit)?;
-        let module =
-            Module::load(unit.label, unit.hardware.warp, &library).map_err(|error| refuse(format!("{error:#}")))?;
+        let module = Module::load(unit.label, unit.hardware.warp, &library)
+            .map_err(|error| unit.refusal(&format!("{error:#}")))?;
         let kernel = Kernel::described(self.modules.len(), unit.label, module.description)?;
         // The linker pads .bss by a few bytes that are no shared memory.
-        let shared = module.static_shared.len() / 16 * 16 + kernel.dynamic_shared_bytes as usize;
-        if shared > unit.hardware.shared_bytes as usize {
-            let (arch, limit) = (&unit.hardware.name, unit.hardware.shared_bytes);
-            return Err(refuse(format!("it needs {shared} bytes of shared memory, and {arch} has {limit}")));
-        }
+        unit.check_shared(module.static_shared.len() / 16 * 16 + kernel.dynamic_shared_bytes as usize)?;
         self.modules.push(module);
         Ok(kernel)
     }

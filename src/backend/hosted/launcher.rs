@@ -68,8 +68,8 @@ impl Launcher<'_, '_> {
 
     pub fn launch(&mut self, Named { kernel, label }: &Named, blocks: usize, args: Args) -> Result<(), Stop> {
         let args = args.finish();
-        if args.len() != kernel.argument_bytes {
-            let (takes, given) = (kernel.argument_bytes, args.len());
+        if let Some(takes) = kernel.argument_bytes.filter(|&takes| takes != args.len()) {
+            let given = args.len();
             let message = format!("{label} does not fit the launch plan: its Args has {takes} bytes, not {given}");
             return Err(Stop::failed(FailureKind::Compile, message));
         }

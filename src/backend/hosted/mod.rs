@@ -5,10 +5,12 @@ pub(super) mod cache;
 mod launcher;
 mod plans;
 mod sources;
+mod survey;
 
 pub use self::cache::folder as cache_folder;
 use self::launcher::{Launcher, Loaded};
 pub use self::sources::Sources;
+pub use self::survey::{Survey, Wanted};
 use super::device::Device;
 use super::staging::Staging;
 use super::trials::Trial;

@@ -1,0 +1,131 @@
+//! Finds hipRTC, and calls it.
+//!
+//! It compiles one program at a time in a process, and takes the process down when it crashes, so each compilation
+//! gets a process of its own: `te-check hiprtc`.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::path::{Path, PathBuf};
+use std::ptr;
+
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use libloading::Library;
+
+const NAMES: [&str; 3] = ["libhiprtc.so", "libhiprtc.so.7", "libhiprtc.so.6"];
+/// The compiler behind hipRTC, which lies beside it.
+const COMGR_NAMES: [&str; 3] = ["libamd_comgr.so", "libamd_comgr.so.3", "libamd_comgr.so.2"];
+
+type Program = *mut c_void;
+
+/// The file of the loaded library that holds `address`.
+pub fn library_at(address: *const c_void) -> Option<PathBuf> {
+    // SAFETY: all zeros is a valid `Dl_info`, `dladdr` only compares the address, and the name that it gives lives
+    // as long as the library is loaded.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null();
+        found.then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into_owned().into())
+    }
+}
+
+fn file_in(folder: &Path, names: [&str; 3]) -> Option<PathBuf> {
+    names.into_iter().map(|name| folder.join(name)).find(|path| path.is_file())
+}
+
+/// It stays loaded, since LLVM registers handlers for the exit.
+fn load(path: &Path) -> Result<&'static Library> {
+    // SAFETY: hipRTC and comgr are made to be loaded at run time.
+    Ok(Box::leak(Box::new(unsafe { Library::new(path) }?)))
+}
+
+fn on_loader_path(name: &str) -> Option<PathBuf> {
+    // SAFETY: only the symbol's address is used.
+    library_at(*unsafe { load(name.as_ref()).ok()?.get::<*const c_void>("hiprtcCompileProgram") }.ok()?)
+}
+
+/// The library's real path, which ends in its version. `hiprtcVersion` would not tell releases apart.
+pub fn find(runtime: Option<&Path>) -> Option<PathBuf> {
+    let roots = ["ROCM_PATH", "HIP_PATH"].into_iter().filter_map(std::env::var_os).filter(|root| !root.is_empty());
+    let mut folders = runtime
+        .and_then(Path::parent)
+        .map(Path::to_owned)
+        .into_iter()
+        .chain(roots.map(|it| Path::new(&it).join("lib")));
+    let found = folders
+        .find_map(|folder| file_in(&folder, NAMES))
+        .or_else(|| NAMES.into_iter().find_map(on_loader_path))
+        .or_else(|| file_in(Path::new("/opt/rocm/lib"), NAMES));
+    found?.canonicalize().ok()
+}
+
+/// hipRTC 6.3 crashes on an arch that it does not know, so its compiler is asked first.
+fn knows(comgr: &Library, arch: &str) -> Result<bool> {
+    // SAFETY: these are the signatures in amd_comgr.h, and the names are static strings.
+    unsafe {
+        let count_isas = comgr.get::<unsafe extern "C" fn(*mut usize) -> c_int>("amd_comgr_get_isa_count")?;
+        let name_isa =
+            comgr.get::<unsafe extern "C" fn(usize, *mut *const c_char) -> c_int>("amd_comgr_get_isa_name")?;
+        let (mut count, wanted) = (0, format!("amdgcn-amd-amdhsa--{arch}"));
+        ensure!(count_isas(&mut count) == 0, "its comgr does not list its archs");
+        Ok((0..count).any(|index| {
+            let mut name = ptr::null();
+            name_isa(index, &mut name) == 0 && CStr::from_ptr(name).to_bytes() == wanted.as_bytes()
+        }))
+    }
+}
+
+/// The arguments of `te-check hiprtc`.
+#[derive(clap::Args)]
+pub struct Compilation {
+    library: PathBuf,
+    arch: String,
+    input: PathBuf,
+    output: PathBuf,
+    options: Vec<String>,
+}
+
+impl Compilation {
+    /// The error is the compiler's log.
+    pub fn run(&self) -> Result<()> {
+        let comgr = self.library.parent().and_then(|folder| file_in(folder, COMGR_NAMES));
+        let comgr = comgr.context("there is no libamd_comgr beside it")?;
+        ensure!(knows(load(&comgr)?, &self.arch)?, "it does not know {}", self.arch);
+
+        let source = CString::new(std::fs::read(&self.input)?).context("the source holds a NUL byte")?;
+        let target = format!("--offload-arch={}", self.arch);
+        let options: Vec<_> = self.options.iter().chain([&target]).map(|it| CString::new(it.as_str())).try_collect()?;
+        Ok(std::fs::write(&self.output, code_object(load(&self.library)?, &source, &options)?)?)
+    }
+}
+
+fn code_object(hiprtc: &Library, source: &CStr, options: &[CString]) -> Result<Vec<u8>> {
+    type Text = *const c_char;
+    type Create = unsafe extern "C" fn(*mut Program, Text, Text, c_int, *const Text, *const Text) -> c_int;
+    let options = options.iter().map(|option| option.as_ptr()).collect_vec();
+    // SAFETY: these are the signatures in hiprtc.h. Each string outlives the call that takes it, and each buffer has
+    // the size that hipRTC asked for. The program is left to the end of the process.
+    unsafe {
+        let mut program = ptr::null_mut();
+        let create = hiprtc.get::<Create>("hiprtcCreateProgram")?;
+        let status = create(&mut program, source.as_ptr(), c"kernel.cu".as_ptr(), 0, ptr::null(), ptr::null());
+        ensure!(status == 0, "hiprtcCreateProgram returned {status}");
+        let fetch = |getter: &str| -> Result<Vec<u8>> {
+            let measure = hiprtc.get::<unsafe extern "C" fn(Program, *mut usize) -> c_int>(format!("{getter}Size"))?;
+            let copy = hiprtc.get::<unsafe extern "C" fn(Program, *mut u8) -> c_int>(getter)?;
+            let mut size = 0;
+            ensure!(measure(program, &mut size) == 0, "{getter}Size failed");
+            let mut bytes = vec![0; size];
+            ensure!(size == 0 || copy(program, bytes.as_mut_ptr()) == 0, "{getter} failed");
+            Ok(bytes)
+        };
+        let compile =
+            hiprtc.get::<unsafe extern "C" fn(Program, c_int, *const Text) -> c_int>("hiprtcCompileProgram")?;
+        let status = compile(program, options.len() as c_int, options.as_ptr());
+        ensure!(
+            status == 0,
+            "{}\nhiprtcCompileProgram returned {status}",
+            String::from_utf8_lossy(&fetch("hiprtcGetProgramLog")?).trim_end_matches(['\0', '\n'])
+        );
+        fetch("hiprtcGetCode")
+    }
+}
