@@ -39,7 +39,11 @@ impl Tensor {
 
     /// Like [`Self::from_fn`], a run of up to [`TILE`] elements at a time.
     pub(crate) fn from_runs(dtype: Dtype, shape: &[usize], fill: impl Fn(usize, &mut [f64]) + Sync) -> Self {
-        Self::build(dtype, shape, |start, codes| {
+        Self::encode_runs(dtype, shape, &fill)
+    }
+
+    fn encode_runs(dtype: Dtype, shape: &[usize], fill: &(dyn Fn(usize, &mut [f64]) + Sync)) -> Self {
+        Self::build(dtype, shape, &|start, codes| {
             let mut values = [0.0; TILE];
             let values = &mut values[..codes.len()];
             fill(start, values);
@@ -56,12 +60,13 @@ impl Tensor {
 
     /// Stores the low bits of `code(index)` for each flat index.
     pub fn from_codes(dtype: Dtype, shape: &[usize], code: impl Fn(usize) -> u64 + Sync) -> Self {
-        Self::build(dtype, shape, |start, codes| {
+        Self::build(dtype, shape, &|start, codes| {
             codes.iter_mut().enumerate().for_each(|(i, slot)| *slot = code(start + i));
         })
     }
 
-    fn build(dtype: Dtype, shape: &[usize], fill: impl Fn(usize, &mut [u64]) + Sync) -> Self {
+    /// Not generic, so that the parallel loop is compiled once.
+    fn build(dtype: Dtype, shape: &[usize], fill: &(dyn Fn(usize, &mut [u64]) + Sync)) -> Self {
         let len: usize = shape.iter().product();
         let mut bytes = vec![0; dtype.bytes(len)];
         bytes.par_chunks_mut(dtype.bytes(TILE)).enumerate().with_min_len(64).for_each(|(tile, bytes)| {

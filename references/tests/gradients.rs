@@ -3,23 +3,8 @@
 
 mod common;
 
-use common::{tensors, values, verdict};
+use common::{gradient, posed, tensors, values, verdict};
 use te_check_references::{Problem, Tensors};
-
-/// The gradient of `sum(forward(point) * dy)`, by central differences of the fourth order.
-fn gradient(point: &[f64], dy: &[f64], forward: impl Fn(&[f64]) -> Vec<f64>) -> Vec<f64> {
-    const STEP: f64 = 1e-4;
-    let partial = |i: usize| {
-        let at = |steps: f64| {
-            let mut moved = point.to_vec();
-            moved[i] += steps * STEP;
-            forward(&moved)
-        };
-        let [far_left, left, right, far_right] = [-2.0, -1.0, 1.0, 2.0].map(at);
-        (0..dy.len()).map(|j| dy[j] * (8.0 * (right[j] - left[j]) - (far_right[j] - far_left[j])) / (12.0 * STEP)).sum()
-    };
-    (0..point.len()).map(partial).collect()
-}
 
 /// Each output passes as it is, and fails once it is off by 0.01%.
 #[track_caller]
@@ -30,12 +15,6 @@ fn assert_pinned(problem: &Problem, inputs: &Tensors, outputs: &[(&str, &[f64])]
         let off: Vec<_> = list.iter().map(|value| value * 1.0001).collect();
         assert!(!verdict(problem, inputs, &tensors(problem, &[(name, &off)])).passed(), "{problem}: {name}");
     }
-}
-
-fn posed(id: &str) -> (Problem, Tensors) {
-    let problem: Problem = id.parse().unwrap();
-    let inputs = problem.inputs().unwrap();
-    (problem, inputs)
 }
 
 #[test]

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use te_check_references::{Candidate, Problem, Role, Tensors};
 use te_check_reports::{Record, Status};
 
+use super::composed;
 use super::judgement::{Standing, enter_verdict};
 use super::worker::{Attempt, Request};
 use super::{Runner, default_timeout};
@@ -114,7 +115,9 @@ impl Runner<'_> {
                 rounds: self.options.repeat,
                 timeout,
             };
-            self.pool.compute(case, &request)
+            composed::compute(problem, inputs, &|rank, problem, inputs| {
+                self.pool.compute(case, rank, &Request { problem, inputs, ..request })
+            })
         };
         let attempts: Vec<_> = cases.iter().map(compute).collect();
 

@@ -55,6 +55,16 @@ impl Gpus {
         self.changed.notify_all();
     }
 
+    /// Those that have not left the pool.
+    pub fn sound(&self, ordinals: &[usize]) -> Vec<usize> {
+        let states = self.states();
+        ordinals
+            .iter()
+            .copied()
+            .filter(|ordinal| states.get(ordinal).is_none_or(|state| state.fault.is_none()))
+            .collect()
+    }
+
     /// Waits for the least busy of `fitting`. Work that needs no GPU gets none, at once.
     pub fn lease(&self, fitting: &[usize], claim: Claim) -> Result<Lease<'_>> {
         let (shares, reserves) = if claim == Claim::Share { (1, 0) } else { (WORKERS_PER_GPU, 1) };

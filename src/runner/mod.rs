@@ -2,6 +2,7 @@
 
 mod arena;
 mod command;
+mod composed;
 mod crew;
 mod evidence;
 mod examine;

@@ -8,14 +8,16 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use rayon::prelude::*;
+use te_check_references::ops::ranks::ranks;
 use te_check_reports::FailureKind;
 
+use super::composed::HOST_EXCHANGE;
 use super::crew::Crew;
 use super::gpus::{Claim, Gpus, Lease};
 use super::probe::Probe;
 use super::worker::{Attempt, Request, Worker};
 use crate::backend::{Description, Stop};
-use crate::plan::{Case, Plan, Target, placed};
+use crate::plan::{Case, Plan, Target, Work, placed};
 
 /// A backend's name and a GPU.
 type Place = (String, usize);
@@ -41,6 +43,8 @@ impl Pool {
     pub fn open(plan: &Plan, kernels: Option<PathBuf>, probe: Option<&[String]>) -> Result<Self> {
         let (descriptions, crews, notes, probes) = Default::default();
         let mut pool = Self { gpus: Gpus::default(), kernels, descriptions, crews, notes, probes };
+        let sharded = plan.cases.iter().any(|case| matches!(&case.work, Work::Problem(problem) if ranks(problem) > 1));
+        pool.notes.extend(sharded.then(|| HOST_EXCHANGE.to_owned()));
         let computing = plan.cases.iter().filter(|case| case.pinned().is_some()).map(|case| &case.target);
         let computing = computing.unique_by(|target| Arc::as_ptr(target)).collect_vec();
         let wanted = computing.iter().flat_map(|&target| places(target).map(move |place| (target, place)));
@@ -76,10 +80,12 @@ impl Pool {
         places(target).filter_map(|place| self.descriptions.get(&place))
     }
 
-    /// Waits for a GPU that can run the case, and has a worker there compute the request.
-    pub fn compute(&self, case: &Case, request: &Request) -> Result<Attempt> {
+    /// Waits for a GPU that can run the case, and has a worker there compute the request. Ranks take the GPUs in turn.
+    pub fn compute(&self, case: &Case, rank: Option<usize>, request: &Request) -> Result<Attempt> {
         loop {
-            let lease = self.gpus.lease(&case.target.gpus, Claim::Share)?;
+            let sound = self.gpus.sound(&case.target.gpus);
+            let own = rank.and_then(|rank| sound.get(rank % sound.len().max(1)));
+            let lease = self.gpus.lease(own.map_or(&case.target.gpus, std::slice::from_ref), Claim::Share)?;
             let place = (case.target.backend.name().to_owned(), lease.ordinals.first().copied().unwrap_or_default());
             let (shift, idle) = self.crews[&place].hire();
             let mut worker = match idle.map_or_else(|| self.start(&case.target, place.1), Ok) {

@@ -44,7 +44,7 @@ pub fn serve() -> Result<()> {
 
     for request in requests {
         let request: Compute = serde_json::from_str(&request?)?;
-        let problem: Problem = request.problem.parse()?;
+        let problem = Problem::parse_request(&request.problem)?;
         let specs = problem.tensors()?;
         let inputs = arena.take(&specs, Side::Inputs, |_| true)?;
         let announce = |activity| reply(&Reply::Started(activity));

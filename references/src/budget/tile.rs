@@ -93,8 +93,8 @@ pub fn for_bands(rows: usize, cols: usize, work: impl Fn(Range<usize>) + Sync) {
 pub fn reduce_bands<T: Send>(
     rows: Range<usize>,
     cols: usize,
-    work: &(impl Fn(Range<usize>) -> T + Sync),
-    merge: &(impl Fn(T, T) -> T + Sync),
+    work: &(dyn Fn(Range<usize>) -> T + Sync),
+    merge: &(dyn Fn(T, T) -> T + Sync),
 ) -> T {
     const BAND_ELEMENTS: usize = 1 << 16;
     const BAND_ROWS: usize = 8;

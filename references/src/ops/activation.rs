@@ -10,7 +10,8 @@ use crate::verdict::Sheet;
 use crate::{Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, named_enum};
 
 /// The plain forms in the order of [`Activation::ALL`], then their gated forms.
-const ACTS: &[&str] = &["gelu", "qgelu", "silu", "relu", "srelu", "geglu", "qgeglu", "swiglu", "reglu", "sreglu"];
+pub(super) const ACTS: &[&str] =
+    &["gelu", "qgelu", "silu", "relu", "srelu", "geglu", "qgeglu", "swiglu", "reglu", "sreglu"];
 const PARAMS: &[&[Param]] = &[&[Param::choice("act", ACTS, "The function"), FAST_MATH], cast::PARAMS];
 
 pub(super) const FORWARD: Op = Op {

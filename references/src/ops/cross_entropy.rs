@@ -1,8 +1,8 @@
-//! Cross entropy with its gradient. An op with the same dimensions, parameters and tensor names can take
-//! any of its functions from [`CROSS_ENTROPY`].
+//! Cross entropy with its gradient.
 
 use std::ops::Range;
 
+use super::ranks::{RANKS, check_shares};
 use super::{BF16, Op, WIDE, required};
 use crate::budget::{Ball, Softmax, Sum, Tile, reduce_bands, spans};
 use crate::fill::Random;
@@ -23,7 +23,7 @@ pub(super) const CROSS_ENTROPY: Op = Op {
     dims: &["rows", "vocab"],
     slots: &[Slot::fixed("logits", WIDE, BF16), Slot::following("dlogits", WIDE)],
     outputs: &["loss", "dlogits"],
-    param_groups: &[PARAMS],
+    param_groups: &[PARAMS, &[RANKS]],
     tensors,
     input,
     adopt,
@@ -48,6 +48,7 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     if problem.number("label_smoothing") > 1.0 {
         return Err(Invalid("`label_smoothing` may be at most 1".to_owned()));
     }
+    check_shares(problem, "vocab")?;
     let each = |name, role, per_row| match per_row {
         true => TensorSpec::per_row(name, role, Dtype::F32, rows),
         false => TensorSpec::scalar(name, role),

@@ -7,6 +7,7 @@ pub mod cast;
 pub mod cross_entropy;
 mod dequantize;
 pub mod gemm;
+pub mod layers;
 pub mod moe;
 pub mod multi_cast_transpose;
 pub mod multi_tensor;
@@ -18,6 +19,7 @@ pub mod scaling;
 mod softmax;
 mod swizzle;
 mod transpose;
+pub mod vocabulary;
 
 use std::fmt;
 
@@ -62,6 +64,10 @@ pub static ALL: &[&Op] = &[
     &multi_tensor::l2norm::L2NORM,
     &multi_tensor::adam::ADAM,
     &multi_tensor::sgd::SGD,
+    &layers::LINEAR_FWD,
+    &layers::LINEAR_BWD,
+    &layers::MLP_FWD,
+    &layers::MLP_BWD,
 ];
 
 pub fn find(name: &str) -> Result<&'static Op, UnknownName> {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::cast::{self, Cast, Values};
+use super::ranks::{RANKS, check_shares, parts, ranks};
 use super::{MATRIX, Op, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, adopt_matrix, matrix_dims};
 use crate::budget::{Ball, ColumnSums, Sum, TILE, Tile, UNIT_ROUNDOFF, reduce_bands, spans};
 use crate::verdict::Sheet;
@@ -54,7 +55,7 @@ pub(super) const LAYERNORM_BWD: Op = Op {
     dims: MATRIX,
     slots: &[WIDE_X, Slot::following("gamma", WIDE), Slot::following("dy", WIDE)],
     outputs: &["dx", "dgamma", "dbeta"],
-    param_groups: &[&[ZERO_CENTERED, Param::non_negative("eps", DEFAULT_EPS, "Goes into the `rsigma` input")]],
+    param_groups: &[&[ZERO_CENTERED, Param::non_negative("eps", DEFAULT_EPS, "Goes into the `rsigma` input"), RANKS]],
     tensors: backward_tensors,
     input,
     adopt: adopt_matrix,
@@ -95,6 +96,7 @@ fn forward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
 }
 
 fn backward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
+    check_shares(problem, "rows")?;
     let ((rows, cols), weights) = (matrix_dims(problem), problem.dtype("gamma"));
     let tensors = vec![
         TensorSpec::matrix("dy", Role::In, problem.dtype("dy"), rows, cols),
@@ -224,7 +226,18 @@ fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
         }
         (dgamma, dbeta)
     };
-    let (dgamma, dbeta) = reduce_bands(0..rows, cols, &band, &|a, b| (a.0.merge(b.0), a.1.merge(b.1)));
-    sheet.expect("dgamma", cols, |col| dgamma.total(col));
-    sheet.expect("dbeta", cols, |col| dbeta.total(col));
+    let of_rank = |rows| reduce_bands(rows, cols, &band, &|a, b| (a.0.merge(b.0), a.1.merge(b.1)));
+    let (dgamma, dbeta): (Vec<_>, Vec<_>) = parts(rows, ranks(problem)).map(of_rank).unzip();
+    let format = problem.dtype("gamma").format().expect("weights are floats");
+    for (name, sums) in [("dgamma", dgamma), ("dbeta", dbeta)] {
+        sheet.expect(name, cols, |col| match &sums[..] {
+            [whole] => whole.total(col),
+            // Each rank stores its sum before they are added.
+            _ => {
+                let added =
+                    |stored: &dyn Fn(Ball) -> Ball| Sum::of(sums.len(), |rank| stored(sums[rank].total(col))).total();
+                added(&|sum| sum).hull(added(&|sum| sum.rounded_to(format)))
+            }
+        });
+    }
 }

@@ -1,10 +1,31 @@
 //! The parameter of the ops that can be sharded. The reference stays that of the whole problem.
 
-use crate::{Param, Problem};
+use std::ops::Range;
+
+use crate::{Invalid, Param, Problem};
 
 pub(super) const RANKS: Param = Param::integer("ranks", 1, 1, 64, "The ranks that the work is sharded over");
 
 /// 1 for an op that cannot be sharded.
 pub fn ranks(problem: &Problem) -> usize {
-    problem.op.param(RANKS.name).map_or(1, |_| problem.number(RANKS.name) as usize)
+    problem
+        .params()
+        .find(|(param, _)| param.name == RANKS.name)
+        .and_then(|(_, value)| value.number())
+        .map_or(1, |ranks| ranks as usize)
+}
+
+/// `0..size` in `count` consecutive parts, as even as they can be.
+pub fn parts(size: usize, count: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..count).map(move |part| part * size / count..(part + 1) * size / count)
+}
+
+/// Refuses a problem in which a rank would get nothing of `dim`.
+pub(super) fn check_shares(problem: &Problem, dim: &str) -> Result<(), Invalid> {
+    match ranks(problem) {
+        ranks @ 2.. if problem.dim(dim) < ranks => {
+            Err(Invalid(format!("`{dim}` must be at least `ranks`, which is {ranks}")))
+        }
+        _ => Ok(()),
+    }
 }

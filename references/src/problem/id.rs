@@ -6,7 +6,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Invalid, Layout, Mode, Problem};
-use crate::ops;
+use crate::names::UnknownName;
+use crate::{Op, ops};
 
 impl Problem {
     /// The first slot's dtype, then each other one by name unless it just follows the first.
@@ -57,12 +58,24 @@ impl FromStr for Problem {
     type Err = Invalid;
 
     fn from_str(id: &str) -> Result<Self, Invalid> {
+        Self::parse(id, ops::find)
+    }
+}
+
+impl Problem {
+    /// Parses what a backend may be asked to compute: a problem, or one rank's step of one.
+    pub fn parse_request(id: &str) -> Result<Self, Invalid> {
+        let step = |name: &str| ops::vocabulary::STEPS.iter().copied().find(|step| step.name == name);
+        Self::parse(id, |name| step(name).map_or_else(|| ops::find(name), Ok))
+    }
+
+    fn parse(id: &str, find: impl Fn(&str) -> Result<&'static Op, UnknownName>) -> Result<Self, Invalid> {
         let (op, dtypes, shape, params, fill, seed) = match *id.split('/').collect::<Vec<_>>() {
             [op, dtypes, shape, fill, seed] => (op, dtypes, shape, None, fill, seed),
             [op, dtypes, shape, params, fill, seed] => (op, dtypes, shape, Some(params), fill, seed),
             _ => return Err(Invalid("expected op/dtypes/shape[/params]/fill/s<seed>".to_owned())),
         };
-        let mut problem = Self::new(ops::find(op)?);
+        let mut problem = Self::new(find(op)?);
         for entry in dtypes.split(',') {
             let (slot, dtype) = entry.split_once('=').map_or((None, entry), |(slot, dtype)| (Some(slot), dtype));
             problem.set_dtype(slot, dtype.parse()?)?;

@@ -101,6 +101,11 @@ impl Problem {
         Self { seed, ..self.clone() }
     }
 
+    /// A new problem of another op that is a part of this one, and is run in the same way.
+    pub(crate) fn part(&self, op: &'static Op) -> Self {
+        Self { fill: self.fill, layout: self.layout, mode: self.mode, seed: self.seed, ..Self::new(op) }
+    }
+
     pub fn set_dim(&mut self, name: &str, size: usize) -> Result<(), Invalid> {
         let what = format_args!("dimension of {}", self.op.name);
         self.shape[names::position(what, name, self.op.dims.iter().copied())?] = size;

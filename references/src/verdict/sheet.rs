@@ -81,11 +81,22 @@ impl Entry {
 /// The candidates that one pass of a reference judges. It must mark each element exactly once.
 pub struct Sheet<'a> {
     entries: Vec<&'a Entry>,
+    /// The reference's name for a tensor, and the candidates', where they differ.
+    names: &'a [(&'static str, &'static str)],
 }
 
 impl<'a> Sheet<'a> {
     pub(super) fn new(entries: Vec<&'a Entry>) -> Self {
-        Self { entries }
+        Self { entries, names: &[] }
+    }
+
+    /// The sheet for a stage of a layer, which sees the named outputs alone.
+    pub(crate) fn renamed(&self, names: &'a [(&'static str, &'static str)]) -> Self {
+        Self { entries: self.entries.clone(), names }
+    }
+
+    fn output(&self, entry: &'a Entry, name: &str) -> Option<&'a Output> {
+        entry.output(if self.names.is_empty() { name } else { self.names.iter().find(|(own, _)| *own == name)?.1 })
     }
 
     /// Equal for all candidates on a sheet.
@@ -109,12 +120,12 @@ impl<'a> Sheet<'a> {
 
     /// A sheet for each candidate, for expectations that depend on its outputs or its arch.
     pub fn each(&self) -> impl Iterator<Item = Sheet<'a>> {
-        self.entries.iter().map(|&entry| Self::new(vec![entry]))
+        self.entries.iter().map(|&entry| Self { entries: vec![entry], names: self.names })
     }
 
     /// What the candidate returned, on a sheet from [`Self::each`]. A transposed output comes turned back.
     pub fn returned(&self, name: &str) -> Option<&'a Tensor> {
-        self.only().output(name).map(|output| &output.tensor)
+        self.output(self.only(), name).map(|output| &output.tensor)
     }
 
     /// The candidate's precision, on a sheet from [`Self::each`].
@@ -129,7 +140,7 @@ impl<'a> Sheet<'a> {
 
     /// A marker for the named outputs, which all expect the same values. Make one per thread.
     pub fn marker(&self, names: &[&str]) -> Marker<'a> {
-        let outputs = self.entries.iter().flat_map(|entry| names.iter().filter_map(|name| entry.output(name)));
+        let outputs = self.entries.iter().flat_map(|entry| names.iter().filter_map(|name| self.output(entry, name)));
         Marker { marks: outputs.map(|output| (output, Tally::default())).collect() }
     }
 

@@ -37,3 +37,24 @@ pub fn accepts(id: &str, inputs: &[(&str, &[f64])], outputs: &[(&str, &[f64])]) 
     let problem: Problem = format!("{id}/normal/s0").parse().unwrap();
     verdict(&problem, &tensors(&problem, inputs), &tensors(&problem, outputs)).passed()
 }
+
+/// The gradient of `sum(forward(point) * dy)`, by central differences of the fourth order.
+pub fn gradient(point: &[f64], dy: &[f64], forward: impl Fn(&[f64]) -> Vec<f64>) -> Vec<f64> {
+    const STEP: f64 = 1e-4;
+    let partial = |i: usize| {
+        let at = |steps: f64| {
+            let mut moved = point.to_vec();
+            moved[i] += steps * STEP;
+            forward(&moved)
+        };
+        let [far_left, left, right, far_right] = [-2.0, -1.0, 1.0, 2.0].map(at);
+        (0..dy.len()).map(|j| dy[j] * (8.0 * (right[j] - left[j]) - (far_right[j] - far_left[j])) / (12.0 * STEP)).sum()
+    };
+    (0..point.len()).map(partial).collect()
+}
+
+pub fn posed(id: &str) -> (Problem, Tensors) {
+    let problem: Problem = id.parse().unwrap();
+    let inputs = problem.inputs().unwrap();
+    (problem, inputs)
+}

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Format, Operand};
-use crate::ops::ranks::ranks;
+use crate::ops::ranks::{parts, ranks};
 use crate::{Dtype, Invalid, Problem, Role, TensorSpec, Tensors};
 
 const PREFIX_SUMS: [&str; 2] = ["cu_seqlens_q", "cu_seqlens_kv"];
@@ -234,7 +234,6 @@ impl<'a> Form<'a> {
 
     /// The pieces of a sequence whose results may each be rounded before they are added: two for each rank.
     pub fn chunks(self, tokens: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        let count = Some(2 * ranks(self.problem)).filter(|&count| count > 2).unwrap_or(1);
-        (0..count).map(move |chunk| chunk * tokens / count..(chunk + 1) * tokens / count)
+        parts(tokens, Some(2 * ranks(self.problem)).filter(|&count| count > 2).unwrap_or(1))
     }
 }

@@ -1,6 +1,8 @@
 //! Cross entropy, in steps that work on any range of the vocabulary.
 
 use te_check_references::ops::cross_entropy::has_dloss_per_row;
+use te_check_references::ops::ranks::ranks;
+use te_check_references::ops::vocabulary::STATISTICS;
 use te_check_references::{Dtype, Problem};
 
 use super::{Args, Launcher, Stop, View};
@@ -8,18 +10,16 @@ use super::{Args, Launcher, Stop, View};
 const FILE: &str = "cross_entropy.cu";
 /// A wider row gets a whole block, and not one warp.
 const WIDEST_FOR_A_WARP: usize = 4096;
-/// The f32 values in the kernels' `Statistics`: max, sum of exponentials, target logit and sum of logits.
-pub const STATISTICS: usize = 4;
-/// Those in `RowFactors`.
+/// The f32 values in the kernels' `RowFactors`.
 const FACTORS: usize = 3;
 
 /// The columns from `offset` on of the logits and their gradient. Both views start at the shard's first column.
 #[derive(Clone, Copy)]
-pub struct Shard {
-    pub logits: View,
-    pub dlogits: View,
-    pub cols: usize,
-    pub offset: usize,
+struct Shard {
+    logits: View,
+    dlogits: View,
+    cols: usize,
+    offset: usize,
 }
 
 impl Shard {
@@ -29,14 +29,14 @@ impl Shard {
     }
 
     /// Writes the shard's `[rows, STATISTICS]` to `statistics`, which has no gaps.
-    pub fn summarise(self, run: &mut Launcher, problem: &Problem, statistics: View) -> Result<(), Stop> {
+    fn summarise(self, run: &mut Launcher, problem: &Problem, statistics: View) -> Result<(), Stop> {
         let kernel =
             run.kernel(FILE, "RowStatistics", &[&problem.dtype("logits"), &(self.cols > WIDEST_FOR_A_WARP)])?;
         run.launch(&kernel, kernel.bands(problem.dim("rows")), self.fields(run, problem).pointer(statistics))
     }
 
     /// Writes `loss` and the shard's gradient, from the `[shards, rows, STATISTICS]` of the whole vocabulary.
-    pub fn finish(self, run: &mut Launcher, problem: &Problem, statistics: View, shards: usize) -> Result<(), Stop> {
+    fn finish(self, run: &mut Launcher, problem: &Problem, statistics: View, shards: usize) -> Result<(), Stop> {
         let (rows, vocab) = (problem.dim("rows"), problem.dim("vocab"));
         let (ignore, smoothing) = (problem.number("ignore_index") as i32, problem.number("label_smoothing"));
         let reduction = match problem.choice("reduction") {
@@ -63,4 +63,18 @@ pub fn whole(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let statistics = run.staging.workspace("row statistics", Dtype::F32, problem.dim("rows"), STATISTICS)?;
     shard.summarise(run, problem, statistics)?;
     shard.finish(run, problem, statistics, 1)
+}
+
+/// One rank's share of the logits, which are tensors of their own.
+fn own_shard(run: &Launcher, step: &Problem) -> Shard {
+    let [cols, offset] = ["classes", "first_class"].map(|name| step.number(name) as usize);
+    Shard { logits: run.view("logits"), dlogits: run.view("dlogits"), cols, offset }
+}
+
+pub fn summary(run: &mut Launcher, step: &Problem) -> Result<(), Stop> {
+    own_shard(run, step).summarise(run, step, run.view("statistics"))
+}
+
+pub fn finish(run: &mut Launcher, step: &Problem) -> Result<(), Stop> {
+    own_shard(run, step).finish(run, step, run.view("statistics"), ranks(step))
 }

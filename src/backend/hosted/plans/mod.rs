@@ -42,6 +42,8 @@ pub fn find(op: &str) -> Option<Plan> {
         "softmax_bwd" => softmax::backward,
         "rope_fwd" | "rope_bwd" => rope::rotate,
         "cross_entropy" => cross_entropy::whole,
+        "cross_entropy_summary" => cross_entropy::summary,
+        "cross_entropy_finish" => cross_entropy::finish,
         "router_fwd" | "router_scores_fwd" => moe::router_forward,
         "router_bwd" | "router_scores_bwd" => moe::router_backward,
         "router_aux_loss_fwd" => moe::aux_loss_forward,

@@ -1,0 +1,258 @@
+//! Turns the steps of a layer into stages, as its recipe has them.
+
+use super::Stage;
+use crate::{Dtype, DtypeChoice, Invalid, Problem, ops};
+
+/// The layer's names for a value, and for what quantizing it takes and gives. Pairs are by rows and by columns.
+#[derive(Clone, Copy)]
+pub struct Names {
+    pub plain: &'static str,
+    pub scale: &'static str,
+    pub data: [&'static str; 2],
+    pub scale_inv: [&'static str; 2],
+    pub amax: [&'static str; 2],
+}
+
+macro_rules! names {
+    ($name:literal) => {
+        chain::Names {
+            plain: $name,
+            scale: concat!($name, "_scale"),
+            data: [concat!($name, "_q"), concat!($name, "_q_t")],
+            scale_inv: [concat!($name, "_scale_inv"), concat!($name, "_scale_inv_t")],
+            amax: [concat!($name, "_amax"), concat!($name, "_amax_t")],
+        }
+    };
+}
+pub(super) use names;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Activation,
+    Weight,
+    Gradient,
+}
+
+/// A matrix that goes into a product.
+#[derive(Clone, Copy)]
+pub struct Value {
+    names: Names,
+    kind: Kind,
+    shape: [usize; 2],
+    /// `rows` or `cols`.
+    sharded_by: Option<&'static str>,
+    /// The product takes its columns as lines.
+    turned: bool,
+}
+
+impl Value {
+    pub fn new(names: Names, kind: Kind, rows: usize, cols: usize) -> Self {
+        Self { names, kind, shape: [rows, cols], sharded_by: None, turned: false }
+    }
+
+    pub fn sharded_by(self, dim: &'static str) -> Self {
+        Self { sharded_by: Some(dim), ..self }
+    }
+
+    fn turned(self) -> Self {
+        Self { turned: true, ..self }
+    }
+
+    /// The number of its lines, and their length.
+    fn lines(self) -> [usize; 2] {
+        if self.turned { [self.shape[1], self.shape[0]] } else { self.shape }
+    }
+
+    fn has_sharded_lines(self) -> Option<bool> {
+        self.sharded_by.map(|dim| (dim == "rows") != self.turned)
+    }
+}
+
+type Pairs<'a> = &'a [(&'static str, &'static str)];
+
+pub struct Chain<'a> {
+    layer: &'a Problem,
+    pub backward: bool,
+    /// `None` where the operands are not quantized.
+    recipe: Option<&'static str>,
+    pub stages: Vec<Stage>,
+}
+
+impl<'a> Chain<'a> {
+    pub fn new(layer: &'a Problem) -> Result<Self, Invalid> {
+        let (operands, recipe) = (layer.dtype("operands"), layer.choice("recipe"));
+        let objection = match operands.bits() {
+            4 | 8 if (operands == Dtype::E2m1) != (recipe == "nvfp4") => {
+                "the recipe nvfp4 takes e2m1 `operands`, and the others FP8"
+            }
+            4 if layer.has_flag_on("hybrid") => "`hybrid` needs FP8 `operands`",
+            4 | 8 => "",
+            _ if operands != layer.dtype("x") => "`operands` must be narrow, or have the dtype of `x`",
+            _ if recipe != "delayed" || layer.has_flag_on("hybrid") => "`recipe` and `hybrid` need narrow `operands`",
+            _ => "",
+        };
+        if !objection.is_empty() {
+            return Err(Invalid(objection.to_owned()));
+        }
+        Ok(Self {
+            layer,
+            backward: layer.op.name.ends_with("bwd"),
+            recipe: (operands.bits() <= 8).then_some(recipe),
+            stages: Vec::new(),
+        })
+    }
+
+    /// The elements that share a scale along a line, or 1.
+    pub fn block(&self) -> usize {
+        match self.recipe {
+            Some("block") => 128,
+            Some("mxfp8") => 32,
+            Some("nvfp4") => 16,
+            _ => 1,
+        }
+    }
+
+    fn dtype(&self, value: Value) -> Dtype {
+        let operands = self.layer.dtype("operands");
+        let hybrid =
+            operands.fp8_flavour().filter(|_| value.kind == Kind::Gradient && self.layer.has_flag_on("hybrid"));
+        hybrid.map_or(operands, |flavour| DtypeChoice::E5m2.resolve(flavour))
+    }
+
+    fn push(
+        &mut self,
+        op: &str,
+        shape: &[usize],
+        dtypes: &[Dtype],
+        params: Pairs,
+        sharded_by: Option<&'static str>,
+        names: Pairs,
+    ) -> Result<(), Invalid> {
+        let mut problem = self.layer.part(ops::find(op)?);
+        problem.op.dims.iter().zip(shape).try_for_each(|(dim, &size)| problem.set_dim(dim, size))?;
+        problem
+            .op
+            .slots
+            .iter()
+            .zip(dtypes)
+            .try_for_each(|(slot, &dtype)| problem.set_dtype(Some(slot.name), DtypeChoice::Pinned(dtype)))?;
+        params.iter().try_for_each(|(name, value)| problem.set_param(name, value))?;
+        self.stages.push(Stage::new(problem, sharded_by, names)?);
+        Ok(())
+    }
+
+    /// An op over a matrix shaped like `value`, in the layer's wide type.
+    pub fn plain(&mut self, value: Value, op: &str, params: Pairs, names: Pairs) -> Result<(), Invalid> {
+        self.push(op, &value.shape, &[self.layer.dtype("x")], params, value.sharded_by, names)
+    }
+
+    /// An op that ends in the cast of `value`.
+    fn cast(&mut self, value: Value, op: &str, params: Pairs, names: Pairs) -> Result<(), Invalid> {
+        let mut params = params.to_vec();
+        params.extend(self.backward.then_some(("direction", "both")));
+        match (self.recipe.expect("the operands are narrow"), value.kind) {
+            ("block", Kind::Weight) => params.extend([("recipe", "block_128x128"), ("pow2", "true")]),
+            ("block", _) => params.extend([("recipe", "block_1x128"), ("pow2", "true")]),
+            ("nvfp4", Kind::Weight) => params.push(("recipe", "nvfp4_2d")),
+            ("nvfp4", kind) => {
+                params.push(("recipe", "nvfp4"));
+                params.extend(self.backward.then_some(("hadamard", "true")));
+                params.extend((kind == Kind::Gradient).then_some(("stochastic", "true")));
+            }
+            (recipe, _) => params.push(("recipe", recipe)),
+        }
+        let Names { scale, data, scale_inv, amax, .. } = value.names;
+        let own = ["scale", "y", "y_t", "scale_inv", "scale_inv_t", "amax", "amax_t", "rng_state"];
+        let outer = [scale, data[0], data[1], scale_inv[0], scale_inv[1], amax[0], amax[1], "rng_state"];
+        let names: Vec<_> = own.into_iter().zip(outer).chain(names.iter().copied()).collect();
+        let dtype = |slot: &crate::Slot| if slot.name == "y" { self.dtype(value) } else { self.layer.dtype("x") };
+        let dtypes: Vec<_> = ops::find(op)?.slots.iter().map(dtype).collect();
+        self.push(op, &value.shape, &dtypes, &params, value.sharded_by, &names)
+    }
+
+    /// Quantizes a value if the operands are narrow, and then sums its columns into `dbias`.
+    pub fn quantize(&mut self, value: Value, dbias: Option<&'static str>) -> Result<(), Invalid> {
+        let (params, x) = (dbias.map(|_| ("dbias", "true")), ("x", value.names.plain));
+        self.recipe.map_or(Ok(()), |_| {
+            self.cast(value, "quantize", params.as_slice(), &[x, ("dbias", dbias.unwrap_or_default())])
+        })
+    }
+
+    /// An op whose `y` is `value`. Two recipes fuse the cast into it, and the others need a pass of their own.
+    pub fn produce(&mut self, value: Value, op: &str, params: Pairs, names: Pairs) -> Result<(), Invalid> {
+        if matches!(self.recipe, Some("delayed" | "mxfp8")) {
+            return self.cast(value, op, params, names);
+        }
+        self.plain(value, op, params, &[names, &[("y", value.names.plain)]].concat())?;
+        self.quantize(value, None)
+    }
+
+    /// `output = x @ weight^T + bias`.
+    pub fn product(
+        &mut self,
+        output: &'static str,
+        x: Value,
+        weight: Value,
+        bias: &'static str,
+    ) -> Result<(), Invalid> {
+        self.gemm(output, [x, weight], Some(("bias", bias)))
+    }
+
+    /// The three gradients of [`Self::product`].
+    pub fn gradients(
+        &mut self,
+        dy: Value,
+        x: Value,
+        weight: Value,
+        [dx, dweight, dbias]: [&'static str; 3],
+    ) -> Result<(), Invalid> {
+        self.quantize(dy, Some(dbias))?;
+        self.gemm(dx, [dy, weight.turned()], None)?;
+        self.gemm(dweight, [dy.turned(), x.turned()], self.recipe.is_none().then_some(("dbias", dbias)))
+    }
+
+    /// The products of the lines of `a` with those of `b`. An epilogue has the name of its own tensor.
+    fn gemm(
+        &mut self,
+        output: &'static str,
+        [a, b]: [Value; 2],
+        epilogue: Option<(&'static str, &'static str)>,
+    ) -> Result<(), Invalid> {
+        let (mut names, mut params) =
+            (vec![("d", output)], Vec::from_iter(epilogue.map(|(name, _)| ("epilogue", name))));
+        names.extend(epilogue);
+        for (value, own) in [(a, ["a", "a_scale_inv", "a_amax"]), (b, ["b", "b_scale_inv", "b_amax"])] {
+            let (Names { plain, data, scale_inv, amax, .. }, copy) = (value.names, usize::from(value.turned));
+            // One scale serves both copies of a tensor, and one amax unless the Hadamard transform changes it.
+            let (scales, largest) =
+                (if self.block() > 1 { copy } else { 0 }, if value.kind == Kind::Weight { 0 } else { copy });
+            names.extend(own.into_iter().zip([
+                self.recipe.map_or(plain, |_| data[copy]),
+                scale_inv[scales],
+                amax[largest],
+            ]));
+        }
+        params.extend((self.recipe.is_none() && a.turned).then_some(("trans_a", "true")));
+        params.extend((self.recipe.is_some() || !b.turned).then_some(("trans_b", "true")));
+        params.extend(match self.recipe {
+            Some("block") => Some(("recipe", if b.kind == Kind::Weight { "block_128x128" } else { "block_1x128" })),
+            Some(recipe @ ("mxfp8" | "nvfp4")) => Some(("recipe", recipe)),
+            _ => None,
+        });
+        let sharded_by = match [a, b].map(Value::has_sharded_lines) {
+            [Some(true), _] => Some("m"),
+            [_, Some(true)] => Some("n"),
+            [None, None] => None,
+            _ => Some("k"),
+        };
+        let ([m, k], [n, _]) = (a.lines(), b.lines());
+        self.push(
+            "gemm",
+            &[m, k, n],
+            &[self.dtype(a), self.dtype(b), self.layer.dtype("x")],
+            &params,
+            sharded_by,
+            &names,
+        )
+    }
+}

@@ -1,0 +1,66 @@
+//! One op of a layer, with the layer's names for its tensors.
+
+use crate::budget::Ball;
+use crate::verdict::Sheet;
+use crate::{Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
+
+pub struct Stage {
+    pub problem: Problem,
+    /// The dimension of `problem` that the layer's ranks divide among them, if any.
+    pub sharded_by: Option<&'static str>,
+    specs: Vec<TensorSpec>,
+    /// For each of `specs`, its own name and the layer's.
+    names: Vec<(&'static str, &'static str)>,
+}
+
+impl Stage {
+    /// `names` may have more than the problem's tensors.
+    pub(super) fn new(
+        problem: Problem,
+        sharded_by: Option<&'static str>,
+        names: &[(&'static str, &'static str)],
+    ) -> Result<Self, Invalid> {
+        let specs = problem.tensors().map_err(|why| Invalid(format!("{why} (in its stage {})", problem.op.name)))?;
+        let named =
+            |spec: &TensorSpec| *names.iter().find(|(own, _)| *own == spec.name).expect("a layer names every tensor");
+        Ok(Self { names: specs.iter().map(named).collect(), problem, sharded_by, specs })
+    }
+
+    /// Its tensors, each with the layer's name for it.
+    pub fn tensors(&self) -> impl Iterator<Item = (&TensorSpec, &'static str)> {
+        self.specs.iter().zip(self.names.iter().map(|&(_, outer)| outer))
+    }
+
+    /// The layer's name for its first output.
+    pub fn name(&self) -> &'static str {
+        self.tensors().find(|(spec, _)| spec.role != Role::In).expect("an op has an output").1
+    }
+
+    /// Its inputs under its own names, or the layer's name for one that `find` lacks.
+    pub fn inputs(&self, find: impl Fn(&str) -> Option<Tensor>) -> Result<Tensors, &'static str> {
+        let inputs = self.tensors().filter(|(spec, _)| spec.role == Role::In);
+        let needed = inputs.filter(|(spec, outer)| spec.name != "rng_state" || find(outer).is_some());
+        needed.map(|(spec, outer)| Ok((spec.name.to_owned(), find(outer).ok_or(outer)?))).collect()
+    }
+
+    /// Judges one candidate's outputs of this stage. Without its inputs, nothing can be said of them.
+    pub(super) fn mark(&self, own: &Sheet, find: impl Fn(&str) -> Option<Tensor>) {
+        let mut outputs =
+            self.tensors().filter(|(spec, outer)| spec.role != Role::In && own.returned(outer).is_some()).peekable();
+        match (outputs.peek(), self.inputs(find)) {
+            (Some(_), Ok(inputs)) => (self.problem.op.reference)(&self.problem, &inputs, &own.renamed(&self.names)),
+            _ => outputs.for_each(|(spec, outer)| own.expect(outer, spec.elements(), |_| Ball::UNDEFINED)),
+        }
+    }
+}
+
+/// The layer's tensors: what no stage gives is an input. A case file need hold only those of the stages that it has.
+pub(super) fn tensors(stages: &[Stage]) -> Vec<TensorSpec> {
+    let mut all: Vec<TensorSpec> = Vec::new();
+    for (spec, name) in stages.iter().flat_map(Stage::tensors) {
+        if all.iter().all(|known| known.name != name) {
+            all.push(TensorSpec { name, optional: spec.role == Role::In, ..spec.clone() });
+        }
+    }
+    all
+}

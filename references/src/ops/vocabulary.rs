@@ -1,0 +1,75 @@
+//! The two steps that each rank of a vocabulary-parallel `cross_entropy` takes, before and after they exchange statistics.
+//!
+//! The steps are posed to backends like ops, but no suite can name them: what is judged is their merged result.
+
+use std::ops::Range;
+
+use super::Op;
+use super::cross_entropy::{CROSS_ENTROPY, PARAMS};
+use super::ranks::RANKS;
+use crate::budget::Ball;
+use crate::verdict::Sheet;
+use crate::{Dtype, Fill, Invalid, Param, Problem, Role, TensorSpec, Tensors};
+
+/// For each row: the largest logit, the sum of `exp(logit - largest)`, the target's logit or 0, and the sum of the logits.
+pub const STATISTICS: usize = 4;
+const MOST: i64 = 1 << 36;
+
+pub const SUMMARY: Op = Op {
+    name: "cross_entropy_summary",
+    about: "The statistics of one rank's `classes` logits, which start at `first_class`",
+    outputs: &["statistics"],
+    param_groups: &[
+        PARAMS,
+        &[RANKS, Param::integer("first_class", 0, 0, MOST, ""), Param::integer("classes", 1, 1, MOST, "")],
+    ],
+    tensors: |problem| {
+        let mut specs = own_share(problem)?;
+        specs.retain(|spec| ["logits", "target"].contains(&spec.name));
+        specs.push(TensorSpec::flat("statistics", Role::Out, Dtype::F32, problem.dim("rows") * STATISTICS));
+        Ok(specs)
+    },
+    reference: no_verdict,
+    ..CROSS_ENTROPY
+};
+
+pub const FINISH: Op = Op {
+    name: "cross_entropy_finish",
+    about: "The loss, and the gradient of one rank's logits, from the statistics of all ranks",
+    outputs: CROSS_ENTROPY.outputs,
+    tensors: |problem| {
+        let len = super::ranks::ranks(problem) * problem.dim("rows") * STATISTICS;
+        Ok([own_share(problem)?, vec![TensorSpec::flat("statistics", Role::In, Dtype::F32, len)]].concat())
+    },
+    input: |problem, spec, earlier| match spec.name {
+        "statistics" => problem.draw(spec, Fill::Positive),
+        _ => (CROSS_ENTROPY.input)(problem, spec, earlier),
+    },
+    ..SUMMARY
+};
+
+pub(crate) static STEPS: &[&Op] = &[&SUMMARY, &FINISH];
+
+/// One rank's step of `whole`.
+pub fn step(op: &'static Op, whole: &Problem, classes: Range<usize>) -> Result<Problem, Invalid> {
+    let mut step = whole.part(op);
+    step.set_shape(&whole.shape_label())?;
+    whole.dtypes().try_for_each(|(slot, dtype)| step.set_dtype(Some(slot), dtype))?;
+    whole.params().try_for_each(|(param, value)| step.set_param(param.name, &value.to_string()))?;
+    step.set_param("first_class", &classes.start.to_string())?;
+    step.set_param("classes", &classes.len().to_string())?;
+    Ok(step)
+}
+
+fn own_share(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
+    let mut specs = (CROSS_ENTROPY.tensors)(problem)?;
+    specs
+        .iter_mut()
+        .filter_map(|spec| spec.shape.get_mut(1))
+        .for_each(|vocab| *vocab = problem.number("classes") as usize);
+    Ok(specs)
+}
+
+fn no_verdict(problem: &Problem, _: &Tensors, sheet: &Sheet) {
+    problem.tensors().iter().flatten().for_each(|spec| sheet.expect(spec.name, spec.elements(), |_| Ball::UNDEFINED));
+}

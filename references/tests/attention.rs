@@ -1,0 +1,146 @@
+//! Attention's verdict against a plain implementation that is written out again here, with faults that can be switched on.
+
+mod common;
+
+use common::{posed, tensors, values, verdict};
+use te_check_references::verdict::Fault;
+use te_check_references::{FloatFormat, Problem, Tensor};
+
+/// How the plain implementation rounds and what it sees.
+#[derive(Clone, Copy, Default)]
+struct Manner {
+    /// Of the probabilities, after they are normalised.
+    narrow: Option<FloatFormat>,
+    /// The output is rounded to that type too after this many keys.
+    accumulates_narrow: Option<usize>,
+    rounds_scores: bool,
+    /// How far the causal mask is off.
+    late: usize,
+}
+
+/// `o` of a bshd problem with no padding.
+fn attend(problem: &Problem, [q, k, v]: [&[f64]; 3], bias: &[f64], keep: &[f64], manner: Manner) -> Vec<f64> {
+    let [batch, sq, sk, heads, d] = ["batch", "sq", "sk", "heads", "d"].map(|dim| problem.dim(dim));
+    let kv_heads = k.len() / (batch * sk * d);
+    let narrow = |value: f64| manner.narrow.map_or(value, |format| format.round(value));
+    let mut o = vec![0.0; q.len()];
+    for (row, o) in o.chunks_mut(d).enumerate() {
+        let (b, i, h) = (row / heads / sq, row / heads % sq, row % heads);
+        let start = |j: usize| ((b * sk + j) * kv_heads + h / (heads / kv_heads)) * d;
+        let seen = if problem.choice("mask") == "causal" { sk.min(i + 1 + manner.late) } else { sk };
+        let score = |j: usize| {
+            let product = (0..d).map(|c| q[row * d + c] * k[start(j) + c]).sum::<f64>() / (d as f64).sqrt();
+            bias.get((h * sq + i) * sk + j).unwrap_or(&0.0)
+                + if manner.rounds_scores { narrow(product) } else { product }
+        };
+        let weights: Vec<_> = (0..seen).map(|j| score(j).exp()).collect();
+        let total = weights.iter().sum::<f64>() * (1.0 - problem.number("dropout"));
+        for (j, weight) in weights.iter().enumerate() {
+            let p = narrow(weight / total) * keep.get(((b * heads + h) * sq + i) * sk + j).unwrap_or(&1.0);
+            let stores = manner.accumulates_narrow.is_some_and(|keys| (j + 1) % keys == 0);
+            o.iter_mut()
+                .zip(&v[start(j)..])
+                .for_each(|(o, v)| *o = if stores { narrow(*o + p * v) } else { *o + p * v });
+        }
+    }
+    o
+}
+
+fn fault_of(id: &str, manner: Manner) -> Option<Fault> {
+    let (problem, inputs) = posed(id);
+    let [q, k, v] = ["q", "k", "v"].map(|name| values(&inputs[name]));
+    let manner = Manner { narrow: problem.dtype("q").format(), ..manner };
+    let o = attend(&problem, [&q, &k, &v], &[], &[], manner);
+    let output = verdict(&problem, &inputs, &tensors(&problem, &[("o", &o)])).outputs.remove(0);
+    assert!(!output.vacuous, "{id}");
+    output.fault
+}
+
+#[test]
+fn rounded_probabilities_pass_with_any_fill_and_number_of_draws() {
+    for (dtype, shape) in
+        [("bf16", "1x48x48x2x32"), ("f16", "1x4x3000x1x64"), ("bf16", "1x4x3000x1x64"), ("bf16", "1x1x2x1x256")]
+    {
+        for fill in ["normal", "uniform", "offset", "outliers", "positive", "equal", "integers", "zeros", "wide"] {
+            for seed in 0..4 {
+                let id = format!("attention_fwd/{dtype}/{shape}/{fill}/s{seed}");
+                assert_eq!(fault_of(&id, Manner::default()), None, "{id}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_narrow_accumulator_over_short_rows_shows_in_the_spread_alone() {
+    let manner = Manner { accumulates_narrow: Some(8), ..Manner::default() };
+    let fault =
+        fault_of("attention_fwd/bf16/2x48x48x4x32/normal/s0", Manner { accumulates_narrow: Some(16), ..manner });
+    assert!(matches!(fault, Some(Fault::Spread(_))), "{fault:?}");
+    assert!(fault_of("attention_fwd/f16/1x16x640x1x64/normal/s0", manner).is_some());
+}
+
+#[test]
+fn narrow_scores_and_a_late_mask_fail() {
+    let id = "attention_fwd/f16/1x80x80x2x64/mask=causal/uniform/s0";
+    assert!(fault_of(id, Manner { rounds_scores: true, ..Manner::default() }).is_some());
+    assert!(matches!(fault_of(id, Manner { late: 1, ..Manner::default() }), Some(Fault::Interval(_))));
+}
+
+#[test]
+fn the_gradients_are_those_of_finite_differences() {
+    let (problem, inputs) =
+        posed("attention_bwd/f32/2x5x6x4x4/kv_heads=2,mask=causal,bias_type=post_scale,dropout=0.25/normal/s0");
+    let (point, [upstream, keep]) =
+        (["q", "k", "v", "bias"].map(|name| values(&inputs[name])), ["do", "keep"].map(|name| values(&inputs[name])));
+    for (which, name) in ["dq", "dk", "dv", "dbias"].into_iter().enumerate() {
+        let gradient = common::gradient(&point[which], &upstream, |moved| {
+            let [q, k, v, bias] = std::array::from_fn(|i| if i == which { moved } else { &point[i] });
+            attend(&problem, [q, k, v], bias, &keep, Manner::default())
+        });
+        let passes = |factor: f64| {
+            let scaled: Vec<_> = gradient.iter().map(|value| value * factor).collect();
+            verdict(&problem, &inputs, &tensors(&problem, &[(name, &scaled)])).passed()
+        };
+        assert_eq!((passes(1.0), passes(1.0002)), (true, false), "{name}");
+    }
+}
+
+#[test]
+fn a_query_that_sees_nothing_must_give_zeros() {
+    let (problem, inputs) = posed("attention_fwd/bf16/1x3x1x1x8/mask=causal_bottom_right/normal/s0");
+    let passes = |blind: f64| {
+        let o = [vec![blind; 16], values(&inputs["v"])].concat();
+        verdict(&problem, &inputs, &tensors(&problem, &[("o", &o)])).passed()
+    };
+    assert_eq!([0.0, f64::NAN, 1e-30].map(passes), [true, false, false]);
+}
+
+#[test]
+fn a_returned_dropout_mask_must_have_its_rate_and_no_pattern() {
+    let (problem, inputs) = posed("attention_fwd/bf16/1x64x64x2x8/dropout=0.25,dropout_mask=returned/normal/s0");
+    let fair = posed("attention_fwd/bf16/1x64x64x2x8/dropout=0.25/normal/s0").1.remove("keep").unwrap();
+    let complaint = |code: &(dyn Fn(usize) -> u64 + Sync)| {
+        let keep = Tensor::from_codes(fair.dtype(), fair.shape(), code);
+        verdict(&problem, &inputs, &[("keep".to_owned(), keep)].into())
+            .outputs
+            .remove(0)
+            .fault
+            .map(|fault| fault.to_string())
+    };
+    assert_eq!(complaint(&|i| fair.code(i)), None);
+    assert!(complaint(&|i| fair.code(i % (64 * 64))).unwrap().contains("from one head to the next"));
+    assert!(complaint(&|i| fair.code(i) | fair.code((i + 7) % fair.len())).is_some());
+}
+
+#[test]
+fn settings_that_do_not_fit_are_named() {
+    for (settings, cause) in [
+        ("1x8x8x4x8/kv_heads=3", "must divide"),
+        ("1x8x9x4x8/packing=3hd", "packed `qkv`"),
+        ("1x10x10x1x8/ranks=2", "multiple of twice"),
+        ("1x8x8x1x8/dropout=1", "below 1"),
+    ] {
+        let error = format!("attention_fwd/bf16/{settings}/normal/s0").parse::<Problem>().unwrap_err();
+        assert!(error.0.contains(cause), "{error}");
+    }
+}

@@ -1,0 +1,126 @@
+//! Shards an op along one of its dimensions: the rows of a sequence-parallel norm, or a stage of a tensor-parallel MLP.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+use te_check_references::ops::activation::Activation;
+use te_check_references::ops::ranks::parts;
+use te_check_references::{Dtype, DtypeChoice, Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
+use te_check_reports::{Failure, FailureKind};
+
+use super::pieces::{cut, join, reduce};
+use super::{Halt, Series, share_of};
+
+/// One tensor of the whole problem, and how the ranks share it.
+struct Shared {
+    spec: TensorSpec,
+    /// The axis that follows the sharded dimension. Without one, each rank has all of it.
+    axis: Option<usize>,
+    /// The axis has this many equal sections, of each of which a rank has a part.
+    sections: usize,
+}
+
+impl Shared {
+    fn all(problem: &Problem, dim: &str, ranks: usize) -> Result<Vec<Self>, Invalid> {
+        let larger = share_of(problem, &[(dim, ranks * problem.dim(dim))])?.tensors()?;
+        let gated = problem.op.name.starts_with("activation") && Activation::of(problem).1;
+        let shared = |(spec, larger): (TensorSpec, TensorSpec)| Self {
+            axis: spec.shape.iter().zip(&larger.shape).position(|(size, larger)| size != larger),
+            sections: if gated && ["x", "dx"].contains(&spec.name) { 2 } else { 1 },
+            spec,
+        };
+        Ok(problem.tensors()?.into_iter().zip(larger).map(shared).collect())
+    }
+
+    /// One rank's part, given its range of a dimension of this size.
+    fn part(&self, tensor: &Tensor, range: &Range<usize>, size: usize) -> Tensor {
+        let Some(axis) = self.axis else { return tensor.clone() };
+        let section = self.spec.shape[axis] / self.sections;
+        let of_section = |index| {
+            cut(
+                tensor,
+                axis,
+                index * section + range.start * section / size..index * section + range.end * section / size,
+            )
+        };
+        join(&(0..self.sections).map(of_section).collect_vec(), axis)
+    }
+
+    fn joined(&self, parts: &[Tensor], axis: usize) -> Tensor {
+        let sections = (0..self.sections).cartesian_product(parts).map(|(index, part)| {
+            let section = part.shape()[axis] / self.sections;
+            cut(part, axis, index * section..(index + 1) * section)
+        });
+        join(&sections.collect_vec(), axis)
+    }
+}
+
+pub(super) fn along(
+    series: &mut Series,
+    problem: &Problem,
+    inputs: &Tensors,
+    dim: &str,
+    ranks: usize,
+) -> Result<Tensors, Halt> {
+    let shared = Shared::all(problem, dim, ranks)?;
+    let mut given = run_ranks(series, problem, inputs, &shared, dim, ranks)?;
+    if problem.op.param("amax_epsilon").is_ok() && problem.choice("recipe") == "current" {
+        // The ranks agree on one amax, and each takes it as the floor of its own.
+        let (mut agreed, amax) =
+            (problem.clone(), given.iter().map(|outputs| outputs["amax"].value(0)).fold(0.0, f64::max));
+        agreed.set_param("amax_epsilon", &amax.to_string())?;
+        given = run_ranks(series, &agreed, inputs, &shared, dim, ranks)?;
+    }
+    let merge = |shared: &Shared| {
+        let (spec, parts) = (&shared.spec, given.iter().map(|outputs| outputs[shared.spec.name].clone()).collect_vec());
+        let merged = match (shared.axis, spec.name) {
+            (Some(axis), _) => shared.joined(&parts, axis),
+            (None, "amax") => reduce(&parts, spec, f32::max),
+            (None, "d" | "dgamma" | "dbeta") => reduce(&parts, spec, |a, b| a + b),
+            (None, name) => agreed(series, name, parts),
+        };
+        (spec.name.to_owned(), merged)
+    };
+    Ok(shared.iter().filter(|shared| shared.spec.role != Role::In).map(merge).collect())
+}
+
+fn run_ranks(
+    series: &mut Series,
+    problem: &Problem,
+    inputs: &Tensors,
+    shared: &[Shared],
+    dim: &str,
+    ranks: usize,
+) -> Result<Vec<Tensors>, Halt> {
+    let run = |(rank, range): (usize, Range<usize>)| {
+        let mut share = share_of(problem, &[(dim, range.len())])?;
+        if dim == "k" {
+            // Partial products stay in f32, and only the first has the bias.
+            share.set_dtype(Some("d"), DtypeChoice::Pinned(Dtype::F32))?;
+            share.set_param("epilogue", if rank == 0 { problem.choice("epilogue") } else { "none" })?;
+        }
+        let input = |spec: &TensorSpec| {
+            let part = shared.iter().find(|shared| shared.spec.name == spec.name)?.part(
+                inputs.get(spec.name)?,
+                &range,
+                problem.dim(dim),
+            );
+            let widened = if part.dtype() == spec.dtype {
+                part
+            } else {
+                Tensor::from_fn(spec.dtype, &spec.shape, |i| part.value(i))
+            };
+            Some((spec.name.to_owned(), widened))
+        };
+        series.run(Some(rank), &share, &share.tensors()?.iter().filter_map(input).collect())
+    };
+    parts(problem.dim(dim), ranks).enumerate().map(run).collect()
+}
+
+/// An output that every rank computes in full. The first rank's is judged, and the others must equal it.
+pub(super) fn agreed(series: &mut Series, name: &str, mut parts: Vec<Tensor>) -> Tensor {
+    if let Some(rank) = parts.iter().position(|part| *part != parts[0]) {
+        series.fail(Some(rank), &Failure::new(FailureKind::Mismatch, Some(name), "it differs from that of rank 0"));
+    }
+    parts.swap_remove(0)
+}
