@@ -16,17 +16,36 @@ fn code<T: std::fmt::Display>(names: impl IntoIterator<Item = T>) -> String {
     names.into_iter().map(|name| format!("`{name}`")).join(", ")
 }
 
-fn section(op: &'static Op, problems: &[Problem]) -> String {
+/// Its inputs or its outputs.
+fn tensors(op: &Op, problems: &[Problem], inputs: bool) -> String {
     let own =
         problems.iter().filter(|problem| problem.op == op).map(|problem| problem.tensors().unwrap()).collect_vec();
-    let tensors = |inputs: bool| {
-        let names =
-            own.iter().flatten().filter(|spec| (spec.role == Role::In) == inputs).map(|spec| spec.name).unique();
-        let always = |name| own.iter().all(|specs| specs.iter().any(|spec| spec.name == name));
-        names.map(|name| if always(name) { format!("`{name}`") } else { format!("[`{name}`]") }).join(", ")
+    let names = own.iter().flatten().filter(|spec| (spec.role == Role::In) == inputs).map(|spec| spec.name).unique();
+    let always = |name| own.iter().all(|specs| specs.iter().any(|spec| spec.name == name));
+    names.map(|name| if always(name) { format!("`{name}`") } else { format!("[`{name}`]") }).join(", ")
+}
+
+fn table(problems: &[Problem]) -> String {
+    let listed: Vec<serde_json::Value> =
+        serde_json::from_str(&Scratch::new().run("ops --json").expect(0).stdout).unwrap();
+    let row = |(op, listed): (&&Op, &serde_json::Value)| {
+        let backends = listed["backends"].as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect_vec();
+        assert_eq!(backends[..3], ["cuda", "hip", "emu"], "{} has no hosted kernel", op.name);
+        let [inputs, outputs] = [true, false].map(|inputs| tensors(op, problems, inputs));
+        let (params, backends) =
+            (code(op.params().map(|param| param.name)), ["hosted"].iter().chain(&backends[3..]).join(", "));
+        format!(
+            "| [`{0}`](#{0}) | {1} | {params} | {inputs} | {outputs} | {backends} |\n",
+            op.name,
+            op.dims.join(" x ")
+        )
     };
+    "| Op | Shape | Parameters | Inputs | Outputs | Backends |\n|---|---|---|---|---|---|\n".to_owned()
+        + &ops::ALL.iter().zip_eq(&listed).map(row).join("")
+}
+
+fn section(op: &'static Op) -> String {
     let mut text = format!("\n## `{}`\n\n{}.\n\n", op.name, op.about);
-    writeln!(text, "- Shape: {}\n- Inputs: {}\n- Outputs: {}\n", code(op.dims), tensors(true), tensors(false)).unwrap();
     text += "| Key | Default | Values |\n|---|---|---|\n";
     for slot in op.slots {
         let default = slot.default.map_or(format!("as `{}`", op.slots[0].name), |dtype| format!("`{dtype}`"));
@@ -45,8 +64,9 @@ fn the_page_of_ops_is_current() {
     let ids = Scratch::new().run("list --backend emu --arch sm90").expect(0).stdout;
     let problems = ids.lines().map(|id| id.strip_suffix("/sm90/emu").unwrap().parse().unwrap()).collect_vec();
     let head = "# Ops\n\n<!-- Generated from the code: UPDATE_DOCS=1 cargo test --release --test docs -->\n\n\
-                Every op runs on `cuda` and `emu`, and `check` judges it. Tensors in brackets depend on the parameters.\n";
-    let page = head.to_owned() + &ops::ALL.iter().map(|op| section(op, &problems)).join("");
+                `check` judges every op. Tensors in brackets depend on the parameters. The hosted backends are `cuda`, `hip` and\n\
+                `emu`. Another backend may refuse some of an op's dtypes and parameters. `te-check ops` prints a short form.\n\n";
+    let page = head.to_owned() + &table(&problems) + &ops::ALL.iter().map(|op| section(op)).join("");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(doc_path("ops.md"), &page).unwrap();
     }

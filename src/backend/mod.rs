@@ -17,7 +17,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use te_check_references::{Problem, Tensors, named_enum};
+use te_check_references::ops::layers;
+use te_check_references::{Op, Problem, Tensors, named_enum};
 use te_check_reports::{Execution, Failure, FailureKind};
 
 pub use self::emu::{DEADLINE_SIGNAL, report_faults};
@@ -69,6 +70,15 @@ impl Engine {
 
     pub fn runs(self, arch: &Arch) -> bool {
         matches!(self, Self::Emu | Self::Te) || self.is_adapter() || Self::native_to(arch) == Some(self)
+    }
+
+    /// Whether it has any form of the op. It has a layer if it has the stages. A user's adapter has yet to say.
+    pub fn has_op(self, op: &'static Op) -> bool {
+        layers::plain_problems(&Problem::new(op)).iter().all(|plain| match self {
+            Self::Cuda | Self::Hip | Self::Emu => hosted::has_op(plain.op.name),
+            Self::Te => te::has_op(plain.op.name),
+            Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter => adapter::has_op(self, plain.op.name),
+        })
     }
 
     pub fn execution(self) -> Execution {

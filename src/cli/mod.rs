@@ -11,6 +11,7 @@ mod explain;
 mod list;
 mod matrix;
 mod merge;
+mod ops;
 mod publish;
 mod rerun;
 mod resume;
@@ -42,6 +43,7 @@ Example:
 enum Command {
     Run(Box<run::Args>),
     List(Box<list::Args>),
+    Ops(ops::Args),
     Check(check::Args),
     Build(build::Args),
     Merge(merge::Args),
@@ -78,6 +80,7 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Run(args) => Ok(run::main(&args)),
         Command::List(args) => list::main(*args),
+        Command::Ops(args) => Ok(ops::main(&args)),
         Command::Check(args) => check::main(args),
         Command::Build(args) => build::main(args),
         Command::Hiprtc(compilation) => compilation.run().map(|()| Outcome::NothingFailed),

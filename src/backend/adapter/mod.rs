@@ -17,6 +17,7 @@ use self::exchange::Exchange;
 use self::messages::{Greeting, PROTOCOL, Reply, Request};
 use self::process::Process;
 use self::program::Program;
+pub use self::program::has_op;
 pub use self::program::{PATH_VARIABLE, python_package};
 use super::staging::Staging;
 use super::trials::Trial;

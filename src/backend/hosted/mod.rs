@@ -28,6 +28,10 @@ impl Hosted {
     }
 }
 
+pub fn has_op(op: &str) -> bool {
+    plans::find(op).is_some()
+}
+
 impl Backend for Hosted {
     fn describe(&self) -> Description {
         let mut description = self.device.describe();

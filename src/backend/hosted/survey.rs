@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use te_check_references::ops::layers::plain_problems;
 use te_check_references::{Problem, Tensors};
 use te_check_reports::Failure;
 
@@ -50,6 +51,7 @@ pub struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub fn new(sources: &'a Sources, hardware: &'a Hardware, problems: Vec<Problem>, sample: bool) -> Self {
+        let problems = problems.iter().flat_map(plain_problems).collect();
         Self { sources, hardware, problems, recorder: Recorder { sample, ..Recorder::default() }, failures: Vec::new() }
     }
 

@@ -39,6 +39,10 @@ impl Te {
     }
 }
 
+pub fn has_op(op: &str) -> bool {
+    plans::find(op).is_some()
+}
+
 impl Backend for Te {
     fn describe(&self) -> Description {
         let mut description = self.device.describe();

@@ -96,6 +96,12 @@ pub fn stages(problem: &Problem) -> Result<Vec<Stage>, Invalid> {
     Ok(chain.stages)
 }
 
+/// The problems of a layer's stages, or the problem itself.
+pub fn plain_problems(problem: &Problem) -> Vec<Problem> {
+    let stages = stages(problem).unwrap_or_default();
+    if stages.is_empty() { vec![problem.clone()] } else { stages.into_iter().map(|stage| stage.problem).collect() }
+}
+
 fn linear(chain: &mut Chain, problem: &Problem) -> Result<(), Invalid> {
     let [rows, inputs, outputs] = ["rows", "in", "out"].map(|dim| problem.dim(dim));
     let x = Value::new(names!("x"), Kind::Activation, rows, inputs);
