@@ -2,6 +2,14 @@ suite: te
 description: >-
   Transformer Engine's C API: the precision that it gives up, its known faults, and shapes for the kernels of it that
   refuse the other suites' odd ones.
+precision:
+  - when: {backend: te, arch: "sm*", op: "*gemm", dtype: {a: f32}}
+    gives_up: [tf32]
+    reason: On CUDA it runs every f32 GEMM as TF32, and has no switch for that.
+  - when: {backend: te, arch: "sm*", op: gemm, params: {epilogue: "*gelu*"}}
+    gives_up: [tf32, fast_math]
+    reason: cuBLASLt's GELU epilogues use the approximate tanh, and an f32 GEMM runs as TF32.
+
 tests:
   - name: te-fused-casts
     op: quantize
