@@ -1,6 +1,6 @@
 //! Finds the NVIDIA driver and its GPUs. cudarc panics on a missing library, so this asks first.
 
-use cudarc::driver::{DriverError, result, sys};
+use cudarc::driver::{CudaContext, DriverError, result, sys};
 use te_check_references::Fp8Flavour;
 
 use crate::arch::Vendor;
@@ -29,6 +29,19 @@ pub fn version() -> Result<i32, NoGpu> {
 
 pub fn version_text(version: i32) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
+}
+
+/// By default every synchronize hands freed memory back to the driver, and workers queue for it there.
+pub fn keep_freed_memory(context: &CudaContext) -> Result<(), DriverError> {
+    if !context.has_async_alloc() {
+        return Ok(());
+    }
+    let (threshold, mut bytes) = (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 256_u64 << 20);
+    // SAFETY: the device has pools, and this attribute is a 64-bit integer.
+    unsafe {
+        let pool = result::device::get_default_mem_pool(context.cu_device())?;
+        result::mem_pool::set_attribute(pool, threshold, (&raw mut bytes).cast())
+    }
 }
 
 fn failed(error: DriverError) -> NoGpu {

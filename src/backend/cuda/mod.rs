@@ -54,6 +54,7 @@ impl Cuda {
         let driver = driver::version()?;
         let nvrtc = Nvrtc::find(driver / 1000)?;
         let context = CudaContext::new(ordinal)
+            .and_then(|context| driver::keep_freed_memory(&context).map(|()| context))
             .map_err(|error| anyhow!("cannot open GPU {ordinal}: {}", driver::error_text(error)))?;
         // SAFETY: all work goes to one stream, so no buffer needs an event to order its uses.
         unsafe { context.disable_event_tracking() };
