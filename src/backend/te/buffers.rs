@@ -13,8 +13,33 @@ use super::tensors::Data;
 use crate::backend::Stop;
 use crate::backend::staging::Contents;
 
-/// For each element of a substitute, the element of the problem's tensor that it is. `None` is padding.
-type Source = Arc<dyn Fn(usize) -> Option<usize> + Send + Sync>;
+/// Where a substitute's elements lie in the problem's tensor.
+#[derive(Clone)]
+enum Source {
+    Bytes(Range<usize>),
+    /// For each element, its index there. `None` is padding.
+    Elements(Arc<dyn Fn(usize) -> Option<usize> + Send + Sync>),
+}
+
+impl Source {
+    fn gather(&self, whole: &Tensor, len: usize) -> Tensor {
+        match self {
+            Self::Bytes(range) => Tensor::from_bytes(whole.dtype(), &[len], whole.bytes()[range.clone()].to_vec()),
+            Self::Elements(index) => {
+                Tensor::from_codes(whole.dtype(), &[len], |own| index(own).map_or(0, |at| whole.code(at)))
+            }
+        }
+    }
+
+    fn scatter(&self, piece: &Tensor, whole: &mut [u8]) {
+        match self {
+            Self::Bytes(range) => whole[range.clone()].copy_from_slice(piece.bytes()),
+            Self::Elements(index) => (0..piece.len())
+                .filter_map(|own| Some((index(own)?, piece.code(own))))
+                .for_each(|(at, code)| store(whole, piece.dtype(), at, code)),
+        }
+    }
+}
 
 /// How to get the problem's outputs from the buffers that took their place.
 #[derive(Default)]
@@ -30,9 +55,7 @@ impl Substitutes {
         for (name, pieces) in self.pieces {
             let (dtype, mut bytes) = (outputs[name].dtype(), outputs[name].bytes().to_vec());
             for (key, source) in pieces {
-                let piece = outputs.remove(&key).expect("every piece comes back");
-                let moves = (0..piece.len()).filter_map(|from| Some((source(from)?, piece.code(from))));
-                moves.for_each(|(to, code)| store(&mut bytes, dtype, to, code));
+                source.scatter(&outputs.remove(&key).expect("every piece comes back"), &mut bytes);
             }
             outputs.insert(name.to_owned(), Tensor::from_bytes(dtype, outputs[name].shape(), bytes));
         }
@@ -98,27 +121,31 @@ impl Run<'_, '_> {
         shape: &[usize],
         source: impl Fn(usize) -> Option<usize> + Send + Sync + 'static,
     ) -> Result<Data, Stop> {
+        self.stand_in(name, shape, Source::Elements(Arc::new(source)))
+    }
+
+    fn stand_in(&mut self, name: &str, shape: &[usize], source: Source) -> Result<Data, Stop> {
         let spec = self.spec(name).unwrap_or_else(|| panic!("the problem has no `{name}`")).clone();
-        let (source, len): (Source, usize) = (Arc::new(source), shape.iter().product());
+        let len: usize = shape.iter().product();
         let holds = self.output_of(&spec).map(|output| {
             let pieces = self.substitutes.pieces.entry(output).or_default();
             let key = format!("piece {} of {output}", pieces.len());
             pieces.push((key.clone(), source.clone()));
             key
         });
-        let gather = move |inputs: &Tensors| {
-            let whole = &inputs[spec.name];
-            Tensor::from_codes(spec.dtype, &[len], |index| source(index).map_or(0, |at| whole.code(at)))
-        };
+        let gather = move |inputs: &Tensors| source.gather(&inputs[spec.name], len);
         let contents = (spec.role == Role::In).then(|| Box::new(gather) as Contents);
         self.extra((spec.name, spec.role, spec.dtype), shape, contents, holds)
     }
 
     /// Consecutive elements of a tensor, as an allocation of their own.
     pub fn piece(&mut self, name: &str, start: usize, shape: &[usize]) -> Result<Data, Stop> {
-        let whole = self.spec(name).is_some_and(|spec| spec.elements() == shape.iter().product::<usize>());
+        let len: usize = shape.iter().product();
+        let whole = self.spec(name).is_some_and(|spec| spec.elements() == len);
+        let size = self.spec(name).map_or(0, |spec| spec.dtype.bits() / 8);
         match self.shaped(name, shape).filter(|_| whole) {
             Some(data) => Ok(data),
+            None if size > 0 => self.stand_in(name, shape, Source::Bytes(start * size..(start + len) * size)),
             None => self.substitute(name, shape, move |index| Some(start + index)),
         }
     }
