@@ -11,9 +11,15 @@ emulate() {
 }
 
 emulate level-3 --level 3
-emulate other-archs-1 --level 1 --arch sm80,sm89,sm100,gfx90a
-emulate other-archs-2 --level 2 --arch sm120,gfx950
+emulate every-arch --level 2 --arch sm80,sm89,sm90,sm100,sm120,gfx90a,gfx942,gfx950
 emulate another-seed --level 2 --arch sm90 --seed "$(date -u +%Y%m%d)"
+
+# Every instance of every kernel, for every arch, compiled only.
+(
+  # shellcheck source=ci/toolchains.sh
+  source ci/toolchains.sh
+  target/release/te-check build
+)
 
 ci/check-shards.sh target/release/te-check --level 2 --backend emu
 ci/check-workflow.sh

@@ -62,9 +62,18 @@ jobs:
     runs-on: ${{ matrix.labels }}
     timeout-minutes: 120
     steps:
-      - uses: actions/download-artifact@v4
+      - if: ${{ !startsWith(matrix.arch, 'gfx') }}
+        uses: actions/download-artifact@v4
         with:
           name: te-check
+      # The hip backend links against the runner's own ROCm.
+      - if: startsWith(matrix.arch, 'gfx')
+        uses: actions/checkout@v4
+      - if: startsWith(matrix.arch, 'gfx')
+        run: |
+          rustup toolchain install 1.95 --profile minimal
+          cargo +1.95 build --release --locked --features hip
+          cp target/release/te-check .
       - name: Run
         env:
           RUNNER: ${{ matrix.runner }}

@@ -112,10 +112,9 @@ fn heading(build: &Build) -> String {
 /// A row for each kernel with the largest figures among its instances, then each cause of failure.
 fn report(build: &Build) -> String {
     let limit = build.hardware.shared_bytes as usize;
-    let name = |instance: &&Instance| instance.label.split('<').next().unwrap_or_default().to_owned();
     let header = ["kernel", "instances", "registers", "spills (B)", "stack (B)", "shared memory (B)", ""];
     let mut rows = vec![header.map(str::to_owned).to_vec()];
-    for (name, instances) in &build.instances.iter().chunk_by(name) {
+    for (name, instances) in &build.instances.iter().chunk_by(|instance| instance.kernel.clone()) {
         let instances = instances.collect_vec();
         let figures =
             instances.iter().filter_map(|it| it.usage).reduce(Usage::max).map_or_else(Default::default, |it| {

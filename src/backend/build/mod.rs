@@ -10,7 +10,7 @@ use te_check_reports::{Failure, FailureKind};
 pub use self::usage::Usage;
 use super::cuda::Nvrtc;
 use super::device::{Kernel, Unit};
-use super::hosted::{Survey, Wanted};
+use super::hosted::{Survey, Wanted, kernel_of};
 use super::{Sources, Stop, hip};
 use crate::arch::{Arch, Hardware, Vendor};
 
@@ -21,6 +21,8 @@ enum Compiler {
 
 /// One kernel, for one list of template arguments.
 pub struct Instance {
+    /// Such as `Quantize (quantize.cu)`.
+    pub kernel: String,
     /// Such as `Quantize<bf16, e4m3fn> (quantize.cu)`.
     pub label: String,
     /// `None` if it did not compile.
@@ -70,10 +72,11 @@ impl<'a> Build<'a> {
                     Stop::Failed(failure) => failure,
                     Stop::Unsupported(why) => Failure::new(FailureKind::Unsupported, None, why),
                 });
-                self.instances.push(Instance { label: wanted.label.clone(), usage, failure });
+                let label = wanted.label.clone();
+                self.instances.push(Instance { kernel: kernel_of(&label), label, usage, failure });
             }
         }
-        self.instances.sort_by(|one, other| one.label.cmp(&other.label));
+        self.instances.sort_by(|one, other| (&one.kernel, &one.label).cmp(&(&other.kernel, &other.label)));
     }
 
     /// Those of the instances, then those that the launch plans found.

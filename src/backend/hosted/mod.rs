@@ -10,7 +10,7 @@ mod survey;
 pub use self::cache::folder as cache_folder;
 use self::launcher::{Launcher, Loaded};
 pub use self::sources::Sources;
-pub use self::survey::{Survey, Wanted};
+pub use self::survey::{Survey, Wanted, kernel_of};
 use super::device::Device;
 use super::staging::Staging;
 use super::trials::Trial;

@@ -30,11 +30,17 @@ impl Wanted {
     }
 }
 
+/// An instance's label without its template arguments, as in `Quantize (quantize.cu)`.
+pub fn kernel_of(label: &str) -> String {
+    label.split_once('<').map_or("", |(name, _)| name).to_owned()
+        + label.rsplit_once('>').map_or(label, |(_, file)| file)
+}
+
 #[derive(Default)]
 struct Recorder {
     /// One instance stands for all of its kernel.
     sample: bool,
-    /// By label, and in a sample by symbol too. `None` for what did not compile, or has not yet.
+    /// By label, and for a sample by [`kernel_of`] too. `None` for what did not compile, or has not yet.
     known: HashMap<String, Option<Kernel>>,
     wanted: Vec<Wanted>,
 }
@@ -81,7 +87,7 @@ impl<'a> Survey<'a> {
     pub fn learn(&mut self, wanted: &Wanted, kernel: Kernel) {
         self.recorder.known.insert(wanted.label.clone(), Some(kernel));
         // Other instances borrow its geometry, but their arguments may have another size.
-        self.recorder.known.insert(wanted.symbol.clone(), Some(Kernel { argument_bytes: None, ..kernel }));
+        self.recorder.known.insert(kernel_of(&wanted.label), Some(Kernel { argument_bytes: None, ..kernel }));
     }
 }
 
@@ -110,10 +116,10 @@ impl Device for Recorder {
     fn free_all(&mut self) {}
 
     fn load(&mut self, &Unit { label, symbol, source, .. }: &Unit) -> Result<Kernel, Stop> {
-        let known = self.known.get(label).or(self.known.get(symbol).filter(|_| self.sample)).copied();
+        let known = self.known.get(label).or(self.known.get(&kernel_of(label)).filter(|_| self.sample)).copied();
         if known.is_none() {
             self.known.insert(label.to_owned(), None);
-            self.known.entry(symbol.to_owned()).or_default();
+            self.known.entry(kernel_of(label)).or_default();
             self.wanted.push(Wanted { label: label.to_owned(), symbol: symbol.to_owned(), source: source.to_owned() });
         }
         known.flatten().ok_or_else(|| Stop::Unsupported(format!("{label} has not been compiled")))
