@@ -93,9 +93,7 @@ class Call:
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        """Stops the case's deadline."""
+        """Stops the case's deadline. An exception meanwhile is a failure to compile."""
         self._say("compiling")
-        try:
-            yield
-        finally:
-            self._say("running")
+        yield
+        self._say("running")

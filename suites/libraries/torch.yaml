@@ -7,5 +7,5 @@ backends:
   torch-fp8: {base: torch, ops: gemm, env: {TE_CHECK_TORCH_PATH: fp8}}
   torch-compile:
     base: torch
-    ops: ["activation_*", "*norm_*", "softmax_*", cross_entropy, "rope_*", quantize, dequantize, transpose]
+    ops: ["activation_*", "*norm_*", "softmax_*", cross_entropy, "rope_*"]
     env: {TE_CHECK_TORCH_PATH: compile}

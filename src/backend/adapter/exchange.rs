@@ -63,8 +63,11 @@ impl<'a> Exchange<'a> {
         let crash = |message| Stop::failed(FailureKind::Crash, message);
         (self.announce)(Activity::Running(name.clone()));
         process.send(request);
+        let mut compiling = false;
         loop {
-            match process.receive().map_err(crash)? {
+            let reply = process.receive().map_err(crash)?;
+            let was_compiling = std::mem::replace(&mut compiling, matches!(reply, Reply::Compiling));
+            match reply {
                 Reply::Compiling => (self.announce)(Activity::Compiling(name.clone())),
                 Reply::Running => (self.announce)(Activity::Running(name.clone())),
                 Reply::Done { omitted, path } => {
@@ -74,7 +77,8 @@ impl<'a> Exchange<'a> {
                 Reply::Unsupported { reason } => return Err(Stop::Unsupported(reason)),
                 Reply::Error { message, recovered } => {
                     process.is_sound = recovered;
-                    return Err(crash(message));
+                    let kind = if was_compiling && recovered { FailureKind::Compile } else { FailureKind::Crash };
+                    return Err(Stop::failed(kind, message));
                 }
                 Reply::Ready(_) => {
                     process.is_sound = false;

@@ -26,7 +26,7 @@ def quantize(call: Call, x: Array, scale: Array, direction: str) -> dict[str, An
     dtype = dtype_of(call.dtypes["y"])
     largest = float(jnp.finfo(dtype).max)
     y = jnp.clip(f32(x) * scale, -largest, largest).astype(dtype)
-    return {"y": y, "y_t": y.T, "amax": jnp.where(jnp.isnan(x), 0, abs(f32(x))).max(initial=0)}
+    return {"y": y, "y_t": y.T, "amax": jnp.where(jnp.isnan(x), 0, abs(f32(x))).max(initial=0), "scale_inv": 1 / scale}
 
 
 def dequantize(call: Call, x: Array, scale_inv: Array, direction: str) -> Array:

@@ -10,8 +10,8 @@ import torch
 from ...binding import Binding, Function
 from ...call import require
 
-#: The compiler hands the other ops back to the kernels of eager mode.
-GENERATED = ("activation", "norm_", "softmax", "cross_entropy", "rope", "quantize", "transpose")
+#: The other ops are mere copies and casts, or go back to the kernels of eager mode.
+GENERATED = ("activation", "norm_", "softmax", "cross_entropy", "rope")
 
 
 class Compiler:
@@ -22,12 +22,13 @@ class Compiler:
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
         self.form = ""
         self.compiled: Function
-        # MXFP8 rounds an activation before it scales it, and the compiler would drop that rounding.
-        self.options: dict[str, Any] = {"emulate_precision_casts": True}
 
     def invoke(self, binding: Binding) -> Any:
         call = binding.call
         require(any(part in call.op for part in GENERATED), f"torch.compile generates no kernel for {call.op}")
+        per_tensor = call.params.get("recipe", "delayed") in ("delayed", "current")
+        require(per_tensor, "the adapter compiles per-tensor scaling alone")
+        require(not call.params.get("amax"), "the compiler drops the rounding before the amax of a plain output")
         if call.form != self.form:
             # A refusal cannot be raised through the compiler.
             binding.invoke()
@@ -35,7 +36,7 @@ class Compiler:
                 self.form = ""
                 torch.compiler.reset()
                 # With `fullgraph`, what cannot be compiled is an error and never runs in eager mode.
-                self.compiled = torch.compile(binding.function, fullgraph=True, dynamic=False, options=self.options)
+                self.compiled = torch.compile(binding.function, fullgraph=True, dynamic=False)
                 self.compiled(**binding.arguments())
             self.form = call.form
         returned = self.compiled(**binding.arguments())
