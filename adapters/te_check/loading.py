@@ -71,7 +71,7 @@ def _from_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location("te_check_adapter", path)
     assert spec and spec.loader, "a `.py` file has a loader"
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    spec.loader.exec_module(module)
     return module
 
 

@@ -60,7 +60,7 @@ class Server:
             return self.compute(request)
         except (Unsupported, NotImplementedError) as refusal:
             return {"reply": "unsupported", "reason": _printable(str(refusal) or "not implemented")}
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 (whatever a kernel raises is its case's failure)
             recovered = self.is_open and self.adapter.framework.is_sound()
             return {"reply": "error", "message": _printable(_describe(error)), "recovered": recovered}
 

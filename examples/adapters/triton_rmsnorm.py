@@ -1,4 +1,7 @@
-"""A Triton kernel under test: `te-check run --adapter examples/adapters/triton_rmsnorm.py --filter rmsnorm_fwd`."""
+"""A Triton kernel under test. It needs a GPU.
+
+te-check run --adapter examples/adapters/triton_rmsnorm.py --filter rmsnorm_fwd
+"""
 
 import triton
 import triton.language as tl
@@ -7,7 +10,7 @@ from torch import Tensor
 BLOCK = 1024
 
 
-@triton.jit
+@triton.jit  # type: ignore[untyped-decorator]
 def rmsnorm(
     x: tl.tensor,
     gamma: tl.tensor,
@@ -30,9 +33,15 @@ def rmsnorm(
     for first in range(0, cols, block):
         at = first + tl.arange(0, block)
         values = tl.load(x + row * x_stride + at, at < cols).to(tl.float32)
-        tl.store(y + row * y_stride + at, values * scale * tl.load(gamma + at, at < cols).to(tl.float32), at < cols)
+        tl.store(
+            y + row * y_stride + at,
+            values * scale * tl.load(gamma + at, at < cols).to(tl.float32),
+            at < cols,
+        )
 
 
-def rmsnorm_fwd(x: Tensor, gamma: Tensor, y: Tensor, rsigma: Tensor, eps: float) -> None:
+def rmsnorm_fwd(
+    x: Tensor, gamma: Tensor, y: Tensor, rsigma: Tensor, eps: float
+) -> None:
     rows, cols = x.shape
     rmsnorm[(rows,)](x, gamma, y, rsigma, x.stride(0), y.stride(0), cols, eps, BLOCK)

@@ -20,8 +20,8 @@ named_enum! {
         Tf32 = "tf32",
         FastMath = "fast_math",
         /// What one kernel of an unfused op hands to the next may be stored in the input's type: attention's scores and
-        /// the gradient of its probabilities, softmax's `dy * y`, cross entropy's gradient before `dloss`, and the
-        /// values that go into a quantized output.
+        /// the gradient of its probabilities, softmax's `dy * y`, cross entropy's gradient before `dloss`, a GEMM's
+        /// product before its epilogue, and the values that go into a quantized output.
         NarrowIntermediate = "narrow_intermediate",
     }
 }

@@ -19,7 +19,7 @@ type Row = [String; 3];
 
 pub fn explain(runner: &Runner, case: &Case, specimen: &Specimen) -> Result<String> {
     let (problem, record) = (case.pinned(), &specimen.record);
-    let standing = runner.standing(case, problem.as_ref());
+    let standing = runner.standing(case, problem.as_ref()).on_path(record.path.as_deref());
     let mut blocks = vec![heading(record)];
     if let (Some(problem), Some(outputs)) = (&problem, &specimen.outputs) {
         let (slack, _) = standing.slack(outputs);

@@ -48,6 +48,7 @@ impl Runner<'_> {
             arch: case.target.arch_name(),
             backends: &case.target.backend.names,
             backend_version: self.pool.descriptions(&case.target).next().map_or("", |description| &description.version),
+            path: None,
             tests: &case.origin.tests,
             scope: case.origin.scope,
             run_level: self.options.run_level,
@@ -123,11 +124,12 @@ impl Runner<'_> {
 
         let started = Instant::now();
         let (mut candidates, mut reasons) = (Vec::new(), Vec::new());
-        let precisions =
-            cases.iter().map(|case| self.standing(case, Some(problem)).precision(case.target.arch())).collect_vec();
-        for ((case, attempt), (precision, conceded)) in cases.iter().zip(&attempts).zip(&precisions) {
+        let paths = attempts.iter().map(|attempt| attempt.as_ref().ok()?.path.clone()).collect_vec();
+        let standing = |at: usize| self.standing(cases[at], Some(problem)).on_path(paths[at].as_deref());
+        let precisions = (0..cases.len()).map(|at| standing(at).precision(cases[at].target.arch())).collect_vec();
+        for (at, (attempt, (precision, conceded))) in attempts.iter().zip(&precisions).enumerate() {
             if let Ok(Attempt { outcome: Ok(computed), .. }) = attempt {
-                let (slack, mut why) = self.standing(case, Some(problem)).slack(&computed.outputs);
+                let (slack, mut why) = standing(at).slack(&computed.outputs);
                 candidates.push(Candidate { outputs: &computed.outputs, precision, slack });
                 why.extend(conceded.map(str::to_owned));
                 reasons.push(why);
@@ -136,12 +138,12 @@ impl Runner<'_> {
         let mut verdicts = te_check_references::judge(problem, inputs, &candidates)?.into_iter().zip(reasons);
         let judging = started.elapsed().as_secs_f64() / cases.len() as f64;
 
-        let record = |(case, attempt): (&&Case, Result<Attempt>)| {
+        let record = |(at, attempt): (usize, Result<Attempt>)| {
+            let (case, standing) = (cases[at], standing(at));
             let Attempt { outcome, kernels, path, device, seconds } = match attempt {
                 Ok(attempt) => attempt,
                 Err(error) => return unexecuted(case, Status::NotRun, format!("{error:#}")),
             };
-            let standing = self.standing(case, Some(problem));
             let mut record = Record::new(case.describe(), Status::Fail);
             (record.device, record.attempts, record.seconds) = (Some(device), 1, seconds + judging);
             record.path = path;
@@ -165,6 +167,6 @@ impl Runner<'_> {
             self.evidence.attach(&mut record, problem, inputs, outcome.as_ref().ok().map(|computed| &computed.outputs));
             record
         };
-        Ok(cases.iter().zip(attempts).map(record).collect())
+        Ok(attempts.into_iter().enumerate().map(record).collect())
     }
 }

@@ -19,6 +19,11 @@ pub struct Standing<'a> {
 }
 
 impl<'a> Standing<'a> {
+    /// Once a library has said which of its implementations it took.
+    pub fn on_path(self, path: Option<&'a str>) -> Self {
+        Self { setting: Setting { path, ..self.setting }, ..self }
+    }
+
     /// `output` is the one that failed, if a failure is at issue.
     pub fn treatment(&self, output: Option<&str>) -> Treatment<'a> {
         self.rules.treatment(self.problem, &Setting { output, ..self.setting })

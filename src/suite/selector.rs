@@ -16,6 +16,7 @@ const KEYS: &[&str] = &[
     "arch",
     "backend",
     "backend_version",
+    "path",
     "test",
     "op",
     "dtype",
@@ -45,6 +46,8 @@ pub struct Setting<'a> {
     /// The backend's name, then those of the backends that it is based on.
     pub backends: &'a [String],
     pub backend_version: &'a str,
+    /// Which of its implementations a library took, once it has run. Several are joined by `, `.
+    pub path: Option<&'a str>,
     /// The names of the tests that plan the case.
     pub tests: &'a [String],
     pub scope: Scope,
@@ -66,6 +69,8 @@ enum Condition {
     Dtype(Option<String>, DtypeChoice),
     Dim(String, Bounds<f64>),
     DimMultiple(String, NonZeroUsize),
+    /// The first is the larger.
+    DimAbove(String, &'static str),
     Shape(Glob),
     ParamIs(String, Value),
     ParamWithin(String, Bounds<f64>),
@@ -82,6 +87,7 @@ enum SettingCondition {
     ArchWithin(Bounds<Generation>),
     Backend(Glob),
     BackendVersion(Bounds<Version>),
+    Path(Glob),
     Test(Glob),
     Output(Glob),
     Scope(Scope),
@@ -94,7 +100,7 @@ impl Selector {
         self.0.iter().all(|condition| condition.holds(problem, setting))
     }
 
-    /// Whether it matches for some version of the backend and some level of the run. With no `setting`, for some setting.
+    /// Whether it matches for some version and path of the backend and some level of the run. With no `setting`, for some setting.
     pub fn may_match(&self, problem: Option<&Problem>, setting: Option<&Setting>) -> bool {
         self.0.iter().all(|condition| condition.may_be(true, problem, setting))
     }
@@ -123,6 +129,7 @@ impl Selector {
                 "arch" => setting(&|node| arch(node, names)),
                 "backend" => setting(&|node| known(node, "backend", &names.backends).map(SettingCondition::Backend)),
                 "backend_version" => setting(&|node| node.parse().map(SettingCondition::BackendVersion)),
+                "path" => setting(&|node| node.parse().map(SettingCondition::Path)),
                 "test" => setting(&|node| known(node, "test", &names.tests).map(SettingCondition::Test)),
                 "output" => setting(&|node| known(node, "output", outputs(ops)).map(SettingCondition::Output)),
                 "scope" => setting(&|node| node.parse().map(SettingCondition::Scope)),
@@ -220,7 +227,13 @@ fn dim(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Condition> {
     any(value, |node| match node.text()?.strip_prefix('%').map(str::parse) {
         Some(Ok(factor)) => Ok(Condition::DimMultiple(name.clone(), factor)),
         Some(Err(_)) => Err(node.error("expected a whole number from 1 after the `%`")),
-        None => Ok(Condition::Dim(name.clone(), node.parse()?)),
+        None => {
+            let other = node.text()?.strip_prefix('>');
+            match ops.iter().flat_map(|op| op.dims).find(|&&dim| Some(dim) == other) {
+                Some(other) => Ok(Condition::DimAbove(name.clone(), other)),
+                None => Ok(Condition::Dim(name.clone(), node.parse()?)),
+            }
+        }
     })
 }
 
@@ -261,6 +274,7 @@ impl Condition {
             (Self::Any(parts), false) | (Self::All(Selector(parts)), true) => parts.iter().all(may),
             (Self::Not(condition), _) => condition.may_be(!wanted, problem, setting),
             (Self::Setting(SettingCondition::BackendVersion(_) | SettingCondition::RunLevel(_)), _) => true,
+            (Self::Setting(SettingCondition::Path(_)), _) => true,
             (Self::Setting(_), _) if setting.is_none() => true,
             _ => self.holds(problem, setting) == wanted,
         }
@@ -276,6 +290,10 @@ impl Condition {
             }),
             Self::Dim(name, bounds) => problem.dims().any(|(dim, size)| dim == name && bounds.hold_for(&(size as f64))),
             Self::DimMultiple(name, factor) => problem.dims().any(|(dim, size)| dim == name && size % *factor == 0),
+            Self::DimAbove(name, other) => {
+                let size = |name: &str| problem.dims().find(|&(dim, _)| dim == name).map(|(_, size)| size);
+                size(name).zip(size(other)).is_some_and(|(size, other)| size > other)
+            }
             Self::Shape(glob) => glob.matches(&problem.shape_label()),
             Self::ParamIs(name, value) => param(name) == Some(*value),
             Self::ParamWithin(name, bounds) => param(name).and_then(Value::number).is_some_and(|x| bounds.hold_for(&x)),
@@ -297,6 +315,7 @@ impl SettingCondition {
             Self::BackendVersion(bounds) => {
                 setting.backend_version.parse().is_ok_and(|version| bounds.hold_for(&version))
             }
+            Self::Path(glob) => setting.path.is_some_and(|paths| paths.split(", ").any(|path| glob.matches(path))),
             Self::Test(glob) => setting.tests.iter().any(|name| glob.matches(name)),
             Self::Output(glob) => setting.output.is_some_and(|output| glob.matches(output)),
             Self::Scope(scope) => setting.scope == *scope,

@@ -56,7 +56,7 @@ class Tensor:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.tolist())
+        yield from self.tolist()
 
     def indices(self) -> Iterator[tuple[int, ...]]:
         return itertools.product(*map(range, self.shape))

@@ -28,7 +28,7 @@ def refusals() -> Iterator[None]:
     except (RuntimeError, ValueError, AssertionError) as error:
         if DEVICE_ERROR.search(str(error)):
             raise
-        first_line = str(error).strip().partition("\n")[0]
+        first_line = re.sub(r"^\S+:\d+ in function \w+: ", "", str(error).strip().partition("\n")[0])
         raise Unsupported(f"the library refuses it: {without_sizes(first_line)}") from error
 
 

@@ -8,6 +8,8 @@ use crate::{CoreRounding, MatrixCore};
 const MEAN_BINADE: f64 = 0.7213;
 /// The step of TF32, relative to the bottom of a binade.
 const TF32_STEP: f64 = pow2(-10);
+/// From here on, an f32 operand that is rounded to TF32 becomes infinite.
+const TF32_OVERFLOW: f64 = (2.0 - TF32_STEP / 2.0) * pow2(127);
 
 /// What the budget needs to know of one row of `a`, or one column of `b`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -78,6 +80,7 @@ impl Accumulation<'_> {
         if !narrowed {
             return Noisy { ball, noise: 0.0 };
         }
+        ball = ball.undefined_if(a.largest.max(b.largest) >= TF32_OVERFLOW);
         // Truncation shrinks each operand by half a step on average, and equal ones all by up to a whole one.
         let shrinkage = TF32_STEP * (1.0 + a.repeats.max(b.repeats)) * total;
         Noisy { ball: Ball { radius: ball.radius + shrinkage, ..ball }, noise: TF32_STEP * spread / 6f64.sqrt() }

@@ -152,7 +152,7 @@ impl Row<'_> {
     }
 
     /// The same before `dloss`, from kernels that pass it on in a narrow type: once before the target's own term is
-    /// taken off, and once after. `share` is the row's part of a mean.
+    /// taken off in that type, and once after. `share` is the row's part of a mean.
     fn stored_gradient(
         &self,
         target: usize,
@@ -162,7 +162,8 @@ impl Row<'_> {
         store: impl Fn(Tile) -> Tile,
     ) -> Tile {
         let others = store(self.gradient(usize::MAX, share, col, len));
-        let own = |i: usize| if col + i == target { others.at(i) - self.confidence() * share } else { others.at(i) };
+        let term = store(Tile::from_fn(1, |_| self.confidence() * share)).at(0);
+        let own = |i: usize| if col + i == target { others.at(i) - term } else { others.at(i) };
         store(Tile::from_fn(len, own))
     }
 }

@@ -152,8 +152,16 @@ fn can_match<T>(rule: &Rule<T>, suites: &Suites) -> bool {
         let outputs = problem.iter().flat_map(|problem| problem.op.outputs).copied().map(Some).chain([None]);
         itertools::iproduct!(archs, &suites.backends, outputs).any(|(arch, backend, output)| {
             let (backends, tests) = (&backend.names[..], test.name.as_slice());
-            let setting =
-                Setting { arch, backends, backend_version: "", tests, scope: test.scope, run_level: 0, output };
+            let setting = Setting {
+                arch,
+                backends,
+                backend_version: "",
+                path: None,
+                tests,
+                scope: test.scope,
+                run_level: 0,
+                output,
+            };
             rule.when.may_match(problem, Some(&setting))
         })
     };

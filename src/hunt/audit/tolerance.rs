@@ -84,7 +84,7 @@ impl Hearing {
 
     pub fn hear(&mut self, runner: &Runner, case: &Case, specimen: &Specimen, all: &mut [Evidence]) -> Result<()> {
         let (Some(problem), Some(outputs)) = (&case.pinned(), &specimen.outputs) else { return Ok(()) };
-        let standing = runner.standing(case, Some(problem));
+        let standing = runner.standing(case, Some(problem)).on_path(specimen.record.path.as_deref());
         let judge = Judge { problem, inputs: &specimen.inputs, precision: &standing.precision(case.target.arch()).0 };
         let (slack, _) = standing.slack(outputs);
         for Use { rule, output, loosened, unnoticed } in &mut self.0 {

@@ -55,6 +55,10 @@ def _forward(case: Attention, training: bool = True) -> Tensor:
     require(q.numel() and k.numel(), "DotProductAttention takes no empty tensor")
     require(case.is_causal or case.ends_at_last_key, "with no causal mask, the diagonal ends at the last key")
     require("bias" not in tensors or tensors["bias"].dtype == q.dtype, "the bias must have the dtype of q")
+    require(case.format != "thd" or "bias" not in tensors, "a bias is indexed within each sequence, and not by token")
+    # The call before a capture has made the same choice.
+    waits = case.call.capturing and case.has_lengths and _path_taken() == "unfused"
+    require(not waits, "unfused attention reads the lengths on the host, and so cannot be captured")
     form: dict[str, Any] = {"qkv_format": case.format, "attn_mask_type": _mask_type(case), "window_size": _window(case)}
     form |= {"softmax_scale": case.scale, "attention_type": "self" if case.sq == case.sk else "cross"}
     given = {name: tensors.get(name) for name in ("cu_seqlens_q", "cu_seqlens_kv")}

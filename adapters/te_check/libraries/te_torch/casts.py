@@ -33,7 +33,9 @@ def grouped_quantize(call: Call, x: Tensor, recipe: str) -> Outputs:
     with refusals():
         results = tex.split_quantize(x, sizes, quantizers)
     groups = [parts(call, "y", result, quantizer) for result, quantizer in zip(results, quantizers)]
-    return {name: torch.cat([group[name] for group in groups], int(name == "y_t")) for name in call.outputs}
+    # The library leaves the scalars of an empty group alone.
+    given = [name for name in call.outputs if all(sizes) or name in ("y", "y_t")]
+    return {name: torch.cat([group[name] for group in groups], int(name == "y_t")) for name in given}
 
 
 def dequantize(call: Call, x: Tensor, scale_inv: Tensor, recipe: str) -> Tensor:

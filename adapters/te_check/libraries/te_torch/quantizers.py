@@ -24,7 +24,9 @@ Outputs = dict[str, Any]
 
 
 def te_dtype(name: str) -> Any:
-    """One enum value covers both FP8 flavours."""
+    """One enum value covers both FP8 flavours, and the GPU decides which it means."""
+    is_fnuz = bool(torch.version.hip) and torch.cuda.get_device_capability() == (9, 4)
+    require(name[0] != "e" or name.endswith("fnuz") == is_fnuz, f"on this GPU Transformer Engine has no {name}")
     narrow = {"e4m3": tex.DType.kFloat8E4M3, "e5m2": tex.DType.kFloat8E5M2}
     return narrow[name[:4]] if name[:4] in narrow else TE_DType[dtype_of(name)]
 

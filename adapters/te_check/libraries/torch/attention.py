@@ -27,7 +27,7 @@ KERNELS = {
 }
 
 
-class Witness(TorchDispatchMode):
+class Witness(TorchDispatchMode):  # type: ignore[misc]
     """Sees which fused kernel is dispatched, and keeps the log-sum-exp that the public function drops."""
 
     path = "math"
@@ -74,9 +74,12 @@ def _sdpa(case: Attention) -> tuple[Tensor, Tensor | None]:
             raise Unsupported(f"PyTorch's {PATH} attention refuses it: {_reason(objections)}") from error
     require(witness.path in allowed, f"PyTorch took its {witness.path} attention, and not {PATH}")
     case.call.path = witness.path
-    has_lse = witness.lse is not None and witness.lse.numel() > 0
+    if witness.path == "cudnn" and not case.is_plain and not case.has_mask:
+        # The mask is the adapter's own, and so is the job of zeroing a query that sees no key.
+        o = torch.where(case.geometry()[0].any(-1, keepdim=True), o, 0)
     # One kernel pads the queries, and another adds an axis.
-    return case.from_bshd(o.swapaxes(1, 2)), witness.lse[:, :, : case.sq] if has_lse else None
+    lse = witness.lse[:, :, : case.sq] if witness.lse is not None and witness.lse.numel() else None
+    return case.from_bshd(o.swapaxes(1, 2)), lse
 
 
 def _reason(objections: list[warnings.WarningMessage]) -> str:
@@ -106,7 +109,11 @@ def _flash_kernel(case: Attention) -> tuple[Tensor, Tensor]:
 
 def _forward(case: Attention) -> tuple[Tensor, Tensor | None]:
     on_gpu = case.operands()[0].is_cuda
-    return _flash_kernel(case) if PATH == "flash" and on_gpu and not case.is_plain else _sdpa(case)
+    return (
+        _flash_kernel(case)
+        if PATH == "flash" and on_gpu and not (case.is_plain and case.ends_at_last_key)
+        else _sdpa(case)
+    )
 
 
 @accepts(*FORWARD)
