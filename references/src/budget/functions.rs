@@ -41,7 +41,7 @@ impl Ball {
     pub fn exp(self) -> Self {
         let reach = self.radius + 2.0 * UNIT_ROUNDOFF * 1.2 * self.size();
         let value = if self.value < -FLAT { 0.0 } else { exp(self.value) };
-        let radius = if reach <= 1.0 { value * growth(reach) } else { above_exp(self.value + reach) };
+        let radius = if reach <= 1.0 { value * reach * (1.0 + reach) } else { above_exp(self.value + reach) };
         let radius = if self.value + reach > -FLAT { radius } else { 0.0 };
         Self { value, radius }.within_ulps(2.0).undefined_if(!self.is_defined())
     }

@@ -1,11 +1,11 @@
-//! The softmax of one row, and its gradient.
+//! The softmax of one row.
 
 use super::{Ball, Sum, TILE, Tile, UNIT_ROUNDOFF, spans};
 use crate::number::pow2;
 use crate::simd::{fold_lanes, greater, vectorised};
 
 /// No usual implementation sums a row in fewer independent lanes than a 256-bit vector has.
-const FEWEST_LANES: f64 = 8.0;
+pub const FEWEST_LANES: f64 = 8.0;
 /// From here on, the rounding of a logit outweighs every other error.
 const COARSE: f64 = pow2(12);
 
@@ -39,7 +39,7 @@ impl Softmax {
         for tile in &mut self.terms {
             *tile = tile.map(
                 #[inline(always)]
-                |logit| {
+                move |logit| {
                     let below = Ball::exact(logit.value - top);
                     let scaled = if logit.value == top { to_top } else { logit.size() + to_others };
                     // The subtraction rounds, and the scale's own rounding acts on the difference alone.
@@ -71,19 +71,12 @@ impl Softmax {
         let reciprocal = Ball::exact(1.0) / self.total;
         terms.map(
             #[inline(always)]
-            |term| term * reciprocal,
+            move |term| term * reciprocal,
         )
     }
 
     pub fn log_sum_exp(&self) -> Ball {
         if self.is_regular() { Ball::exact(self.top) + self.total.ln() } else { self.total }
-    }
-
-    /// The gradient at one logit, where `along` is the row's sum of `dy * y`. Its budget also covers
-    /// `y * (dy - along)`.
-    #[inline(always)]
-    pub fn gradient(y: Ball, dy: Ball, along: Ball) -> Ball {
-        y * dy - y * along
     }
 }
 

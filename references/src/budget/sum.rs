@@ -66,7 +66,7 @@ impl Sum {
         total.zip(
             &sizes,
             #[inline(always)]
-            |total, Ball { value: size, radius: fractions }| {
+            move |total, Ball { value: size, radius: fractions }| {
                 let exact = (total.radius == 0.0) & (fractions == 0.0) & (size < EXACT_INTEGERS);
                 let largest_partial = (size + finite_size(total.value)) / 2.0;
                 let rounding = roundings * UNIT_ROUNDOFF * largest_partial + lesser(size, 2.0 * count as f64 * TINY);

@@ -9,7 +9,11 @@ use crate::simd::vectorised;
 pub const TILE: usize = 256;
 
 /// Consecutive elements of one row, laid out so that a formula over them vectorises.
+///
+/// Tiles are moved often. Without the alignment, neighbours would lie a page and 8 bytes apart, and some CPUs copy
+/// between such addresses many times more slowly.
 #[derive(Clone)]
+#[repr(align(64))]
 pub struct Tile {
     len: usize,
     value: [f64; TILE],
@@ -17,21 +21,23 @@ pub struct Tile {
 }
 
 impl Tile {
-    /// Evaluates `formula` at each position. Mark the closure `#[inline(always)]` if it is long.
+    /// Evaluates `formula` at each position. Mark the closure `#[inline(always)]` if it is long, and `move` if it
+    /// reads a captured number under a condition: such a read through a reference keeps the loop from vectorising.
     #[inline(always)]
     pub fn from_fn(len: usize, formula: impl Fn(usize) -> Ball) -> Self {
         assert!(len <= TILE);
-        let mut tile = Self { len, value: [0.0; TILE], radius: [0.0; TILE] };
         vectorised(
             #[inline(always)]
-            || {
+            move || {
+                // Made in here, the tile is known to overlap nothing that `formula` reads.
+                let mut tile = Self { len, value: [0.0; TILE], radius: [0.0; TILE] };
                 // The `min` lets the compiler drop the bounds checks of `at`.
                 for i in 0..len.min(TILE) {
                     Ball { value: tile.value[i], radius: tile.radius[i] } = formula(i);
                 }
+                tile
             },
-        );
-        tile
+        )
     }
 
     /// Exact values, written by `fill`.
@@ -47,7 +53,7 @@ impl Tile {
         Self::from_fn(
             self.len,
             #[inline(always)]
-            |i| formula(self.at(i)),
+            move |i| formula(self.at(i)),
         )
     }
 
@@ -56,7 +62,7 @@ impl Tile {
         Self::from_fn(
             self.len,
             #[inline(always)]
-            |i| formula(self.at(i), other.at(i)),
+            move |i| formula(self.at(i), other.at(i)),
         )
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::ranks::{RANKS, check_shares};
 use super::{BF16, Op, WIDE, required};
-use crate::budget::{Ball, Softmax, Sum, Tile, reduce_bands, spans};
+use crate::budget::{Ball, FEWEST_LANES, Softmax, Sum, Tile, UNIT_ROUNDOFF, reduce_bands, spans};
 use crate::fill::Random;
 use crate::verdict::Sheet;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
@@ -141,13 +141,19 @@ impl Row<'_> {
 
     /// From `exp(x - lse)`, whose budget also covers dividing by the sum.
     fn gradient(&self, target: usize, upstream: Ball, col: usize, len: usize) -> Tile {
-        let (lse, spread) = (self.log_sum_exp, Ball::constant(self.smoothing) / self.vocab as f64);
-        let (on_target, place) = (spread + self.confidence(), target.wrapping_sub(col));
-        let logits = self.tile(col, len);
-        Tile::from_fn(
-            len,
+        // Autograd multiplies each probability by the sum of the classes' weights. That is 1, but the equal terms of
+        // smoothing all round alike in the lane that holds the target's weight.
+        let equal_terms = if self.smoothing > 0.0 { self.vocab as f64 / FEWEST_LANES } else { 0.0 };
+        let lse = Ball { radius: self.log_sum_exp.radius + equal_terms * UNIT_ROUNDOFF, ..self.log_sum_exp };
+        let spread = Ball::constant(self.smoothing) / self.vocab as f64;
+        let mut weights = Tile::from_fn(len, |_| spread);
+        if (col..col + len).contains(&target) {
+            weights = Tile::from_fn(len, |i| if col + i == target { spread + self.confidence() } else { spread });
+        }
+        self.tile(col, len).zip(
+            &weights,
             #[inline(always)]
-            |i| ((logits.at(i) - lse).exp() - if i == place { on_target } else { spread }) * upstream,
+            move |logit, weight| ((logit - lse).exp() - weight) * upstream,
         )
     }
 

@@ -153,7 +153,10 @@ impl<'a> Logits<'a> {
         let seen = if spans(0..sk).all(all_hidden) { 0 } else { seen };
 
         softmax.set(seen, |col, len| {
-            let scaled = self.x.tile(row * sk + col, len).map(|x| Ball::exact(x.value * self.scale));
+            let scaled = Tile::exact(len, |values| {
+                self.x.decode(row * sk + col, values);
+                values.iter_mut().for_each(|value| *value *= self.scale);
+            });
             let Some(hidden) = hidden(col, len) else { return scaled };
             scaled
                 .zip(&hidden, |logit, hidden| if hidden.value == 0.0 { logit } else { Ball::exact(f64::NEG_INFINITY) })
@@ -200,24 +203,28 @@ fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let ([batch, heads, sq, sk], scale) = (shape(problem), Ball::parameter(problem.number("scale")));
     let (y, dy, narrowed) = (&inputs["y"], &inputs["dy"], sheet.narrowing(problem.dtype("dy")));
     for_bands(batch * heads * sq, sk, |band| {
-        let mut dx = sheet.marker(&["dx"]);
+        let (mut dx, mut products) = (sheet.marker(&["dx"]), Vec::new());
         for start in band.map(|row| row * sk) {
-            let products = |col, len| {
-                y.tile(start + col, len).zip(
-                    &dy.tile(start + col, len),
+            let mut along = Sum::new(sk);
+            products.clear();
+            for (at, len) in spans(start..start + sk) {
+                let product = narrowed(y.tile(at, len).zip(
+                    &dy.tile(at, len),
                     #[inline(always)]
                     |y, dy| y.or_flushed() * dy.or_flushed(),
-                )
-            };
-            let products = |col, len| narrowed(products(col, len));
-            let along = Sum::over(sk, products).total();
-            for (at, len) in spans(start..start + sk) {
+                ));
+                along.add(&product);
+                products.push(product);
+            }
+            let along = along.total();
+            for ((at, len), product) in spans(start..start + sk).zip(&products) {
                 let gradient = y.tile(at, len).zip(
-                    &products(at - start, len),
+                    product,
                     #[inline(always)]
-                    |y, product| {
+                    move |y, product| {
                         // A kernel that knows the mask skips hidden keys, and so gives 0 where the formula has NaN.
                         let skipped = (y.value == 0.0) & !along.value.is_finite();
+                        // This budget also covers `y * (dy - along)`.
                         (product - y.or_flushed() * along).then_times(scale).undefined_if(skipped)
                     },
                 );

@@ -22,7 +22,7 @@ pub(in crate::ops) const FORWARD: Op = Op {
     ]],
     tensors: |problem| {
         let dtype = problem.dtype("probs");
-        let loss = TensorSpec::flat("loss", Role::Out, dtype, 1);
+        let loss = TensorSpec::flat("loss", Role::Out, dtype, 1).atomic();
         Ok(vec![by_expert(problem, "probs", Role::In, dtype), counts(problem), loss])
     },
     input,

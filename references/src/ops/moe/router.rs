@@ -149,7 +149,7 @@ impl Router {
                 return Ball::exact(0.0).undefined_if(score.value.is_nan());
             }
             if !self.sigmoid {
-                return Softmax::gradient(score, dy, along);
+                return score * dy - score * along;
             }
             total.map_or(dy, |total| dy / total - along / total / total) * score * (Ball::exact(1.0) - score)
         };

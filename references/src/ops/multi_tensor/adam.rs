@@ -2,7 +2,7 @@
 
 use super::{DIMS, LEARNING_RATE, MASTER, OPTIMIZER_SLOTS, SIZES, WEIGHT_DECAY};
 use super::{adopt_optimizer, mark_lists, optimizer_input, optimizer_tensors, parameters};
-use crate::budget::{Ball, Tile, UNIT_ROUNDOFF};
+use crate::budget::{Ball, UNIT_ROUNDOFF};
 use crate::ops::Op;
 use crate::verdict::Sheet;
 use crate::{Invalid, Param, Problem, Tensors, Value};
@@ -75,26 +75,25 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
         let m = m.zip(
             &g,
             #[inline(always)]
-            |m, g| first.blend(m, g),
+            move |m, g| first.blend(m, g),
         );
         let v = v.zip(
             &g,
             #[inline(always)]
-            |v, g| second.blend(v, g * g),
+            move |v, g| second.blend(v, g * g),
         );
         let update = m.zip(
             &v,
             #[inline(always)]
-            |m, v| {
+            move |m, v| {
                 let (m, v) = (m / first.correction, v / second.correction);
                 (m / (v.sqrt() + eps)).undefined_if(m.may_overflow() | v.may_overflow())
             },
         );
-        let p = Tile::from_fn(
-            len,
+        let p = p.zip(
+            &update,
             #[inline(always)]
-            |i| {
-                let (p, update) = (p.at(i), update.at(i));
+            move |p, update| {
                 // The decay may be a product of its own, `p * (1 - lr * decay)`.
                 let decayed =
                     (p.within_ulps(0.5) - (update + p * decay).then_times(lr)).undefined_if(p.value.is_infinite());

@@ -39,7 +39,7 @@ fn added(base: &Tile, factor: Ball, other: &Tile) -> Tile {
     base.zip(
         other,
         #[inline(always)]
-        |base, other| {
+        move |base, other| {
             let term = other.then_times(factor);
             (base + term).undefined_if(base.may_overflow() | term.may_overflow())
         },
