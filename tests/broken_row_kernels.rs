@@ -41,7 +41,7 @@ fn rope_that_takes_heads_to_be_packed() {
         "load(b, args.x.at(row, partner), count);",
         "load(b, args.x.data + row * args.dim + partner, count);",
     );
-    assert_caught("--filter rope-strides", patch, Mismatch, &["layout="]);
+    assert_caught("--filter rope-strides", patch, Memory, &["layout=padded", "mismatch in y"]);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn permute_that_takes_a_dropped_slot_for_a_row() {
 fn permute_whose_counts_are_cleared_without_a_barrier() {
     let patch =
         ("permute.cu", "__syncthreads();\n    const int expert = slots.expert", "const int expert = slots.expert");
-    assert_caught("--filter permute/bf16/150x29/n*", patch, Nondeterministic, &["permute"]);
+    assert_caught("--filter permute/bf16/150x29/top_k=3/*", patch, Nondeterministic, &["permute"]);
 }
 
 #[test]
