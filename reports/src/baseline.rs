@@ -62,6 +62,13 @@ pub(crate) fn fails_alike(earlier: &Record, record: &Record) -> bool {
     all_old && same_tests
 }
 
+/// As `id: name`.
+pub(crate) fn vanished_subtests(earlier: &Record, record: &Record) -> impl Iterator<Item = String> {
+    let present: HashSet<_> = record.subtests.iter().map(|subtest| &subtest.name).collect();
+    let gone = earlier.subtests.iter().filter(move |subtest| !present.contains(&subtest.name));
+    gone.map(|subtest| format!("{}: {}", record.case.id, text::one_line(&subtest.name)))
+}
+
 impl Baseline {
     pub fn new(results: Results) -> Self {
         let mut by_id = HashMap::<_, Vec<_>>::new();
@@ -89,11 +96,7 @@ impl Baseline {
             self.excuse(record);
             let earlier = self.earlier(record);
             if let Some(earlier) = earlier.filter(|_| record.status.is_executed()) {
-                let present: HashSet<_> = record.subtests.iter().map(|subtest| &subtest.name).collect();
-                let gone = earlier.subtests.iter().filter(|subtest| !present.contains(&subtest.name));
-                changes
-                    .vanished
-                    .extend(gone.map(|subtest| format!("{}: {}", record.case.id, text::one_line(&subtest.name))));
+                changes.vanished.extend(vanished_subtests(earlier, record));
             }
             let passed = earlier.is_some_and(|earlier| matches!(earlier.status, Status::Pass | Status::Flaky));
             let list = match record.status {

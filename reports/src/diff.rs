@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::{Record, Status, baseline, growth, matrix, terminal, text};
+use crate::{Failure, Record, Status, baseline, growth, matrix, terminal, text};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the two sides have no case in common: one has {0}, and the other {1}")]
@@ -56,13 +56,16 @@ fn fails_anew(old: Option<&Record>, new: &Record) -> bool {
 }
 
 fn classify(old: Option<&Record>, new: &Record, factor: f64) -> Option<(Change, String, f64)> {
-    let failure = |record: &Record| record.failures.first().map(ToString::to_string).unwrap_or_default();
-    let first_line = |record: &Record| failure(record).lines().next().unwrap_or_default().to_owned();
+    let first_line = |record: &Record| record.failures.first().map(Failure::summary).unwrap_or_default();
     // A crash has no figures, and is the worst.
     let share = new.share().unwrap_or(f64::INFINITY);
     if fails_anew(old, new) {
         let before = old.map_or("absent", |old| old.status.name());
-        return Some((Change::NewlyFailing, format!("{} (was {before})", first_line(new)), share));
+        let is_old = |it: &&Failure| {
+            old.iter().flat_map(|old| &old.failures).any(|old| (old.kind, &old.output) == (it.kind, &it.output))
+        };
+        let failure = new.failures.iter().find(|it| !is_old(it)).map_or_else(|| first_line(new), Failure::summary);
+        return Some((Change::NewlyFailing, format!("{failure} (was {before})"), share));
     }
     let Some(old) = old else { return Some((Change::Added, new.status.name().to_owned(), 0.0)) };
     let statuses = format!("{} -> {}", old.status.name(), new.status.name());
@@ -76,11 +79,13 @@ fn classify(old: Option<&Record>, new: &Record, factor: f64) -> Option<(Change, 
         [Some(true), Some(true)] => (Change::StillFailing, format!("{statuses}: {}", first_line(new)), share),
         [Some(true), Some(false)] => (Change::Fixed, format!("was {}", first_line(old)), old.share().unwrap_or(0.0)),
         [Some(false), Some(false)] => {
-            let bits = changed_bits(old, new);
+            let rise = |name| figures(new, name).0 - figures(old, name).0;
+            let bits =
+                changed_bits(old, new).into_iter().map(|name| (name, rise(name))).max_by(|a, b| a.1.total_cmp(&b.1));
             match (growth::between(old, new, factor), growth::between(new, old, factor)) {
                 (Some(growth), _) => (Change::Grew, growth.to_string(), growth.ratio),
                 (None, Some(drop)) => (Change::Shrank, moved(old, new, &drop.new.name), drop.ratio),
-                (None, None) => (Change::BitsChanged, moved(old, new, bits.first()?), share),
+                (None, None) => (Change::BitsChanged, moved(old, new, bits?.0), bits?.1),
             }
         }
     })
@@ -134,6 +139,15 @@ impl<'a> Diff<'a> {
             detail: format!("was {}", record.status.name()),
             weight: 0.0,
         }));
+        for [old, new] in pairs.iter().filter(|[_, new]| new.status.is_executed()) {
+            let gone = baseline::vanished_subtests(old, new);
+            entries.extend(gone.map(|id| Entry {
+                change: Change::Vanished,
+                id,
+                detail: "a test in a command".to_owned(),
+                weight: 0.0,
+            }));
+        }
         entries.sort_by(|a, b| a.change.cmp(&b.change).then(b.weight.total_cmp(&a.weight)).then(a.id.cmp(&b.id)));
         let name = |side: &[&Record]| {
             side.iter()
@@ -161,7 +175,7 @@ impl<'a> Diff<'a> {
             Change::StillFailing => (self.rivals.as_ref().map(|_| "failing on both".to_owned()), "still failing"),
             Change::Fixed => (rival("failing on", 0), "fixed"),
             Change::Shrank => (rival("passing, but further from the reference on", 0), "error shrank"),
-            Change::BitsChanged => (None, "bits changed, with about the same error"),
+            Change::BitsChanged => (None, "bits changed"),
             Change::Added => (rival("only on", 1), "added"),
         };
         of_rivals.unwrap_or_else(|| of_runs.to_owned())

@@ -11,8 +11,11 @@ pub const DEFAULT_FACTOR: f64 = 2.0;
 const FLOOR: f64 = 0.01;
 /// The largest of fewer errors than this is a matter of luck.
 const ENOUGH_ELEMENTS: usize = 256;
-/// A share that rests on a few elements must rise by this much too.
-const LEAST_RISE: f64 = 0.5;
+/// A share is a maximum, and so varies by chance. It must also rise by this much, or grow by `CLEAR_RATIO`.
+const LEAST_RISE: f64 = 0.1;
+const CLEAR_RATIO: f64 = 4.0;
+/// One that rests on a few elements can take any ratio, and must rise by this much.
+const LEAST_UNSTEADY_RISE: f64 = 0.25;
 /// The RMS of n errors is good to about 1/√n of itself, and this many times that are allowed.
 const STANDARD_ERRORS: f64 = 5.0;
 /// Correct rounding alone gives a uniform error, with this variance in ULPs.
@@ -61,8 +64,9 @@ fn defined(output: &OutputFigures) -> usize {
 /// In a narrow type only the few elements next to a tie have a share at all, however large the tensor is.
 fn of_share(old: &OutputFigures, new: &OutputFigures) -> Option<f64> {
     let is_steady = is_wide(new) && defined(new) >= ENOUGH_ELEMENTS;
-    let counts = is_steady || new.share - old.share >= LEAST_RISE || (new.share > 1.0 && old.share <= 1.0);
-    counts.then(|| new.share.max(FLOOR) / old.share.max(FLOOR))
+    let (rise, ratio) = (new.share - old.share, new.share.max(FLOOR) / old.share.max(FLOOR));
+    let counts = if is_steady { rise >= LEAST_RISE || ratio >= CLEAR_RATIO } else { rise >= LEAST_UNSTEADY_RISE };
+    counts.then_some(ratio)
 }
 
 /// In f32 the one element nearest to a cancellation decides the RMS, so there it counts for nothing.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use te_check_reports::diff::Diff;
-use te_check_reports::{Outcome, Record, Results, files, growth, terminal};
+use te_check_reports::{Outcome, Record, Results, Status, files, growth, terminal};
 
 use crate::arch::canonical_name;
 
@@ -14,7 +14,7 @@ const MOST_CASES_PER_CHANGE: usize = 10;
 /// Compare two runs, or two archs or backends: what fails, what was fixed, and whose error grew. Needs no GPU
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exits 1 if NEW has a failure that OLD has not.
+Exits 1 if NEW has a failure that OLD has not, and 2 if it is incomplete.
 
 Examples:
   te-check diff main-results/ te-check-results/
@@ -63,6 +63,8 @@ pub fn main(args: Args) -> Result<Outcome> {
         results.run.missing.iter().for_each(|gap| terminal::print(&format!("{word}: missing: {}", gap.message)));
     }
     terminal::print(&diff.render(if args.all { usize::MAX } else { MOST_CASES_PER_CHANGE }));
+    let unreached = sides[1].iter().any(|record| record.status == Status::NotRun);
+    ensure!(!unreached && new.run.missing.is_empty(), "{} is incomplete, and may hide a failure", new_path.display());
     Ok(if diff.has_new_failure() { Outcome::Failed } else { Outcome::NothingFailed })
 }
 

@@ -81,8 +81,11 @@ fn amount(x: f64) -> String {
 
 fn budget(terms: &Terms, case: &Case) -> Vec<Row> {
     let plain = terms.radius - terms.of_matrix_cores - terms.of_fast_math;
-    let how =
-        if terms.radius == 0.0 { "every step is exact, or fixed by the recipe" } else { "its roundings, in any order" };
+    let how = match terms {
+        Terms { radius: 0.0, .. } => "every step is exact, or fixed by the recipe",
+        Terms { noise: 0.0, .. } => "its roundings, in any order",
+        _ => "its roundings, and what narrow operands lose with one sign",
+    };
     let assumed = case.target.arch().precision.matrix_cores.iter().any(|core| core.assumed);
     let cores =
         format!("what those of {} drop{}", case.target.arch_name(), if assumed { " (assumed figures)" } else { "" });

@@ -19,7 +19,6 @@ const cases = run.cases.map(([id, subject, column, status, cause, details, outpu
   status: run.statuses[status],
   rank: ORDER.indexOf(run.statuses[status]),
   share: outputs.length ? Math.max(...outputs.map((output) => output[4])) : null,
-  words: `${id} ${details}`.toLowerCase(),
 }));
 cases.sort((a, b) => a.rank - b.rank || (b.share ?? 1e9) - (a.share ?? 1e9));
 
@@ -29,7 +28,7 @@ let filters = { ...unfiltered(), ...Object.fromEntries(new URLSearchParams(locat
 let [shown, page] = [[], 0];
 
 const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-const number = (x) => (x >= 1000 ? x.toExponential(0).replace("+", "") : x.toFixed(x > 1 && x < 1.01 ? 3 : 2));
+const number = (x) => (x >= 1000 ? whole(Math.round(x)) : x.toFixed(x > 1 && x < 1.01 ? 3 : 2));
 const signed = (status) => `${LOOKS[status][0]} ${status.replace("_", " ")}`;
 const cellOf = (it) => `${it.subject}.${it.column}`;
 const place = ({ execution }) => html("span", { class: `place ${execution}` }, PLACES[execution]);
@@ -69,15 +68,18 @@ function matrixCell(key, own, name) {
 function showMatrix(taken) {
   const cells = groups(taken, cellOf);
   const columnName = ({ name, runner }) => (runner ? `${name} on ${runner}` : name);
-  const heads = run.columns.map((column) => html("th", { scope: "col" }, columnName(column), " ", place(column)));
-  const rows = run.subjects.map((subject, row) => {
+  const heads = () => run.columns.map((column) => html("th", { scope: "col" }, columnName(column), " ", place(column)));
+  const rows = run.subjects.flatMap((subject, row) => {
     const keys = run.columns.map((_, column) => `${row}.${column}`);
     const name = (column) => `${subject}, ${columnName(column)}, ${PLACES[column.execution]}`;
     const own = keys.map((key, column) => matrixCell(key, cells.get(key), name(run.columns[column])));
-    return keys.some((key) => cells.has(key)) ? html("tr", {}, html("th", { scope: "row" }, subject), own) : null;
+    return keys.some((key) => cells.has(key)) ? html("tr", {}, html("th", { scope: "row" }, subject), own) : [];
   });
-  const head = html("thead", {}, html("tr", {}, html("th", { scope: "col" }, "op"), heads));
-  byId("matrix").replaceChildren(head, html("tbody", {}, rows));
+  const head = () => html("thead", {}, html("tr", {}, html("th", { scope: "col" }, "op"), heads()));
+  // A long and narrow matrix stands in two halves, so that the cases stay near.
+  const half = Math.ceil(rows.length / 2);
+  const parts = run.columns.length <= 2 && rows.length > 10 ? [rows.slice(0, half), rows.slice(half)] : [rows];
+  byId("matrix").replaceChildren(...parts.map((part) => html("table", {}, head(), html("tbody", {}, part))));
 }
 
 function showCauses(taken) {
@@ -85,8 +87,7 @@ function showCauses(taken) {
   const items = causes.slice(0, MOST_CAUSES).map(([cause, own]) => {
     const [subject, message] = run.causes[cause];
     const count = html("span", { class: "badge bad" }, `✗ ${plural(own.length, "case")}`);
-    const words = html("span", {}, own.length > 1 ? "such as " : "", message);
-    return html("li", {}, toggle("cause", `${cause}`, "", count, html("b", {}, subject), words));
+    return html("li", {}, toggle("cause", `${cause}`, "", count, html("b", {}, subject), html("span", {}, message)));
   });
   if (causes.length > MOST_CAUSES) items.push(html("li", {}, `and ${whole(causes.length - MOST_CAUSES)} more`));
   byId("failures").hidden = !items.length;
@@ -135,8 +136,9 @@ function showPage(wanted) {
 
 function update() {
   const { text, share, status, cell, cause } = filters;
-  const words = text.toLowerCase().split(/\s+/);
-  const found = cases.filter((it) => (!share || it.share >= share) && words.every((word) => it.words.includes(word)));
+  const words = text.toLowerCase().match(/\S+/g) ?? [];
+  const has = (it) => (word) => (it.words ??= `${it.id} ${it.details}`.toLowerCase()).includes(word);
+  const found = cases.filter((it) => (!share || it.share >= share) && words.every(has(it)));
   const taken = found.filter((it) => !status || it.status === status);
   shown = taken.filter((it) => (!cell || cellOf(it) === cell) && (!cause || `${it.cause}` === cause));
 

@@ -62,11 +62,11 @@ function histogram({ toward_zero, away_from_zero, not_finite }) {
   const { left, top, width, height } = PLOT;
   const most = Math.min(20, Math.max(4, ...Object.keys({ ...toward_zero, ...away_from_zero }).map(Number)));
   const sizes = Array.from({ length: most + 1 }, (_, power) => power);
-  const every = Math.ceil(sizes.length / 6);
+  const every = Math.ceil(sizes.length / 5);
   const bar = (side, counts, words) => (power) => ({
     side,
     count: counts[power] ?? 0,
-    tick: power % every !== (every > 1 ? most % every || 1 : 0) ? "" : power < 10 ? `${2 ** power}` : `${2 ** (power - 10)}k`,
+    tick: power % every === every - 1 && power < 20 ? `≤${power < 10 ? 2 ** power : `${2 ** (power - 10)}k`}` : "",
     words: `${power === 20 ? `over ${whole(2 ** 19)}` : `up to ${whole(2 ** power)}`} ULP ${words}`,
   });
   const gap = { side: "mark", count: 0, tick: "" };

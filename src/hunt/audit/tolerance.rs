@@ -6,6 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use te_check_references::verdict::Forgery;
 use te_check_references::{Candidate, Precision, Problem, Slack, Tensors};
+use te_check_reports::Status;
 use te_check_reports::text::plural;
 
 use super::{Entry, Uses};
@@ -25,7 +26,7 @@ pub struct Evidence {
     /// The least part of the rule's values with which everything passes, and who needs it.
     needed: f64,
     needed_by: String,
-    /// Outputs that fail even with all of it.
+    /// Outputs that fail even with all of it, and that no policy excuses.
     beyond: usize,
     /// For each bug, the cases in which it would pass with every seed, and the first of them.
     blind: BTreeMap<Forgery, (usize, String)>,
@@ -92,7 +93,7 @@ impl Hearing {
             let with = |part| partly(whole, loosened, part);
             match judge.passes(outputs, output, [with(evidence.needed), whole])? {
                 [true, _] => {}
-                [false, false] => evidence.beyond += 1,
+                [false, false] => evidence.beyond += usize::from(specimen.record.status == Status::Fail),
                 [false, true] => {
                     let (mut low, mut high) = (evidence.needed.max(LEAST_PART), 1.0);
                     for _ in 0..HALVINGS {
@@ -145,9 +146,9 @@ impl Evidence {
         match self.needed {
             _ if !entry.was_tried || keys.is_empty() => {}
             _ if self.beyond > 0 => {
-                entry.remarks.push(format!("even with it, {} failed", plural(self.beyond, "output")))
+                entry.findings.push(format!("not enough: {} failed", plural(self.beyond, "output")))
             }
-            0.0 => entry.findings.push("no longer needed: every run passes without it".to_owned()),
+            0.0 => entry.findings.push("no longer needed: whatever passes with it passes without".to_owned()),
             _ if keys.iter().any(|(_, own, least)| *own > HEADROOM * least) => {
                 entry.findings.push(format!("wider than needed: {smallest}"));
             }

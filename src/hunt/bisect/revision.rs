@@ -130,6 +130,10 @@ impl Revision<'_> {
         let mut loaded = loaded_libraries();
         let record = runner.examine_one(case).record;
         loaded.extend(loaded_libraries());
+        // A crash on a GPU that then fails its probe says nothing about the commit.
+        if let Some(fault) = runner.pool.gpus.faults().into_iter().next() {
+            bail!(fault);
+        }
         if self.build.is_some() {
             self.refuse_stand_ins(&self.tree.0, &loaded, started)?;
         }

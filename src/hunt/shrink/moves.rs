@@ -165,7 +165,7 @@ fn resized(problem: &Problem, stride: Stride) -> Vec<Problem> {
     found
 }
 
-/// An id states only what is not at its default, as `name=value`: dtypes, parameters, layout and mode alike.
+/// An id states dtypes, parameters, layout and mode alike as `name=value`, and what it leaves out is at its default.
 fn stated(id: &str) -> Vec<&str> {
     id.split(['/', ',']).filter(|entry| entry.contains('=')).collect()
 }
@@ -197,7 +197,9 @@ fn complexity(problem: &Problem) -> impl Ord + use<> {
         own.map(|knob| knob.total() + knob.sizes.len()).sum::<usize>()
     };
     let fill = PLAIN_FILLS.iter().position(|&fill| fill == problem.fill).unwrap_or(PLAIN_FILLS.len());
-    (size(true), stated(&problem.to_string()).len(), size(false), fill, problem.seed)
+    let id = problem.to_string();
+    let settings = stated(&id).into_iter().filter(|entry| without(&id, &[entry]).as_ref() != Some(problem)).count();
+    (size(true), settings, size(false), fill, problem.seed)
 }
 
 /// Valid problems that are simpler by a step of this kind, in the order to try them.
@@ -238,14 +240,14 @@ mod tests {
         let after_an_empty_group = |it: &Problem| it.sizes("groups").windows(2).any(|pair| pair[0] == 0 && pair[1] > 4);
         assert_eq!(
             shrunk("grouped_quantize/bf16/1205x96/groups=128+40+0+1000+37,layout=padded/wide/s9", after_an_empty_group),
-            "grouped_quantize/bf16/5x1/groups=0+5/zeros/s0"
+            "grouped_quantize/bf16,y=e4m3/5x1/groups=0+5/zeros/s0"
         );
         let square_with_a_tail = |it: &Problem| it.dim("rows") == it.dim("cols") && it.dim("rows") % 64 == 37;
         assert_eq!(shrunk("transpose/f32/4133x4133/normal/s0", square_with_a_tail), "transpose/f32/37x37/zeros/s0");
         let past_a_threshold = |it: &Problem| it.dim("cols") > 1000 && it.flag("dbias") && it.fill == Fill::Wide;
         assert_eq!(
             shrunk("quantize/bf16,y=e5m2/90x7777/direction=both,dbias=true,mode=graph/wide/s3", past_a_threshold),
-            "quantize/bf16/1x1001/dbias=true/wide/s0"
+            "quantize/bf16,y=e4m3/1x1001/dbias=true/wide/s0"
         );
     }
 
