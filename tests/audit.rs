@@ -49,6 +49,12 @@ tolerances:
 }
 
 #[test]
+fn a_tolerance_that_reaches_below_zero_does_not_fail_an_unsigned_scale() {
+    let suite = "tests: [{op: swizzle_scales, shape: 5x7}]\ntolerances: [{rtol: 15, reason: r}]";
+    Scratch::new().run_suite(suite, "").expect(0);
+}
+
+#[test]
 fn the_smallest_value_that_passes_does_and_a_smaller_one_does_not() {
     let scratch = Scratch::new();
     scratch.patch_kernel("norm.cu", "* scale * weights[i]", "* scale * weights[i] * 1.00003f");

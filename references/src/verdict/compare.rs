@@ -56,6 +56,27 @@ impl Grid for FloatFormat {
     }
 }
 
+/// For a format with no sign. An interval that reaches below zero starts at its least value.
+#[derive(Clone, Copy)]
+struct Unsigned(FloatFormat);
+
+impl Grid for Unsigned {
+    #[inline(always)]
+    fn round(self, x: f64) -> f64 {
+        FloatFormat::round(&self.0, if x < 0.0 { 0.0 } else { x })
+    }
+
+    #[inline(always)]
+    fn ulp(self, x: f64) -> f64 {
+        FloatFormat::ulp(&self.0, x)
+    }
+
+    #[inline(always)]
+    fn overflow(self) -> f64 {
+        FloatFormat::overflow(&self.0)
+    }
+}
+
 /// For integers, and for values that are moved as they are.
 #[derive(Clone, Copy)]
 struct Unrounded(Option<FloatFormat>);
@@ -81,6 +102,9 @@ pub(super) fn compare(output: &Output, start: usize, expected: &Expected, tally:
     let format = output.tensor.dtype().format();
     let signed = expected.making != Making::Computed && format.is_some_and(|format| format.keeps_sign_of_zero());
     match format {
+        Some(FloatFormat::E8M0) if expected.making != Making::Copied => {
+            compare_on(Unsigned(FloatFormat::E8M0), signed, output, start, expected, tally);
+        }
         Some(format) if expected.making != Making::Copied => compare_on(format, signed, output, start, expected, tally),
         _ => compare_on(Unrounded(format), signed, output, start, expected, tally),
     }
