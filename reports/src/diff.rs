@@ -91,11 +91,14 @@ fn classify(old: Option<&Record>, new: &Record, factor: f64) -> Option<(Change, 
     })
 }
 
+/// The share and the RMS error of one output.
+fn figures(record: &Record, name: &str) -> (f64, f64) {
+    record.outputs.iter().find(|it| it.name == name).map_or((0.0, 0.0), |it| (it.share, it.rms_ulps))
+}
+
 /// One output's figures on both sides.
 fn moved(old: &Record, new: &Record, name: &str) -> String {
-    let [old, new] = [old, new].map(|record| {
-        record.outputs.iter().find(|it| it.name == name).map_or((0.0, 0.0), |it| (it.share, it.rms_ulps))
-    });
+    let (old, new) = (figures(old, name), figures(new, name));
     format!("{name}: share {:.3} -> {:.3}, RMS {:.3} -> {:.3} ULP", old.0, new.0, old.1, new.1)
 }
 

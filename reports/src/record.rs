@@ -159,6 +159,11 @@ impl Failure {
         let cause = crate::text::without_figures(message.lines().next().unwrap_or_default());
         Self { kind, output: output.map(str::to_owned), message, cause, excuse: None }
     }
+
+    /// Its kind, its output and the first line of its message.
+    pub fn summary(&self) -> String {
+        self.to_string().lines().next().map(crate::text::one_line).unwrap_or_default()
+    }
 }
 
 impl fmt::Display for Failure {

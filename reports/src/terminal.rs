@@ -100,7 +100,7 @@ pub fn table(rows: Vec<Vec<String>>) -> String {
 /// The matrix, a line for each cause of failure and each remark, and the headline.
 pub fn summary(results: &Results) -> String {
     let failures = causes::failures(results, Status::Fail).into_iter().map(|group| {
-        let first_line = group[0].failures[0].to_string().lines().next().map(text::one_line).unwrap_or_default();
+        let first_line = group[0].failures[0].summary();
         format!("fail: {}, such as {}\n  {first_line}", text::plural(group.len(), "case"), group[0].case.id)
     });
     let mut lines = vec![table(matrix::cells(results)), matrix::LEGEND.to_owned()];

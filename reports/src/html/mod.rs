@@ -45,7 +45,7 @@ fn data(results: &Results) -> Value {
     for record in &results.cases {
         let case = &record.case;
         let column = || json!({"name": format!("{}/{}", case.arch, case.backend), "execution": case.execution, "runner": record.runner});
-        let cause = || json!([case.subject(), record.failures[0].to_string().lines().next().map(text::one_line)]);
+        let cause = || json!([case.subject(), record.failures[0].summary()]);
         let outputs: Vec<_> = (record.outputs.iter())
             .map(|it| {
                 json!([it.name, it.dtype, it.elements, it.wrong, figure(it.share), figure(it.rms_ulps), it.errors])

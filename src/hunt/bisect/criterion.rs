@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
-use te_check_reports::{Record, diff, growth};
+use te_check_reports::{Failure, Record, diff, growth};
 
 use super::Trial;
 
@@ -47,7 +47,7 @@ impl Mark {
 }
 
 fn first_failure(record: &Record) -> Option<String> {
-    record.failures.first()?.to_string().lines().next().map(str::to_owned)
+    record.failures.first().map(Failure::summary)
 }
 
 impl Criterion {
