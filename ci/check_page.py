@@ -77,7 +77,7 @@ class Checker:
     ) -> Iterator[Page]:
         """The page must raise no error, and ask for nothing but itself."""
         page = self.browser.new_page(
-            color_scheme=scheme, viewport={"width": width, "height": 900}, offline=True
+            color_scheme=scheme, viewport={"width": width, "height": 1040}, offline=True
         )
         address, seen = (self.folder / name / "report.html").as_uri(), set()
         page.on("request", lambda request: seen.add(request.url.split("#")[0]))

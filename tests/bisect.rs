@@ -112,12 +112,11 @@ fn a_step_keeps_to_the_exit_codes_of_git() {
 }
 
 const LIBRARY: &str = r#"
-#include <cmath>
 #include "vendor/sum.h"
 extern "C" void rmsnorm(const float* x, const float* gamma, float* y, float* rsigma, int cols, float eps) {
   Sum sum = 0;
   for (int i = 0; i < cols; ++i) sum += x[i] * x[i];
-  *rsigma = 1 / std::sqrt(sum / cols + eps);
+  *rsigma = 1 / __builtin_sqrt(sum / cols + eps);
   for (int i = 0; i < cols /* all */; ++i) y[i] = x[i] * *rsigma * gamma[i];
 }
 "#;

@@ -68,11 +68,15 @@ fn the_share_is_the_error_beyond_rounding_over_the_reach() {
 fn spread_and_bias_fail_errors_that_each_interval_would_pass() {
     const LEN: usize = 4096;
     let exact = values(&Fill::Normal.tensor(1, Dtype::F32, &[LEN]));
-    let fault = |error: &dyn Fn(f64, f64) -> f64| {
+    let output = |error: &dyn Fn(f64, f64) -> f64| {
         let got: Vec<_> = exact.iter().map(|&x| x + error(x, FloatFormat::BF16.round(x) - x)).collect();
         let expected: Vec<Noisy> = exact.iter().map(|&x| Ball::exact(x).stored_as(FloatFormat::BF16)).collect();
-        judged("f32", &format!("1x{LEN}"), &got, |sheet| sheet.marker(&["y"]).expect_noisy(0, &expected)).fault
+        judged("f32", &format!("1x{LEN}"), &got, |sheet| sheet.marker(&["y"]).expect_noisy(0, &expected))
     };
+    let fault = |error: &dyn Fn(f64, f64) -> f64| output(error).fault;
+    // With no element outside its interval, the map shows those that are far off.
+    let far = [1.0, 2.5].map(|factor| output(&|_, rounding| factor * rounding).scatter.map(|it| it.toward_zero.len()));
+    assert!(matches!(far, [None, Some(1..)]), "{far:?}");
     assert_eq!(fault(&|_, rounding| rounding), None);
     assert!(matches!(fault(&|_, rounding| 2.5 * rounding), Some(Fault::Spread(_))));
     assert!(matches!(fault(&|x, rounding| -rounding.abs().copysign(x)), Some(Fault::Bias(bias)) if bias < 0.0));

@@ -42,8 +42,9 @@ pub fn main(mut args: Args) -> Result<Outcome> {
     let prepared = args.execution.prepare_one()?;
     files::prepare(&args.out)?;
     let runner = args.execution.examiner(&prepared, &args.out)?;
-    let stepped =
-        |problem: &Problem, case: &Case| terminal::print(&format!("{:>10} elements: {}", elements(problem), case.id));
+    let stepped = |problem: &Problem, case: &Case| {
+        terminal::print(&format!("{:>19}: {}", plural(elements(problem), "element"), case.id))
+    };
     let Shrunk { case, specimen, tries, is_minimal, .. } =
         shrink(&runner, &prepared.plan.cases[0], args.tries, stepped)?;
 
