@@ -136,3 +136,17 @@ policies:
     let stdout = audit(&scratch, suite, "--filter shunned").expect(0).stdout;
     assert_mentions(&entry(&stdout, "shunned"), &["NOT TRIED", "--try-skipped"]);
 }
+
+#[test]
+fn a_rule_on_a_library_path_is_tried_where_that_path_is_taken() {
+    let adapter = "
+def transpose(x, y, rows, cols, call):
+    call.path = 'tiled' if rows > 2 else 'plain'
+    for at in range(rows * cols):
+        y[at % cols, at // cols] = x[at // cols, at % cols]";
+    let suite = "tests: [{op: transpose, shape: [2x3, 4x3]}]\ntolerances: [{when: {path: tiled}, ulps: 1, reason: r}]";
+    let scratch = Scratch::new();
+    scratch.write("a.py", adapter).write("s.yaml", suite);
+    let stdout = scratch.run("audit --suite s.yaml --adapter a.py --arch cpu --seeds 2").expect(1).stdout;
+    assert_mentions(&entry(&stdout, "r"), &["1 case, tried in 2 runs", "no longer needed"]);
+}

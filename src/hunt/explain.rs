@@ -33,6 +33,12 @@ pub fn explain(runner: &Runner, case: &Case, specimen: &Specimen) -> Result<Stri
     let with_none = [None].into_iter().chain(names.iter().copied()).collect_vec();
     let mut rules = listing(&runner.rules.tolerances, &standing, &names);
     rules.extend(listing(&runner.rules.policies, &standing, &with_none));
+    if problem.is_some() {
+        let entitlement = standing.precision(case.target.arch()).1;
+        rules.extend(
+            entitlement.map(|reason| format!("the backend's declared precision\n  reason: {}", one_line(reason))),
+        );
+    }
     blocks.push(if rules.is_empty() { "No tolerance or policy applies.".to_owned() } else { rules.join("\n") });
     Ok(blocks.join("\n\n"))
 }

@@ -105,6 +105,17 @@ impl Selector {
         self.0.iter().all(|condition| condition.may_be(true, problem, setting))
     }
 
+    pub fn names_a_path(&self) -> bool {
+        fn names(condition: &Condition) -> bool {
+            match condition {
+                Condition::Any(parts) | Condition::All(Selector(parts)) => parts.iter().any(names),
+                Condition::Not(condition) => names(condition),
+                other => matches!(other, Condition::Setting(SettingCondition::Path(_))),
+            }
+        }
+        self.0.iter().any(names)
+    }
+
     /// Narrows this to the arch of that name.
     pub fn on_arch(mut self, arch: &str) -> Self {
         self.0.push(Condition::Setting(SettingCondition::Arch(arch.parse().expect("a word is a glob"))));

@@ -12,6 +12,7 @@ use te_check_reports::{Execution, Status};
 use super::in_force::{self, Effect, Keys, title};
 use crate::plan::Case;
 use crate::runner::Runner;
+use crate::runner::judgement::Standing;
 use crate::suite::{CPU, Rule, Setting, Suites, Test};
 
 /// What the audit says about one rule.
@@ -38,18 +39,10 @@ struct Reach {
 /// The rules that decide something in a case: the rule's position, an output, and the keys that it decides there.
 type Uses = Vec<(usize, Option<&'static str>, Keys)>;
 
-fn uses<T: Effect>(
-    rules: &[Rule<T>],
-    runner: &Runner,
-    case: &Case,
-    for_outputs_alone: bool,
-    reach: &mut [Reach],
-) -> Uses {
-    let problem = case.pinned();
-    let standing = runner.standing(case, problem.as_ref());
-    let outputs = in_force::outputs(&standing).into_iter().map(Some).chain((!for_outputs_alone).then_some(None));
+fn uses<T: Effect>(rules: &[Rule<T>], standing: &Standing, for_outputs_alone: bool, reach: &mut [Reach]) -> Uses {
+    let outputs = in_force::outputs(standing).into_iter().map(Some).chain((!for_outputs_alone).then_some(None));
     let at_output =
-        |output| in_force::matching(rules, &standing, output).into_iter().map(move |(at, keys)| (at, output, keys));
+        |output| in_force::matching(rules, standing, output).into_iter().map(move |(at, keys)| (at, output, keys));
     let mut uses = outputs.flat_map(at_output).collect_vec();
     deciding(&uses).for_each(|at| reach[at].matched += 1);
     uses.retain(|(_, _, keys)| !keys.is_empty());
@@ -57,21 +50,34 @@ fn uses<T: Effect>(
     uses
 }
 
+/// The implementation that a library takes for the case, if a rule may hang on it. Only a run can tell.
+fn path_if_needed(runner: &Runner, case: &Case) -> Option<String> {
+    let problem = case.pinned()?;
+    let standing = runner.standing(case, Some(&problem));
+    let outputs = in_force::outputs(&standing).into_iter().map(Some).chain([None]);
+    let selectors = runner.rules.tolerances.iter().map(|rule| &rule.when);
+    let selectors = selectors.chain(runner.rules.policies.iter().map(|rule| &rule.when));
+    let is_open = selectors
+        .filter(|when| when.names_a_path())
+        .cartesian_product(outputs)
+        .any(|(when, output)| when.may_match(Some(&problem), Some(&Setting { output, ..standing.setting })));
+    if is_open { runner.examine_one(case).record.path } else { None }
+}
+
 fn deciding(uses: &Uses) -> impl Iterator<Item = usize> {
     uses.iter().map(|(at, ..)| *at).unique()
 }
 
 /// Runs each case that a rule applies to with `seeds` seeds, from its own on.
-pub fn audit(runner: &Runner, suites: &Suites, cases: &[Case], seeds: u64) -> Result<Vec<Entry>> {
+pub fn audit<'a>(runner: &Runner, suites: &Suites, cases: &'a [Case], seeds: u64) -> Result<Vec<Entry>> {
     let (tolerances, policies) = (&runner.rules.tolerances, &runner.rules.policies);
     let mut reach = [tolerances.len(), policies.len()].map(|count| vec![Reach::default(); count]);
     let mut widths = vec![tolerance::Evidence::default(); tolerances.len()];
     let mut conduct = vec![policy::Evidence::default(); policies.len()];
-    let with_uses = |case| {
-        (
-            case,
-            [uses(tolerances, runner, case, true, &mut reach[0]), uses(policies, runner, case, false, &mut reach[1])],
-        )
+    let with_uses = |case: &'a Case| {
+        let (problem, path) = (case.pinned(), path_if_needed(runner, case));
+        let standing = runner.standing(case, problem.as_ref()).on_path(path.as_deref());
+        (case, [uses(tolerances, &standing, true, &mut reach[0]), uses(policies, &standing, false, &mut reach[1])])
     };
     let ruled = cases.iter().map(with_uses).filter(|(_, uses)| uses.iter().any(|it| !it.is_empty())).collect_vec();
 
