@@ -90,7 +90,9 @@ fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let band = |band: Range<usize>| {
         let mut sums = ColumnSums::new(tokens, experts);
         for token in band {
-            spans(0..experts).for_each(|(at, len)| sums.add(at, &inputs["probs"].tile(token * experts + at, len)));
+            // The factor may be applied to any part of the sum, so even integers do not add up exactly.
+            let terms = |at, len| inputs["probs"].tile(token * experts + at, len).map(|prob| prob.within_ulps(0.5));
+            spans(0..experts).for_each(|(at, len)| sums.add(at, &terms(at, len)));
         }
         sums
     };
