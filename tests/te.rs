@@ -78,7 +78,8 @@ impl Machine {
     }
 
     fn run(&self, variables: &str, arguments: &str) -> Ran {
-        let variables = format!("LD_LIBRARY_PATH=driver TE_CHECK_PYTHON=./python {variables}");
+        let inherited = std::env::var("LD_LIBRARY_PATH").map(|path| format!(":{path}")).unwrap_or_default();
+        let variables = format!("'LD_LIBRARY_PATH=driver{inherited}' TE_CHECK_PYTHON=./python {variables}");
         self.0.run_with(&variables, &format!("run {arguments}"))
     }
 
