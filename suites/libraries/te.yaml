@@ -59,10 +59,24 @@ policies:
     reason: GELU's gradient is NaN where the square of a finite x overflows, and QuickGELU's where 1.702 x does.
 
   # GEMM
-  - when: {<<: *to-2-17, op: gemm, dtype: {d: *narrow}, shape: {k: ">1024"}, not: [*tiled, {fill: [integers, equal, zeros]}]}
+  - when:
+      <<: *to-2-17
+      op: gemm
+      dtype: {d: *narrow}
+      shape: {k: ">512"}
+      not: [*tiled, &exact-parts {fill: [integers, equal, zeros]}]
     expect: mismatch
-    reason: &split It lets cuBLASLt split k, and round each part to the output's dtype.
-  - when: {<<: *to-2-17, op: ["linear_*", "layernorm_mlp_*"], dtype: {operands: bf16}, not: {shape: {rows: "%8"}}}
+    reason: &split At sizes that are no multiples of 8, it lets cuBLASLt split k and round each part to the output's dtype.
+  - when:
+      <<: *to-2-17
+      op: gemm
+      dtype: {d: *narrow}
+      params: {epilogue: "*gelu*"}
+      shape: {m: ">1", n: ">1"}
+      not: [*tiled, *exact-parts, {dtype: {d: f16}, not: {params: {epilogue: dgelu_dbias}}}]
+    expect: mismatch
+    reason: *split
+  - when: {<<: *to-2-17, op: ["linear_*", "layernorm_mlp_*"], dtype: {operands: bf16}, not: {shape: {rows: [1, "%8"]}}}
     expect: mismatch
     reason: *split
 
@@ -73,6 +87,9 @@ policies:
   - when: {<<: *to-2-17, op: softmax_fwd, params: {mask: [arbitrary, causal_bottom_right]}, fill: far_negative}
     expect: mismatch
     reason: Masked softmax hides a key with -10000, so a row that lies below that comes out as zeros.
+  - when: {<<: *to-2-17, op: "softmax_*", shape: {sk: ">64"}, not: {shape: {sk: "%4"}}}
+    expect: crash
+    reason: Softmax loads four elements at once, and does not check that a row's length allows it.
   - when:
       <<: *to-2-17
       op: softmax_bwd
@@ -80,9 +97,6 @@ policies:
       not: [{shape: {sq: "%8"}}, {shape: {sq: "%4", sk: ">128"}}]
     expect: [mismatch, crash]
     reason: Softmax's backward rounds its count of blocks down, so the last rows are never written, or nothing launches.
-  - when: {<<: *to-2-17, op: "softmax_*", shape: {sk: ">64"}, not: {shape: {sk: "%4"}}}
-    expect: crash
-    reason: Softmax loads four elements at once, and does not check that a row's length allows it.
 
   # Attention
   - when: {<<: *to-2-17, op: "attention_*", params: {scale: "<0"}}
@@ -106,12 +120,26 @@ policies:
     reason: With a cuDNN before 9.22, the backward sets an attribute that cuDNN does not know.
 
   # Mixture of experts
-  - when: {<<: *cuda, backend_version: "<=2.12", op: [router_fwd, router_bwd], dtype: *narrow}
+  - when: {<<: *cuda, backend_version: "<=2.12", op: [router_fwd, router_bwd, "router_scores_*"], dtype: *narrow}
     expect: mismatch
     reason: The router keeps its scores in the input's dtype, and rounds them at every step.
-  - when: {<<: *to-2-17, op: router_fwd, fill: [special, minus_inf, nan_rows]}
+  - when: {<<: *cuda, backend_version: "<=2.13", op: "router_scores_*", params: {score: sigmoid, top_k: 1}}
+    expect: mismatch
+    reason: With a `top_k` of 1, the sigmoid scores of the auxiliary loss are not normalised.
+  - when: {<<: *to-2-17, op: router_fwd, params: {expert_bias: true}, fill: spike, output: probs}
+    expect: mismatch
+    reason: The router adds its bias to a score and takes it off again, which loses a small score.
+  - when: {<<: *to-2-17, op: [router_fwd, router_scores_fwd], params: {top_k: ">1"}, fill: [special, minus_inf, nan_rows]}
     expect: mismatch
     reason: Among scores that are NaN or minus infinity, the router picks one expert several times.
+  - when:
+      <<: *cuda
+      backend_version: ">=2.15,<=2.17"
+      op: [router_fwd, router_scores_fwd]
+      params: {score: softmax}
+      fill: [special, minus_inf]
+    expect: mismatch
+    reason: The router's softmax is NaN where the first logit that a thread takes is minus infinity.
   - when: {<<: *cuda, backend_version: ">=2.16,<=2.17", op: router_aux_loss_fwd}
     expect: nondeterministic
     reason: The auxiliary loss is summed with atomics.
@@ -123,7 +151,7 @@ policies:
       not: {fill: integers}
     expect: mismatch
     reason: Unpermute rounds its probabilities to the input's dtype, and sums in it.
-  - when: {<<: *to-2-17, op: unpermute_bwd, params: {probs: false, top_k: ">1"}}
+  - when: {<<: *to-2-17, op: unpermute_bwd, params: {probs: false, top_k: ">1"}, not: {params: {out_rows: 0}}}
     expect: mismatch
     reason: Without probabilities, unpermute's backward writes only the first of a token's rows.
   - when: {<<: *to-2-17, op: "*permute*", not: [{shape: {cols: "%8"}}, {shape: {cols: "%4"}, dtype: f32}]}
@@ -148,7 +176,7 @@ policies:
       shape: *empty
       not: {params: {recipe: block_1x128}}
     expect: [crash, mismatch]
-    reason: &no-elements An empty tensor ends in a launch of no blocks, a division by zero, or a scale that is never written.
+    reason: &no-elements An empty tensor ends in a launch of no blocks, a division by zero, or an output that is never written.
   - when: {<<: *to-2-17, op: "attention_*", shape: ["0x*", "*x0x*"], not: {op: attention_fwd, shape: {batch: ">0", sq: ">0"}}}
     expect: crash
     reason: *no-elements
@@ -158,6 +186,9 @@ policies:
       params: [{groups: ["0+*", "*+0*"]}, {rows: "*+0*"}]
       not: [{params: {recipe: block_1x128}}, {shape: "0"}]
     expect: [crash, mismatch]
+    reason: *no-elements
+  - when: {<<: *to-2-17, op: gemm, shape: {m: 0}, params: {epilogue: dgelu_dbias}, output: dbias}
+    expect: mismatch
     reason: *no-elements
   - when: {<<: *cuda, backend_version: "<=2.15", op: swizzle_scales, shape: *empty}
     expect: crash
