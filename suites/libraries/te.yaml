@@ -190,7 +190,7 @@ policies:
   - when: {<<: *to-2-17, op: gemm, shape: {m: 0}, params: {epilogue: dgelu_dbias}, output: dbias}
     expect: mismatch
     reason: *no-elements
-  - when: {<<: *cuda, backend_version: "<=2.15", op: swizzle_scales, shape: *empty}
+  - when: {<<: *to-2-11, op: swizzle_scales, shape: *empty}
     expect: crash
     reason: *no-elements
 
