@@ -130,7 +130,9 @@ pub fn audit<'a>(runner: &Runner, suites: &Suites, cases: &'a [Case], seeds: u64
 fn entry<T: Effect>(rule: &Rule<T>, reach: &Reach, suites: &Suites) -> Option<Entry> {
     let (mut findings, mut remarks) = (Vec::new(), Vec::new());
     match *reach {
-        Reach { matched: 0, .. } if rule.is_built_in() && !suites.tests_are_built_in => return None,
+        Reach { matched: 0, .. } if rule.is_built_in() && (!suites.tests_are_built_in || can_match(rule, suites)) => {
+            return None;
+        }
         Reach { matched: 0, .. } if can_match(rule, suites) => remarks.push("it matches no selected case".to_owned()),
         Reach { matched: 0, .. } => {
             findings.push("unused: it matches no case of the suites, on any arch or backend".to_owned())
