@@ -2,18 +2,31 @@ description: JAX's backends, and its known faults. docs/findings.md explains eac
 backends:
   jax-cudnn: {base: jax, ops: "attention_*", env: {TE_CHECK_JAX_PATH: cudnn}}
 
+x-jax: &jax {backend: jax, backend_version: "<=0.11"}
+
 precision:
-  - when: {backend: jax, path: xla, op: attention_bwd, dtype: [{q: f16}, {q: bf16}]}
+  - when: {backend: jax, path: xla, op: attention_bwd, dtype: {q: [f16, bf16]}}
     gives_up: [narrow_intermediate]
     reason: JAX's own attention rounds the probabilities to the input's dtype, and so autodiff rounds their gradient.
 
 policies:
   - when:
-      backend: jax
-      backend_version: "<=0.11"
+      <<: *jax
       op: activation_bwd
-      params: {act: [gelu, geglu]}
-      dtype: [{x: f32}, {x: bf16}]
+      params: {act: [gelu, geglu, qgelu, qgeglu, silu, swiglu]}
+      dtype: {x: [f32, bf16]}
       fill: [bits, special]
     expect: mismatch
-    reason: GELU's gradient is NaN where the square of a finite x overflows.
+    reason: The gradient of a smooth activation is NaN where `x * dy`, or a power of x, overflows.
+  - when: {<<: *jax, arch: "sm*", path: cudnn, params: {scale: "<0"}}
+    expect: mismatch
+    reason: cuDNN's attention is NaN for a negative scale.
+  - when: {<<: *jax, arch: "sm*", op: "attention_*", dtype: {q: f16}, shape: [{sq: 1}, {sk: 1}], not: {backend: jax-cudnn}}
+    expect: compile
+    reason: XLA cannot compile f16 attention for one query or one key.
+  - when: {<<: *jax, arch: "sm*", path: xla, op: attention_fwd, dtype: {q: bf16}, shape: {sq: 1, sk: ">512"}}
+    expect: mismatch
+    reason: For one query, XLA rounds each product of a probability and a value to bf16.
+  - when: {<<: *jax, arch: cpu, op: "activation_*", params: {act: [relu, reglu]}, dtype: {x: [f32, bf16]}, fill: bits}
+    expect: mismatch
+    reason: On the CPU, XLA takes subnormal inputs for zero.

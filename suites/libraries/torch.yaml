@@ -10,15 +10,28 @@ backends:
     ops: ["activation_*", "*norm_*", "softmax_*", cross_entropy, "rope_*"]
     env: {TE_CHECK_TORCH_PATH: compile}
 
+x-cuda: &cuda {backend: torch, arch: "sm*", backend_version: "<=2.11"}
+x-cpu: &cpu {backend: torch, arch: cpu, backend_version: "<=2.14"}
+x-compiled: &compiled {backend: torch-compile}
+x-narrow: &narrow [f16, bf16]
+
 precision:
   - when:
       backend: torch
       op: softmax_bwd
       params: {scale: 1}
       dtype: [{y: f16, dy: f16}, {y: bf16, dy: bf16}]
-      not: [{arch: cpu}, {backend: torch-compile}]
+      not: [{arch: cpu}, *compiled]
     gives_up: [narrow_intermediate]
     reason: On a GPU, PyTorch's softmax backward takes `dy * y` from a kernel of its own, in the input's dtype.
+  - when:
+      backend: torch
+      arch: "sm*"
+      op: [linear_fwd, "layernorm_mlp_*"]
+      dtype: {operands: *narrow}
+      not: {shape: {rows: "%8"}, layout: contiguous}
+    gives_up: [narrow_intermediate]
+    reason: At odd sizes or strides, cuBLAS may store the product, and add the bias in a second kernel.
 
 policies:
   - when:
@@ -26,46 +39,76 @@ policies:
       backend_version: "<=2.14"
       op: activation_bwd
       params: {act: [gelu, geglu]}
-      dtype: [{x: f32}, {x: bf16}]
+      dtype: {x: [f32, bf16]}
       fill: [bits, special]
     expect: mismatch
     reason: GELU's gradient is NaN where the square of a finite x overflows.
   - when:
       backend: torch
       backend_version: "<=2.14"
-      arch: cpu
       op: layernorm_bwd
-      fill: [offset, equal]
-      output: [dx, dgamma]
-      not: {backend: torch-compile}
+      dtype: {x: [f32, bf16]}
+      shape: {rows: ">13"}
+      fill: special
+      output: dx
+      not: *compiled
     expect: mismatch
-    reason: The CPU's LayerNorm backward expands x - mu into two products, which cancel at a large mean.
-  - when:
-      backend: torch
-      backend_version: "<=2.14"
-      arch: cpu
-      op: [layernorm_bwd, layernorm_mlp_bwd]
-      dtype: [{x: f16}, {x: bf16}]
-      output: [dgamma, dbeta]
-      not:
-        - {backend: torch-compile}
-        - {params: [{zero_centered_gamma: true}, {norm: rmsnorm}]}
-        - {dtype: [{gamma: f32}, {dy: f32}]}
-        - {fill: integers}
+    reason: LayerNorm's backward multiplies by rsigma last, and so overflows in a row that holds the largest numbers.
+
+  # On a GPU
+  - when: {<<: *cuda, path: [flash, cudnn], params: {scale: "<0"}}
     expect: mismatch
-    reason: The CPU's LayerNorm backward sums dgamma and dbeta over the rows in the input's dtype.
-  - when: {backend: torch, backend_version: "<=2.14", arch: cpu, path: flash, dtype: [{q: f16}, {q: bf16}], output: lse}
-    expect: mismatch
-    reason: For 16-bit inputs the CPU's flash attention takes a short polynomial for exp, which shows in the f32 lse.
-  - when:
-      backend: torch
-      backend_version: "<=2.14"
-      arch: cpu
-      path: flash
-      dtype: [{q: f16}, {q: bf16}]
-      output: [dk, dv, dkv, dqkv]
-    expect: mismatch
-    reason: The CPU's flash attention sums dk and dv over blocks of queries in the input's dtype.
-  - when: {backend: torch, backend_version: "<=2.11", path: cudnn, params: {mask: arbitrary}}
+    reason: Flash and cuDNN attention are NaN for a negative scale.
+  - when: {<<: *cuda, path: cudnn, params: {mask: arbitrary}}
     expect: mismatch
     reason: For cuDNN, PyTorch hides a key with a finite number, so a query that sees no key gets an average, and not zeros.
+  - when: {<<: *cuda, path: cudnn, layout: unaligned}
+    expect: [mismatch, memory, nondeterministic]
+    reason: PyTorch hands cuDNN's attention unaligned tensors, and it gives wrong numbers without an error.
+  - when: {<<: *cuda, op: "attention_*", shape: {batch: 0}, not: {backend: [torch-flash, torch-efficient, torch-math]}}
+    expect: crash
+    reason: For an empty batch, cuDNN attention returns None.
+
+  # On the CPU
+  - when:
+      <<: *cpu
+      op: layernorm_bwd
+      output: [dx, dgamma]
+      not: [*compiled, {not: [{fill: [offset, equal]}, {dtype: {x: f32}, shape: {rows: ["1", "2", ">4096"]}}]}]
+    expect: mismatch
+    reason: The CPU's LayerNorm backward expands x - mu into two products, which cancel where x is near the mean.
+  - when:
+      <<: *cpu
+      op: [layernorm_bwd, layernorm_mlp_bwd]
+      dtype: {x: *narrow}
+      output: [dgamma, dbeta]
+      not:
+        - *compiled
+        - {params: [{zero_centered_gamma: true}, {norm: rmsnorm}]}
+        - {dtype: [{gamma: f32}, {dy: f32}]}
+        - {fill: integers, shape: {rows: "<256"}}
+    expect: mismatch
+    reason: The CPU's LayerNorm backward sums dgamma and dbeta over the rows in the input's dtype.
+  - when: {<<: *cpu, path: flash, dtype: {q: *narrow}, shape: {sk: ">=16"}, output: lse}
+    expect: mismatch
+    reason: For 16-bit inputs the CPU's flash attention takes a short polynomial for exp, which shows in the f32 lse.
+  - when: {<<: *cpu, path: flash, dtype: {q: *narrow}, shape: {sq: ">32"}, output: [dk, dv, dkv, dqkv]}
+    expect: mismatch
+    reason: The CPU's flash attention sums dk and dv over blocks of queries in the input's dtype.
+  - when: {<<: *cpu, backend_version: "<=2.11", path: flash, dtype: {q: bf16}, fill: nan_rows, output: dq}
+    expect: mismatch
+    reason: On some CPUs, in flash attention, a NaN in one query reaches the gradients of others.
+  - when: {<<: *cpu, op: cross_entropy, params: {label_smoothing: ">0"}, shape: {vocab: ">32768"}, output: dlogits}
+    expect: mismatch
+    reason: With label smoothing, the CPU's cross entropy loses digits of the gradient in a long sum of equal terms.
+  - when: {<<: *cpu, backend_version: "<=2.11", op: gemm, path: scaled_mm, shape: {k: 0}}
+    expect: [mismatch, memory, nondeterministic]
+    reason: On some CPUs, with k = 0, the FP8 product returns memory that it never wrote.
+  - when:
+      <<: *cpu
+      backend_version: "<=2.13"
+      op: sgd
+      dtype: [{p: f16, g: f16, m: f16}, {p: bf16, g: bf16, m: bf16}]
+      params: {master: false}
+    expect: [mismatch, memory, nondeterministic]
+    reason: The CPU's fused SGD is wrong in 16 bits, and reads past the end of its tensors.

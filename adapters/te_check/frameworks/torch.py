@@ -57,6 +57,8 @@ class Tensors(Framework):
 
     def store(self, call: Call, name: str, value: Any) -> None:
         target, spec = call.tensors[name], call.specs[name]
+        if value is target:
+            return
         if not isinstance(value, torch.Tensor):
             raise TypeError(f"`{name}` came back as {type(value).__name__}, and not as a tensor")
         check_shape(spec, value.shape)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..call import Call
+from . import refusals
 from .attention import Attention
 
 
@@ -23,7 +24,9 @@ def attention_case(call: Call, with_gradients: bool) -> Attention:
 def attention_gradients(call: Call, do: Tensor, forward: Callable[[Attention], Tensor]) -> dict[str, Tensor]:
     case, names = attention_case(call, True), Attention.differentiable(call)
     with _determinism(call.params["deterministic"]):
-        gradients = torch.autograd.grad(forward(case), [case.tensors[name] for name in names], do)
+        o = forward(case)
+        with refusals():
+            gradients = torch.autograd.grad(o, [case.tensors[name] for name in names], do)
     return {f"d{name}": gradient for name, gradient in zip(names, gradients)}
 
 

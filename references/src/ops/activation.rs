@@ -190,7 +190,12 @@ fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let dy = |row: usize, col: usize, len| inputs["dy"].tile(row * cols + col, len);
     let da = |row, col, len| {
         let da = act.slope(&x(row, col, len), fast_math).zip(&dy(row, col, len), Ball::then_times);
-        if gated { da.zip(&x(row, cols + col, len), Ball::then_times) } else { da }
+        // Autodiff takes `dy * b` first. It selects that where ReLU's slope is 0, and otherwise multiplies it into
+        // terms of either sign, whose infinities may cancel.
+        let times_b = |da: Ball, b: Ball| {
+            da.then_times(b).undefined_if(b.value.is_infinite() | (b.value.is_nan() & (da.value == 0.0)))
+        };
+        if gated { da.zip(&x(row, cols + col, len), times_b) } else { da }
     };
     let db = |row, col, len| act.apply(&x(row, col, len), fast_math).zip(&dy(row, col, len), Ball::then_times);
     backward_cast(problem).mark(inputs, sheet, |row, col, len| match cols.saturating_sub(col) {

@@ -23,10 +23,11 @@ def rounded(call: Call, name: str, values: Array) -> Array:
 
 
 def quantize(call: Call, x: Array, scale: Array, direction: str) -> dict[str, Any]:
+    """There is no `scale_inv`, because XLA's division on a GPU is not correctly rounded."""
     dtype = dtype_of(call.dtypes["y"])
     largest = float(jnp.finfo(dtype).max)
     y = jnp.clip(f32(x) * scale, -largest, largest).astype(dtype)
-    return {"y": y, "y_t": y.T, "amax": jnp.where(jnp.isnan(x), 0, abs(f32(x))).max(initial=0), "scale_inv": 1 / scale}
+    return {"y": y, "y_t": y.T, "amax": jnp.where(jnp.isnan(x), 0, abs(f32(x))).max(initial=0)}
 
 
 def dequantize(call: Call, x: Array, scale_inv: Array, direction: str) -> Array:

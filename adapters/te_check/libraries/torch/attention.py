@@ -72,6 +72,8 @@ def _sdpa(case: Attention) -> tuple[Tensor, Tensor | None]:
                 with refusals():
                     raise
             raise Unsupported(f"PyTorch's {PATH} attention refuses it: {_reason(objections)}") from error
+    if o is None:
+        raise TypeError(f"PyTorch's {witness.path} attention returned None")
     require(witness.path in allowed, f"PyTorch took its {witness.path} attention, and not {PATH}")
     case.call.path = witness.path
     if witness.path == "cudnn" and not case.is_plain and not case.has_mask:
@@ -95,6 +97,7 @@ def _flash_kernel(case: Attention) -> tuple[Tensor, Tensor]:
     require(not case.has_mask and case.bias_type == "none", "PyTorch's flash attention takes no mask or bias tensor")
     require(packed or not case.has_lengths, "PyTorch's flash attention takes lengths only in the format thd")
     require(case.ends_at_last_key, "PyTorch's flash attention aligns a window to the last key")
+    require(all(it.numel() for it in case.operands()), "PyTorch's flash attention takes no empty tensor")
     operands = case.operands() if packed else [case.as_bshd(operand) for operand in case.operands()]
     require(operands[0].shape[-1] == operands[2].shape[-1], "PyTorch's flash attention needs one head size")
     sums = [case.tensors.get(name) for name in ("cu_seqlens_q", "cu_seqlens_kv")]

@@ -111,7 +111,6 @@ impl Product<'_> {
         let (mut d, mut aux, beta) = (own.marker(&["d"]), own.marker(&["aux"]), number(form.beta()));
         let sums = (epilogue == Epilogue::GeluAndBiasGradient).then(|| [(); 2].map(|()| ColumnSums::new(form.m, len)));
         let narrowed = own.narrowing(form.side_dtype());
-        let stores = own.narrow_intermediate() && (epilogue != Epilogue::None || beta.value != 0.0);
         let mut totals = Totals { amax: Amax::default(), first_col: cols.start, sums };
 
         for (row, dots) in rows.clone().zip(dots.chunks(len)) {
@@ -122,12 +121,10 @@ impl Product<'_> {
             let budgets = dots.iter().zip(&self.lines[1][cols.clone()]).map(|(&dot, b)| accumulation.budget(dot, a, b));
             let mut linear: Vec<Noisy> =
                 budgets.map(|sum| if factor == Ball::exact(1.0) { sum } else { sum * factor }).collect();
-            if stores {
-                let stored = narrowed(Tile::from_fn(len, |i| linear[i].ball));
-                linear.iter_mut().enumerate().for_each(|(i, sum)| sum.ball = stored.at(i));
-            }
-            let mut add =
-                |terms: Tile| linear.iter_mut().enumerate().for_each(|(i, sum)| sum.ball = sum.ball + terms.at(i));
+            let mut add = |terms: Tile| {
+                let sums = narrowed(Tile::from_fn(len, |i| linear[i].ball));
+                linear.iter_mut().enumerate().for_each(|(i, sum)| sum.ball = sums.at(i) + terms.at(i));
+            };
             if beta.value != 0.0 {
                 add(inputs["c"].tile(start, len).map(|c| c * beta));
             }
@@ -151,7 +148,7 @@ impl Product<'_> {
             } else if epilogue.applies_gelu_slope() {
                 values = Activation::Gelu
                     .slope(&inputs["aux"].tile(start, len), own.fast_math())
-                    .zip(&values, Ball::then_times);
+                    .zip(&narrowed(values), Ball::then_times);
             }
             if let Some([unrounded, stored]) = &mut totals.sums {
                 unrounded.add(0, &values);

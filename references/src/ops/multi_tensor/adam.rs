@@ -52,13 +52,14 @@ impl Moment {
         Self { beta, rest: one - Ball::constant(beta.value), correction }
     }
 
-    /// It may also be the interpolation `old + rest * (new - old)`, which rounds `old` in other places.
+    /// It may also be the interpolation `old + rest * (new - old)`, which rounds `old` in other places, or have
+    /// `new - beta * new`, which is NaN for an infinite `new`.
     #[inline(always)]
     fn blend(self, old: Ball, new: Ball) -> Ball {
         let blended = old * self.beta + new * self.rest;
         let interpolating = (self.rest.radius + 2.0 * UNIT_ROUNDOFF * self.rest.value) * old.size();
         Ball { value: blended.value, radius: blended.radius + interpolating }
-            .undefined_if(old.value.is_infinite() | new.may_overflow())
+            .undefined_if(old.value.is_infinite() | new.value.is_infinite() | new.may_overflow())
     }
 }
 
