@@ -47,5 +47,5 @@ TE_INLINE float sqrtf(float x) { return __builtin_sqrtf(x); }
 TE_INLINE float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 
 #include "prelude/elementary.h"
-using elementary::erff, elementary::exp2f, elementary::expf, elementary::log2f, elementary::logf;
 using elementary::cosf, elementary::sinf, elementary::tanhf;
+using elementary::erff, elementary::exp2f, elementary::expf, elementary::log2f, elementary::logf;
