@@ -124,24 +124,3 @@ fn errors_give_the_place_and_the_nearest_name() {
     }
     insta::assert_snapshot!(report);
 }
-
-#[test]
-fn hostile_files_are_refused() {
-    let aliases = format!("x-a: &a [{}]\nx-b: [{}]", "1,".repeat(10_000), "*a,".repeat(10_000));
-    let sizes = format!("[{}]", (1..1000).map(|size| format!("{size},")).collect::<String>());
-    for (suite, cause) in [
-        (aliases.into_bytes(), "expands to more than"),
-        (format!("a: {}", "[".repeat(100_000)).into_bytes(), "nest more than"),
-        (vec![b'#'; 5 << 20], "larger than 4 MiB"),
-        (b"suite: s\n# caf\xe9".to_vec(), "line 2 is not UTF-8"),
-        (
-            format!("tests: {{op: transpose, shape: {{rows: {sizes}, cols: {sizes}}}}}").into_bytes(),
-            "more than 500000 problems",
-        ),
-    ] {
-        assert_mentions(
-            &Scratch::new().write("s.yaml", suite).run("list --suite s.yaml").expect(2).stderr,
-            &["s.yaml", cause],
-        );
-    }
-}

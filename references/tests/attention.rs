@@ -106,6 +106,17 @@ fn the_gradients_are_those_of_finite_differences() {
 }
 
 #[test]
+fn a_serial_sum_may_lose_the_weights_behind_one_that_dwarfs_them() {
+    const KEYS: usize = 20_000;
+    let problem: Problem = format!("attention_fwd/f32/1x1x{KEYS}x1x1/normal/s0").parse().unwrap();
+    let k: Vec<_> = (0..KEYS).map(|j| if j == 0 { 0.0 } else { -17.0 - j as f64 / KEYS as f64 }).collect();
+    let inputs = tensors(&problem, &[("q", &[1.0]), ("k", &k), ("v", &k)]);
+    let serial = k.iter().map(|&score| (score as f32).exp()).sum::<f32>().ln();
+    let passes = |lse: f64| verdict(&problem, &inputs, &tensors(&problem, &[("lse", &[lse])])).passed();
+    assert_eq!((serial, passes(serial.into()), passes(-1e-4)), (0.0, true, false));
+}
+
+#[test]
 fn a_query_that_sees_nothing_must_give_zeros() {
     let (problem, inputs) = posed("attention_fwd/bf16/1x3x1x1x8/mask=causal_bottom_right/normal/s0");
     let passes = |blind: f64| {

@@ -4,6 +4,7 @@ mod audit;
 mod bisect;
 mod build;
 mod check;
+mod completions;
 mod diff;
 mod doctor;
 mod execution;
@@ -16,6 +17,7 @@ mod publish;
 mod rerun;
 mod resume;
 mod run;
+mod schema;
 mod selection;
 mod shrink;
 mod variables;
@@ -54,6 +56,8 @@ enum Command {
     Audit(Box<audit::Args>),
     Matrix(matrix::Args),
     Doctor(doctor::Args),
+    Schema(schema::Args),
+    Completions(completions::Args),
     /// The process in which `run` keeps a backend.
     #[command(hide = true)]
     Worker,
@@ -93,6 +97,8 @@ pub fn main() -> ExitCode {
         Command::Matrix(args) => matrix::main(args),
         Command::Supervise { arguments } => crate::runner::supervise(&arguments).map(|()| Outcome::NothingFailed),
         Command::Doctor(args) => doctor::main(args),
+        Command::Schema(args) => Ok(schema::main(&args)),
+        Command::Completions(args) => Ok(completions::main(&args)),
         Command::Worker => crate::runner::serve().map(|()| Outcome::NothingFailed),
     };
     ExitCode::from(outcome.unwrap_or_else(give_up) as u8)

@@ -2,6 +2,8 @@
 
 use std::sync::{Condvar, Mutex, PoisonError};
 
+use rustix::process::{Resource, getrlimit};
+
 pub struct MemoryBudget {
     pub total: usize,
     free: Mutex<usize>,
@@ -14,11 +16,13 @@ pub struct Reservation<'a> {
 }
 
 impl MemoryBudget {
-    /// Three quarters of the machine's memory, or of its container's.
+    /// Three quarters of the machine's memory, of its container's, or of what `ulimit` leaves the process.
     pub fn of_this_machine() -> Self {
         let info = rustix::system::sysinfo();
         let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
         let limits = limits.iter().filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
+        let of_process = [Resource::As, Resource::Data].into_iter().filter_map(|resource| getrlimit(resource).current);
+        let limits = limits.chain(of_process.map(|bytes| bytes as usize));
         let total = limits.fold(info.totalram as usize * info.mem_unit as usize, usize::min) / 4 * 3;
         Self { total, free: Mutex::new(total), freed: Condvar::new() }
     }

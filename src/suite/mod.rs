@@ -8,7 +8,10 @@ mod node;
 mod pattern;
 mod rules;
 mod runners;
+mod schema;
 mod selector;
+#[cfg(test)]
+mod selector_tests;
 mod test;
 mod yaml;
 
@@ -25,6 +28,7 @@ use self::node::{Fields, Node, Read};
 pub use self::pattern::Glob;
 pub use self::rules::{Policy, Rule, Rules, TOLERANCE_KEYS, Tolerance, Treatment, seconds};
 pub use self::runners::RunnerType;
+pub use self::schema::schema;
 pub use self::selector::Setting;
 use self::selector::Vocabulary;
 pub use self::test::{Backends, Scope, Test};

@@ -121,3 +121,30 @@ pub struct Greeting {
     #[serde(default)]
     pub notes: Vec<String>,
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+    use serde_json::json;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn a_reply_keeps_any_text_and_ignores_keys_of_later_versions(text: String, key in "x[a-z_]{0,8}", value: Vec<i64>) {
+            let line = json!({"reply": "error", "message": text, key: value}).to_string();
+            let kept = matches!(serde_json::from_str(&line), Ok(Reply::Error { message, recovered: false }) if message == text);
+            prop_assert!(kept && !line.contains('\n'), "{line}");
+        }
+
+        #[test]
+        fn a_reply_that_is_cut_short_is_never_taken_for_one(omitted in prop::collection::vec("[a-z}\"]{1,4}", 0..3), cut: prop::sample::Index) {
+            let line = json!({"reply": "done", "omitted": omitted, "path": "flash"}).to_string();
+            prop_assert!(serde_json::from_str::<Reply>(&line).is_ok());
+            prop_assert!(serde_json::from_str::<Reply>(&line[..cut.index(line.len())]).is_err());
+        }
+    }
+}

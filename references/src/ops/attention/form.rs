@@ -104,6 +104,7 @@ impl<'a> Form<'a> {
         let chunks = 2 * ranks(problem);
         let faults = [
             (self.d == 0, "`d` must be at least 1"),
+            (self.batch.saturating_mul(self.heads.max(1)) > 1 << 24, "`batch` times `heads` may be at most 2^24"),
             (self.heads != self.group() * self.kv_heads, "`kv_heads` must divide `heads`"),
             (self.dropout() >= 1.0, "`dropout` must be below 1"),
             (self.format == Format::Thd && self.batch == 0, "`thd` needs at least one sequence"),

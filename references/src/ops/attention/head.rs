@@ -270,7 +270,9 @@ fn softmax_row([p, random, systematic]: [&mut [f64]; 3], factor: f64, shrinkage:
         scores[i] = if p[i] > 0.0 { error } else { 0.0 };
         products[i] = p[i] * random[i];
     }
-    let total_error = dot(p, scores) + U * (2.0 * (count as f64).sqrt() + equal / 2.0 + 3.0);
+    // Behind a key that dwarfs them, weights below half a step of the sum are lost whole.
+    let absorbed = fold_lanes(p, |p| if p < U { p } else { 0.0 }, |a, b| a + b);
+    let total_error = dot(p, scores) + absorbed + U * (2.0 * (count as f64).sqrt() + equal / 2.0 + 3.0);
     let (worst, squares) = (sum_lanes(&products), dot(&products, &products));
     let of_scores = worst.min(2.0 * squares.sqrt() + worst * equal / count as f64);
     let lse = top + ln(total);

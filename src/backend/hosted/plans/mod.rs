@@ -63,7 +63,7 @@ fn matrix_dims(problem: &Problem) -> (usize, usize) {
     (problem.dim("rows"), problem.dim("cols"))
 }
 
-fn clear(run: &mut Launcher, buffer: View, bytes: usize) -> Result<(), Stop> {
+pub(super) fn clear(run: &mut Launcher, buffer: View, bytes: usize) -> Result<(), Stop> {
     let kernel = run.kernel("clear.cu", "Clear", &[&"u8"])?;
     run.launch(&kernel, kernel.tiles(1, bytes), Args::default().pointer(buffer).size(bytes))
 }
