@@ -2,7 +2,7 @@
 
 fn main() {
     // The embedding macro notices an edited file, but not an added or deleted one.
-    for folder in ["adapters", "kernels", "suites"] {
+    for folder in ["adapters", "faults", "kernels", "suites"] {
         println!("cargo:rerun-if-changed={folder}");
     }
     let guard = "src/backend/te/guard.cpp";

@@ -5,6 +5,7 @@ mod backend;
 mod cli;
 mod hunt;
 mod log;
+mod mutate;
 mod plan;
 mod runner;
 mod suite;

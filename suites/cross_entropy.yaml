@@ -120,7 +120,3 @@ tests:
     shape: [2048x32000, 512x128256, 256x262144, 65536x160]
     params: {reduction: [none, mean], label_smoothing: 0.1, ignored: some}
     fill: outliers
-  - name: past-2g-elements
-    op: cross_entropy
-    level: 3
-    shape: 8193x262144

@@ -201,8 +201,3 @@ tests:
     dtype: *wide
     shape: [4096x4096, 8191x1031]
     params: {top_k: [2, 8], experts: 256, dropped: 1000, probs: true}
-  - name: past-2g-elements
-    op: [permute, unpermute]
-    level: 3
-    shape: 262145x8192
-    params: {top_k: 1}

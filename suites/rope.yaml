@@ -78,7 +78,3 @@ tests:
     dtype: *wide
     shape: [4096x2x64x128, 131072x1x2x128]
     params: {rotary: [0, 64]}
-  - name: past-2g-elements
-    op: rope_fwd
-    level: 3
-    shape: 32769x4x128x128

@@ -132,8 +132,3 @@ tests:
     level: 3
     shape: [1x1x1024x1024, 1x1x1024x4096]
     mode: repeat
-  - name: past-2g-elements
-    op: softmax_fwd
-    level: 3
-    dtype: f16
-    shape: 129x16x1024x1024

@@ -19,6 +19,8 @@ pub use fill::Fill;
 pub use number::{Dtype, DtypeChoice, FloatFormat, Fp8Flavour};
 pub use ops::Op;
 pub use precision::{Concession, CoreRounding, MatrixCore, Precision};
-pub use problem::{Invalid, Layout, Mode, Param, ParamKind, Problem, Role, Slot, TensorSpec, Value};
+pub use problem::{
+    HUGE_ELEMENTS, Invalid, Layout, Mode, Param, ParamKind, Problem, Repeated, Role, Slot, TensorSpec, Value,
+};
 pub use tensor::{Tensor, Tensors};
 pub use verdict::{Candidate, Slack, Verdict, judge};

@@ -159,6 +159,8 @@ pub struct Computed {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Stop {
     Unsupported(String),
+    /// The backend has the op, but this machine lacks the room.
+    Skipped(String),
     Failed(Failure),
 }
 

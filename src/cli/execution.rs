@@ -13,7 +13,7 @@ use crate::plan::{Plan, Presence, Selection};
 use crate::runner::{Evidence, MemoryBudget, Options, Pool, Runner, interrupt};
 use crate::suite::{self, RunnerType, Suites};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Execution")]
 pub struct ExecutionArgs {
     /// Launch each case N times as often, and require the same bits every time
@@ -69,6 +69,11 @@ impl ExecutionArgs {
     pub fn examiner<'a>(&self, Prepared { suites, selection, plan }: &'a Prepared, out: &Path) -> Result<Runner<'a>> {
         let runner = self.runner(selection, suites, plan, out)?;
         Ok(Runner { evidence: runner.evidence.in_memory(), ..runner })
+    }
+
+    /// An [examiner](Self::examiner) of other kernels.
+    pub fn examiner_of<'a>(&self, kernels: &Path, prepared: &'a Prepared, out: &Path) -> Result<Runner<'a>> {
+        Self { kernels: Some(kernels.to_owned()), ..self.clone() }.examiner(prepared, out)
     }
 
     /// Starts the workers. From here on, Ctrl-C only asks for an end.

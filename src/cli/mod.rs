@@ -12,6 +12,7 @@ mod explain;
 mod list;
 mod matrix;
 mod merge;
+mod mutate;
 mod ops;
 mod publish;
 mod rerun;
@@ -54,6 +55,7 @@ enum Command {
     Shrink(Box<shrink::Args>),
     Bisect(Box<bisect::Args>),
     Audit(Box<audit::Args>),
+    Mutate(Box<mutate::Args>),
     Matrix(matrix::Args),
     Doctor(doctor::Args),
     Schema(schema::Args),
@@ -94,6 +96,7 @@ pub fn main() -> ExitCode {
         Command::Shrink(args) => shrink::main(*args),
         Command::Bisect(args) => return bisect::main(*args),
         Command::Audit(args) => audit::main(*args),
+        Command::Mutate(args) => mutate::main(*args),
         Command::Matrix(args) => matrix::main(args),
         Command::Supervise { arguments } => crate::runner::supervise(&arguments).map(|()| Outcome::NothingFailed),
         Command::Doctor(args) => doctor::main(args),

@@ -12,7 +12,7 @@ use crate::suite::{Glob, RunnerType, Scope, Suites};
 
 pub const DEFAULT_EMU_LIMIT: usize = 8_000_000;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Selection")]
 pub struct SelectionArgs {
     /// Take the tests of this level and below: 1 every push, 2 pull requests, 3 nightly [default: TEST_LEVEL, or all]

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use te_check_references::Problem;
+use te_check_references::{Mode, Problem};
 use te_check_reports::{self as reports, COMMAND};
 
 use super::Target;
@@ -100,7 +100,11 @@ impl Case {
 
     /// Whether nothing else may run on the machine meanwhile.
     pub fn is_exclusive(&self) -> bool {
-        self.origin.scope == Scope::MultiGpu || matches!(&self.work, Work::Command(command) if command.exclusive)
+        self.origin.scope == Scope::MultiGpu
+            || match &self.work {
+                Work::Command(command) => command.exclusive,
+                Work::Problem(problem) => problem.mode == Mode::Huge,
+            }
     }
 
     /// Whether it matches the id, the op, a test's or suite's name, or the tag.

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use te_check_references::{Problem, Role};
+use te_check_references::{Mode, Problem, Role};
 
 use super::{Case, Work};
 use crate::backend::trials;
@@ -15,6 +15,8 @@ const COPIES: usize = 6;
 /// A fixed time for each case, and nanoseconds for each unit of cost.
 const EMULATED: (Duration, u64) = (Duration::from_millis(5), 100);
 const ON_HARDWARE: (Duration, u64) = (Duration::from_millis(5), 20);
+/// A huge case never leaves the device, and takes the time of a new worker.
+const HUGE: Duration = Duration::from_secs(2);
 
 /// The size of a problem.
 #[derive(Clone, Copy)]
@@ -51,8 +53,9 @@ pub fn estimate(case: &Case, emu_limit: usize) -> Duration {
     };
     let (fixed, rate) = if case.target.backend.emulates() { EMULATED } else { ON_HARDWARE };
     let cost = if size.too_large_for(case, emu_limit) { 0 } else { size.cost as u64 };
-    fixed
-        + Duration::from_nanos(
-            cost.saturating_mul(rate * u64::from(trials::least_rounds(mode, case.target.backend.emulates()))),
-        )
+    if mode == Mode::Huge && !case.target.backend.emulates() {
+        return HUGE;
+    }
+    let rounds = trials::least_rounds(mode, case.target.backend.emulates());
+    fixed + Duration::from_nanos(cost.saturating_mul(rate * u64::from(rounds)))
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use itertools::Itertools;
-use te_check_references::{Candidate, Problem, Role, Tensors};
+use te_check_references::{Candidate, Mode, Problem, Role, Tensors};
 use te_check_reports::{Record, Status};
 
 use super::composed;
@@ -14,7 +14,7 @@ use super::{Runner, default_timeout};
 use crate::backend::Stop;
 use crate::plan::Case;
 use crate::plan::cost::Size;
-use crate::suite::Setting;
+use crate::suite::{Selector, Setting};
 
 pub fn unexecuted(case: &Case, status: Status, reason: String) -> Record {
     Record { reason: Some(reason), ..Record::new(case.describe(), status) }
@@ -57,10 +57,19 @@ impl Runner<'_> {
         Standing { rules: self.rules, problem, setting }
     }
 
+    /// Whether the selector matches a case of an op.
+    pub fn selects(&self, selector: &Selector, case: &Case) -> bool {
+        case.pinned()
+            .is_some_and(|problem| selector.matches(Some(&problem), Some(&self.standing(case, Some(&problem)).setting)))
+    }
+
     fn reason_to_skip(&self, case: &Case, problem: &Problem, size: Size) -> Option<String> {
         let gibibytes = |bytes: usize| bytes as f64 / f64::from(1 << 30);
         if let Some(reason) = self.standing(case, Some(problem)).treatment(None).skip {
             Some(reason.to_owned())
+        } else if problem.mode == Mode::Huge && !case.target.backend.spec().is_some_and(|spec| spec.engine.is_hosted())
+        {
+            Some("`mode: huge` is for the hosted kernels".to_owned())
         } else if size.too_large_for(case, self.options.emu_limit) {
             Some(format!(
                 "too large to emulate: its cost is above {}, which --emu-limit raises",
@@ -159,6 +168,7 @@ impl Runner<'_> {
                     record.failures.push(failure.clone());
                     standing.settle(&mut record);
                 }
+                Err(Stop::Skipped(why)) => return unexecuted(case, Status::Skipped, why.clone()),
                 Err(Stop::Unsupported(why)) => standing.unsupported(&mut record, why.clone()),
             }
             if !record.failures.is_empty() {

@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
-use te_check_references::Problem;
+use te_check_references::{Mode, Problem};
 use te_check_reports::{Record, Status};
 
 pub use self::evidence::{Evidence, save_case_file};
@@ -85,7 +85,7 @@ impl Runner<'_> {
         let (exclusive, shared): (Vec<_>, Vec<_>) = queue.partition(|item| item.cases[0].is_exclusive());
         self.drain(&shared, self.options.jobs, &mut finished);
         for item in exclusive {
-            if item.problem.is_none() {
+            if item.problem.as_ref().is_none_or(|problem| problem.mode == Mode::Huge) {
                 self.pool.vacate();
             }
             self.drain(&[item], 1, &mut finished);

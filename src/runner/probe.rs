@@ -65,7 +65,7 @@ pub fn small_case(worker: &mut Worker, arch: &Arch, backend: &str) -> Result<()>
     let computed = match worker.compute(&request)?.outcome {
         Ok(computed) => computed,
         Err(Stop::Failed(failure)) => bail!("a small case failed with {failure}"),
-        Err(Stop::Unsupported(why)) => bail!("a small case is unsupported: {why}"),
+        Err(Stop::Unsupported(why) | Stop::Skipped(why)) => bail!("a small case is unsupported: {why}"),
     };
     let candidate = Candidate { outputs: &computed.outputs, precision: &arch.precision, slack: Default::default() };
     if !computed.failures.is_empty() || !te_check_references::judge(&problem, &inputs, &[candidate])?[0].passed() {

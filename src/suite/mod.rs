@@ -3,6 +3,7 @@
 mod arch_file;
 mod backends;
 mod command;
+mod faults;
 mod files;
 mod node;
 mod pattern;
@@ -24,13 +25,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::backends::{Backend, Base};
 pub use self::command::CommandTest;
+pub use self::faults::Fault;
 use self::node::{Fields, Node, Read};
 pub use self::pattern::Glob;
 pub use self::rules::{Policy, Rule, Rules, TOLERANCE_KEYS, Tolerance, Treatment, seconds};
 pub use self::runners::RunnerType;
 pub use self::schema::schema;
-pub use self::selector::Setting;
 use self::selector::Vocabulary;
+pub use self::selector::{Selector, Setting};
 pub use self::test::{Backends, Scope, Test};
 use self::yaml::Document;
 pub use crate::arch::CPU;
@@ -91,11 +93,7 @@ impl Suites {
         // Definitions come first, so that any file may use a name from any other.
         let mut suites = Self::defined_by(&files)?;
         let test_names = files.iter().flat_map(File::tests).filter_map(|test| test.get("name")?.text().ok());
-        let names = Vocabulary {
-            archs: suites.archs.iter().map(|arch| arch.name().to_owned()).chain([CPU.to_owned()]).collect(),
-            backends: suites.backends.iter().map(|backend| backend.name().to_owned()).collect(),
-            tests: test_names.map(str::to_owned).collect(),
-        };
+        let names = suites.vocabulary(test_names.map(str::to_owned));
 
         let replaced = files.iter().any(|file| !file.built_in && !file.tests().is_empty());
         suites.tests_are_built_in = !replaced;
@@ -119,6 +117,14 @@ impl Suites {
             ["arch/", "libraries/"].into_iter().flat_map(files::built_in).collect(),
             paths,
         )?)
+    }
+
+    fn vocabulary(&self, tests: impl Iterator<Item = String>) -> Vocabulary {
+        Vocabulary {
+            archs: self.archs.iter().map(|arch| arch.name().to_owned()).chain([CPU.to_owned()]).collect(),
+            backends: self.backends.iter().map(|backend| backend.name().to_owned()).collect(),
+            tests: tests.collect(),
+        }
     }
 
     fn defined_by(files: &[File]) -> Result<Self> {

@@ -112,7 +112,8 @@ fn tests() -> [Value; 2] {
 }
 
 fn when() -> Value {
-    let patterns = ["arch", "backend", "backend_version", "test", "output", "run_level"].map(|key| (key, some(text())));
+    let patterns =
+        ["arch", "backend", "backend_version", "test", "output", "path", "run_level"].map(|key| (key, some(text())));
     let others = [
         ("op", some(suggested(ops::ALL.iter().map(|op| op.name)))),
         ("dtype", json!({})),

@@ -36,6 +36,7 @@ fn matches(text: &str) -> Option<bool> {
         scope: Scope::SingleGpu,
         run_level: 3,
         output: None,
+        path: None,
     };
     let matched = selector.matches(Some(&problem), Some(&setting));
     assert!(!matched || selector.may_match(Some(&problem), None), "{text}");

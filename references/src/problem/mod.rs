@@ -1,10 +1,12 @@
 //! A problem: op, dtypes, shape, parameters, fill and seed. Its values depend on nothing else.
 
+mod huge;
 mod id;
 mod signature;
 
 use std::hash::{Hash, Hasher};
 
+pub use huge::{HUGE_ELEMENTS, Repeated};
 pub use signature::{Param, ParamKind, Role, Slot, TensorSpec, Value};
 
 use crate::names::{self, UnknownName};
@@ -43,6 +45,8 @@ named_enum! {
         Repeat = "repeat",
         /// Captured once on other inputs, and then replayed on these.
         Graph = "graph",
+        /// Repeated on the device until a tensor has more than [`HUGE_ELEMENTS`].
+        Huge = "huge",
     }
 }
 
@@ -206,7 +210,7 @@ impl Problem {
     /// A rough measure of the work: the elements of its tensors, and one more for every 16 products.
     pub fn cost(&self) -> usize {
         let elements = self.tensors().unwrap_or_default().iter().map(TensorSpec::elements).sum::<usize>();
-        elements + (self.op.products)(self) / 16
+        elements + (self.op.products)(self) / 16 + if self.mode == Mode::Huge { HUGE_ELEMENTS } else { 0 }
     }
 
     fn declared<T>(&self, name: &str, mut all: impl Iterator<Item = (&'static str, T)>) -> T {
@@ -224,6 +228,9 @@ impl Problem {
             return Err(refusal());
         }
         let tensors = (self.op.tensors)(self)?;
+        if self.mode == Mode::Huge {
+            self.repeated(HUGE_ELEMENTS)?.problem.tensors()?;
+        }
         if tensors.iter().any(|spec| too_large(&spec.shape)) { Err(refusal()) } else { Ok(tensors) }
     }
 

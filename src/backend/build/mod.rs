@@ -70,7 +70,7 @@ impl<'a> Build<'a> {
                 let fits = compiled.and_then(|(_, usage)| wanted.unit(hardware).check_shared(usage.shared_bytes));
                 let failure = fits.err().map(|stop| match stop {
                     Stop::Failed(failure) => failure,
-                    Stop::Unsupported(why) => Failure::new(FailureKind::Unsupported, None, why),
+                    Stop::Unsupported(why) | Stop::Skipped(why) => Failure::new(FailureKind::Unsupported, None, why),
                 });
                 let label = wanted.label.clone();
                 self.instances.push(Instance { kernel: kernel_of(&label), label, usage, failure });

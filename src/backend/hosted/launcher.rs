@@ -22,6 +22,8 @@ pub struct Launcher<'a, 'device> {
     pub staging: &'a mut Staging<'device>,
     pub sources: &'a Sources,
     pub loaded: &'a mut Loaded,
+    /// What plans are given in place of the staged tensors of these names.
+    pub in_place_of: Vec<(&'static str, View)>,
 }
 
 /// A kernel with its name, for messages.
@@ -42,9 +44,13 @@ impl Named {
     }
 }
 
-impl Launcher<'_, '_> {
+impl<'a, 'device> Launcher<'a, 'device> {
+    pub fn new(job: &'a Job, staging: &'a mut Staging<'device>, sources: &'a Sources, loaded: &'a mut Loaded) -> Self {
+        Self { job, staging, sources, loaded, in_place_of: Vec::new() }
+    }
+
     pub fn view(&self, name: &str) -> View {
-        self.staging.view(name)
+        self.in_place_of.iter().find(|(own, _)| *own == name).map_or_else(|| self.staging.view(name), |&(_, view)| view)
     }
 
     /// The kernel `name<types...>` of `file`.

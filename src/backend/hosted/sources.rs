@@ -13,6 +13,7 @@ const PRELUDE: &str = "prelude/prelude.h";
 struct BuiltIn;
 
 /// A snapshot of every `.cu` and `.h` file, by its path from the root.
+#[derive(Clone)]
 pub struct Sources {
     origin: String,
     files: BTreeMap<String, String>,
@@ -48,6 +49,25 @@ impl Sources {
                 let bytes = std::fs::read(entry.path()).with_context(|| name.clone())?;
                 self.files.insert(name, String::from_utf8_lossy(&bytes).into_owned());
             }
+        }
+        Ok(())
+    }
+
+    /// `old` must occur exactly once in the file.
+    pub fn replace(&mut self, file: &str, old: &str, new: &str) -> Result<()> {
+        let text = self.files.get_mut(file).with_context(|| format!("the kernels have no file {file}"))?;
+        let count = text.matches(old).count();
+        ensure!(count == 1, "`{old}` occurs {count} times in {file}, and not once");
+        *text = text.replace(old, new);
+        Ok(())
+    }
+
+    pub fn save(&self, root: &Path) -> Result<()> {
+        for (name, text) in &self.files {
+            let path = root.join(name);
+            let written =
+                std::fs::create_dir_all(path.parent().unwrap_or(root)).and_then(|()| std::fs::write(&path, text));
+            written.with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(())
     }

@@ -69,10 +69,7 @@ impl<'a> Survey<'a> {
             let job = Job { problem, inputs: &inputs, hardware: self.hardware, announce: &|_| {} };
             let trial = Trial { poison: Poison::Nan, order: Order::Forward };
             let planned = Staging::outline(&mut self.recorder, &job, trial).and_then(|mut staging| {
-                plan(
-                    &mut Launcher { job: &job, staging: &mut staging, sources: self.sources, loaded: &mut loaded },
-                    problem,
-                )
+                plan(&mut Launcher::new(&job, &mut staging, self.sources, &mut loaded), problem)
             });
             match planned {
                 Err(Stop::Failed(failure)) if !self.failures.contains(&failure) => self.failures.push(failure),

@@ -36,7 +36,7 @@ mod tests {
     #[test]
     fn refusals_are_told_from_faults() {
         let meaning = |exception: &str| match thrown("nvte_op", exception) {
-            Stop::Unsupported(why) => why,
+            Stop::Unsupported(why) | Stop::Skipped(why) => why,
             Stop::Failed(failure) => failure.kind.name().to_owned(),
         };
         let own = |text: &str| meaning(&format!("/te/common/op.cu:12 in function operator(): {text}"));

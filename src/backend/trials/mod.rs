@@ -54,7 +54,7 @@ pub fn least_rounds(mode: Mode, controls_order: bool) -> u32 {
     match mode {
         Mode::Repeat if controls_order => 3,
         Mode::Repeat => 100,
-        Mode::Eager | Mode::Graph => 1,
+        Mode::Eager | Mode::Graph | Mode::Huge => 1,
     }
 }
 

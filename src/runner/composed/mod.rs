@@ -113,6 +113,7 @@ impl<'a> Series<'a> {
         let unsupported = |why: String| Halt::Stopped(Stop::Unsupported(self.place(rank) + &why));
         let Computed { outputs, failures } = outcome.map_err(|stop| match stop {
             Stop::Unsupported(why) => unsupported(why),
+            Stop::Skipped(_) => Halt::Stopped(stop),
             Stop::Failed(failure) => Halt::Stopped(Stop::Failed(self.placed(rank, &failure))),
         })?;
         if let Some(spec) =

@@ -20,7 +20,7 @@ use super::launcher::{Launcher, Named};
 use crate::backend::Stop;
 use crate::backend::staging::View;
 
-type Plan = fn(&mut Launcher, &Problem) -> Result<(), Stop>;
+pub type Plan = fn(&mut Launcher, &Problem) -> Result<(), Stop>;
 
 pub fn find(op: &str) -> Option<Plan> {
     Some(match op {

@@ -1,0 +1,52 @@
+//! `mode: huge`: a small problem, repeated along one dimension until 32 bits no longer index its largest tensor.
+//!
+//! Every copy has the same inputs, and so must give the same outputs. The reference judges one.
+
+use super::{Invalid, Layout, Mode, Problem, Role, TensorSpec};
+use crate::ops::ranks::ranks;
+
+/// Past this, both a signed and an unsigned 32-bit offset have wrapped.
+pub const HUGE_ELEMENTS: usize = 1 << 32;
+/// Outputs that more copies leave as they are.
+const UNCHANGED: &[&str] = &["amax", "scale_inv", "row_map"];
+
+pub struct Repeated {
+    /// What the kernels are given.
+    pub problem: Problem,
+    pub copies: usize,
+    /// Each tensor of the small problem that is repeated, with the axis along which.
+    pub tensors: Vec<(TensorSpec, usize)>,
+}
+
+impl Problem {
+    /// With enough copies that a tensor has more than `elements`.
+    pub fn repeated(&self, elements: usize) -> Result<Repeated, Invalid> {
+        let refuse = |why: String| Invalid(format!("`mode: huge` repeats this problem, but {why}"));
+        // Routing gives each token a row of its own, so there it is the columns that repeat.
+        let dim = if self.op.name.contains("permute") { "cols" } else { self.op.dims[0] };
+        let times = |copies: usize| {
+            let mut problem = Self { mode: Mode::Eager, ..self.clone() };
+            problem.set_dim(dim, self.dim(dim).saturating_mul(copies)).map(|()| problem)
+        };
+        if self.layout != Layout::Contiguous || ranks(self) > 1 {
+            return Err(refuse("it takes no `layout` and no `ranks`".to_owned()));
+        }
+        let (small, tripled) = (times(1)?.tensors()?, times(3)?.tensors().map_err(|why| refuse(why.0))?);
+        let mut tensors = Vec::new();
+        for (spec, larger) in small.into_iter().zip(tripled) {
+            let axis = spec.shape.iter().zip(&larger.shape).position(|(size, larger)| size != larger);
+            let shared = (spec.role == Role::In && spec.name != "rng_state") || UNCHANGED.contains(&spec.name);
+            match axis {
+                Some(axis) if larger.elements() == 3 * spec.elements() && matches!(spec.role, Role::In | Role::Out) => {
+                    tensors.push((spec, axis))
+                }
+                None if shared => {}
+                _ => return Err(refuse(format!("`{}` does not repeat with `{dim}`", spec.name))),
+            }
+        }
+        let largest =
+            tensors.iter().map(|(spec, _)| spec.elements()).max().ok_or_else(|| refuse("it is empty".to_owned()))?;
+        let copies = elements / largest + 2;
+        Ok(Repeated { problem: times(copies)?, copies, tensors })
+    }
+}

@@ -1,0 +1,79 @@
+//! `te-check mutate`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+use te_check_references::names::UnknownName;
+use te_check_reports::{Outcome, terminal};
+
+use super::execution::ExecutionArgs;
+use crate::backend::Sources;
+use crate::mutate::{Fate, Lab, line, summary};
+use crate::suite::{Fault, Glob};
+
+/// Plant known bugs in the hosted kernels, and show which level and check catch each
+#[derive(clap::Args)]
+#[command(after_help = "\
+It exits 1 if a fault survives.
+
+Example:
+  te-check mutate --level 2 --compare")]
+pub struct Args {
+    /// Only the faults whose name or class matches
+    #[arg(long, value_name = "GLOB", num_args = 1..)]
+    fault: Vec<Glob>,
+
+    /// Use these files or folders in place of the built-in catalogue
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    faults: Vec<PathBuf>,
+
+    /// Also count what the same cases catch under fixed tolerances. It runs more of them
+    #[arg(long)]
+    compare: bool,
+
+    #[command(flatten)]
+    execution: ExecutionArgs,
+}
+
+pub fn main(args: Args) -> Result<Outcome> {
+    let (prepared, logs) = (args.execution.prepare()?, tempfile::tempdir()?);
+    let foreign = prepared
+        .plan
+        .targets
+        .iter()
+        .filter(|target| !target.backend.spec().is_some_and(|spec| spec.engine.is_hosted()));
+    let foreign = foreign.map(|target| target.backend.name()).unique().join(", ");
+    ensure!(foreign.is_empty(), "faults are planted in the hosted kernels, which {foreign} does not run");
+
+    let mut faults = Fault::load(&args.faults, &prepared.suites)?;
+    let matches = |glob: &Glob, fault: &Fault| glob.matches(&fault.name) || glob.matches(&fault.class);
+    if let Some(glob) = args.fault.iter().find(|glob| !faults.iter().any(|fault| matches(glob, fault))) {
+        return Err(UnknownName::new("fault", glob.as_str(), faults.iter().map(|fault| &fault.name)).into());
+    }
+    let sound = args.execution.examiner(&prepared, logs.path())?;
+    let lab = Lab {
+        sources: args.execution.kernels.as_deref().map_or_else(|| Ok(Sources::built_in()), Sources::from_folder)?,
+        sound: &sound,
+        open: &|kernels: &Path| args.execution.examiner_of(kernels, &prepared, logs.path()),
+        cases: &prepared.plan.cases,
+        compare: args.compare,
+    };
+    faults.iter().try_for_each(|fault| lab.planted(fault).map(drop))?;
+    faults.retain(|fault| args.fault.is_empty() || args.fault.iter().any(|glob| matches(glob, fault)));
+
+    let places = prepared.plan.targets.iter().map(|target| {
+        let how = if target.backend.emulates() { "emulated" } else { "on hardware" };
+        format!("{}/{} ({how})", target.arch_name(), target.backend.name())
+    });
+    terminal::print(&format!("te-check: {} faults, on {}", faults.len(), places.format(", ")));
+    let try_fault = |fault| lab.try_fault(fault).inspect(|fate| terminal::print(&line(fault, fate, args.compare)));
+    let fates: Vec<_> = faults.iter().map(try_fault).try_collect()?;
+    terminal::print(&summary(&fates, args.compare));
+    ensure!(fates.iter().any(|fate| matches!(fate, Fate::Caught(_) | Fate::Survived(_))), "no fault was run");
+    Ok(if fates.iter().any(|fate| matches!(fate, Fate::Survived(_))) {
+        Outcome::Failed
+    } else {
+        Outcome::NothingFailed
+    })
+}
