@@ -18,6 +18,7 @@ pub fn main(args: &Args) -> Outcome {
     let mut command = clap::Command::new("te-check").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "te-check", &mut script);
-    terminal::print(String::from_utf8_lossy(&script).trim_end());
+    // For bash, the generator spells the hyphen of our name in two ways, and so would find no subcommand's flags.
+    terminal::print(String::from_utf8_lossy(&script).replace("te__subcmd__check", "te__check").trim_end());
     Outcome::NothingFailed
 }

@@ -1,4 +1,4 @@
-//! `mode: huge`: a small problem, repeated along one dimension until 32 bits no longer index its largest tensor.
+//! `mode: huge`: a small problem, repeated along one dimension until 32 bits no longer index its main tensors.
 //!
 //! Every copy has the same inputs, and so must give the same outputs. The reference judges one.
 
@@ -7,6 +7,8 @@ use crate::ops::ranks::ranks;
 
 /// Past this, both a signed and an unsigned 32-bit offset have wrapped.
 pub const HUGE_ELEMENTS: usize = 1 << 32;
+/// A tensor that is at most this many times smaller than the largest is a main one. Scales and statistics are not.
+const MAIN_RATIO: usize = 4;
 /// Outputs that more copies leave as they are.
 const UNCHANGED: &[&str] = &["amax", "scale_inv", "row_map"];
 
@@ -19,7 +21,7 @@ pub struct Repeated {
 }
 
 impl Problem {
-    /// With enough copies that a tensor has more than `elements`.
+    /// With enough copies that each main tensor has more than `elements`.
     pub fn repeated(&self, elements: usize) -> Result<Repeated, Invalid> {
         let refuse = |why: String| Invalid(format!("`mode: huge` repeats this problem, but {why}"));
         // Routing gives each token a row of its own, so there it is the columns that repeat.
@@ -44,9 +46,9 @@ impl Problem {
                 _ => return Err(refuse(format!("`{}` does not repeat with `{dim}`", spec.name))),
             }
         }
-        let largest =
-            tensors.iter().map(|(spec, _)| spec.elements()).max().ok_or_else(|| refuse("it is empty".to_owned()))?;
-        let copies = elements / largest + 2;
+        let sizes = tensors.iter().map(|(spec, _)| spec.elements());
+        let largest = sizes.clone().max().ok_or_else(|| refuse("it is empty".to_owned()))?;
+        let copies = elements / sizes.filter(|size| size * MAIN_RATIO >= largest).min().unwrap_or(largest) + 2;
         Ok(Repeated { problem: times(copies)?, copies, tensors })
     }
 }

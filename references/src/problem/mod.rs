@@ -45,7 +45,7 @@ named_enum! {
         Repeat = "repeat",
         /// Captured once on other inputs, and then replayed on these.
         Graph = "graph",
-        /// Repeated on the device until a tensor has more than [`HUGE_ELEMENTS`].
+        /// Repeated on the device until its main tensors have more than [`HUGE_ELEMENTS`].
         Huge = "huge",
     }
 }
