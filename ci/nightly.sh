@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The slower checks that need no GPU: level 3, every arch, other seeds, shards, the workflow, and Slurm (as root).
+# The slower checks that need no GPU: level 3, every arch, other seeds, planted bugs, installing, shards, the workflow,
+# and Slurm (as root).
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,6 +14,7 @@ emulate() {
 emulate level-3 --level 3
 emulate every-arch --level 2 --arch sm80,sm89,sm90,sm100,sm120,gfx90a,gfx942,gfx950
 emulate another-seed --level 2 --arch sm90 --seed "$(date -u +%Y%m%d)"
+target/release/te-check mutate --level 2 --backend emu --timeout 10
 
 # Every instance of every kernel, for every arch, compiled only.
 (
@@ -22,5 +24,6 @@ emulate another-seed --level 2 --arch sm90 --seed "$(date -u +%Y%m%d)"
 )
 
 ci/check-shards.sh target/release/te-check --level 2 --backend emu
+ci/check-install.sh
 ci/check-workflow.sh
 ci/check-slurm.sh target/release/te-check

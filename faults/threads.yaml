@@ -24,10 +24,21 @@ faults:
         new: ""
   - name: early-reuse-in-reduction
     class: race
-    description: A block's second reduction overwrites the first one's partial results.
+    description: The maximum and the sum go through one array, with no barrier between them.
     source: https://github.com/ggml-org/llama.cpp/pull/5853
     when: {op: softmax_fwd, backend: emu}
     patch:
+      - file: prelude/reduce.h
+        old: "struct Add {"
+        new: |-
+          TE_INLINE float* one_array() {
+            __shared__ float partials[32];
+            return partials;
+          }
+          struct Add {
+      - file: prelude/reduce.h
+        old: "__shared__ float by_warp[kThreads / kWarp];"
+        new: "float* by_warp = one_array();"
       - file: prelude/reduce.h
         old: |-
           writes the same array.

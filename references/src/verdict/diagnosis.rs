@@ -217,6 +217,11 @@ fn simplest(low: f64, high: f64) -> f64 {
 
 /// The part of an axis that the misses keep to, if they keep to one.
 fn place(noun: &str, size: usize, bits: &[u64], misses: usize) -> Option<String> {
+    let nouns = match noun.strip_suffix('y') {
+        Some(stem) if stem.ends_with('r') => format!("{stem}ies"),
+        _ if noun.ends_with("ch") || noun.ends_with('s') => format!("{noun}es"),
+        _ => format!("{noun}s"),
+    };
     let touched: Vec<usize> = (0..size).filter(|i| bits[i / 64] >> (i % 64) & 1 == 1).collect();
     let (&first, &last) = (touched.first()?, touched.last()?);
     let span = last - first + 1;
@@ -229,9 +234,9 @@ fn place(noun: &str, size: usize, bits: &[u64], misses: usize) -> Option<String>
     }
     if span < size && (span == touched.len() || (span * 2 <= size && misses >= ENOUGH_FOR_A_PATTERN)) {
         return Some(match (first, size - 1 - last) {
-            (_, 0) => format!("the last {span} {noun}s"),
-            (0, _) => format!("the first {span} {noun}s"),
-            _ => format!("{noun}s {first} to {last}"),
+            (_, 0) => format!("the last {span} {nouns}"),
+            (0, _) => format!("the first {span} {nouns}"),
+            _ => format!("{nouns} {first} to {last}"),
         });
     }
     // Of the periods within which the misses keep to one part, the one least likely by chance.
@@ -243,8 +248,8 @@ fn place(noun: &str, size: usize, bits: &[u64], misses: usize) -> Option<String>
     let narrowest = by_period.min_by(|a, b| a.0.total_cmp(&b.0));
     match narrowest.filter(|&(part, ..)| part <= 0.5 && part.powf(touched.len() as f64 - 1.0) < 1e-3) {
         Some((_, period, low, high)) if low == high => Some(format!("{noun} {low} of every {period}")),
-        Some((_, period, low, high)) => Some(format!("{noun}s {low} to {high} of every {period}")),
+        Some((_, period, low, high)) => Some(format!("{nouns} {low} to {high} of every {period}")),
         None if touched.len() > 4 => None,
-        None => Some(format!("{noun}s {}", touched.iter().map(usize::to_string).collect::<Vec<_>>().join(", "))),
+        None => Some(format!("{nouns} {}", touched.iter().map(usize::to_string).collect::<Vec<_>>().join(", "))),
     }
 }
