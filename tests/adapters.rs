@@ -59,7 +59,7 @@ fn each_fault_of_a_function_is_named() {
         ("x[1, 1] = 0.0", FailureKind::Memory, "input was overwritten"),
         ("raise KeyError('lost')", FailureKind::Crash, "raised KeyError: 'lost'\n  at "),
         ("return {'y': [1.0]}", FailureKind::Crash, "`y` came back with 1 elements"),
-        ("print('last words', flush=True); os._exit(3)", FailureKind::Crash, "exit status: 3\nlast words"),
+        ("print('last words', flush=True); os._exit(3)", FailureKind::Crash, "exit status: 3\n  last words"),
         ("os.kill(os.getpid(), 11)", FailureKind::Crash, "in rmsnorm_fwd"),
     ];
     for (fault, kind, message) in faults {
@@ -150,6 +150,33 @@ fn a_program_is_held_to_the_protocol() {
     ] {
         assert_mentions(&run_script(&scratch, READY, rest).expect(1).stdout, &[message]);
     }
+}
+
+#[test]
+fn each_adapter_sees_its_own_gpu_or_none_and_never_takes_the_others_cases() {
+    let scratch = Scratch::new();
+    scratch.stand_in("libcuda.cpp", "libcuda.so");
+    let answer = r#"#!/bin/sh
+read -r line
+gpu=$(test -n "$CUDA_VISIBLE_DEVICES" && echo true || echo false)
+echo '{"reply": "ready", "protocol": 1, "gpu": '$gpu', "device": "['$CUDA_VISIBLE_DEVICES']"}'
+while read -r line; do echo '{"reply": "done"}'; done"#;
+    scratch.write("kernel", answer).write("kernel.py", rmsnorm(""));
+    std::fs::set_permissions(scratch.path("kernel"), PermissionsExt::from_mode(0o755)).unwrap();
+    let variables = format!("LD_LIBRARY_PATH={} CUDA_VISIBLE_DEVICES=5,6,7", scratch.path("").display());
+    let run = |adapter| scratch.run_with(&variables, &format!("run --adapter {adapter} --arch sm90,cpu --case {CASE}"));
+    run("kernel").expect(1);
+    assert_eq!(["/sm90/", "/cpu/"].map(|arch| scratch.record(arch).device.unwrap()), ["[5]", "[]"]);
+    assert_mentions(&run("kernel.py").expect(2).stderr, &["computes on the CPU, and not on sm90; give --arch cpu"]);
+}
+
+#[test]
+fn a_refusal_that_leaves_the_device_broken_is_that_cases_crash() {
+    let scratch = Scratch::new();
+    let breaking = "te_check.frameworks.Framework.is_sound = lambda _: False
+    raise te_check.Unsupported('no') from RuntimeError('the library said no')";
+    run_function(&scratch, &rmsnorm(breaking), &format!("--case {CASE}")).expect(1);
+    assert_mentions(&scratch.record(CASE).details(), &["crash: the adapter raised RuntimeError: the library said no"]);
 }
 
 #[test]

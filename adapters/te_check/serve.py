@@ -59,6 +59,9 @@ class Server:
                 return {"reply": "done"}
             return self.compute(request)
         except (Unsupported, NotImplementedError) as refusal:
+            # A library may have launched a kernel before it threw, and the next case must not get the blame.
+            if refusal.__cause__ and self.is_open and not self.adapter.framework.is_sound():
+                return {"reply": "error", "message": _printable(_describe(refusal.__cause__))}
             return {"reply": "unsupported", "reason": _printable(str(refusal) or "not implemented")}
         except Exception as error:  # noqa: BLE001 (whatever a kernel raises is its case's failure)
             recovered = self.is_open and self.adapter.framework.is_sound()
@@ -86,7 +89,7 @@ class Server:
         return self.memory[: memory["bytes"]]
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
     """The exception comes first, because te-check groups failures by their first line."""
     own = tuple(os.path.join(os.path.dirname(__file__), name) for name in OWN_FILES)
     frames = [it for it in traceback.extract_tb(error.__traceback__) if not it.filename.startswith(own)]

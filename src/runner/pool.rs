@@ -19,8 +19,8 @@ use super::worker::{Attempt, Request, Worker};
 use crate::backend::{Description, Stop};
 use crate::plan::{Case, Plan, Target, Work, placed};
 
-/// A backend's name and a GPU.
-type Place = (String, usize);
+/// A backend's name and a GPU, or none for the CPU.
+type Place = (String, Option<usize>);
 
 pub struct Pool {
     pub gpus: Gpus,
@@ -32,10 +32,9 @@ pub struct Pool {
     probes: HashMap<String, Result<Probe>>,
 }
 
-/// An emulated target has one "GPU".
 fn places(target: &Target) -> impl Iterator<Item = Place> {
-    let gpus = if target.gpus.is_empty() { &[0] } else { &target.gpus[..] };
-    gpus.iter().map(|&gpu| (target.backend.name().to_owned(), gpu))
+    let gpus = target.gpus.iter().copied().map(Some).pad_using(1, |_| None);
+    gpus.map(|gpu| (target.backend.name().to_owned(), gpu))
 }
 
 impl Pool {
@@ -69,7 +68,8 @@ impl Pool {
         Ok(pool)
     }
 
-    fn start(&self, target: &Target, gpu: usize) -> Result<Worker> {
+    fn start(&self, target: &Target, gpu: Option<usize>) -> Result<Worker> {
+        let gpu = gpu.unwrap_or_default();
         let backend = target.backend.spec().map(|spec| placed(spec, target.arch(), gpu)).context("it computes no op");
         let worker = backend.and_then(|backend| Worker::start(&backend, gpu, self.kernels.as_deref()));
         worker.with_context(|| format!("the backend {} cannot start", target.backend.name()))
@@ -86,7 +86,7 @@ impl Pool {
             let sound = self.gpus.sound(&case.target.gpus);
             let own = rank.and_then(|rank| sound.get(rank % sound.len().max(1)));
             let lease = self.gpus.lease(own.map_or(&case.target.gpus, std::slice::from_ref), Claim::Share)?;
-            let place = (case.target.backend.name().to_owned(), lease.ordinals.first().copied().unwrap_or_default());
+            let place = (case.target.backend.name().to_owned(), lease.ordinals.first().copied());
             let (shift, idle) = self.crews[&place].hire();
             let mut worker = match idle.map_or_else(|| self.start(&case.target, place.1), Ok) {
                 Ok(worker) => worker,

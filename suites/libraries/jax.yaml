@@ -26,7 +26,7 @@ policies:
     reason: XLA cannot compile f16 attention for one query or one key.
   - when: {<<: *jax, arch: "sm*", path: xla, op: attention_fwd, dtype: {q: bf16}, shape: {sq: 1, sk: ">512"}}
     expect: mismatch
-    reason: For one query, XLA rounds each product of a probability and a value to bf16.
+    reason: For one query, XLA turns attention's products into multiplications that round each term to bf16.
   - when: {<<: *jax, arch: cpu, op: "activation_*", params: {act: [relu, reglu]}, dtype: {x: [f32, bf16]}, fill: bits}
     expect: mismatch
     reason: On the CPU, XLA takes subnormal inputs for zero.

@@ -63,7 +63,7 @@ policies:
     reason: Unfused causal attention takes no window for one of sk keys, which hides keys where there are more queries.
   - when: {<<: *te, op: attention_bwd, mode: graph, path: "fused*", params: {lengths: full}, not: {shape: {sk: "%128"}}}
     expect: crash
-    reason: A captured backward of fused attention reads out of bounds, unless the keys come in 128s or are padded.
+    reason: With cuDNN up to 9.15.0, a captured backward of fused attention faults, unless the keys come in 128s or have lengths.
   - when: {<<: *te, op: router_fwd, params: {expert_bias: true}, fill: spike}
     expect: mismatch
     reason: The router adds the bias to a score and takes it off again, which loses a small score.
@@ -98,9 +98,6 @@ policies:
   - when: {<<: *te, op: softmax_fwd, not: {params: {scale: [0, 0.125, 1, 11]}}}
     expect: mismatch
     reason: Softmax rounds `scale` to the tensor's dtype.
-  - when: {<<: *te, op: softmax_fwd, params: {mask: [arbitrary, causal_bottom_right]}, fill: far_negative}
-    expect: mismatch
-    reason: Masked softmax hides a key with -10000, so a row that lies below that comes out as zeros.
   - when: {<<: *te, path: "fused*", params: {scale: "<0"}}
     expect: mismatch
     reason: cuDNN's attention is NaN for a negative scale.

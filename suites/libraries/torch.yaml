@@ -62,10 +62,15 @@ policies:
   - when: {<<: *cuda, path: cudnn, params: {mask: arbitrary}}
     expect: mismatch
     reason: For cuDNN, PyTorch hides a key with a finite number, so a query that sees no key gets an average, and not zeros.
-  - when: {<<: *cuda, path: cudnn, layout: unaligned}
-    expect: [mismatch, memory, nondeterministic]
-    reason: PyTorch hands cuDNN's attention unaligned tensors, and it gives wrong numbers without an error.
-  - when: {<<: *cuda, op: "attention_*", shape: {batch: 0}, not: {backend: [torch-flash, torch-efficient, torch-math]}}
+  - when:
+      <<: *cuda
+      op: "attention_*"
+      layout: unaligned
+      shape: {d: "%8"}
+      not: &other-kernels {backend: [torch-flash, torch-efficient, torch-math]}
+    expect: [mismatch, memory, nondeterministic, crash]
+    reason: PyTorch hands cuDNN's attention unaligned tensors. The forward is wrong without an error, and the backward faults.
+  - when: {<<: *cuda, op: "attention_*", shape: {batch: 0}, not: *other-kernels}
     expect: crash
     reason: For an empty batch, cuDNN attention returns None.
 

@@ -16,7 +16,7 @@ GATED = {"geglu": "gelu", "qgeglu": "qgelu", "swiglu": "silu", "reglu": "relu", 
 QUICK_GELU_SLOPE = 1.702
 
 DEVICE_ERROR = re.compile(
-    r"(CUDA|HIP) error|cuDNN error(?!.*supported)|(BLAS|CUDNN)_STATUS_(?!NOT_SUPPORTED)|out of memory|stream is capturing",
+    r"(CUDA|HIP) error|cuDNN error:(?!.*supported)|(BLAS|CUDNN)_STATUS_(?!NOT_SUPPORTED)|out of memory|stream is capturing",
     re.IGNORECASE,
 )
 

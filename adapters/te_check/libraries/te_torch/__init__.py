@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import torch
@@ -84,6 +85,9 @@ def prepare(framework: Framework) -> Function:
     require(framework.on_gpu, "Transformer Engine needs a GPU, and PyTorch has none")
     require(torch.version.hip or PATH not in ("ck", "aotriton"), f"{PATH} attention is in ROCm's builds alone")
     framework.versions["transformer_engine"] = __version__
+    if not torch.version.hip:
+        # It may load another than PyTorch's own.
+        framework.versions["cudnn"] = str(importlib.import_module("transformer_engine_torch").get_cudnn_version())
     framework.notes.append("most outputs are allocated by PyTorch, so a write past one of them is not seen")
     return _invoke
 
