@@ -27,6 +27,13 @@ policies:
   - when: {<<: *jax, arch: "sm*", path: xla, op: attention_fwd, dtype: {q: bf16}, shape: {sq: 1, sk: ">512"}}
     expect: mismatch
     reason: For one query, XLA turns attention's products into multiplications that round each term to bf16.
-  - when: {<<: *jax, arch: cpu, op: "activation_*", params: {act: [relu, reglu]}, dtype: {x: [f32, bf16]}, fill: bits}
+  - when:
+      <<: *jax
+      arch: cpu
+      op: "activation_*"
+      params: {act: [relu, reglu, srelu, sreglu]}
+      dtype: {x: [f32, bf16]}
+      fill: bits
+      not: {op: activation_fwd, params: {act: [srelu, sreglu]}}
     expect: mismatch
     reason: On the CPU, XLA takes subnormal inputs for zero.
