@@ -47,11 +47,13 @@ impl Envelope {
         if self.elements.is_empty() {
             return self.first;
         }
-        Tensor::from_fn(self.first.dtype(), self.first.shape(), |index| {
+        let format = self.first.dtype().format().expect("only floats are summed with atomics");
+        Tensor::from_codes(self.first.dtype(), self.first.shape(), |index| {
             let Spread { least, most, sum, stray } = self.elements[index];
-            let mean = sum / f64::from(self.runs);
+            let (first, mean) = (self.first.value(index), sum / f64::from(self.runs));
             let step = if mean - least > most - mean { least } else { most };
-            stray.unwrap_or(self.first.value(index) + step)
+            // The code of a NaN tells poison from a computed one.
+            if first.is_finite() { format.encode(stray.unwrap_or(first + step)).into() } else { self.first.code(index) }
         })
     }
 }
