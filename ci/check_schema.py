@@ -21,17 +21,35 @@ WRONG = [
 def complaints(validator: jsonschema.Draft7Validator, text: str) -> list[str]:
     # Dates are text to te-check.
     document = json.loads(json.dumps(yaml.safe_load(text), default=str))
-    return [f"{error.json_path}: {error.message[:200]}" for error in validator.iter_errors(document)]
+    return [
+        f"{error.json_path}: {error.message[:200]}"
+        for error in validator.iter_errors(document)
+    ]
 
 
 def main() -> int:
     schema = json.loads((ROOT / "docs/suite.schema.json").read_text())
     jsonschema.Draft7Validator.check_schema(schema)
     validator = jsonschema.Draft7Validator(schema)
-    files = [file for folder in ("suites", "examples") for file in sorted((ROOT / folder).rglob("*.yaml"))]
-    faults = [f"{file}: {why}" for file in files for why in complaints(validator, file.read_text())]
-    faults += [f"the schema accepts `{text}`" for text in WRONG if not complaints(validator, text)]
-    print("\n".join(faults) or f"the schema accepts {len(files)} files, and refuses {len(WRONG)} wrong ones")
+    files = [
+        file
+        for folder in ("suites", "examples")
+        for file in sorted((ROOT / folder).rglob("*.yaml"))
+    ]
+    faults = [
+        f"{file}: {why}"
+        for file in files
+        for why in complaints(validator, file.read_text())
+    ]
+    faults += [
+        f"the schema accepts `{text}`"
+        for text in WRONG
+        if not complaints(validator, text)
+    ]
+    print(
+        "\n".join(faults)
+        or f"the schema accepts {len(files)} files, and refuses {len(WRONG)} wrong ones"
+    )
     return 1 if faults else 0
 
 
