@@ -134,7 +134,7 @@ faults:
     when: {op: attention_fwd}
     patch:
       - file: attention_forward.cu
-        old: "top = scores.minus_infinity();"
+        old: "top = minus_infinity();"
         new: "top = -5e4f * fabsf(scores.scale);"
   - name: dropped-slots-kept
     class: sentinel

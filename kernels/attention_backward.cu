@@ -68,7 +68,7 @@ struct AttentionGradients {
       const int query = kOwnsKeys ? other : mine, key = kOwnsKeys ? mine : other;
       const float addend = plain ? 0.0f : scores.addend(share, head, query, key);
       float kept = 0.0f, ds = 0.0f;
-      if (addend != scores.minus_infinity()) {
+      if (addend != minus_infinity()) {
         const float p = exp2f((s[f].at[line][item] * scores.scale + addend - lse[query]) * kLog2E);
         const bool is_kept = !scores.keep.data || *scores.entry(scores.keep, share, head, query, key);
         kept = is_kept ? p : 0.0f;

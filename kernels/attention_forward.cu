@@ -51,8 +51,7 @@ struct AttentionForward {
       for (int i = 0; i < kKeyFragments * Lay::kItems; ++i)
         top = fmaxf(top, s[i / Lay::kItems].at[line][i % Lay::kItems]);
       top = Lay::along_line<Max>(top);
-      // Until a key is visible, infinity would be subtracted from itself.
-      const float base = top == Scores<Bias>::minus_infinity() ? 0.0f : top;
+      const float base = shift_for(top);
       const float fade = exp2f((running.top[line] - base) * kLog2E);
       running.top[line] = top;
       running.total[line] *= fade;
@@ -98,7 +97,7 @@ struct AttentionForward {
       } else {
         for_each_item<kKeyFragments>([&](int f, int line, int item) {
           const float addend = scores.addend(share, share.head, first + Lay::line(line), key(f, item));
-          s[f].at[line][item] = addend == scores.minus_infinity() ? addend : s[f].at[line][item] * factor + addend;
+          s[f].at[line][item] = addend == minus_infinity() ? addend : s[f].at[line][item] * factor + addend;
         });
       }
       weigh(s, running);
@@ -122,7 +121,7 @@ struct AttentionForward {
     const Share share = scores.template find_share<kQueries>(false);
     Running running = {};
     TE_UNROLL
-    for (float& top : running.top) top = scores.minus_infinity();
+    for (float& top : running.top) top = minus_infinity();
     attend(args, share, running);
 
     const float unit = or_one(args.v_scale_inv) / ((sizeof(T) == 1 ? args.p_scale : 1.0f) * (1.0f - scores.dropout));

@@ -53,7 +53,7 @@ fn a_wrong_log_sum_exp_spoils_the_merged_output() {
 
 #[test]
 fn a_finite_stand_in_for_minus_infinity_needs_far_negative_scores() {
-    let finite = ("attention_forward.cu", "top = scores.minus_infinity();", "top = -5e3f;");
+    let finite = ("attention_forward.cu", "top = minus_infinity();", "top = -5e3f;");
     let test = |fill| format!("{{op: attention_fwd, shape: 1x40x40x1x64, fill: {fill}}}");
     let (_, printed, scratch) = failing(&test("far_negative"), finite);
     assert_eq!(scratch.record("attention").kind, Some(Mismatch));

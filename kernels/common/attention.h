@@ -1,5 +1,6 @@
 // What the attention kernels share: where heads lie, which keys a query sees, and tiles of vectors.
 #pragma once
+#include "common/exponentials.h"
 #include "prelude/fragment.h"
 
 // A tensor with a run of elements for each batch, token and head. An absent one has a null `data`.
@@ -123,8 +124,6 @@ struct Scores {
     if (bias.data) return entry(bias, share, head, query, key)->to_float();
     return slopes ? -slopes[head] * fabsf(static_cast<float>(query + shift(share) - key)) : 0.0f;
   }
-
-  static TE_INLINE float minus_infinity() { return -__uint_as_float(kFloatInfinityBits); }
 };
 
 constexpr float kLog2E = 1.44269504089f;
