@@ -255,7 +255,7 @@ fn scale_padding_that_is_left_poisoned_or_copied() {
     let test = "{op: quantize, shape: 40x64, params: {recipe: mxfp8, scale_layout: swizzled}}";
     assert_caught(
         test,
-        ("swizzle.cu", "if (first < args.count)", "if (false)"),
+        ("clear.cu", "if (first < args.count)", "if (false)"),
         Mismatch,
         &["scale_inv", "never written"],
     );

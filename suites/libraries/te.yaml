@@ -21,10 +21,7 @@ precision:
       params: {epilogue: [bias, "*gelu"]}
       not: &tiled {shape: {m: "%8", k: "%8", n: "%8"}}
     gives_up: [narrow_intermediate, fast_math]
-    reason: &stored At sizes that are no multiples of 8, cuBLASLt may store the product, and apply the epilogue in a second kernel.
-  - when: {<<: *cuda, op: [linear_fwd, "layernorm_mlp_*"], dtype: {operands: *narrow}, not: {shape: {rows: "%8"}}}
-    gives_up: [narrow_intermediate]
-    reason: *stored
+    reason: At sizes that are no multiples of 8, cuBLASLt may store the product, and apply the epilogue in a second kernel.
   - when: {<<: *cuda, op: gemm, dtype: {d: *narrow}, params: [{epilogue: "dgelu*"}, {beta: 1, accumulate: true}]}
     gives_up: [narrow_intermediate, fast_math]
     reason: cuBLASLt may round the product before it multiplies by GELU's slope, or adds it to `d` in place.
@@ -77,6 +74,9 @@ policies:
       params: {epilogue: "*gelu*"}
       shape: {m: ">1", n: ">1"}
       not: [*tiled, *exact-parts, {dtype: {d: f16}, not: {params: {epilogue: dgelu_dbias}}}]
+    expect: mismatch
+    reason: *split
+  - when: {<<: *to-2-17, op: ["linear_*", "layernorm_mlp_*"], dtype: {operands: bf16}, not: {shape: {rows: [1, "%8"]}}}
     expect: mismatch
     reason: *split
 
