@@ -24,6 +24,6 @@ target/release/te-check mutate --level 2 --backend emu --timeout 10
 )
 
 ci/check-shards.sh target/release/te-check --level 2 --backend emu
-ci/check-install.sh
 ci/check-workflow.sh
 ci/check-slurm.sh target/release/te-check
+ci/check-install.sh

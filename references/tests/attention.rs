@@ -80,6 +80,16 @@ fn a_narrow_accumulator_over_short_rows_shows_in_the_spread_alone() {
 }
 
 #[test]
+fn nearly_flat_rows_pass_although_all_their_weights_lie_at_the_bottom_of_a_binade() {
+    let (problem, mut inputs) = posed("attention_fwd/f16/1x256x500x1x32/normal/s0");
+    let [q, k, v] = ["q", "k", "v"].map(|name| values(&inputs[name]));
+    inputs.extend(tensors(&problem, &[("q", &q.iter().map(|q| q / 128.0).collect::<Vec<_>>())]));
+    let manner = Manner { narrow: Some(FloatFormat::F16), ..Manner::default() };
+    let o = attend(&problem, [&values(&inputs["q"]), &k, &v], &[], &[], manner);
+    assert_eq!(verdict(&problem, &inputs, &tensors(&problem, &[("o", &o)])).outputs[0].fault, None);
+}
+
+#[test]
 fn narrow_scores_and_a_late_mask_fail() {
     let id = "attention_fwd/f16/1x80x80x2x64/mask=causal/uniform/s0";
     assert!(fault_of(id, Manner { rounds_scores: true, ..Manner::default() }).is_some());

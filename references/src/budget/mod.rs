@@ -12,7 +12,7 @@ mod tile;
 pub use ball::{Ball, TINY, UNIT_ROUNDOFF};
 pub use dot::{Accumulation, Dot, Line};
 pub use functions::Sigmoid;
-pub use noisy::{Noisy, SIGMAS};
+pub use noisy::{Draws, MEAN_STEP, Noisy, SIGMAS};
 pub use softmax::{FEWEST_LANES, Softmax};
 pub use sum::{ColumnSums, Sum};
 pub use tile::{TILE, Tile, for_bands, reduce_bands, spans};

@@ -9,6 +9,31 @@ use crate::number::pow2;
 /// How many standard deviations of noise an element may be off.
 pub const SIGMAS: f64 = 6.0;
 
+/// The RMS step over a binade, as a part of the largest: the root of 3 / (8 ln 2).
+pub const MEAN_STEP: f64 = 0.7356;
+
+/// The roundings that some elements' noise comes from.
+#[derive(Clone, Copy, Debug)]
+pub struct Draws {
+    /// How many are independent.
+    pub count: f64,
+    /// The deviation to expect of them, as a part of the stated noise, which is that of the worst binade.
+    pub typical: f64,
+}
+
+impl Draws {
+    /// Of values that are spread evenly over their binades.
+    pub fn spread(count: f64) -> Self {
+        Self { count, typical: MEAN_STEP }
+    }
+
+    /// When this `part` of the variance comes from `count` other draws instead.
+    pub fn mixed(self, part: f64, count: f64) -> Self {
+        let chance = |part: f64, count: f64| if part > 0.0 { part * part / count } else { 0.0 };
+        Self { count: (chance(1.0 - part, self.count) + chance(part, count)).recip(), ..self }
+    }
+}
+
 /// A [`Ball`] with further error that is random, so that it adds up in squares.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Noisy {

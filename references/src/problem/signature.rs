@@ -170,7 +170,13 @@ impl Param {
                 (flag.map(Value::Flag), "true or false".to_owned())
             }
             ParamKind::Integer { least, most } => {
-                let integer = text.parse().ok().filter(|integer| (least..=most).contains(integer));
+                // Frameworks keep some counts, such as an optimizer's step, as floats.
+                let integer = text
+                    .strip_suffix(".0")
+                    .unwrap_or(text)
+                    .parse()
+                    .ok()
+                    .filter(|integer| (least..=most).contains(integer));
                 (integer.map(Value::Integer), format!("a whole number from {least} to {most}"))
             }
             ParamKind::Real { least } => {

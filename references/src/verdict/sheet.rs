@@ -6,7 +6,7 @@ use super::compare::{Expected, Making, compare};
 use super::inspect::Watch;
 use super::tally::Tally;
 use super::{Candidate, Slack, Verdict};
-use crate::budget::{Ball, Noisy, Tile, spans};
+use crate::budget::{Ball, Draws, Noisy, Tile, spans};
 use crate::{Dtype, Invalid, Precision, Problem, Role, Tensor, TensorSpec, Tensors};
 
 /// One candidate under judgement.
@@ -191,10 +191,10 @@ impl Marker<'_> {
         }
     }
 
-    /// [`Self::expect_noisy`] for noise from narrow weights, where these elements share `draws` independent roundings.
+    /// [`Self::expect_noisy`] for noise from narrow weights, where these elements share the `draws`.
     /// Knowing that, the limit on the spread can be as tight as chance allows.
-    pub fn expect_drawn(&mut self, start: usize, expected: &[Noisy], draws: f64) {
-        self.marks.iter_mut().for_each(|(_, tally)| tally.begin_draws(draws / expected.len().max(1) as f64));
+    pub fn expect_drawn(&mut self, start: usize, expected: &[Noisy], draws: Draws) {
+        self.marks.iter_mut().for_each(|(_, tally)| tally.begin_draws(draws, expected.len()));
         self.expect_noisy(start, expected);
     }
 

@@ -5,6 +5,7 @@ use super::inspect::Seen;
 use super::scatter::Counts;
 use super::sheet::Output;
 use super::{Fault, OutputVerdict, SHARE_CAP};
+use crate::budget::Draws;
 use crate::number::pow2;
 
 const FIXED_ONE: f64 = pow2(32);
@@ -16,8 +17,6 @@ const SPREAD_LIMIT: f64 = 1.25;
 const DRAWN_SPREAD_FLOOR: f64 = 1.03;
 const SPREAD_STANDARD_ERRORS: f64 = 4.0;
 const LEAST_DRAWS: f64 = 1e-6;
-/// The RMS step over a binade, as a part of the largest: the root of 3 / (8 ln 2).
-const MEAN_STEP: f64 = 0.7356;
 /// The bias that errors shared between neighbouring elements can give, in standard deviations.
 const BIAS_FLOOR: f64 = 0.15;
 const BIAS_STANDARD_ERRORS: f64 = 5.0;
@@ -55,7 +54,7 @@ pub(super) struct Tally {
     /// The radii in the same unit: bias that the arithmetic itself may have.
     radius_sum: i128,
     /// The independent roundings behind each element that is now being marked, if they are counted.
-    draws_each: Option<f64>,
+    draws_each: Option<Draws>,
     /// The variance that chance gives the sum of the squares, where they are.
     chance: Option<i128>,
     pub rule_share: Option<f64>,
@@ -79,20 +78,21 @@ impl Tally {
         self.squared_ulps += fixed(squared_ulps);
     }
 
-    pub fn begin_draws(&mut self, each: f64) {
-        self.draws_each = Some(each.clamp(LEAST_DRAWS, 1.0));
+    pub fn begin_draws(&mut self, draws: Draws, elements: usize) {
+        self.draws_each =
+            Some(Draws { count: (draws.count / elements.max(1) as f64).clamp(LEAST_DRAWS, 1.0), ..draws });
     }
 
     /// The deviation to expect on average over many elements, of noise that is stated for the worst binade.
     pub fn typical(&self, noise: f64) -> f64 {
-        if self.draws_each.is_some() { MEAN_STEP * noise } else { noise }
+        self.draws_each.map_or(noise, |draws| draws.typical * noise)
     }
 
     /// `from_noise` is the part of the element's variance that is not its own rounding.
     pub fn add_noise(&mut self, sigmas: f64, radius: f64, from_noise: f64) {
         if let Some(draws) = self.draws_each {
             // A square of normal noise has a variance of 2. What elements share does not average out among them.
-            *self.chance.get_or_insert(0) += fixed(2.0 * (1.0 + from_noise * from_noise * (1.0 / draws - 1.0)));
+            *self.chance.get_or_insert(0) += fixed(2.0 * (1.0 + from_noise * from_noise * (1.0 / draws.count - 1.0)));
         }
         let sigmas = sigmas.clamp(-SHARE_CAP, SHARE_CAP);
         self.noisy += 1;

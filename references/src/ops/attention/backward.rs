@@ -9,7 +9,7 @@ use super::head::{Context, Head, Softmax, blocks};
 use super::matrix::{Matrix, Panel};
 use super::weights::{Sums, Terms, Weights};
 use super::{Form, Operand};
-use crate::budget::{Ball, Noisy, UNIT_ROUNDOFF};
+use crate::budget::{Ball, Draws, Noisy, UNIT_ROUNDOFF};
 use crate::verdict::Sheet;
 use crate::{Problem, Tensors};
 
@@ -25,10 +25,8 @@ struct Delta {
 /// `dk` and `dv` of one head, from some of the queries.
 struct KeyGradients {
     sums: [Vec<Noisy>; 2],
-    /// For each key, the independent roundings behind its `dv`.
-    draws: Vec<f64>,
-    /// The same for all of `dk`, whose noise is mostly that of each query's `delta`.
-    deltas: f64,
+    /// For each key.
+    draws: [Vec<Draws>; 2],
 }
 
 impl KeyGradients {
@@ -39,8 +37,10 @@ impl KeyGradients {
 
     fn add(mut self, other: Self) -> Self {
         self.sums.iter_mut().flatten().zip(other.sums.iter().flatten()).for_each(|(sum, &part)| *sum = *sum + part);
-        self.draws.iter_mut().zip(other.draws).for_each(|(draws, other)| *draws = draws.max(other));
-        Self { deltas: self.deltas.max(other.deltas), ..self }
+        for (draws, other) in self.draws.iter_mut().flatten().zip(other.draws.iter().flatten()) {
+            *draws = Draws { count: draws.count.max(other.count), typical: draws.typical.max(other.typical) };
+        }
+        self
     }
 }
 
@@ -61,7 +61,7 @@ pub(super) fn mark(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
                 dbias
                     .chunks(form.sk.max(1))
                     .enumerate()
-                    .for_each(|(row, line)| marker.expect_drawn(row * form.sk, line, 1.0));
+                    .for_each(|(row, line)| marker.expect_drawn(row * form.sk, line, Draws::spread(1.0)));
             }
         }
     }
@@ -78,12 +78,11 @@ impl Pass<'_> {
         let chunks: Vec<_> = form.chunks(sequence.queries.len()).collect();
         let parts = chunks.iter().map(|chunk| self.over_heads(group, group.heads(), chunk));
         let parts = parts.map(|part| if chunks.len() > 1 { part.stored(context) } else { part });
-        let KeyGradients { sums, draws, deltas } = parts.reduce(KeyGradients::add).expect("there is a chunk");
-        for (operand, sums) in [Operand::K, Operand::V].into_iter().zip(sums) {
+        let KeyGradients { sums, draws } = parts.reduce(KeyGradients::add).expect("there is a chunk");
+        for ((operand, sums), draws) in [Operand::K, Operand::V].into_iter().zip(sums).zip(draws) {
             let (place, width) = (form.place(operand), form.width(operand));
             for mut marker in context.markers(place.gradient) {
-                for (key, line) in sums.chunks(width).enumerate() {
-                    let draws = if operand == Operand::K { deltas / draws.len() as f64 } else { draws[key] };
+                for (key, (line, &draws)) in sums.chunks(width).zip(&draws).enumerate() {
                     marker.expect_drawn(
                         place.row(sequence.batch, sequence.keys.start + key, group.index) * width,
                         line,
@@ -115,6 +114,9 @@ impl Pass<'_> {
         let (place, narrowing) = (form.place(Operand::Q), context.narrowing(1.0));
         let (mut markers, mut defined, mut deltas_drawn) = (context.markers(place.gradient), true, 0.0);
 
+        // Of all of `ds`: the variance that comes from `delta`, and the whole.
+        let (mut of_deltas, mut of_all) = (0.0, f64::MIN_POSITIVE);
+
         for block in blocks(queries.clone()) {
             let softmax = head.softmax(&block);
             let dropout = head.dropout(&block, &softmax.keys);
@@ -129,7 +131,8 @@ impl Pass<'_> {
                 let line: Vec<_> =
                     sums.map(|sum| if delta.ball.is_defined() { scaled_last(sum) } else { UNDEFINED }).collect();
                 let start = place.row(sequence.batch, sequence.queries.start + block.start + row, head.index) * form.d;
-                markers.iter_mut().for_each(|marker| marker.expect_drawn(start, &line, 1.0 - delta.shared));
+                let draws = dq.terms[row].draws().mixed(dq.shared_part(row), 1.0 - delta.shared);
+                markers.iter_mut().for_each(|marker| marker.expect_drawn(start, &line, draws));
                 defined &= delta.ball.is_defined();
                 deltas_drawn += 1.0 - delta.shared;
             }
@@ -139,6 +142,7 @@ impl Pass<'_> {
             for (row, delta) in deltas.iter().enumerate() {
                 for (variance, shared) in ds.variances.row_mut(row).iter_mut().zip(shared.row_mut(row)) {
                     *variance += *shared * *shared;
+                    (of_deltas, of_all) = (of_deltas + *shared * *shared, of_all + *variance);
                     *shared *= delta.shared.sqrt();
                 }
             }
@@ -150,8 +154,11 @@ impl Pass<'_> {
             let all = (0..keys).flat_map(|key| sums.row(key, panel, &context.cores, narrowing));
             all.map(|sum| if defined { scaled_last(sum) } else { UNDEFINED }).collect()
         };
-        let draws = dv.terms.iter().map(|terms| terms.draws()).collect();
-        KeyGradients { sums: [finish(&dk, &head.q), finish(&dv, &upstream)], draws, deltas: deltas_drawn }
+        let of_dk = |key: usize| {
+            dk.terms[key].draws().mixed((of_deltas / of_all).max(dk.shared_part(key)), deltas_drawn / keys as f64)
+        };
+        let draws = [(0..keys).map(of_dk).collect(), dv.terms.iter().map(|terms| terms.draws()).collect()];
+        KeyGradients { sums: [finish(&dk, &head.q), finish(&dv, &upstream)], draws }
     }
 
     fn add_to_dbias(&self, head: &Head, queries: &Range<usize>, keys: &Range<usize>, ds: &Weights, deltas: &[Delta]) {
@@ -248,7 +255,7 @@ fn delta(
     let (narrowing, coherence) = (context.narrowing(1.0), terms.coherence());
     let (mut value, mut radius, mut variance, mut alike) = (0.0, 0.0, 0.0, 0.0);
     for ((o, other), upstream) in o.iter().zip(neighbour).zip(upstream) {
-        let (size, step) = (o.ball.value.abs(), narrowing.step(o.ball.value.abs() + o.noise));
+        let (size, step) = (o.ball.value.abs(), narrowing.known_step(o.ball.value.abs() + o.noise));
         value += o.ball.value * upstream;
         // In a flat row all channels have one error, which rounding may double.
         radius += upstream.abs() * (summing * size + narrowing.loss(size) + 2.0 * coherence * o.ball.radius);

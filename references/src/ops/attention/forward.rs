@@ -8,7 +8,7 @@ use super::head::{Context, Head, Softmax, blocks};
 use super::matrix::Matrix;
 use super::weights::{Sums, Terms, Weights};
 use super::{Form, Format, Operand, Sequence, dropout};
-use crate::budget::{Ball, Noisy, Tile, spans};
+use crate::budget::{Ball, Draws, Noisy, Tile, spans};
 use crate::ops::cast::per_tensor::{Amax, scaled};
 use crate::verdict::{Marker, Sheet};
 use crate::{Problem, Tensor, TensorSpec, Tensors};
@@ -125,7 +125,7 @@ pub(super) fn outputs(head: &Head, softmax: &Softmax, weights: &Weights) -> Vec<
             line.iter_mut()
                 .zip(parts)
                 .for_each(|(sum, part)| *sum = if chunks.len() > 1 { *sum + context.stored(part) } else { part });
-            *terms = if sums.terms[row].draws() > terms.draws() { sums.terms[row] } else { *terms };
+            *terms = if sums.terms[row].draws().count > terms.draws().count { sums.terms[row] } else { *terms };
         }
     }
     let scale_inv = Ball::constant(context.scale_inv("v_scale_inv"));
@@ -149,7 +149,7 @@ impl Context<'_> {
         let (narrowing, size) = (self.narrowing(1.0), part.ball.value.abs() + part.noise);
         let ball = Ball { radius: part.ball.radius + narrowing.loss(size), ..part.ball };
         let overflows = size + ball.radius > self.form.problem.dtype("q").max_value();
-        Noisy { ball: ball.undefined_if(overflows), noise: part.noise.hypot(narrowing.step(size) / 12f64.sqrt()) }
+        Noisy { ball: ball.undefined_if(overflows), noise: part.noise.hypot(narrowing.known_step(size) / 12f64.sqrt()) }
     }
 }
 
@@ -176,7 +176,7 @@ fn mark_block(head: &Head, queries: Range<usize>) -> Amax {
         if dtype.bits() > 8 {
             let query = queries.start + row;
             let repeated = query > 0 && head.q.values.row(query) == head.q.values.row(query - 1);
-            let draws = if repeated { 0.0 } else { terms.draws() };
+            let draws = if repeated { Draws { count: 0.0, ..terms.draws() } } else { terms.draws() };
             markers.iter_mut().for_each(|marker| marker.expect_drawn(start, &line, draws));
             continue;
         }

@@ -2,12 +2,13 @@
 //!
 //! `p @ v`, `p^T @ do`, `ds @ k` and `ds^T @ q` are all of this kind.
 
+use std::f64::consts::{LN_2, PI};
 use std::ops::Range;
 
 use faer::MatRef;
 
 use super::matrix::{Matrix, Panel};
-use crate::budget::{Accumulation, Ball, Dot, Line, Noisy, TINY};
+use crate::budget::{Accumulation, Ball, Dot, Draws, Line, MEAN_STEP, Noisy, TINY};
 use crate::simd::{greater, lesser, vectorised};
 use crate::{FloatFormat, MatrixCore};
 
@@ -31,10 +32,21 @@ impl Narrowing {
         Self { relative: format.ulp(1.0), least_step: format.ulp(0.0) * unit, vanishes: least.max(TINY) * unit }
     }
 
-    /// The step of a weight whose rounding is random, and otherwise 0.
+    /// The step of a weight whose rounding is random, and otherwise 0. That of subnormals is known, so it is stated
+    /// such that the typical step is the true one.
     #[inline(always)]
     pub fn step(self, size: f64) -> f64 {
-        if size < self.vanishes { 0.0 } else { greater(size * self.relative, self.least_step) }
+        if size < self.vanishes { 0.0 } else { greater(size * self.relative, self.least_step / MEAN_STEP) }
+    }
+
+    /// [`Self::step`] of a result that is stored as it is. Its binade is known, so the typical step is the true one.
+    pub fn known_step(self, size: f64) -> f64 {
+        let binade = f64::from_bits(size.to_bits() >> 52 << 52);
+        if size < self.vanishes {
+            0.0
+        } else {
+            self.step(binade.max(self.vanishes)).max(binade * self.relative / MEAN_STEP)
+        }
     }
 
     /// What a weight loses that is too small for that. Such losses all have one sign.
@@ -110,9 +122,15 @@ impl Terms {
         if self.mass > 0.0 { self.steps / self.mass } else { 0.0 }
     }
 
-    /// How many independent roundings the sum's noise comes from.
-    pub fn draws(self) -> f64 {
-        if self.squares > 0.0 { (self.mass * self.mass / self.squares).min(self.coherence().recip()) } else { 0.0 }
+    pub fn draws(self) -> Draws {
+        if self.squares == 0.0 {
+            return Draws::spread(0.0);
+        }
+        // Weights that vary by less than a binade may all lie at its bottom. This is how much of that a lognormal keeps.
+        let effective = self.mass * self.mass / self.squares;
+        let bunched = (effective / self.count).powf(2.0 * (PI / LN_2).powi(2)).min(1.0);
+        let typical = (MEAN_STEP.powi(2) + (1.0 - MEAN_STEP.powi(2)) * bunched).sqrt();
+        Draws { count: effective.min(self.coherence().recip()), typical }
     }
 }
 
@@ -176,6 +194,12 @@ impl Sums {
         add(&mut self.variance, &weights.variances, &panel.squares);
         weights.shared.iter().for_each(|shared| add(&mut self.shared, shared, &panel.values));
         panel.flushed.iter().for_each(|flushed| add(&mut self.radius, &weights.sizes, flushed));
+    }
+
+    /// The part of a row's variance that is one draw.
+    pub fn shared_part(&self, row: usize) -> f64 {
+        let shared = self.shared.row(row).iter().map(|shared| shared * shared).sum::<f64>();
+        if shared > 0.0 { shared / (shared + self.variance.row(row).iter().sum::<f64>()) } else { 0.0 }
     }
 
     /// One row of sums, as these cores may have added them up.
