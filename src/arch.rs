@@ -20,6 +20,8 @@ named_enum! {
     pub enum Feature as "feature" {
         /// NVIDIA's matrix instruction, `mma.sync`.
         Mma = "mma",
+        /// Hopper's, on four warps at once.
+        Wgmma = "wgmma",
         /// AMD's, on 64 lanes.
         Mfma = "mfma",
         /// Conversions to FP8, and FP8 matrix cores.

@@ -4,11 +4,14 @@
 #define TE_INLINE __device__ __forceinline__
 #define TE_UNROLL _Pragma("unroll")
 
-#define TE_ENTRY(name, ...)                                                                                     \
-  using Entry = __VA_ARGS__;                                                                                    \
-  extern "C" {                                                                                                  \
-  __device__ int te_description[] = TE_DESCRIBE(Entry);                                                         \
-  __global__ void __launch_bounds__(Entry::geometry.threads) name(const Entry::Args args) { Entry::run(args); } \
+#define TE_ENTRY(name, ...)                                                                   \
+  using Entry = __VA_ARGS__;                                                                  \
+  extern "C" {                                                                                \
+  __device__ int te_description[] = TE_DESCRIBE(Entry);                                       \
+  __global__ void __launch_bounds__(Entry::geometry.threads, Entry::geometry.resident_blocks) \
+      name(const Entry::Args args) {                                                          \
+    Entry::run(args);                                                                         \
+  }                                                                                           \
   }
 
 // Every lane of the warp must take part.

@@ -21,6 +21,8 @@ struct Geometry {
   int tile_rows = 1;
   int tile_cols = 1;
   int dynamic_shared_bytes = 0;
+  // NVRTC leaves registers for this many blocks on a multiprocessor. With 0 it chooses.
+  int resident_blocks = 0;
 };
 
 // What the host reads: the geometry, and the size of the arguments, which must match its own.

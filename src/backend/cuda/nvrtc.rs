@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cudarc::nvrtc::{result, sys};
 use libloading::Library;
 
+use crate::arch::Feature;
 use crate::backend::Stop;
 use crate::backend::device::Unit;
 use crate::backend::hosted::cache;
@@ -66,7 +67,9 @@ impl Nvrtc {
 
     /// The cubin, and the log that tells its registers and spills.
     pub fn compile(&self, unit: &Unit) -> Result<(Vec<u8>, String), Stop> {
-        self.cached(unit.source, &unit.hardware.name).map_err(|log| cache::compile_failure(unit.label, &log))
+        // `wgmma` is only in the target that no later GPU runs, such as `sm_90a`.
+        let arch = format!("{}{}", unit.hardware.name, if unit.hardware.has(Feature::Wgmma) { "a" } else { "" });
+        self.cached(unit.source, &arch).map_err(|log| cache::compile_failure(unit.label, &log))
     }
 
     fn cached(&self, source: &str, arch: &str) -> Result<(Vec<u8>, String), String> {
