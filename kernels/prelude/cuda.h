@@ -22,6 +22,21 @@ TE_INLINE u8* dynamic_shared() {
   return bytes;
 }
 
+// Single instructions, right to 2 ULP and to 1, which flush subnormals.
+#define TE_NATIVE_APPROXIMATIONS
+TE_INLINE float native_exp2(float value) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+TE_INLINE float native_reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+#define TE_NATIVE_PREFETCH
+TE_INLINE void native_prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 #define TE_NATIVE_F16
 TE_INLINE float native_from_f16(u16 code) {
   float value;
@@ -42,19 +57,32 @@ TE_INLINE u16 native_to_bf16(float value) {
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(code) : "f"(value));
   return code;
 }
+
+#define TE_NATIVE_16_BIT_PAIRS
+TE_INLINE u32 native_to_bf16_pair(float low, float high) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+TE_INLINE u32 native_to_f16_pair(float low, float high) {
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
 #endif
 
 #ifdef TE_HAS_FP8
 #define TE_NATIVE_OCP_FP8
-TE_INLINE u8 native_to_e4m3(float value) {
+TE_INLINE u16 native_to_e4m3_pair(float low, float high) {
   u16 pair;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
-  return static_cast<u8>(pair);
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
 }
 
-TE_INLINE u8 native_to_e5m2(float value) {
+TE_INLINE u16 native_to_e5m2_pair(float low, float high) {
   u16 pair;
-  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
-  return static_cast<u8>(pair);
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
 }
 #endif

@@ -89,7 +89,7 @@ struct Fp8 {
 
   static TE_INLINE Fp8 from(float x) {
 #ifdef TE_NATIVE_OCP_FP8
-    if constexpr (!kFnuz) return {kE4m3 ? native_to_e4m3(x) : native_to_e5m2(x)};
+    if constexpr (!kFnuz) return {static_cast<u8>(kE4m3 ? native_to_e4m3_pair(x, x) : native_to_e5m2_pair(x, x))};
 #endif
     if (x != x) return {kFnuz ? 0x80 : 0x7f};
     const u32 fields = round_fields<kFractionBits, kBias>(__float_as_uint(fabsf(x)));
@@ -147,3 +147,17 @@ template <class A, class B>
 constexpr bool kSame = false;
 template <class A>
 constexpr bool kSame<A, A> = true;
+
+// The codes of two values in an 8- or 16-bit type, side by side. NVIDIA converts both in one instruction.
+template <class T>
+TE_INLINE u32 pair_of(float low, float high) {
+#ifdef TE_NATIVE_16_BIT_PAIRS
+  if constexpr (kSame<T, bf16>) return native_to_bf16_pair(low, high);
+  if constexpr (kSame<T, f16>) return native_to_f16_pair(low, high);
+#endif
+#ifdef TE_NATIVE_OCP_FP8
+  if constexpr (kSame<T, e4m3fn>) return native_to_e4m3_pair(low, high);
+  if constexpr (kSame<T, e5m2ocp>) return native_to_e5m2_pair(low, high);
+#endif
+  return T::from(low).code | static_cast<u32>(T::from(high).code) << 8 * sizeof(T);
+}
