@@ -10,6 +10,8 @@ tests:
   - {op: gemm, shape: 16x32x16, dtype: e4m3, params: {recipe: mxfp8}}
   # Each conversion that may be an instruction.
   - {op: quantize, shape: 16x32, dtype: {x: f16, y: [e4m3, e5m2]}}
+  # `wgmma` with an operand in registers.
+  - {op: attention_fwd, shape: 1x16x16x1x128, dtype: f16}
   # Fragments of 8 bits, and the widest tiles, which come nearest to the limit of shared memory.
   - {op: attention_fwd, shape: 1x16x16x1x64, dtype: {q: e4m3, o: e4m3}}
   - {op: [attention_fwd, attention_bwd], shape: 1x16x16x1x256}

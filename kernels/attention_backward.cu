@@ -1,6 +1,7 @@
 // Attention backward, with no atomics. One launch owns queries and writes dq; another owns keys and writes dk and dv.
 // Both recompute the probabilities from the log-sum-exp.
 #include "common/attention.h"
+#include "common/attention_tiles.h"
 
 // delta = sum(o * do) for each query and head. A warp takes one.
 template <class T>
@@ -90,14 +91,17 @@ struct AttentionGradients {
     const int first = share.first + team_token(), other_head = kOwnsKeys ? head : kv_head;
     const Span all = seen_by({share.first, share.first + kOwn}), mine = seen_by({first, first + kFragment});
     const Heads<const T>&scored = kOwnsKeys ? args.q : args.k, &valued = kOwnsKeys ? args.upstream : args.v;
+    Copies copies;
     for (int start = all.first; start < all.end; start += kOthers) {
       // Everyone has left the last tiles.
       __syncthreads();
       const i64 token = (kOwnsKeys ? share.queries : share.keys).first + start;
-      tiles.scored.template fill<kThreads>(scored.at(share.batch, token, other_head), scored.token_stride,
+      tiles.scored.template fill<kThreads>(copies, scored.at(share.batch, token, other_head), scored.token_stride,
                                            all.end - start, scores.d);
-      tiles.valued.template fill<kThreads>(valued.at(share.batch, token, other_head), valued.token_stride,
+      tiles.valued.template fill<kThreads>(copies, valued.at(share.batch, token, other_head), valued.token_stride,
                                            all.end - start, scores.d_v);
+      copies.commit();
+      copies.wait<0>();
       __syncthreads();
       if (Lay::kLanes == kWarp && (start >= mine.end || start + kOthers <= mine.first)) continue;
 

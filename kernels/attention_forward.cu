@@ -1,6 +1,16 @@
 // Attention forward, with an online softmax. A block takes 64 queries of one head, and walks the keys in tiles.
 #include "common/attention.h"
+#include "common/attention_tiles.h"
 #include "common/random.h"
+
+// It gives 0 for what would be subnormal, and so is one instruction on NVIDIA.
+TE_INLINE float exp2_flushed(float x) {
+#ifdef TE_NATIVE_APPROXIMATIONS
+  return native_exp2(x);
+#else
+  return x < -126.0f ? 0.0f : exp2f(x);
+#endif
+}
 
 // kWidth and kValueWidth are at least the widths of k and v.
 template <class T, class O, class Bias, int kWidth, int kValueWidth>
@@ -15,12 +25,28 @@ struct AttentionForward {
   using Staged = decltype(staged_type());
 
   static constexpr int kThreads = kTeams * Lay::kLanes, kQueries = kTeams * kFragment;
-  static constexpr int kKeys = kWidth + kValueWidth > 256 ? 32 : 64, kKeyFragments = kKeys / kFragment;
+  // `wgmma` takes 64 keys and 64 channels at a time, and the widest heads would not fit its registers.
+  static constexpr bool kInWarpgroups = kHasWarpgroupStep<T> && kValueWidth >= 64 && kValueWidth <= 128;
+  static constexpr int kKeys = !kInWarpgroups && kWidth + kValueWidth > 256 ? 32 : 64,
+                       kKeyFragments = kKeys / kFragment;
+  // The tiles that are on their way while one is read.
+  static constexpr int kAhead = kInWarpgroups ? 1 : 0, kStages = kAhead + 1;
+
+  template <int kChannels>
+  static TE_INLINE auto tile_type() {
+    if constexpr (kInWarpgroups) {
+      return WarpgroupTile<T, kKeys, kChannels>{};
+    } else {
+      return VectorTile<Staged, kKeys, kChannels>{};
+    }
+  }
   struct Tiles {
-    VectorTile<Staged, kKeys, kWidth> k;
-    VectorTile<Staged, kKeys, kValueWidth> v;
+    decltype(tile_type<kWidth>()) k;
+    decltype(tile_type<kValueWidth>()) v;
   };
-  static constexpr Geometry geometry{kThreads, kQueries, 1, sizeof(Tiles)};
+  // While one block is at its softmax, others keep the matrix cores busy.
+  static constexpr int kResidentBlocks = kInWarpgroups && kWidth <= 128 ? 3 : 0;
+  static constexpr Geometry geometry{kThreads, kQueries, 1, kStages * sizeof(Tiles), kResidentBlocks};
 
   struct Args {
     Scores<Bias> scores;
@@ -42,6 +68,30 @@ struct AttentionForward {
 
   static TE_INLINE float or_one(const float* scale) { return sizeof(T) == 1 && scale ? *scale : 1.0f; }
 
+  // Turns the products with the keys from `start` on into scores. A hidden key gets minus infinity.
+  static TE_INLINE void score(const Scores<Bias>& scores, const Share& share, int start, float factor,
+                              FragmentSums (&s)[kKeyFragments]) {
+    const int first = share.first + team_token();
+    const auto key = [&](int f, int item) { return start + f * kFragment + Lay::place(item); };
+    if (scores.are_plain(share, {first, first + kFragment}, {start, start + kKeys})) {
+      for_each_item<kKeyFragments>([&](int f, int line, int item) { s[f].at[line][item] *= factor; });
+    } else if (scores.has_addends()) {
+      for_each_item<kKeyFragments>([&](int f, int line, int item) {
+        const float addend = scores.addend(share, share.head, first + Lay::line(line), key(f, item));
+        s[f].at[line][item] = addend == minus_infinity() ? addend : s[f].at[line][item] * factor + addend;
+      });
+    } else {
+      Span seen[Lay::kLines];
+      TE_UNROLL
+      for (int line = 0; line < Lay::kLines; ++line)
+        seen[line] = scores.keys_of(share, {first + Lay::line(line), first + Lay::line(line) + 1});
+      for_each_item<kKeyFragments>([&](int f, int line, int item) {
+        const bool visible = (key(f, item) >= seen[line].first) & (key(f, item) < seen[line].end);
+        s[f].at[line][item] = visible ? s[f].at[line][item] * factor : minus_infinity();
+      });
+    }
+  }
+
   // Turns scores into weights under the new maximum, and rescales what was summed under the old one.
   static TE_INLINE void weigh(FragmentSums (&s)[kKeyFragments], Running& running) {
     TE_UNROLL
@@ -52,13 +102,13 @@ struct AttentionForward {
         top = fmaxf(top, s[i / Lay::kItems].at[line][i % Lay::kItems]);
       top = Lay::along_line<Max>(top);
       const float base = shift_for(top);
-      const float fade = exp2f((running.top[line] - base) * kLog2E);
+      const float fade = exp2_flushed((running.top[line] - base) * kLog2E);
       running.top[line] = top;
       running.total[line] *= fade;
       TE_UNROLL
       for (int i = 0; i < kKeyFragments * Lay::kItems; ++i) {
         float& weight = s[i / Lay::kItems].at[line][i % Lay::kItems];
-        weight = exp2f((weight - base) * kLog2E);
+        weight = exp2_flushed((weight - base) * kLog2E);
         running.total[line] += weight;
       }
       TE_UNROLL
@@ -69,7 +119,7 @@ struct AttentionForward {
 
   static TE_INLINE void attend(const Args& args, const Share& share, Running& running) {
     const Scores<Bias>& scores = args.scores;
-    Tiles& tiles = *reinterpret_cast<Tiles*>(dynamic_shared());
+    Tiles* stages = reinterpret_cast<Tiles*>(dynamic_shared());
     const int kv_head = share.head / (scores.queries.heads / scores.keys.heads), first = share.first + team_token();
     const float factor = scores.scale * or_one(args.q_scale_inv) * or_one(args.k_scale_inv);
     Fragment<Staged> q[kWidth / kFragment];
@@ -77,35 +127,40 @@ struct AttentionForward {
              share.queries.count - first, scores.d);
 
     const Span all = scores.keys_of(share, {share.first, share.first + kQueries});
-    const Span own = scores.keys_of(share, {first, first + kFragment});
-    for (int start = all.first; start < all.end; start += kKeys) {
+    // Teams that multiply together also skip together.
+    const Span own = kInWarpgroups || Lay::kLanes < kWarp ? all : scores.keys_of(share, {first, first + kFragment});
+    const T *k = args.k.at(share.batch, share.keys.first + all.first, kv_head),
+            *v = args.v.at(share.batch, share.keys.first + all.first, kv_head);
+    Copies copies;
+    const auto await_tiles = [&] {
+      copies.commit();
+      copies.wait<0>();
+      __syncthreads();
+    };
+    // A turn before the first key only fills.
+    for (int start = all.first - kAhead * kKeys, stage = 0; start < all.end; start += kKeys) {
+      Tiles& last = stages[stage];
+      stage = (stage + 1) % kStages;
+      const Tiles& tiles = stages[stage];
       // Everyone has left the last tiles.
-      __syncthreads();
-      const i64 token = share.keys.first + start;
-      tiles.k.template fill<kThreads>(args.k.at(share.batch, token, kv_head), args.k.token_stride, all.end - start,
-                                      scores.d);
-      tiles.v.template fill<kThreads>(args.v.at(share.batch, token, kv_head), args.v.token_stride, all.end - start,
-                                      scores.d_v);
-      __syncthreads();
-      if (Lay::kLanes == kWarp && (start >= own.end || start + kKeys <= own.first)) continue;
+      await_tiles();
+      if (const int left = all.end - start - kAhead * kKeys; left > 0) {
+        last.k.template fill<kThreads>(copies, k, args.k.token_stride, left, scores.d);
+        last.v.template fill<kThreads>(copies, v, args.v.token_stride, left, scores.d_v);
+        k += kKeys * args.k.token_stride;
+        v += kKeys * args.v.token_stride;
+      }
+      if constexpr (kAhead == 0) await_tiles();
+      if (start >= own.end || start + kKeys <= own.first) continue;
 
       FragmentSums s[kKeyFragments] = {};
       tiles.k.add_products(s, q);
-      const auto key = [&](int f, int item) { return start + f * kFragment + Lay::place(item); };
-      if (scores.are_plain(share, {first, first + kFragment}, {start, start + kKeys})) {
-        for_each_item<kKeyFragments>([&](int f, int line, int item) { s[f].at[line][item] *= factor; });
-      } else {
-        for_each_item<kKeyFragments>([&](int f, int line, int item) {
-          const float addend = scores.addend(share, share.head, first + Lay::line(line), key(f, item));
-          s[f].at[line][item] = addend == minus_infinity() ? addend : s[f].at[line][item] * factor + addend;
-        });
-      }
+      score(scores, share, start, factor, s);
       weigh(s, running);
       if (scores.keep.data) {
         for_each_item<kKeyFragments>([&](int f, int line, int item) {
-          const int query = first + Lay::line(line);
-          const bool visible = scores.in_band(share, query, key(f, item));
-          if (visible && !*scores.entry(scores.keep, share, share.head, query, key(f, item)))
+          const int query = first + Lay::line(line), key = start + f * kFragment + Lay::place(item);
+          if (scores.in_band(share, query, key) && !*scores.entry(scores.keep, share, share.head, query, key))
             s[f].at[line][item] = 0.0f;
         });
       }

@@ -1,28 +1,21 @@
-// Matrix products, single and grouped. A block takes a 128x128 tile of d, and each team of lanes that
-// shares a step of the matrix cores takes 4x4 steps of that.
+// Matrix products, single and grouped. A block finds its tile of d, has a Product sum it up, and writes it.
 #include "common/gemm_epilogue.h"
-#include "common/gemm_operands.h"
+#include "common/gemm_steps.h"
+#include "common/gemm_warpgroups.h"
 #include "common/groups.h"
 
 template <class A, class B, class D, class Side, class Blocks, bool kTf32>
-struct Gemm {
-  static constexpr int kThreads = 256, kTile = 128, kRowSteps = 4, kColSteps = 4;
-  static constexpr int kTeamCols = kColSteps * Step::kCols, kTeamsAcross = kTile / kTeamCols;
-  // FP8 cores keep too few bits for MXFP8, whose own instructions keep more.
-  static constexpr bool kNativeFp8 = kHasFp8Step<A> && kHasFp8Step<B> && !kSame<Blocks, MxBlocks>;
-  using StagedA = decltype(staged_type<A, kNativeFp8, kTf32>());
-  using StagedB = decltype(staged_type<B, kNativeFp8, kTf32>());
-
-  // Two stages, so that one is filled while the other is read. They are as deep as the arch has room for.
-  static constexpr int kDepthBytes = TE_SHARED_BYTES >= 4 * kTile * (128 + 16) ? 128 : 64;
-  struct Stage {
-    Panel<StagedA, kTile, kDepthBytes> a;
-    Panel<StagedB, kTile, kDepthBytes> b;
-  };
-  static constexpr int kDepth = kDepthBytes / sizeof(StagedA), kStepDepth = 32 / sizeof(StagedA);
-  static constexpr Geometry geometry{kThreads, kTile, kTile, 2 * sizeof(Stage)};
-  // Narrow inputs are summed in runs, each of which is scaled and added to a second accumulator.
-  static constexpr bool kInRuns = sizeof(A) == 1;
+struct Gemm : GemmTile {
+  static TE_INLINE auto product_type() {
+    if constexpr (kHasWarpgroupStep<A> && kSame<A, B>) {
+      return WarpgroupProduct<A>{};
+    } else {
+      return StepProduct<A, B, Blocks, kTf32>{};
+    }
+  }
+  using Product = decltype(product_type());
+  using Sums = typename Product::Sums;
+  static constexpr Geometry geometry{kThreads, kTile, kTile, Product::kSharedBytes, Product::kResidentBlocks};
 
   struct Args {
     Operand<A, Blocks> a;
@@ -36,27 +29,16 @@ struct Gemm {
     int split_accumulator;
   };
 
-  using Sums = float[kRowSteps][kColSteps][4];
-
-  // One block's share of the work.
-  struct Job {
-    int group;
-    Window a, b;
-    // The corner of its tile in d, and its first line among the scales of b.
-    i64 row, col, b_scale_line;
-  };
-
-  // Where this thread's sums lie in the tile.
-  static TE_INLINE int team_row() { return threadIdx.x / 128 * 64; }
-  static TE_INLINE int team_col() { return threadIdx.x / Step::kLanes % kTeamsAcross * kTeamCols; }
-  static TE_INLINE int row_of(int i, int item) {
-    return team_row() + 16 * i + Step::line() + item / Step::kHeldCols * 8;
-  }
-  static TE_INLINE int col_of(int j, int item) {
-    return team_col() + Step::kCols * j + Step::part() * Step::kHeldCols + item % Step::kHeldCols;
+  // Blocks go down a band of tiles before they go across, so that those that run together share operands in the cache.
+  static TE_INLINE Corner banded_corner(i64 m, i64 n) {
+    constexpr u32 kBand = 8;
+    const u32 in_band = kBand * tiles_along(n, kTile), first = blockIdx.x / in_band * kBand,
+              place = blockIdx.x % in_band;
+    const u32 left = tiles_along(m, kTile) - first, height = left < kBand ? left : kBand;
+    return {static_cast<i64>(first + place % height) * kTile, static_cast<i64>(place / height) * kTile};
   }
 
-  static TE_INLINE Job find_job(const Args& args) {
+  static TE_INLINE GemmJob find_job(const Args& args) {
     const i64 m = args.extent.rows, n = args.extent.cols;
     GroupTile tile = find_tile(args.extent, kTile, kTile);
     i64 k = 0, depth = args.depth, d_row = tile.first_row, b_copy = tile.group;
@@ -67,108 +49,35 @@ struct Gemm {
       for (int group = 0; group < tile.group; ++group) k += args.depth_groups[group];
       depth = args.depth_groups[tile.group];
       d_row = tile.group * m;
+    } else if (!args.extent.groups) {
+      tile.corner = banded_corner(m, n);
     }
     const Window a{tile.first_row + tile.corner.row, k, tile.rows - tile.corner.row, depth};
     Window b{tile.corner.col, k, n - tile.corner.col, depth};
     (args.b.k_major ? b.line : b.k) += b_copy * (args.b.k_major ? n : args.depth);
-    return {tile.group, a, b, d_row + tile.corner.row, tile.corner.col, b_copy * n + tile.corner.col};
+    return {tile.group,
+            a,
+            b,
+            d_row + tile.corner.row,
+            tile.corner.col,
+            b_copy * n + tile.corner.col,
+            args.split_accumulator != 0};
   }
 
-  // One step of 32 bytes along k. Parts of the tile that lie outside the matrix are skipped, by whole warps.
-  static TE_INLINE void step(const Stage& stage, const Job& job, int index, Sums& sums) {
-    const int warp_col = threadIdx.x / kWarp * kWarp / Step::kLanes % kTeamsAcross * kTeamCols;
-    const int words[2] = {8 * index + Step::word(0), 8 * index + Step::word(1)};
-    TE_UNROLL
-    for (int i = 0; i < kRowSteps; ++i) {
-      if (team_row() + 16 * i >= job.a.lines) continue;
-      const int row = row_of(i, 0);
-      u32 a[2 * Step::kHeldRows];
-      TE_UNROLL
-      for (int n = 0; n < 2 * Step::kHeldRows; ++n)
-        a[n] = stage.a.word(row + n % Step::kHeldRows * 8, words[n / Step::kHeldRows]);
-      TE_UNROLL
-      for (int j = 0; j < kColSteps; ++j) {
-        if (warp_col + Step::kCols * j >= job.b.lines) continue;
-        if constexpr (kSame<StagedA, f32> && !kHasF32Step) {
-          TE_UNROLL
-          for (int product = 0; product < 4 * kStepDepth; ++product) {
-            const int item = product % 4, k = kStepDepth * index + product / 4;
-            sums[i][j][item] += stage.a.item[row_of(i, item)][k].value * stage.b.item[col_of(j, item)][k].value;
-          }
-        } else {
-          const int col = team_col() + Step::kCols * j + Step::line();
-          mma<StagedA, StagedB>(sums[i][j], a, {stage.b.word(col, words[0]), stage.b.word(col, words[1])});
-        }
-      }
-    }
-  }
-
-  // Moves the run that holds `k` into the totals.
-  static TE_INLINE void end_run(const Args& args, const Job& job, i64 k, Sums& sums, Sums& totals) {
-    constexpr int kRows = Step::kHeldRows, kCols = Step::kHeldCols;
-    float a_scale[kRowSteps][kRows], b_scale[kColSteps][kCols];
-    if constexpr (Blocks::kLength > 0) {
-      static_assert(kRowSteps == kColSteps && kRows <= kCols);
-      TE_UNROLL
-      for (int index = 0; index < kColSteps * kCols; ++index) {
-        const int i = index / kCols, n = index % kCols, row = row_of(i, n * kCols), col = col_of(i, n);
-        if (n < kRows) a_scale[i][n] = row < job.a.lines ? args.a.block_scales.at(job.a.line + row, k) : 0.0f;
-        b_scale[i][n] = col < job.b.lines ? args.b.block_scales.at(job.b_scale_line + col, k) : 0.0f;
-      }
-    }
-    TE_UNROLL
-    for (int index = 0; index < kRowSteps * kColSteps * 4; ++index) {
-      const int i = index / (4 * kColSteps), j = index / 4 % kColSteps, item = index % 4;
-      if constexpr (Blocks::kLength > 0)
-        sums[i][j][item] = sums[i][j][item] * a_scale[i][item / kCols] * b_scale[j][item % kCols];
-      totals[i][j][item] += sums[i][j][item];
-      sums[i][j][item] = 0.0f;
-    }
-  }
-
-  static TE_INLINE void multiply_tile(const Args& args, const Job& job, Sums& totals) {
-    Stage* stages = reinterpret_cast<Stage*>(dynamic_shared());
-    const auto fill = [&](int stage, i64 done) {
-      stages[stage].a.template fill<kThreads>(args.a, job.a, done);
-      stages[stage].b.template fill<kThreads>(args.b, job.b, done);
-    };
-    const i64 depth = job.a.depth;
-    const i64 run_mask = Blocks::kLength > 0 ? Blocks::kLength - 1 : args.split_accumulator ? 127 : -1;
-    Sums run = {};
-    fill(0, 0);
-    for (i64 done = 0; done < depth; done += kDepth) {
-      const int stage = done / kDepth % 2;
-      // This stage is full, and everyone has left the other.
-      __syncthreads();
-      if (done + kDepth < depth) fill(1 - stage, done + kDepth);
-      for (int index = 0; index < kDepth / kStepDepth && done + index * kStepDepth < depth; ++index) {
-        step(stages[stage], job, index, kInRuns ? run : totals);
-        const i64 end = done + (index + 1) * kStepDepth;
-        if (kInRuns && ((end & run_mask) == 0 || end >= depth)) end_run(args, job, end - kStepDepth, run, totals);
-      }
-    }
-  }
-
-  // The sums pass through shared memory, 32 rows at a time, so that threads write runs of neighbours.
-  static TE_INLINE void write_tile(const Args& args, const Job& job, const Sums& totals) {
-    using Slab = float[32][kTile + 8];
-    static_assert(sizeof(Slab) <= 2 * sizeof(Stage));
-    Slab& slab = *reinterpret_cast<Slab*>(dynamic_shared());
+  // The sums pass through shared memory, so that threads write runs of neighbours.
+  static TE_INLINE void write_tile(const Args& args, const GemmJob& job, const Sums& totals) {
+    constexpr int kPasses = Product::kPasses;
+    static_assert(sizeof(Slab<kPasses>) <= Product::kSharedBytes);
+    Slab<kPasses>& slab = *reinterpret_cast<Slab<kPasses>*>(dynamic_shared());
     const Epilogue<D, Side>& epilogue = args.epilogue;
     const float factor = epilogue.alpha * args.a.factor(job.group) * args.b.factor(job.group);
     float amax = 0.0f;
-    for (int i = 0; i < kRowSteps && 16 * i < job.a.lines; ++i) {
+    for (int pass = 0; pass < kPasses && 16 * pass < job.a.lines; ++pass) {
       __syncthreads();
-      TE_UNROLL
-      for (int index = 0; index < kRowSteps * kColSteps * 4; ++index) {
-        const int j = index / 4 % kColSteps, item = index % 4;
-        if (index / (4 * kColSteps) != i) continue;
-        slab[team_row() / 4 + Step::line() + item / Step::kHeldCols * 8][col_of(j, item)] =
-            totals[index / (4 * kColSteps)][j][item];
-      }
+      Product::put(slab, totals, pass);
       __syncthreads();
-      for (int piece = threadIdx.x; piece < 32 * kTile / kRun; piece += kThreads) {
-        const int line = piece / (kTile / kRun), row = line / 16 * 64 + 16 * i + line % 16,
+      for (int piece = threadIdx.x; piece < kTile / kPasses * kTile / kRun; piece += kThreads) {
+        const int line = piece / (kTile / kRun), row = (line / 16 * kPasses + pass) * 16 + line % 16,
                   col = piece % (kTile / kRun) * kRun;
         if (row >= job.a.lines || col >= job.b.lines) continue;
         float values[kRun];
@@ -184,9 +93,9 @@ struct Gemm {
   }
 
   static TE_INLINE void run(const Args& args) {
-    const Job job = find_job(args);
+    const GemmJob job = find_job(args);
     Sums totals = {};
-    multiply_tile(args, job, totals);
+    Product::multiply(args.a, args.b, job, totals);
     write_tile(args, job, totals);
   }
 };

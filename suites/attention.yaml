@@ -71,6 +71,11 @@ tests:
     level: 2
     shape: [{batch: 1, sq: 72, sk: 72, heads: 6, d: [8, 32, 80, 128, 256]}]
     params: {kv_heads: [0, 2, 1], mask: causal}
+  - name: attention-tiles
+    op: attention_fwd
+    level: 2
+    shape: [{batch: 1, sq: 130, sk: 200, heads: 1, d: [32, 128, 256]}]
+    params: [{}, {mask: causal_bottom_right, window_left: 150}]
   - name: attention-mla
     op: *both
     level: 2

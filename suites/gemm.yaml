@@ -41,6 +41,14 @@ tests:
     params: *layouts
     fill: uniform
     layout: [padded, unaligned]
+  # Whole tiles in each layout, more of them along k than there are stages, and more along m than one band.
+  - name: gemm-tiles
+    op: gemm
+    level: 2
+    dtype: [f16, bf16]
+    shape: [136x264x136, 1160x8x136]
+    params: *layouts
+    fill: integers
   - name: gemm-fills
     op: gemm
     level: 2

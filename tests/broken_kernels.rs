@@ -194,22 +194,38 @@ fn more_shared_memory_than_the_arch_has() {
 #[test]
 fn one_dropped_product_in_16384_with_an_exact_fill() {
     // In row 5, whose terms are at k = 59, 123, and so on.
-    let fill = "if (done + kDepth < depth) fill(1 - stage, done + kDepth);";
-    let drop = format!(
-        "if (threadIdx.x == 0 && done == 9019 / kDepth * kDepth) stages[stage].a.item[5][9019 % kDepth] = {{}}; __syncthreads(); {fill}"
-    );
-    for settings in ["dtype: bf16", "dtype: e4m3", "dtype: e4m3, params: {split_accumulator: false}"] {
+    let steps = ("common/gemm_steps.h", "if (done + kDepth < depth)", "item[5][9019 % kDepth]");
+    let warpgroups = ("common/gemm_warpgroups.h", "if (done >= 0 &&", "by_line.piece[0][5][59 / 8 ^ 5].item[59 % 8]");
+    for ((file, next, element), settings) in [
+        (warpgroups, "dtype: bf16"),
+        (steps, "dtype: e4m3"),
+        (steps, "dtype: e4m3, params: {split_accumulator: false}"),
+    ] {
+        let drop = format!(
+            "if (threadIdx.x == 0 && done == 9019 / kDepth * kDepth) stages[stage].a.{element} = {{}}; __syncthreads(); {next}"
+        );
         let test = format!("{{op: gemm, shape: 64x16384x1, fill: integers, {settings}}}");
-        assert_caught(&test, ("gemm.cu", fill, &drop), Mismatch, &["1 of 64 elements are wrong", "only row 5"]);
+        assert_caught(&test, (file, next, &drop), Mismatch, &["1 of 64 elements are wrong", "only row 5"]);
     }
+}
+
+#[test]
+fn a_copy_that_is_not_waited_for() {
+    let patch = ("common/gemm_warpgroups.h", "wait<kStages - 2>", "wait<kStages - 1>");
+    assert_caught("{op: gemm, shape: 8x64x8}", patch, Mismatch, &["NaN"]);
+}
+
+#[test]
+fn a_swizzle_that_is_not_the_hardwares() {
+    assert_caught("{op: gemm, shape: 8x64x8}", ("common/swizzled_tile.h", "^ row % 8", "^ row % 4"), Mismatch, &[]);
 }
 
 #[test]
 fn a_gemm_whose_tiles_do_not_fit_the_arch() {
     let scratch = Scratch::new();
     scratch
-        .patch_kernel("gemm.cu", "? 128 : 64;", "? 256 : 128;")
-        .write("suite.yaml", "tests: {op: gemm, shape: 9x9x9}");
+        .patch_kernel("common/gemm_steps.h", "? 128 : 64;", "? 256 : 128;")
+        .write("suite.yaml", "tests: {op: gemm, dtype: f32, shape: 9x9x9}");
     let ran = scratch.run("run --suite suite.yaml --backend emu --arch sm90,sm120,gfx942 --kernels kernels").expect(1);
     assert_eq!(
         scratch.results().cases.iter().map(|record| record.kind).collect::<Vec<_>>(),

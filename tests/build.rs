@@ -69,12 +69,12 @@ fn it_finds_every_instance_of_a_plan_without_making_its_tensors() {
 #[ignore = "needs NVRTC, hipRTC and clang"]
 fn shared_memory_counts_static_and_dynamic_against_each_archs_limit() {
     let scratch = Scratch::new();
-    let entry = "__shared__ volatile u32 big[8192]; big[threadIdx.x] = 1; const Job job = find_job(args);";
-    scratch.patch_kernel("gemm.cu", "const Job job = find_job(args);", entry);
+    let entry = "__shared__ volatile u32 big[8192]; big[threadIdx.x] = 1; const GemmJob job = find_job(args);";
+    scratch.patch_kernel("gemm.cu", "const GemmJob job = find_job(args);", entry);
     let (test, arguments) = ("{op: gemm, shape: 9x9x9}", format!("--arch {ARCHS} --kernels kernels"));
     let ran = build(&scratch, test, &format!("{arguments} --json")).expect(1);
     let figures = by_arch(&ran, |it| (it[0]["usage"]["shared_bytes"].as_u64().unwrap(), it[0]["ok"] == true));
-    assert_eq!(figures, [(32768 + 73728, true), (32768 + 40960, false), (32768 + 73728, true)]);
+    assert_eq!(figures, [(32768 + 98304, true), (32768 + 40960, false), (32768 + 73728, true)]);
     assert_mentions(&build(&scratch, test, &arguments).expect(1).stdout, &["73728 of 65536", "gfx942 has 65536"]);
 }
 

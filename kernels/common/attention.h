@@ -1,7 +1,6 @@
-// What the attention kernels share: where heads lie, which keys a query sees, and tiles of vectors.
+// What the attention kernels share: where heads lie, and which keys a query sees.
 #pragma once
 #include "common/exponentials.h"
-#include "prelude/fragment.h"
 
 // A tensor with a run of elements for each batch, token and head. An absent one has a null `data`.
 template <class T>
@@ -103,14 +102,16 @@ struct Scores {
 
   TE_INLINE bool in_band(const Share& share, int query, int key) const {
     const int ahead = key - query - shift(share);
-    return query < share.queries.count && key < share.keys.count && (left < 0 || ahead >= -left) &&
-           (right < 0 || ahead <= right);
+    // With no short cuts, which would become branches.
+    return (query < share.queries.count) & (key < share.keys.count) & ((left < 0) | (ahead >= -left)) &
+           ((right < 0) | (ahead <= right));
   }
+
+  TE_INLINE bool has_addends() const { return mask.data || bias.data || slopes; }
 
   // Whether all these scores are just the scaled products.
   TE_INLINE bool are_plain(const Share& share, Span queries, Span keys) const {
-    return !mask.data && !bias.data && !slopes && in_band(share, queries.first, keys.end - 1) &&
-           in_band(share, queries.end - 1, keys.first);
+    return !has_addends() && in_band(share, queries.first, keys.end - 1) && in_band(share, queries.end - 1, keys.first);
   }
 
   template <class T>
@@ -127,120 +128,3 @@ struct Scores {
 };
 
 constexpr float kLog2E = 1.44269504089f;
-using Lay = FragmentLayout;
-
-// Some tokens' vectors in shared memory, with zeros beyond the last token and the last channel.
-template <class T, int kTokens, int kWidth>
-struct VectorTile {
-  // The gap moves each token to other banks.
-  static constexpr int kStride = kWidth + 16 / sizeof(T);
-  alignas(16) T item[kTokens][kStride];
-
-  template <int kThreads, class Stored>
-  TE_INLINE void fill(const Stored* source, i64 token_stride, int tokens, int width) {
-    constexpr int kPiece = 16 / sizeof(T), kPieces = kWidth / kPiece;
-    for (int piece = threadIdx.x; piece < kTokens * kPieces; piece += kThreads) {
-      const int token = piece / kPieces, channel = piece % kPieces * kPiece;
-      const bool inside = token < tokens && channel < width;
-      *reinterpret_cast<Pack<T, kPiece>*>(&item[token][channel]) = converted<T>(
-          load_pack<kPiece>(inside ? source + token * token_stride + channel : source, inside ? width - channel : 0));
-    }
-  }
-
-  template <class To, class From, int N>
-  static TE_INLINE Pack<To, N> converted(const Pack<From, N>& pack) {
-    if constexpr (kSame<To, From>) {
-      return pack;
-    } else {
-      Pack<To, N> result;
-      TE_UNROLL
-      for (int i = 0; i < N; ++i) result.item[i] = To::from(pack.item[i].to_float());
-      return result;
-    }
-  }
-
-  // sums[f] += own @ tile[16 f ..]^T, over the channels.
-  template <int kFragments>
-  TE_INLINE void add_products(FragmentSums (&sums)[kFragments], const Fragment<T> (&own)[kWidth / kFragment]) const {
-    constexpr int kStep = kStepFragments<T>;
-    TE_UNROLL
-    for (int channel = 0; channel < kWidth / kFragment; channel += kStep) {
-      TE_UNROLL
-      for (int f = 0; f < kFragments; ++f) {
-        Fragment<T> a[kStep], b[kStep];
-        TE_UNROLL
-        for (int i = 0; i < kStep; ++i) {
-          a[i] = own[channel + i];
-          b[i] = Fragment<T>::load(&item[f * kFragment][(channel + i) * kFragment], kStride);
-        }
-        multiply_add<T>(sums[f], a, b);
-      }
-    }
-  }
-
-  // sums += weights @ tile, over the tokens. The weights are rounded to the tile's type.
-  TE_INLINE void add_weighted(FragmentSums (&sums)[kWidth / kFragment],
-                              const FragmentSums (&weights)[kTokens / kFragment]) const {
-    constexpr int kStep = kStepFragments<T>;
-    TE_UNROLL
-    for (int token = 0; token < kTokens / kFragment; token += kStep) {
-      Fragment<T> a[kStep], b[kStep];
-      TE_UNROLL
-      for (int i = 0; i < kStep; ++i) a[i] = weights[token + i].template narrowed<T>();
-      TE_UNROLL
-      for (int f = 0; f < kWidth / kFragment; ++f) {
-        TE_UNROLL
-        for (int i = 0; i < kStep; ++i) {
-          b[i] = Fragment<T>::load_transposed(&item[(token + i) * kFragment][f * kFragment], kStride);
-        }
-        multiply_add<T>(sums[f], a, b);
-      }
-    }
-  }
-};
-
-// The vectors of 16 tokens, as operands that stay in registers. Tokens from `tokens` on are zeros.
-template <class T, int N, class Stored>
-TE_INLINE void load_own(Fragment<T> (&own)[N], const Stored* source, i64 token_stride, int tokens, int width) {
-  TE_UNROLL
-  for (int index = 0; index < N * Lay::kLines * Lay::kItems; ++index) {
-    const int item = index % Lay::kItems, line = index / Lay::kItems % Lay::kLines,
-              f = index / (Lay::kItems * Lay::kLines);
-    const int token = Lay::line(line), channel = f * kFragment + Lay::place(item);
-    const Stored value = token < tokens && channel < width ? source[token * token_stride + channel] : Stored{};
-    if constexpr (kSame<T, Stored>) {
-      own[f].line[line].item[item] = value;
-    } else {
-      own[f].line[line].item[item] = T::from(value.to_float());
-    }
-  }
-}
-
-// Writes one of this lane's lines, times `factor`.
-template <class T, int N>
-TE_INLINE void store_line(T* target, const FragmentSums (&sums)[N], int line, float factor, int width) {
-  TE_UNROLL
-  for (int f = 0; f < N; ++f) {
-    TE_UNROLL
-    for (int item = 0; item < Lay::kItems; item += Lay::kNeighbours) {
-      const int channel = f * kFragment + Lay::place(item);
-      float values[Lay::kNeighbours];
-      TE_UNROLL
-      for (int i = 0; i < Lay::kNeighbours; ++i) values[i] = sums[f].at[line][item + i] * factor;
-      if (channel < width) store(target + channel, values, width - channel);
-    }
-  }
-}
-
-// Calls `visit(f, line, item)` for each number that this lane holds of N fragments.
-template <int N, class Visit>
-TE_INLINE void for_each_item(Visit visit) {
-  TE_UNROLL
-  for (int index = 0; index < N * Lay::kLines * Lay::kItems; ++index) {
-    visit(index / (Lay::kLines * Lay::kItems), index / Lay::kItems % Lay::kLines, index % Lay::kItems);
-  }
-}
-
-// A block has this many teams, each of which holds 16 tokens in fragments.
-constexpr int kTeams = 4;
-TE_INLINE int team_token() { return threadIdx.x / Lay::kLanes * kFragment; }

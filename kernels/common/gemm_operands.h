@@ -23,6 +23,24 @@ struct Window {
   i64 line, k, lines, depth;
 };
 
+// One block's share of the work.
+struct GemmJob {
+  int group;
+  Window a, b;
+  // The corner of its tile in d, and its first line among the scales of b.
+  i64 row, col, b_scale_line;
+  bool split_accumulator;
+};
+
+// What the ways to multiply have in common. Each has `Sums`, which `multiply` adds to and `put` writes to a slab.
+struct GemmTile {
+  static constexpr int kThreads = 256, kTile = 128;
+
+  // The sums of one pass, which takes every kPasses-th group of 16 rows.
+  template <int kPasses>
+  using Slab = float[kTile / kPasses][kTile + 8];
+};
+
 // The type that the matrix cores get. What the arch has no instruction for is decoded to bf16, which holds
 // every FP8 and FP4 value.
 template <class T, bool kNativeFp8, bool kTf32>

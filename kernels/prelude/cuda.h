@@ -18,9 +18,13 @@
 TE_INLINE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(0xffffffffu, value, mask); }
 
 TE_INLINE u8* dynamic_shared() {
-  extern __shared__ __align__(16) u8 bytes[];
+  // The swizzle of `wgmma` goes by the address, and repeats after this many bytes.
+  extern __shared__ __align__(1024) u8 bytes[];
   return bytes;
 }
+
+// Of a place in dynamic shared memory, as instructions take it.
+TE_INLINE u32 shared_address(const void* place) { return __cvta_generic_to_shared(place); }
 
 // Single instructions, right to 2 ULP and to 1, which flush subnormals.
 #define TE_NATIVE_APPROXIMATIONS

@@ -71,6 +71,7 @@ inline float shuffle_xor(float value, int mask, const char* file = __builtin_FIL
 }
 
 inline u8* dynamic_shared() { return te_machine.dynamic_shared; }
+inline u32 shared_address(const void* place) { return static_cast<const u8*>(place) - dynamic_shared(); }
 
 // One fiber runs at a time, so a plain update is atomic.
 template <class T>

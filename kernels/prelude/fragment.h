@@ -101,3 +101,13 @@ TE_INLINE void multiply_add(FragmentSums& sums, const Fragment<T> (&a)[kStepFrag
     for (int i = 0; i < 4; ++i) sums.at[i / kCols][kCols * step + i % kCols] = c[i];
   }
 }
+
+// Calls `visit(f, line, item)` for each number that this lane holds of N fragments.
+template <int N, class Visit>
+TE_INLINE void for_each_item(Visit visit) {
+  TE_UNROLL
+  for (int index = 0; index < N * FragmentLayout::kLines * FragmentLayout::kItems; ++index) {
+    visit(index / (FragmentLayout::kLines * FragmentLayout::kItems),
+          index / FragmentLayout::kItems % FragmentLayout::kLines, index % FragmentLayout::kItems);
+  }
+}

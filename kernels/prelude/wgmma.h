@@ -1,0 +1,94 @@
+// Hopper's `wgmma`, by which four neighbouring warps multiply 64 lines of a with lines of b, 16 deep along k.
+//
+// Each warp holds 16 of the lines, as fragments. b lies in a SwizzledTile, and is named by a descriptor. An operand is
+// k-major if k runs along the tile's rows. All 128 threads must take part, in `begin`, steps, `commit` and `end`.
+#pragma once
+#include "prelude/fragment.h"
+
+constexpr int kWarpgroupThreads = 128, kWarpgroupLines = 64;
+
+template <class T>
+constexpr bool kHasWarpgroupStep =
+#ifdef TE_HAS_WGMMA
+    kSame<T, f16> || kSame<T, bf16>;
+#else
+    false;
+#endif
+
+template <class T>
+struct Warpgroup;
+
+#if defined(TE_HAS_WGMMA) && defined(TE_TARGET_EMU)
+#include "prelude/wgmma_twin.h"
+#elif defined(TE_HAS_WGMMA)
+
+#define TE_EIGHT_COLS(c, item) \
+  "+f"(c.at[0][item]), "+f"(c.at[0][item + 1]), "+f"(c.at[1][item]), "+f"(c.at[1][item + 1])
+#define TE_FRAGMENT(c) TE_EIGHT_COLS(c, 0), TE_EIGHT_COLS(c, 2)
+#define TE_FOUR_FRAGMENTS(c) TE_FRAGMENT((c)[0]), TE_FRAGMENT((c)[1]), TE_FRAGMENT((c)[2]), TE_FRAGMENT((c)[3])
+#define TE_FIRST_32                                                        \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define TE_SECOND_32                                                                 \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+// The ones say that the sums are added to, and that neither operand is negated.
+#define TE_WGMMA_64(types)                                                          \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." types " {" TE_FIRST_32 \
+               "}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;"                        \
+               : TE_FOUR_FRAGMENTS(sums)                                            \
+               : "r"(words[0]), "r"(words[2]), "r"(words[1]), "r"(words[3]), "l"(b), "n"(kKMajorB ? 0 : 1))
+#define TE_WGMMA_128(types)                                                                            \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." types " {" TE_FIRST_32 ", " TE_SECOND_32 \
+               "}, %64, %65, 1, 1, 1, %66, %67;"                                                       \
+               : TE_FOUR_FRAGMENTS(sums), TE_FOUR_FRAGMENTS(sums + 4)                                  \
+               : "l"(a), "l"(b), "n"(kKMajorA ? 0 : 1), "n"(kKMajorB ? 0 : 1))
+
+template <class T>
+struct Warpgroup {
+  template <int N>
+  static TE_INLINE void begin(FragmentSums (&sums)[N]) {
+    pin(sums);
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  }
+
+  // Adds to four fragments, from 64 lines of b.
+  template <bool kKMajorB>
+  static TE_INLINE void step(FragmentSums* sums, const Fragment<T>& a, u64 b) {
+    const u32* words = reinterpret_cast<const u32*>(&a);
+    if constexpr (kSame<T, f16>) {
+      TE_WGMMA_64("f16.f16");
+    } else {
+      TE_WGMMA_64("bf16.bf16");
+    }
+  }
+
+  // Adds to eight fragments, from 128 lines of b. Here a lies in a tile too.
+  template <bool kKMajorA, bool kKMajorB>
+  static TE_INLINE void step(FragmentSums* sums, u64 a, u64 b) {
+    if constexpr (kSame<T, f16>) {
+      TE_WGMMA_128("f16.f16");
+    } else {
+      TE_WGMMA_128("bf16.bf16");
+    }
+  }
+
+  // Follows the last step. The steps run in the background, and the sums must be left alone, until `end`.
+  static TE_INLINE void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+  template <int N>
+  static TE_INLINE void end(FragmentSums (&sums)[N]) {
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    pin(sums);
+  }
+
+ private:
+  // The compiler takes a step to be over once it is issued. This keeps it from moving a use of the sums past here.
+  template <int N>
+  static TE_INLINE void pin(FragmentSums (&sums)[N]) {
+    TE_UNROLL
+    for (FragmentSums& fragment : sums) asm volatile("" : TE_FRAGMENT(fragment)::"memory");
+  }
+};
+
+#endif
