@@ -29,8 +29,6 @@ struct AttentionForward {
   static constexpr bool kInWarpgroups = kHasWarpgroupStep<T> && kValueWidth >= 64 && kValueWidth <= 128;
   static constexpr int kKeys = !kInWarpgroups && kWidth + kValueWidth > 256 ? 32 : 64,
                        kKeyFragments = kKeys / kFragment;
-  // The tiles that are on their way while one is read.
-  static constexpr int kAhead = kInWarpgroups ? 1 : 0, kStages = kAhead + 1;
 
   template <int kChannels>
   static TE_INLINE auto tile_type() {
@@ -44,9 +42,11 @@ struct AttentionForward {
     decltype(tile_type<kWidth>()) k;
     decltype(tile_type<kValueWidth>()) v;
   };
-  // While one block is at its softmax, others keep the matrix cores busy.
-  static constexpr int kResidentBlocks = kInWarpgroups && kWidth <= 128 ? 3 : 0;
-  static constexpr Geometry geometry{kThreads, kQueries, 1, kStages * sizeof(Tiles), kResidentBlocks};
+  // A warpgroup's queries follow the tiles. Other teams hold theirs in registers.
+  using QueryTile = SwizzledTile<T, kQueries, kWidth>;
+  static constexpr int kSharedBytes = sizeof(Tiles) + (kInWarpgroups ? sizeof(T[kQueries][kWidth]) : 0);
+  // While one block is at its softmax, two others keep the matrix cores busy.
+  static constexpr Geometry geometry{kThreads, kQueries, 1, kSharedBytes, kInWarpgroups ? 3 : 0};
 
   struct Args {
     Scores<Bias> scores;
@@ -117,57 +117,75 @@ struct AttentionForward {
     }
   }
 
+  static TE_INLINE void drop(const Scores<Bias>& scores, const Share& share, int start,
+                             FragmentSums (&s)[kKeyFragments]) {
+    for_each_item<kKeyFragments>([&](int f, int line, int item) {
+      const int query = share.first + team_token() + Lay::line(line), key = start + f * kFragment + Lay::place(item);
+      if (scores.in_band(share, query, key) && !*scores.entry(scores.keep, share, share.head, query, key))
+        s[f].at[line][item] = 0.0f;
+    });
+  }
+
+  // Each of k and v is copied while the other is multiplied and the weights are made.
   static TE_INLINE void attend(const Args& args, const Share& share, Running& running) {
     const Scores<Bias>& scores = args.scores;
-    Tiles* stages = reinterpret_cast<Tiles*>(dynamic_shared());
+    Tiles& tiles = *reinterpret_cast<Tiles*>(dynamic_shared());
     const int kv_head = share.head / (scores.queries.heads / scores.keys.heads), first = share.first + team_token();
     const float factor = scores.scale * or_one(args.q_scale_inv) * or_one(args.k_scale_inv);
-    Fragment<Staged> q[kWidth / kFragment];
-    load_own(q, args.q.at(share.batch, share.queries.first + first, share.head), args.q.token_stride,
-             share.queries.count - first, scores.d);
-
     const Span all = scores.keys_of(share, {share.first, share.first + kQueries});
-    // Teams that multiply together also skip together.
-    const Span own = kInWarpgroups || Lay::kLanes < kWarp ? all : scores.keys_of(share, {first, first + kFragment});
+    const Span own = scores.keys_of(share, {first, first + kFragment});
+    if (all.first >= all.end) return;
+
+    Copies copies;
+    QueryTile* q_tile = reinterpret_cast<QueryTile*>(&tiles + 1);
+    Fragment<Staged> q[kWidth / kFragment];
+    if constexpr (kInWarpgroups) {
+      q_tile->template fill<kThreads>(copies, args.q.at(share.batch, share.queries.first + share.first, share.head),
+                                      args.q.token_stride, share.queries.count - share.first, scores.d);
+    } else {
+      load_own(q, args.q.at(share.batch, share.queries.first + first, share.head), args.q.token_stride,
+               share.queries.count - first, scores.d);
+    }
     const T *k = args.k.at(share.batch, share.keys.first + all.first, kv_head),
             *v = args.v.at(share.batch, share.keys.first + all.first, kv_head);
-    Copies copies;
-    const auto await_tiles = [&] {
-      copies.commit();
-      copies.wait<0>();
-      __syncthreads();
-    };
-    // A turn before the first key only fills.
-    for (int start = all.first - kAhead * kKeys, stage = 0; start < all.end; start += kKeys) {
-      Tiles& last = stages[stage];
-      stage = (stage + 1) % kStages;
-      const Tiles& tiles = stages[stage];
-      // Everyone has left the last tiles.
-      await_tiles();
-      if (const int left = all.end - start - kAhead * kKeys; left > 0) {
-        last.k.template fill<kThreads>(copies, k, args.k.token_stride, left, scores.d);
-        last.v.template fill<kThreads>(copies, v, args.v.token_stride, left, scores.d_v);
-        k += kKeys * args.k.token_stride;
-        v += kKeys * args.v.token_stride;
-      }
-      if constexpr (kAhead == 0) await_tiles();
-      if (start >= own.end || start + kKeys <= own.first) continue;
+    tiles.k.template fill<kThreads>(copies, k, args.k.token_stride, all.end - all.first, scores.d);
+    copies.commit();
 
+    for (int start = all.first; start < all.end; start += kKeys) {
+      // Only a team that multiplies alone may skip a tile.
+      const bool sees_any = kInWarpgroups || Lay::kLanes < kWarp || (start < own.end && start + kKeys > own.first);
+      const int left = all.end - start;
+      copies.wait<0>();
+      // k is full, and everyone has left v.
+      __syncthreads();
+      tiles.v.template fill<kThreads>(copies, v, args.v.token_stride, left, scores.d_v);
+      copies.commit();
       FragmentSums s[kKeyFragments] = {};
-      tiles.k.add_products(s, q);
-      score(scores, share, start, factor, s);
-      weigh(s, running);
-      if (scores.keep.data) {
-        for_each_item<kKeyFragments>([&](int f, int line, int item) {
-          const int query = first + Lay::line(line), key = start + f * kFragment + Lay::place(item);
-          if (scores.in_band(share, query, key) && !*scores.entry(scores.keep, share, share.head, query, key))
-            s[f].at[line][item] = 0.0f;
-        });
+      if constexpr (kInWarpgroups) {
+        tiles.k.add_products(s, *q_tile);
+      } else if (sees_any) {
+        tiles.k.add_products(s, q);
       }
-      if constexpr (sizeof(T) == 1) {
-        for_each_item<kKeyFragments>([&](int f, int line, int item) { s[f].at[line][item] *= args.p_scale; });
+
+      // Everyone has left k.
+      __syncthreads();
+      k += kKeys * args.k.token_stride;
+      v += kKeys * args.v.token_stride;
+      if (left > kKeys) tiles.k.template fill<kThreads>(copies, k, args.k.token_stride, left - kKeys, scores.d);
+      copies.commit();
+      if (sees_any) {
+        score(scores, share, start, factor, s);
+        weigh(s, running);
+        if (scores.keep.data) drop(scores, share, start, s);
+        if constexpr (sizeof(T) == 1) {
+          for_each_item<kKeyFragments>([&](int f, int line, int item) { s[f].at[line][item] *= args.p_scale; });
+        }
       }
-      tiles.v.add_weighted(running.o, s);
+
+      copies.wait<1>();
+      // v is full.
+      __syncthreads();
+      if (sees_any) tiles.v.add_weighted(running.o, s);
     }
   }
 

@@ -4,18 +4,6 @@
 
 using Lay = FragmentLayout;
 
-template <class To, class From, int N>
-TE_INLINE Pack<To, N> converted(const Pack<From, N>& pack) {
-  if constexpr (kSame<To, From>) {
-    return pack;
-  } else {
-    Pack<To, N> result;
-    TE_UNROLL
-    for (int i = 0; i < N; ++i) result.item[i] = To::from(pack.item[i].to_float());
-    return result;
-  }
-}
-
 // Some tokens' vectors in shared memory, with zeros beyond the last token and the last channel.
 template <class T, int kTokens, int kWidth>
 struct VectorTile {
@@ -34,7 +22,9 @@ struct VectorTile {
       if constexpr (kSame<T, Stored>) {
         copies.fetch(target, from, count);
       } else {
-        target = converted<T>(load_pack<kPiece>(from, count));
+        float values[kPiece];
+        load(values, from, count);
+        target = narrow<T>(values);
       }
     }
   }
@@ -82,18 +72,14 @@ struct VectorTile {
 // The same for `wgmma`, where the four teams of a warpgroup multiply together.
 template <class T, int kTokens, int kWidth>
 struct WarpgroupTile : SwizzledTile<T, kTokens, kWidth> {
-  // The fragments that one step adds to.
-  static constexpr int kAtOnce = 4;
-
+  // `own` cannot stay in registers: NVRTC 13.0 may overwrite an operand of `wgmma` that was loaded before a loop,
+  // although the next turn needs it.
   TE_INLINE void add_products(FragmentSums (&sums)[kTokens / kFragment],
-                              const Fragment<T> (&own)[kWidth / kFragment]) const {
+                              const SwizzledTile<T, kWarpgroupLines, kWidth>& own) const {
     Warpgroup<T>::begin(sums);
     TE_UNROLL
-    for (int channel = 0; channel < kWidth / kFragment; ++channel) {
-      TE_UNROLL
-      for (int f = 0; f < kTokens / kFragment; f += kAtOnce)
-        Warpgroup<T>::template step<true>(sums + f, own[channel], this->describe(f * kFragment, channel * kFragment));
-    }
+    for (int channel = 0; channel < kWidth; channel += kFragment)
+      Warpgroup<T>::template step<true, true>(sums, own.describe(0, channel), this->describe(0, channel));
     Warpgroup<T>::commit();
     Warpgroup<T>::end(sums);
   }
@@ -107,7 +93,7 @@ struct WarpgroupTile : SwizzledTile<T, kTokens, kWidth> {
     TE_UNROLL
     for (int token = 0; token < kTokens / kFragment; ++token) {
       TE_UNROLL
-      for (int f = 0; f < kWidth / kFragment; f += kAtOnce)
+      for (int f = 0; f < kWidth / kFragment; f += 4)
         Warpgroup<T>::template step<false>(sums + f, rounded[token], this->describe(token * kFragment, f * kFragment));
     }
     Warpgroup<T>::commit();
@@ -118,22 +104,17 @@ struct WarpgroupTile : SwizzledTile<T, kTokens, kWidth> {
 // The vectors of 16 tokens, as operands that stay in registers. Tokens from `tokens` on are zeros.
 template <class T, int N, class Stored>
 TE_INLINE void load_own(Fragment<T> (&own)[N], const Stored* source, i64 token_stride, int tokens, int width) {
-  constexpr int kLength = Lay::kNeighbours;
-  using Run = Pack<Stored, kLength>;
-  const auto load_all = [&](bool whole) {
-    for_each_item<N>([&](int f, int line, int item) {
-      if (item % kLength != 0) return;
-      const int token = Lay::line(line), channel = f * kFragment + Lay::place(item);
-      const Stored* from = source + token * token_stride + channel;
-      *reinterpret_cast<Pack<T, kLength>*>(&own[f].line[line].item[item]) = converted<T>(
-          whole ? *reinterpret_cast<const Run*>(from) : load_pack<kLength>(from, token < tokens ? width - channel : 0));
-    });
-  };
-  // With no branch between them, the loads are all under way at once.
-  if (tokens >= kFragment && width == N * kFragment && token_stride % kLength == 0 && is_aligned_for<Run>(source)) {
-    load_all(true);
-  } else {
-    load_all(false);
+  TE_UNROLL
+  for (int index = 0; index < N * Lay::kLines * Lay::kItems; ++index) {
+    const int item = index % Lay::kItems, line = index / Lay::kItems % Lay::kLines,
+              f = index / (Lay::kItems * Lay::kLines);
+    const int token = Lay::line(line), channel = f * kFragment + Lay::place(item);
+    const Stored value = token < tokens && channel < width ? source[token * token_stride + channel] : Stored{};
+    if constexpr (kSame<T, Stored>) {
+      own[f].line[line].item[item] = value;
+    } else {
+      own[f].line[line].item[item] = T::from(value.to_float());
+    }
   }
 }
 

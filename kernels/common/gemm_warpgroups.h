@@ -46,14 +46,12 @@ struct WarpgroupProduct : GemmTile {
     }
   };
 
-  static TE_INLINE int first_row() { return threadIdx.x / kWarpgroupThreads * kWarpgroupLines; }
-
   template <bool kKMajorA, bool kKMajorB>
   static TE_INLINE void start_steps(const Stage& stage, Sums& sums) {
     Warpgroup<T>::begin(sums);
     TE_UNROLL
     for (int k = 0; k < kDepth; k += kFragment) {
-      Warpgroup<T>::template step<kKMajorA, kKMajorB>(sums, stage.a.describe(kKMajorA, first_row(), k),
+      Warpgroup<T>::template step<kKMajorA, kKMajorB>(sums, stage.a.describe(kKMajorA, warpgroup_line(), k),
                                                       stage.b.describe(kKMajorB, 0, k));
     }
     Warpgroup<T>::commit();
@@ -79,7 +77,7 @@ struct WarpgroupProduct : GemmTile {
       copies.wait<kStages - 2>();
       // This stage is full, and everyone has left the last.
       __syncthreads();
-      if (done >= 0 && first_row() < job.a.lines) start_steps(stages[stage], a.k_major, b.k_major, sums);
+      if (done >= 0 && warpgroup_line() < job.a.lines) start_steps(stages[stage], a.k_major, b.k_major, sums);
       if (const i64 left = job.a.depth - done - kAhead; left > 0) {
         const int depth = left < kDepth ? left : kDepth;
         feed_a.fill(copies, last.a, depth);

@@ -7,6 +7,9 @@
 
 constexpr int kWarpgroupThreads = 128, kWarpgroupLines = 64;
 
+// The first line of this thread's warpgroup, among those of the block.
+TE_INLINE int warpgroup_line() { return threadIdx.x / kWarpgroupThreads * kWarpgroupLines; }
+
 template <class T>
 constexpr bool kHasWarpgroupStep =
 #ifdef TE_HAS_WGMMA
@@ -32,17 +35,13 @@ struct Warpgroup;
 #define TE_SECOND_32                                                                 \
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-// The ones say that the sums are added to, and that neither operand is negated.
-#define TE_WGMMA_64(types)                                                          \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." types " {" TE_FIRST_32 \
-               "}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;"                        \
-               : TE_FOUR_FRAGMENTS(sums)                                            \
-               : "r"(words[0]), "r"(words[2]), "r"(words[1]), "r"(words[3]), "l"(b), "n"(kKMajorB ? 0 : 1))
-#define TE_WGMMA_128(types)                                                                            \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." types " {" TE_FIRST_32 ", " TE_SECOND_32 \
-               "}, %64, %65, 1, 1, 1, %66, %67;"                                                       \
-               : TE_FOUR_FRAGMENTS(sums), TE_FOUR_FRAGMENTS(sums + 4)                                  \
-               : "l"(a), "l"(b), "n"(kKMajorA ? 0 : 1), "n"(kKMajorB ? 0 : 1))
+// In `operands`, three ones say that the sums are added to, and that neither a nor b is negated.
+#define TE_WGMMA(shape, operands, ...)                                                            \
+  if constexpr (kSame<T, f16>) {                                                                  \
+    asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.f16.f16 " operands : __VA_ARGS__);   \
+  } else {                                                                                        \
+    asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.bf16.bf16 " operands : __VA_ARGS__); \
+  }
 
 template <class T>
 struct Warpgroup {
@@ -56,20 +55,23 @@ struct Warpgroup {
   template <bool kKMajorB>
   static TE_INLINE void step(FragmentSums* sums, const Fragment<T>& a, u64 b) {
     const u32* words = reinterpret_cast<const u32*>(&a);
-    if constexpr (kSame<T, f16>) {
-      TE_WGMMA_64("f16.f16");
-    } else {
-      TE_WGMMA_64("bf16.bf16");
-    }
+    TE_WGMMA("m64n64k16", "{" TE_FIRST_32 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;",
+             TE_FOUR_FRAGMENTS(sums) : "r"(words[0]), "r"(words[2]), "r"(words[1]), "r"(words[3]), "l"(b),
+             "n"(kKMajorB ? 0 : 1))
   }
 
-  // Adds to eight fragments, from 128 lines of b. Here a lies in a tile too.
-  template <bool kKMajorA, bool kKMajorB>
-  static TE_INLINE void step(FragmentSums* sums, u64 a, u64 b) {
-    if constexpr (kSame<T, f16>) {
-      TE_WGMMA_128("f16.f16");
+  // Adds to four fragments or eight. Here a lies in a tile too.
+  template <bool kKMajorA, bool kKMajorB, int N>
+  static TE_INLINE void step(FragmentSums (&sums)[N], u64 a, u64 b) {
+    static_assert(N == 4 || N == 8);
+    constexpr int kTransposeA = !kKMajorA, kTransposeB = !kKMajorB;
+    if constexpr (N == 4) {
+      TE_WGMMA("m64n64k16", "{" TE_FIRST_32 "}, %32, %33, 1, 1, 1, %34, %35;", TE_FOUR_FRAGMENTS(sums) : "l"(a), "l"(b),
+               "n"(kTransposeA), "n"(kTransposeB))
     } else {
-      TE_WGMMA_128("bf16.bf16");
+      TE_WGMMA("m64n128k16", "{" TE_FIRST_32 ", " TE_SECOND_32 "}, %64, %65, 1, 1, 1, %66, %67;",
+               TE_FOUR_FRAGMENTS(sums), TE_FOUR_FRAGMENTS(sums + 4) : "l"(a), "l"(b), "n"(kTransposeA),
+               "n"(kTransposeB))
     }
   }
 

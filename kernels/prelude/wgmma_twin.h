@@ -18,15 +18,15 @@ struct Warpgroup {
     add_products(sums, 1, mine, {b, kKMajorB} TE_FOR_CALLER);
   }
 
-  template <bool kKMajorA, bool kKMajorB>
-  static void step(FragmentSums* sums, u64 a, u64 b TE_CALLER) {
+  template <bool kKMajorA, bool kKMajorB, int N>
+  static void step(FragmentSums (&sums)[N], u64 a, u64 b TE_CALLER) {
     const int first = threadIdx.x % kWarpgroupThreads / kWarp * kFragment;
     Held mine;
     for (int i = 0; i < 8; ++i) {
       mine.at[i / 4][i % 4] =
           Described{a, kKMajorA}.at(first + FragmentLayout::line(i / 4), FragmentLayout::place(i % 4));
     }
-    add_products(sums, 2, mine, {b, kKMajorB} TE_FOR_CALLER);
+    add_products(sums, N / 4, mine, {b, kKMajorB} TE_FOR_CALLER);
   }
 
   static void commit() {}
