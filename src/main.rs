@@ -10,6 +10,10 @@ mod plan;
 mod runner;
 mod suite;
 
+/// It keeps freed memory for a moment, and asks for huge pages. Faulting in each tensor anew took longer than judging it.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

@@ -6,7 +6,39 @@
 /// loops call. Rust never fuses or reorders float operations, so every choice gives the same bits.
 #[inline(always)]
 pub(crate) fn vectorised<R>(work: impl FnOnce() -> R) -> R {
-    pulp::Arch::new().dispatch(work)
+    vectorised_into(
+        &mut (),
+        #[inline(always)]
+        |()| work(),
+    )
+}
+
+/// [`vectorised`] for work that writes to `target`, which the compiler then knows to overlap nothing else.
+#[inline(always)]
+pub(crate) fn vectorised_into<T: ?Sized, R>(target: &mut T, work: impl FnOnce(&mut T) -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,bmi1,bmi2,fma,lzcnt,popcnt")]
+        fn v3<T: ?Sized, R>(target: &mut T, work: impl FnOnce(&mut T) -> R) -> R {
+            work(target)
+        }
+        #[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt")]
+        fn v4<T: ?Sized, R>(target: &mut T, work: impl FnOnce(&mut T) -> R) -> R {
+            work(target)
+        }
+        match pulp::Arch::new() {
+            // SAFETY: pulp has found the features of this level.
+            pulp::Arch::V3(_) => return unsafe { v3(target, work) },
+            // SAFETY: as above.
+            pulp::Arch::V4(_) => return unsafe { v4(target, work) },
+            _ => {}
+        }
+    }
+    #[inline(never)]
+    fn baseline<T: ?Sized, R>(target: &mut T, work: impl FnOnce(&mut T) -> R) -> R {
+        work(target)
+    }
+    baseline(target, work)
 }
 
 /// The smaller number, or `b` if either is NaN: one instruction, unlike `f64::min`.
@@ -19,6 +51,18 @@ pub(crate) fn lesser(a: f64, b: f64) -> f64 {
 #[inline(always)]
 pub(crate) fn greater(a: f64, b: f64) -> f64 {
     if a > b { a } else { b }
+}
+
+/// The magnitude, or 0 if it is not finite.
+#[inline(always)]
+pub(crate) fn finite_size(value: f64) -> f64 {
+    if value.is_finite() { value.abs() } else { 0.0 }
+}
+
+/// -1, 1, or 0 for a zero or a NaN.
+#[inline(always)]
+pub(crate) fn sign(value: f64) -> f64 {
+    if value.abs() > 0.0 { 1f64.copysign(value) } else { 0.0 }
 }
 
 /// Folds in eight independent lanes, which lets the compiler vectorise a float reduction.
@@ -37,4 +81,47 @@ pub(crate) fn fold_lanes(values: &[f64], term: impl Fn(f64) -> f64, join: impl F
 #[inline(always)]
 pub(crate) fn sum_lanes(values: &[f64]) -> f64 {
     fold_lanes(values, |value| value, |a, b| a + b)
+}
+
+/// The sum of `term` over pairs, in eight lanes. The slices have one length.
+#[inline(always)]
+pub(crate) fn sum_pairs(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
+    let (mut lanes, ((a_chunks, a_rest), (b_chunks, b_rest))) = ([0.0; 8], (a.as_chunks::<8>(), b.as_chunks::<8>()));
+    for (a, b) in a_chunks.iter().zip(b_chunks) {
+        for lane in 0..8 {
+            lanes[lane] += term(a[lane], b[lane]);
+        }
+    }
+    a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b)).chain(lanes).sum()
+}
+
+/// How many values are such.
+#[inline(always)]
+pub(crate) fn count(values: &[f64], is_such: impl Fn(f64) -> bool) -> usize {
+    let mut count = 0;
+    for &value in values {
+        count += usize::from(is_such(value));
+    }
+    count
+}
+
+/// How many values equal the one that lies `distance` before them, and are not zero.
+#[inline(always)]
+pub(crate) fn count_repeats(values: &[f64], distance: usize) -> usize {
+    let mut count = 0;
+    for (&value, &before) in values[distance.min(values.len())..].iter().zip(values) {
+        count += usize::from((value == before) & (value != 0.0));
+    }
+    count
+}
+
+/// Ignores NaN, and is minus infinity if nothing is left.
+#[inline(always)]
+pub(crate) fn largest(values: &[f64]) -> f64 {
+    let mut lanes = [f64::NEG_INFINITY; 8];
+    let (chunks, rest) = values.as_chunks::<8>();
+    for chunk in chunks {
+        lanes.iter_mut().zip(chunk).for_each(|(lane, &value)| *lane = greater(value, *lane));
+    }
+    rest.iter().chain(&lanes).fold(f64::NEG_INFINITY, |top, &value| greater(value, top))
 }

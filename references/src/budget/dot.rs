@@ -1,7 +1,8 @@
 //! The budget of one element of a matrix product, on ordinary f32 units or on matrix cores.
 
-use super::{Ball, Noisy, SIGMAS, Sum, UNIT_ROUNDOFF};
+use super::{Ball, Noisy, NoisyTile, SIGMAS, Sum, Tile, UNIT_ROUNDOFF};
 use crate::number::pow2;
+use crate::simd::{finite_size, greater, lesser};
 use crate::{CoreRounding, MatrixCore};
 
 /// On average, the power of two below a number is this part of it: 1 / (2 ln 2).
@@ -51,50 +52,76 @@ pub struct Accumulation<'a> {
 }
 
 impl Accumulation<'_> {
-    #[inline]
-    pub fn budget(&self, dot: Dot, a: &Line, b: &Line) -> Noisy {
-        let narrowed = self.tf32 && !(a.fits_tf32 && b.fits_tf32);
-        let equal = a.repeats * b.repeats;
-        let sum =
-            Sum::summarised(self.length, dot.total, dot.size, a.all_integers && b.all_integers && !narrowed, equal);
-        let (mut ball, spread) = (sum.total(), dot.squares.sqrt());
-
-        // A core adds integers exactly while a run's partial sums fit the bits that it keeps.
-        let largest_run = dot.size.min(self.run as f64 * a.largest * b.largest);
-        if ball.radius == 0.0 && self.cores.iter().all(|core| largest_run < pow2(core.fraction_bits as i32 + 1)) {
-            return Noisy { ball, noise: 0.0 };
+    /// The budgets of `len` products, each given by its sums and its two lines. A budget never shrinks when `size`,
+    /// `squares`, `flush_loss` or the magnitude of `surplus` grows.
+    #[inline(always)]
+    pub fn budgets(&self, len: usize, product: impl Fn(usize) -> (Dot, Line, Line) + Copy) -> NoisyTile {
+        let plan = Plan { length: self.length, run: self.run, block_scaled: self.block_scaled, tf32: self.tf32 };
+        let mut lost = Tile::of_values(len, |_| 0.0);
+        for core in &self.cores {
+            let (worst, flushes, truncates) = (lost.padded().0, core.flushes, core.rounding != CoreRounding::Nearest);
+            let (products, quantum) = (core.products as f64, pow2(-(core.fraction_bits as i32)));
+            lost = Tile::of_values(
+                len,
+                #[inline(always)]
+                move |i| {
+                    let (dot, a, b) = product(i);
+                    let cut = plan.truncation(products, quantum, dot, a.repeats * b.repeats);
+                    greater(if flushes { dot.flush_loss } else { 0.0 } + if truncates { cut } else { 0.0 }, worst[i])
+                },
+            );
         }
-        let total = if dot.total.is_finite() { dot.total.abs() } else { 0.0 };
-        let on_core = |core: &&MatrixCore| {
-            let flushed = if core.flushes { dot.flush_loss } else { 0.0 };
-            flushed
-                + if core.rounding == CoreRounding::Nearest {
-                    0.0
-                } else {
-                    self.truncation(core, dot, total, spread, equal)
-                }
-        };
+        let exact_below =
+            self.cores.iter().map(|core| pow2(core.fraction_bits as i32 + 1)).fold(f64::INFINITY, f64::min);
+        let lost = lost.padded().0;
+        NoisyTile::from_fn(
+            len,
+            #[inline(always)]
+            move |i| plan.budget(product(i), lost[i], exact_below),
+        )
+    }
+}
+
+/// An [`Accumulation`] without its cores, for a loop to keep in registers.
+#[derive(Clone, Copy)]
+struct Plan {
+    length: usize,
+    run: usize,
+    block_scaled: bool,
+    tf32: bool,
+}
+
+impl Plan {
+    /// `on_cores` is the most that any core may lose.
+    #[inline(always)]
+    fn budget(self, (dot, a, b): (Dot, Line, Line), on_cores: f64, exact_below: f64) -> Noisy {
+        let narrowed = self.tf32 & !(a.fits_tf32 & b.fits_tf32);
+        let integers = a.all_integers & b.all_integers & !narrowed;
+        let ball = Sum::summarised(self.length, dot.total, dot.size, integers, a.repeats * b.repeats).total();
+        // A core adds integers exactly while a run's partial sums fit the bits that it keeps.
+        let exact = (ball.radius == 0.0) & (lesser(self.run as f64 * a.largest * b.largest, dot.size) < exact_below);
+        let (narrowed, overflows) = (narrowed & !exact, greater(a.largest, b.largest) >= TF32_OVERFLOW);
+
         // Each product may itself be rounded, and so may each scale's multiplication.
         let roundings = if self.block_scaled { 3.0 } else { 1.0 };
-        ball.radius += roundings * UNIT_ROUNDOFF * dot.size + self.cores.iter().map(on_core).fold(0.0, f64::max);
-        if !narrowed {
-            return Noisy { ball, noise: 0.0 };
-        }
-        ball = ball.undefined_if(a.largest.max(b.largest) >= TF32_OVERFLOW);
+        let radius = ball.radius + (roundings * UNIT_ROUNDOFF * dot.size + on_cores);
         // Truncation shrinks each operand by half a step on average, and equal ones all by up to a whole one.
-        let shrinkage = TF32_STEP * (1.0 + a.repeats.max(b.repeats)) * total;
-        Noisy { ball: Ball { radius: ball.radius + shrinkage, ..ball }, noise: TF32_STEP * spread / 6f64.sqrt() }
+        let shrinkage = TF32_STEP * (1.0 + greater(a.repeats, b.repeats)) * finite_size(dot.total);
+        let radius = if exact { 0.0 } else { radius + if narrowed { shrinkage } else { 0.0 } };
+        Noisy {
+            ball: Ball { radius, ..ball }.undefined_if(narrowed & overflows),
+            noise: if narrowed { dot.squares.sqrt() * (TF32_STEP / 6f64.sqrt()) } else { 0.0 },
+        }
     }
 
-    /// A core aligns the products of a step and its running sum to the largest of them, and drops what
+    /// A core aligns the `products` of a step and its running sum to the largest of them, and drops what
     /// falls off the end. That error has one sign, so it grows with the length and not with its root.
-    #[inline]
-    fn truncation(&self, core: &MatrixCore, dot: Dot, total: f64, spread: f64, equal: f64) -> f64 {
+    #[inline(always)]
+    fn truncation(self, products: f64, quantum: f64, dot: Dot, equal: f64) -> f64 {
         let (length, run) = (self.length.max(1) as f64, self.run.min(self.length).max(1) as f64);
-        let steps = (run / core.products as f64).ceil();
-        let quantum = pow2(-(core.fraction_bits as i32));
+        let (steps, total) = ((run / products).ceil(), finite_size(dot.total));
         // How far a partial sum strays: to the total, and a random walk around the way there.
-        let partial = ((dot.size + total) / 2.0).min(total + 3.0 * spread);
+        let partial = lesser((dot.size + total) / 2.0, total + 3.0 * dot.squares.sqrt());
 
         // A truncation loses half a unit on average, and those of equal terms all up to a whole one.
         let loss = (1.0 + equal) / 2.0;
@@ -104,9 +131,9 @@ impl Accumulation<'_> {
         // Each product is cut too, but opposite signs cancel. The unit follows the running sum, which
         // starts each run at zero.
         let mean_unit = quantum * MEAN_BINADE * partial * (1.0 - 1.0 / steps) / 2.0;
-        let of_surplus = run * (dot.surplus.abs() / length) * loss * mean_unit;
+        let of_surplus = (run / length) * dot.surplus.abs() * loss * mean_unit;
         // What is left of those that cancel is random, and so adds up in squares, over runs too.
-        let typical = (total * total * run / length / 3.0 + dot.squares / 2.0).sqrt();
+        let typical = (total * total * (run / length / 3.0) + dot.squares / 2.0).sqrt();
         let of_the_rest = SIGMAS * (run / 3.0).sqrt() * quantum * MEAN_BINADE * typical;
         of_sums + of_surplus + of_the_rest
     }

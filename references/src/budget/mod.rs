@@ -8,11 +8,13 @@ mod noisy;
 mod softmax;
 mod sum;
 mod tile;
+mod unary;
 
 pub use ball::{Ball, TINY, UNIT_ROUNDOFF};
 pub use dot::{Accumulation, Dot, Line};
 pub use functions::Sigmoid;
-pub use noisy::{Draws, MEAN_STEP, Noisy, SIGMAS};
+pub use noisy::{Draws, MEAN_STEP, Noisy, NoisyTile, SIGMAS};
 pub use softmax::{FEWEST_LANES, Softmax};
 pub use sum::{ColumnSums, Sum};
 pub use tile::{TILE, Tile, for_bands, reduce_bands, spans};
+pub use unary::Unary;

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Mul};
 
-use super::{Ball, Sum};
+use super::{Ball, Sum, Tile};
 use crate::FloatFormat;
 use crate::number::pow2;
 
@@ -42,6 +42,42 @@ pub struct Noisy {
     pub noise: f64,
 }
 
+/// A tile of [`Noisy`].
+pub struct NoisyTile {
+    pub balls: Tile,
+    /// As its values.
+    pub noise: Tile,
+}
+
+impl NoisyTile {
+    pub fn of(elements: &[Noisy]) -> Self {
+        let len = elements.len();
+        Self { balls: Tile::from_fn(len, |i| elements[i].ball), noise: Tile::of_values(len, |i| elements[i].noise) }
+    }
+
+    #[inline(always)]
+    pub fn at(&self, i: usize) -> Noisy {
+        Noisy { ball: self.balls.at(i), noise: self.noise.at(i).value }
+    }
+
+    /// Evaluates `formula` once for the balls and once for the noise. The compiler drops what each does not need.
+    #[inline(always)]
+    pub fn from_fn(len: usize, formula: impl Fn(usize) -> Noisy + Copy) -> Self {
+        Self {
+            balls: Tile::from_fn(
+                len,
+                #[inline(always)]
+                move |i| formula(i).ball,
+            ),
+            noise: Tile::of_values(
+                len,
+                #[inline(always)]
+                move |i| formula(i).noise,
+            ),
+        }
+    }
+}
+
 impl Ball {
     /// The value may be rounded to `format` on its way. Implementations scale before or after that,
     /// so its binade is unknown and the step is the largest that any binade has.
@@ -60,6 +96,7 @@ impl Noisy {
     }
 
     /// Gives up the statistics for a hard bound, before a step that is not linear.
+    #[inline(always)]
     pub fn bounded(self) -> Ball {
         Ball { value: self.ball.value, radius: self.ball.radius + SIGMAS * self.noise }
     }
@@ -76,6 +113,7 @@ impl Add for Noisy {
 impl Mul<Ball> for Noisy {
     type Output = Self;
 
+    #[inline(always)]
     fn mul(self, factor: Ball) -> Self {
         Self { ball: self.ball * factor, noise: self.noise * factor.size() }
     }

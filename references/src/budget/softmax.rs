@@ -2,7 +2,7 @@
 
 use super::{Ball, Sum, TILE, Tile, UNIT_ROUNDOFF, spans};
 use crate::number::pow2;
-use crate::simd::{fold_lanes, greater, vectorised};
+use crate::simd::{fold_lanes, largest, vectorised};
 
 /// No usual implementation sums a row in fewer independent lanes than a 256-bit vector has.
 pub const FEWEST_LANES: f64 = 8.0;
@@ -24,7 +24,13 @@ impl Softmax {
     pub fn set(&mut self, length: usize, logits: impl Fn(usize, usize) -> Tile) {
         self.terms.clear();
         self.terms.extend(spans(0..length).map(|(start, len)| logits(start, len)));
-        let top = self.terms.iter().map(|tile| largest(tile.values())).fold(f64::NEG_INFINITY, f64::max);
+        let top_of = |tile: &Tile| {
+            vectorised(
+                #[inline(always)]
+                || largest(tile.values()),
+            )
+        };
+        let top = self.terms.iter().map(top_of).fold(f64::NEG_INFINITY, f64::max);
         self.top = top;
         if top.abs() > f64::from(f32::MAX) {
             let has_nan = self.terms.iter().flat_map(Tile::values).any(|value| value.is_nan());
@@ -78,19 +84,4 @@ impl Softmax {
     pub fn log_sum_exp(&self) -> Ball {
         if self.is_regular() { Ball::exact(self.top) + self.total.ln() } else { self.total }
     }
-}
-
-/// Ignores NaN.
-fn largest(values: &[f64]) -> f64 {
-    vectorised(
-        #[inline(always)]
-        || {
-            let mut lanes = [f64::NEG_INFINITY; 8];
-            let (chunks, rest) = values.as_chunks::<8>();
-            for chunk in chunks {
-                lanes.iter_mut().zip(chunk).for_each(|(lane, &value)| *lane = greater(value, *lane));
-            }
-            rest.iter().chain(&lanes).fold(f64::NEG_INFINITY, |top, &value| greater(value, top))
-        },
-    )
 }

@@ -2,7 +2,7 @@
 
 use super::ball::{EXACT_INTEGERS, is_integer};
 use super::{Ball, TINY, Tile, UNIT_ROUNDOFF, spans};
-use crate::simd::{fold_lanes, lesser, sum_lanes, vectorised};
+use crate::simd::{finite_size, fold_lanes, lesser, sum_lanes, vectorised};
 
 /// The terms of one sum, as far as its budget depends on them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,6 +25,7 @@ impl Sum {
     }
 
     /// From sums over the terms that were taken elsewhere. `equal` is the part that repeat their predecessor.
+    #[inline(always)]
     pub(super) fn summarised(length: usize, total: f64, size: f64, integers: bool, equal: f64) -> Self {
         Self {
             length,
@@ -104,6 +105,7 @@ impl Sum {
     }
 
     /// The sum. It is exact if the terms are exact integers whose every partial sum f32 holds.
+    #[inline(always)]
     pub fn total(&self) -> Ball {
         let exact = self.radius == 0.0 && self.fractions == 0.0 && self.size < EXACT_INTEGERS;
         if exact { Ball::exact(self.total) } else { self.rounded_total() }
@@ -114,6 +116,7 @@ impl Sum {
         self.rounded_total() / self.length as f64
     }
 
+    #[inline(always)]
     fn rounded_total(&self) -> Ball {
         let length = self.length as f64;
         // No order reaches beyond the sum of the terms of one sign.
@@ -125,11 +128,6 @@ impl Sum {
         let may_overflow = !self.total.is_nan() && self.size > f64::from(f32::MAX);
         Ball { value: self.total, radius }.undefined_if(may_overflow)
     }
-}
-
-#[inline(always)]
-fn finite_size(value: f64) -> f64 {
-    if value.is_finite() { value.abs() } else { 0.0 }
 }
 
 /// The bits of an f64 term that f32 may lose once `length` such terms have been added.

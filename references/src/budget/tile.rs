@@ -1,84 +1,156 @@
 //! Short runs of balls, and the ways to walk a matrix in them.
 
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 use super::Ball;
-use crate::simd::vectorised;
+use crate::simd::vectorised_into;
 
 /// The most elements in a [`Tile`]. A formula's handful of tiles stays in the first-level cache.
 pub const TILE: usize = 256;
 
+/// The most stores that a thread keeps for later tiles.
+const MOST_SPARE: usize = 1024;
+
 /// Consecutive elements of one row, laid out so that a formula over them vectorises.
 ///
-/// Tiles are moved often. Without the alignment, neighbours would lie a page and 8 bytes apart, and some CPUs copy
-/// between such addresses many times more slowly.
-#[derive(Clone)]
-#[repr(align(64))]
-pub struct Tile {
-    len: usize,
+/// Making and moving one costs next to nothing, because it takes over the store of an earlier one.
+pub struct Tile(ManuallyDrop<Box<Store>>);
+
+/// Zeros lie beyond `len`.
+#[repr(C, align(64))]
+struct Store {
     value: [f64; TILE],
     radius: [f64; TILE],
+    len: usize,
+}
+
+thread_local! {
+    static SPARE: RefCell<Vec<Box<Store>>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Store {
+    #[inline(always)]
+    fn at(&self, i: usize) -> Ball {
+        Ball { value: self.value[i], radius: self.radius[i] }
+    }
 }
 
 impl Tile {
+    /// Its elements are an earlier tile's, and must all be written.
+    fn stale(len: usize) -> Self {
+        assert!(len <= TILE);
+        let new = || Box::new(Store { value: [0.0; TILE], radius: [0.0; TILE], len: 0 });
+        let mut store = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(new);
+        if len < store.len {
+            store.value[len..store.len].fill(0.0);
+            store.radius[len..store.len].fill(0.0);
+        }
+        store.len = len;
+        Self(ManuallyDrop::new(store))
+    }
+
     /// Evaluates `formula` at each position. Mark the closure `#[inline(always)]` if it is long, and `move` if it
     /// reads a captured number under a condition: such a read through a reference keeps the loop from vectorising.
     #[inline(always)]
     pub fn from_fn(len: usize, formula: impl Fn(usize) -> Ball) -> Self {
-        assert!(len <= TILE);
-        vectorised(
+        let mut tile = Self::stale(len);
+        vectorised_into(
+            &mut **tile.0,
             #[inline(always)]
-            move || {
-                // Made in here, the tile is known to overlap nothing that `formula` reads.
-                let mut tile = Self { len, value: [0.0; TILE], radius: [0.0; TILE] };
+            move |store| {
                 // The `min` lets the compiler drop the bounds checks of `at`.
                 for i in 0..len.min(TILE) {
-                    Ball { value: tile.value[i], radius: tile.radius[i] } = formula(i);
+                    Ball { value: store.value[i], radius: store.radius[i] } = formula(i);
                 }
-                tile
             },
+        );
+        tile
+    }
+
+    /// [`Self::from_fn`] for exact values.
+    #[inline(always)]
+    pub fn of_values(len: usize, formula: impl Fn(usize) -> f64) -> Self {
+        Self::from_fn(
+            len,
+            #[inline(always)]
+            move |i| Ball::exact(formula(i)),
         )
     }
 
-    /// Exact values, written by `fill`.
+    /// Exact values. `fill` must write them all.
     #[inline(always)]
     pub(crate) fn exact(len: usize, fill: impl FnOnce(&mut [f64])) -> Self {
-        let mut tile = Self { len, value: [0.0; TILE], radius: [0.0; TILE] };
-        fill(&mut tile.value[..len]);
+        let mut tile = Self::stale(len);
+        tile.0.radius[..len].fill(0.0);
+        fill(&mut tile.0.value[..len]);
         tile
     }
 
     #[inline(always)]
     pub fn map(&self, formula: impl Fn(Ball) -> Ball) -> Self {
+        let own: &Store = &self.0;
         Self::from_fn(
-            self.len,
+            own.len,
             #[inline(always)]
-            move |i| formula(self.at(i)),
+            move |i| formula(own.at(i)),
         )
     }
 
     #[inline(always)]
     pub fn zip(&self, other: &Self, formula: impl Fn(Ball, Ball) -> Ball) -> Self {
+        let (own, other): (&Store, &Store) = (&self.0, &other.0);
         Self::from_fn(
-            self.len,
+            own.len,
             #[inline(always)]
-            move |i| formula(self.at(i), other.at(i)),
+            move |i| formula(own.at(i), other.at(i)),
         )
     }
 
     #[inline(always)]
     pub fn at(&self, i: usize) -> Ball {
-        Ball { value: self.value[i], radius: self.radius[i] }
+        self.0.at(i)
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.0.len
     }
 
     #[inline(always)]
     pub fn values(&self) -> &[f64] {
-        &self.value[..self.len]
+        &self.0.value[..self.0.len]
+    }
+
+    pub(crate) fn values_mut(&mut self) -> &mut [f64] {
+        let len = self.0.len;
+        &mut self.0.value[..len]
     }
 
     #[inline(always)]
     pub fn radii(&self) -> &[f64] {
-        &self.radius[..self.len]
+        &self.0.radius[..self.0.len]
+    }
+
+    /// The values and the radii with the zeros after them, which a loop reads with no bounds checks.
+    #[inline(always)]
+    pub(crate) fn padded(&self) -> (&[f64; TILE], &[f64; TILE]) {
+        (&self.0.value, &self.0.radius)
+    }
+}
+
+impl Clone for Tile {
+    fn clone(&self) -> Self {
+        self.map(|ball| ball)
+    }
+}
+
+impl Drop for Tile {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let store = unsafe { ManuallyDrop::take(&mut self.0) };
+        SPARE.with_borrow_mut(|spare| spare.extend((spare.len() < MOST_SPARE).then_some(store)));
     }
 }
 

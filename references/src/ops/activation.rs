@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use super::cast::{self, Cast, Values};
 use super::scaling::Recipe;
 use super::{FAST_MATH, MATRIX, Op, WIDE_OR_FP8, WIDE_X, adopt_matrix, matrix_dims};
-use crate::budget::{Ball, Sigmoid, Tile};
+use crate::budget::{Ball, Sigmoid, Tile, Unary};
 use crate::verdict::Sheet;
 use crate::{Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, named_enum};
 
@@ -177,8 +177,9 @@ fn adopt(problem: &mut Problem, tensors: &Tensors, names: cast::Names) -> Result
 fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let (act, gated) = Activation::of(problem);
     let (x, cols, width) = (&inputs["x"], problem.dim("cols"), x_width(problem));
+    let applied = Unary::new(x, problem.dim("rows") * cols, |x| act.apply(x, sheet.fast_math()));
     Cast::new(problem, cast::Y, Values::Activations).mark(inputs, sheet, |row, col, len| {
-        let y = act.apply(&x.tile(row * width + col, len), sheet.fast_math());
+        let y = applied.tile(row * width + col, len);
         if gated { y.zip(&x.tile(row * width + cols + col, len), Ball::then_times) } else { y }
     });
 }
@@ -188,8 +189,11 @@ fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let (cols, width, fast_math) = (problem.dim("cols"), x_width(problem), sheet.fast_math());
     let x = |row: usize, col: usize, len| inputs["x"].tile(row * width + col, len);
     let dy = |row: usize, col: usize, len| inputs["dy"].tile(row * cols + col, len);
-    let da = |row, col, len| {
-        let da = act.slope(&x(row, col, len), fast_math).zip(&dy(row, col, len), Ball::then_times);
+    let uses = inputs["dy"].len();
+    let slope = Unary::new(&inputs["x"], uses, |x| act.slope(x, fast_math));
+    let applied = Unary::new(&inputs["x"], if gated { uses } else { 0 }, |x| act.apply(x, fast_math));
+    let da = |row: usize, col: usize, len| {
+        let da = slope.tile(row * width + col, len).zip(&dy(row, col, len), Ball::then_times);
         // Autodiff takes `dy * b` first. It selects that where ReLU's slope is 0, and otherwise multiplies it into
         // terms of either sign, whose infinities may cancel.
         let times_b = |da: Ball, b: Ball| {
@@ -197,7 +201,8 @@ fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
         };
         if gated { da.zip(&x(row, cols + col, len), times_b) } else { da }
     };
-    let db = |row, col, len| act.apply(&x(row, col, len), fast_math).zip(&dy(row, col, len), Ball::then_times);
+    let db =
+        |row: usize, col: usize, len| applied.tile(row * width + col, len).zip(&dy(row, col, len), Ball::then_times);
     backward_cast(problem).mark(inputs, sheet, |row, col, len| match cols.saturating_sub(col) {
         0 => db(row, col - cols, len),
         left if left >= len => da(row, col, len),

@@ -144,10 +144,13 @@ fn statistics(x: &Tensor, problem: &Problem, eps: f64) -> Vec<Statistics> {
         // A running mean is subtracted with an error of about one ULP of `x`.
         let drift = if centred { 2.0 * UNIT_ROUNDOFF } else { 0.0 };
         let squares = Sum::over(cols, |col, len| {
-            x(col, len).map(|x| {
-                let deviation = Ball { value: x.value, radius: drift * x.size() } - Ball::exact(mu.value);
-                deviation * deviation
-            })
+            x(col, len).map(
+                #[inline(always)]
+                move |x| {
+                    let deviation = Ball { value: x.value, radius: drift * x.size() } - Ball::exact(mu.value);
+                    deviation * deviation
+                },
+            )
         });
         // An error in the mean shifts every element alike, so it reaches the variance only as its square.
         let variance = squares.mean() + Ball { value: 0.0, radius: mu.radius * mu.radius };
@@ -166,20 +169,21 @@ fn applied_gamma(problem: &Problem, inputs: &Tensors) -> Vec<Tile> {
 
 fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let (rows, cols) = matrix_dims(problem);
-    let (x, beta) = (&inputs["x"], is_layernorm(problem).then(|| &inputs["beta"]));
+    let beta =
+        |(col, len)| if is_layernorm(problem) { inputs["beta"].tile(col, len) } else { Tile::of_values(len, |_| 0.0) };
+    let (x, beta): (_, Vec<_>) = (&inputs["x"], spans(0..cols).map(beta).collect());
     let (statistics, gamma) = (statistics(x, problem, problem.number("eps")), applied_gamma(problem, inputs));
     // Given an infinity, a plain mean is infinite and a running one NaN.
     sheet.expect("mu", rows, |row| statistics[row].mu.undefined_if(statistics[row].mu.value.is_infinite()));
     sheet.expect("rsigma", rows, |row| statistics[row].rsigma);
 
     let y = |row: usize, col: usize, len| {
-        let (Statistics { mu, rsigma }, x, gamma) =
-            (statistics[row], x.tile(row * cols + col, len), &gamma[col / TILE]);
-        let beta = beta.map_or_else(|| Tile::from_fn(len, |_| Ball::exact(0.0)), |beta| beta.tile(col, len));
+        let (Statistics { mu, rsigma }, x) = (statistics[row], x.tile(row * cols + col, len));
+        let (x, gamma, beta) = (x.padded().0, &gamma[col / TILE], beta[col / TILE].padded().0);
         Tile::from_fn(
             len,
             #[inline(always)]
-            |i| (x.at(i) - mu) * rsigma * gamma.at(i) + beta.at(i),
+            move |i| (Ball::exact(x[i]) - mu) * rsigma * gamma.at(i) + Ball::exact(beta[i]),
         )
     };
     let cast = Cast::new(problem, cast::Y, Values::Other);

@@ -153,10 +153,8 @@ impl<'a> Logits<'a> {
         let seen = if spans(0..sk).all(all_hidden) { 0 } else { seen };
 
         softmax.set(seen, |col, len| {
-            let scaled = Tile::exact(len, |values| {
-                self.x.decode(row * sk + col, values);
-                values.iter_mut().for_each(|value| *value *= self.scale);
-            });
+            let (x, scale) = (self.x.tile(row * sk + col, len), self.scale);
+            let scaled = if scale == 1.0 { x } else { x.map(move |x| Ball::exact(x.value * scale)) };
             let Some(hidden) = hidden(col, len) else { return scaled };
             scaled
                 .zip(&hidden, |logit, hidden| if hidden.value == 0.0 { logit } else { Ball::exact(f64::NEG_INFINITY) })

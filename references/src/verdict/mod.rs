@@ -3,7 +3,10 @@
 mod compare;
 mod diagnosis;
 mod forgery;
+mod grid;
 mod inspect;
+mod noise;
+mod quick;
 mod scatter;
 mod sheet;
 mod tally;

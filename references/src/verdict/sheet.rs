@@ -5,8 +5,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::compare::{Expected, Making, compare};
 use super::inspect::Watch;
 use super::tally::Tally;
-use super::{Candidate, Slack, Verdict};
-use crate::budget::{Ball, Draws, Noisy, Tile, spans};
+use super::{Candidate, Slack, Verdict, quick};
+use crate::budget::{Ball, Draws, Noisy, NoisyTile, TILE, Tile, spans};
 use crate::{Dtype, Invalid, Precision, Problem, Role, Tensor, TensorSpec, Tensors};
 
 /// One candidate under judgement.
@@ -184,11 +184,20 @@ impl Marker<'_> {
     /// Also enters the elements into the spread and the bias of their tensor.
     pub fn expect_noisy(&mut self, start: usize, expected: &[Noisy]) {
         for (first, len) in spans(0..expected.len()) {
-            let part = &expected[first..first + len];
-            let (balls, noise) =
-                (Tile::from_fn(len, |i| part[i].ball), Tile::from_fn(len, |i| Ball::exact(part[i].noise)));
-            self.mark(start + first, &Expected { balls: &balls, noise: Some(&noise), making: Making::Computed });
+            self.expect_noisy_tile(start + first, &NoisyTile::of(&expected[first..first + len]));
         }
+    }
+
+    pub fn expect_noisy_tile(&mut self, start: usize, NoisyTile { balls, noise }: &NoisyTile) {
+        self.mark(start, &Expected { balls, noise: Some(noise), making: Making::Computed });
+    }
+
+    /// For a reference that knows the values, and knows that each radius lies between two `bounds`: the places whose
+    /// radius it must work out. For the others, [`Self::expect`] gives the same figures with the inner bound.
+    pub fn open_places(&self, start: usize, bounds: [&Tile; 2]) -> Vec<usize> {
+        let open = &mut [false; TILE][..bounds[0].len()];
+        self.marks.iter().for_each(|(output, tally)| quick::flag_open(output, tally, start, bounds, open));
+        (0..open.len()).filter(|&i| open[i]).collect()
     }
 
     /// [`Self::expect_noisy`] for noise from narrow weights, where these elements share the `draws`.

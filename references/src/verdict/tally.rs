@@ -33,11 +33,22 @@ pub struct Statistics {
     pub bias_limit: f64,
 }
 
+/// Sums over the noisy elements of one tile, in standard deviations.
+pub(super) struct NoiseSums {
+    pub elements: usize,
+    pub errors: f64,
+    pub squares: f64,
+    pub radii: f64,
+    /// The variance that chance gives `squares`.
+    pub chance: f64,
+}
+
 #[derive(Default)]
 pub(super) struct Tally {
     marked: usize,
     undefined: usize,
-    /// Elements whose reference is not zero, and those among them for which zero would fail.
+    /// Elements whose reference is not zero, and those among them for which zero would fail. Counting may stop
+    /// at the first of those.
     nonzero: usize,
     reject_zero: usize,
     squared_ulps: i128,
@@ -62,7 +73,8 @@ pub(super) struct Tally {
 }
 
 fn fixed(x: f64) -> i128 {
-    (x * FIXED_ONE) as i128
+    // The wide conversion is a library call.
+    if x.abs() < pow2(30) { ((x * FIXED_ONE) as i64).into() } else { (x * FIXED_ONE) as i128 }
 }
 
 fn mean(sum: i128, count: usize) -> f64 {
@@ -83,27 +95,24 @@ impl Tally {
             Some(Draws { count: (draws.count / elements.max(1) as f64).clamp(LEAST_DRAWS, 1.0), ..draws });
     }
 
-    /// The deviation to expect on average over many elements, of noise that is stated for the worst binade.
-    pub fn typical(&self, noise: f64) -> f64 {
-        self.draws_each.map_or(noise, |draws| draws.typical * noise)
+    /// Those of each element that is now being marked. Where they are not counted, its noise is its own.
+    pub fn draws(&self) -> Draws {
+        self.draws_each.unwrap_or(Draws { count: 1.0, typical: 1.0 })
     }
 
-    /// `from_noise` is the part of the element's variance that is not its own rounding.
-    pub fn add_noise(&mut self, sigmas: f64, radius: f64, from_noise: f64) {
-        if let Some(draws) = self.draws_each {
-            // A square of normal noise has a variance of 2. What elements share does not average out among them.
-            *self.chance.get_or_insert(0) += fixed(2.0 * (1.0 + from_noise * from_noise * (1.0 / draws.count - 1.0)));
+    /// Whether the output is known not to be vacuous.
+    pub fn rejects_zero(&self) -> bool {
+        self.reject_zero > 0
+    }
+
+    pub fn add_noise(&mut self, sums: NoiseSums) {
+        if self.draws_each.is_some() && sums.elements > 0 {
+            *self.chance.get_or_insert(0) += fixed(sums.chance);
         }
-        let sigmas = sigmas.clamp(-SHARE_CAP, SHARE_CAP);
-        self.noisy += 1;
-        self.radius_sum += fixed(radius);
-        self.noise_sum += fixed(sigmas);
-        self.noise_squares += fixed(sigmas * sigmas);
-    }
-
-    /// Takes out of the bias what the rounding of the exact value puts in.
-    pub fn add_settled(&mut self, sigmas: f64) {
-        self.noise_sum -= fixed(sigmas);
+        self.noisy += sums.elements;
+        self.radius_sum += fixed(sums.radii);
+        self.noise_sum += fixed(sums.errors);
+        self.noise_squares += fixed(sums.squares);
     }
 
     pub fn measure(&mut self, share: f64, why: &str) {

@@ -6,10 +6,12 @@ use std::sync::{Mutex, PoisonError};
 
 use super::forward::{Group, UNDEFINED, outputs, weights};
 use super::head::{Context, Head, Softmax, blocks};
-use super::matrix::{Matrix, Panel};
+use super::matrix::Panel;
 use super::weights::{Sums, Terms, Weights};
 use super::{Form, Operand};
 use crate::budget::{Ball, Draws, Noisy, UNIT_ROUNDOFF};
+use crate::matrix::Matrix;
+use crate::simd::{fold_lanes, greater, sum_lanes, sum_pairs, vectorised};
 use crate::verdict::Sheet;
 use crate::{Problem, Tensors};
 
@@ -120,14 +122,14 @@ impl Pass<'_> {
         for block in blocks(queries.clone()) {
             let softmax = head.softmax(&block);
             let dropout = head.dropout(&block, &softmax.keys);
-            let p = weights(context, &softmax, dropout.as_ref(), |row| softmax.rows[row].recomputed_error);
+            let p = weights(context, softmax.planes(), dropout.as_ref(), |row| softmax.rows[row].recomputed_error);
             dv.add_over_queries(softmax.keys.start, &p, &upstream, block.clone());
 
             let (mut ds, deltas) = score_gradients(head, &block, &softmax, dropout.as_ref(), &p, &upstream);
             let mut dq = Sums::new(block.len(), form.d);
             dq.add_over_keys(&ds, 0..softmax.keys.len(), head.k, softmax.keys.start);
             for (row, delta) in deltas.iter().enumerate() {
-                let sums = dq.row(row, head.k, &context.cores, narrowing);
+                let sums = dq.row(row, head.k, &context.cores, narrowing).into_iter();
                 let line: Vec<_> =
                     sums.map(|sum| if delta.ball.is_defined() { scaled_last(sum) } else { UNDEFINED }).collect();
                 let start = place.row(sequence.batch, sequence.queries.start + block.start + row, head.index) * form.d;
@@ -140,11 +142,18 @@ impl Pass<'_> {
             // From query to query, the noise of `delta` is independent, but for the part that they share.
             let shared = ds.shared.as_mut().expect("`ds` has the noise of `delta`");
             for (row, delta) in deltas.iter().enumerate() {
-                for (variance, shared) in ds.variances.row_mut(row).iter_mut().zip(shared.row_mut(row)) {
-                    *variance += *shared * *shared;
-                    (of_deltas, of_all) = (of_deltas + *shared * *shared, of_all + *variance);
-                    *shared *= delta.shared.sqrt();
-                }
+                let (variances, shared, part) = (ds.variances.row_mut(row), shared.row_mut(row), delta.shared.sqrt());
+                vectorised(
+                    #[inline(always)]
+                    || {
+                        of_deltas += sum_pairs(shared, shared, |a, b| a * b);
+                        for (variance, shared) in variances.iter_mut().zip(shared) {
+                            *variance += *shared * *shared;
+                            *shared *= part;
+                        }
+                        of_all += sum_lanes(variances);
+                    },
+                );
             }
             dk.add_over_queries(softmax.keys.start, &ds, &head.q, block.clone());
             self.add_to_dbias(head, &block, &softmax.keys, &ds, &deltas);
@@ -195,46 +204,60 @@ fn score_gradients(
     let [per_size, shrinkage] = context.product_error(upstream, head.v);
     let [mut variances, mut shared] = [(); 2].map(|()| Matrix::zeros(values.rows, values.cols));
     let (o, scale, narrowing) = (outputs(head, softmax, kept), form.scale(), context.narrowing(1.0));
-    let mut deltas = Vec::new();
+    let (mut deltas, undropped, unfused) = (Vec::new(), vec![1.0; values.cols], context.unfused);
+    let mut scratch = [(); 2].map(|()| vec![0.0; values.cols]);
 
     for (row, query) in queries.clone().enumerate() {
-        let (dp, dp_radii) = (values.row_mut(row), radii.row_mut(row));
-        dp_radii.iter_mut().zip(&*dp).for_each(|(radius, dp)| *radius += shrinkage * dp.abs());
         let neighbour = &o[if row == 0 { 1.min(o.len() - 1) } else { row - 1 }].0;
-        let mut delta = delta(context, &o[row], neighbour, upstream.values.row(query), per_size + shrinkage);
+        let mut delta = delta(context, &o[row], neighbour, upstream.values().row(query), per_size + shrinkage);
+        let (dp, dp_radii, variances, shared) =
+            (values.row_mut(row), radii.row_mut(row), variances.row_mut(row), shared.row_mut(row));
+        let (kept, kept_radii, kept_variances) = (kept.values.row(row), kept.radii.row(row), kept.variances.row(row));
+        let (p, systematic, random) = (softmax.p.row(row), softmax.systematic.row(row), softmax.random.row(row));
+        let (factors, recomputed) =
+            (dropout.map_or(&undropped[..], |it| it.row(row)), softmax.rows[row].recomputed_error);
+        let ([first, second], len) = (scratch.each_mut().map(Vec::as_mut_slice), dp.len());
         // Between unfused kernels, `dp` is stored, and so is its product with `p`.
-        let stores = |dp: f64| if context.unfused { 2.0 * narrowing.step(dp.abs()).powi(2) / 12.0 } else { 0.0 };
+        let stores = move |dp: f64| if unfused { narrowing.step(dp.abs()).powi(2) * (2.0 / 12.0) } else { 0.0 };
+
         // The roundings of `p` reach `delta` through `o`. It may also be summed as `p * dp`.
-        let (of_weights, of_products) = (0..dp.len()).fold((0.0, 0.0), |(variance, radius), key| {
-            let i = row * dp.len() + key;
-            (
-                variance + kept.variances.data[i] * dp[key].powi(2) + kept.sizes.data[i].powi(2) * stores(dp[key]),
-                radius + kept.sizes.data[i] * dp_radii[key] + kept.radii.data[i] * dp[key].abs(),
-            )
-        });
+        let (of_weights, of_products) = vectorised(
+            #[inline(always)]
+            || {
+                let (dp, dp_radii, of_weights, of_products) = (&*dp, &mut *dp_radii, &mut *first, &mut *second);
+                let (kept, kept_radii, kept_variances, shrinkage, stores) =
+                    (kept, kept_radii, kept_variances, shrinkage, stores);
+                for key in 0..len {
+                    dp_radii[key] += shrinkage * dp[key].abs();
+                    of_weights[key] = kept_variances[key] * dp[key].powi(2) + kept[key].powi(2) * stores(dp[key]);
+                    of_products[key] = kept[key] * dp_radii[key] + kept_radii[key] * dp[key].abs();
+                }
+                (sum_lanes(of_weights), sum_lanes(of_products))
+            },
+        );
         (delta.noise, delta.ball.radius) = ((delta.noise.powi(2) + of_weights).sqrt(), delta.ball.radius + of_products);
 
-        let mut largest = 0f64;
-        for key in 0..dp.len() {
-            let i = row * dp.len() + key;
-            let (p, factor) = (softmax.p.data[i], dropout.map_or(1.0, |factors| factors.data[i]));
-            let difference = factor * dp[key] - delta.ball.value;
-            let (size, error) = (difference.abs(), factor * dp_radii[key] + delta.ball.radius);
-            let relative = softmax.systematic.data[i] + softmax.rows[row].recomputed_error + 4.0 * UNIT_ROUNDOFF;
-            let of_stores = (scale * p * factor).powi(2) * stores(dp[key]);
-            dp[key] = scale * p * difference;
-            // `p` may itself pass through the narrow type first, where f16 loses the small ones.
-            dp_radii[key] = if delta.ball.is_defined() {
-                scale.abs() * (p * (error + relative * size) + narrowing.loss(p) * size)
-            } else {
-                0.0
-            };
-            variances.data[i] = of_stores
-                + (scale * size).powi(2)
-                    * (narrowing.step(p).powi(2) / 12.0 + (p * softmax.random.data[i] / 3.0).powi(2));
-            shared.data[i] = scale * p * delta.noise;
-            largest = largest.max(p * size);
-        }
+        let largest = vectorised(
+            #[inline(always)]
+            move || {
+                for key in 0..len {
+                    let (p, factor) = (p[key], factors[key]);
+                    let difference = factor * dp[key] - delta.ball.value;
+                    let (size, error) = (difference.abs(), factor * dp_radii[key] + delta.ball.radius);
+                    let relative = systematic[key] + recomputed + 4.0 * UNIT_ROUNDOFF;
+                    let of_stores = (scale * p * factor).powi(2) * stores(dp[key]);
+                    dp[key] = scale * p * difference;
+                    // `p` may itself pass through the narrow type first, where f16 loses the small ones.
+                    let radius = scale.abs() * (p * (error + relative * size) + narrowing.loss(p) * size);
+                    dp_radii[key] = if delta.ball.is_defined() { radius } else { 0.0 };
+                    let of_p = narrowing.step(p).powi(2) * (1.0 / 12.0) + (p * random[key]).powi(2) * (1.0 / 9.0);
+                    variances[key] = of_stores + (scale * size).powi(2) * of_p;
+                    shared[key] = scale * p * delta.noise;
+                    first[key] = p * size;
+                }
+                fold_lanes(first, |size| size, |largest, size| greater(size, largest))
+            },
+        );
         let overflows = largest * scale.abs().max(1.0) > form.problem.dtype("q").max_value();
         delta.ball =
             delta.ball.undefined_if(overflows || !upstream.finite[query] || !softmax.rows[row].lse.is_defined());

@@ -5,11 +5,13 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::head::{Context, Head, Softmax, blocks};
-use super::matrix::Matrix;
+use super::matrix::Panel;
 use super::weights::{Sums, Terms, Weights};
 use super::{Form, Format, Operand, Sequence, dropout};
 use crate::budget::{Ball, Draws, Noisy, Tile, spans};
+use crate::matrix::{Matrix, Term};
 use crate::ops::cast::per_tensor::{Amax, scaled};
+use crate::simd::vectorised;
 use crate::verdict::{Marker, Sheet};
 use crate::{Problem, Tensor, TensorSpec, Tensors};
 
@@ -70,8 +72,8 @@ pub(super) struct Group<'a> {
     pub context: &'a Context<'a>,
     pub sequence: &'a Sequence,
     pub index: usize,
-    pub k: super::matrix::Panel,
-    pub v: super::matrix::Panel,
+    pub k: Panel,
+    pub v: Panel,
 }
 
 impl Group<'_> {
@@ -85,25 +87,29 @@ impl Group<'_> {
     }
 }
 
-/// The weights of `v`. `extra` is a further relative error of each row.
+/// The weights of `v`, from the planes of a softmax. `extra` is a further relative error of each row.
 pub(super) fn weights(
     context: &Context,
-    softmax: &Softmax,
+    [mut values, mut radii, mut variances]: [Matrix; 3],
     dropout: Option<&Matrix>,
     extra: impl Fn(usize) -> f64,
 ) -> Weights {
-    let (mut values, mut radii, mut variances) =
-        (softmax.p.clone(), softmax.systematic.clone(), softmax.random.clone());
     dropout
         .iter()
         .for_each(|factors| values.data.iter_mut().zip(&factors.data).for_each(|(value, factor)| *value *= factor));
     for row in 0..values.rows {
         let (extra, errors) = (extra(row), radii.row_mut(row).iter_mut().zip(variances.row_mut(row)));
-        for (value, (radius, variance)) in values.row(row).iter().zip(errors) {
-            *radius = value * (*radius + extra);
-            // A bound is 3 deviations. An error moves the sum by `v - o`, whose square is at most twice theirs.
-            *variance = 2.0 * (value * *variance / 3.0).powi(2);
-        }
+        let elements = values.row(row).iter().zip(errors);
+        vectorised(
+            #[inline(always)]
+            move || {
+                for (value, (radius, variance)) in elements {
+                    *radius = value * (*radius + extra);
+                    // A bound is 3 deviations. An error moves the sum by `v - o`, whose square is at most twice theirs.
+                    *variance = (2.0 / 9.0) * (value * *variance).powi(2);
+                }
+            },
+        );
     }
     let form = context.form;
     let unit = if form.is_fp8() { form.problem.number("p_scale").recip() } else { 1.0 };
@@ -122,9 +128,11 @@ pub(super) fn outputs(head: &Head, softmax: &Softmax, weights: &Weights) -> Vec<
         sums.add_over_keys(weights, columns, head.v, keys.start);
         for (row, (line, terms)) in rows.iter_mut().enumerate() {
             let parts = sums.row(row, head.v, &context.cores, weights.narrowing);
-            line.iter_mut()
-                .zip(parts)
-                .for_each(|(sum, part)| *sum = if chunks.len() > 1 { *sum + context.stored(part) } else { part });
+            if chunks.len() > 1 {
+                line.iter_mut().zip(parts).for_each(|(sum, part)| *sum = *sum + context.stored(part));
+            } else {
+                *line = parts;
+            }
             *terms = if sums.terms[row].draws().count > terms.draws().count { sums.terms[row] } else { *terms };
         }
     }
@@ -132,13 +140,20 @@ pub(super) fn outputs(head: &Head, softmax: &Softmax, weights: &Weights) -> Vec<
     for ((line, _), row) in rows.iter_mut().zip(&softmax.rows) {
         // Each merge of two chunks weighs them by the exponential of a difference of log-sum-exps.
         let error = row.total_error + (chunks.len() - 1).min(2) as f64 * row.recomputed_error;
-        for o in line {
-            let size = o.ball.value.abs();
-            let ball = Ball { radius: o.ball.radius + size * error, ..o.ball };
-            // The division comes last, so the sum may overflow before it.
-            let ball = ball.undefined_if(!row.lse.is_defined() || (size + ball.radius) * row.total > f32::MAX.into());
-            *o = Noisy { ball, noise: (o.noise.powi(2) + 2.0 * row.total_variance * size * size).sqrt() } * scale_inv;
-        }
+        let row = *row;
+        vectorised(
+            #[inline(always)]
+            move || {
+                for o in line {
+                    let size = o.ball.value.abs();
+                    let ball = Ball { radius: o.ball.radius + size * error, ..o.ball };
+                    // The division comes last, so the sum may overflow before it.
+                    let overflows = (size + ball.radius) * row.total > f32::MAX.into();
+                    let noise = (o.noise.powi(2) + 2.0 * row.total_variance * size * size).sqrt();
+                    *o = Noisy { ball: ball.undefined_if(!row.lse.is_defined() | overflows), noise } * scale_inv;
+                }
+            },
+        );
     }
     rows
 }
@@ -159,7 +174,7 @@ fn lse_index(form: Form, batch: usize, head: usize, token: usize) -> usize {
 
 fn mark_block(head: &Head, queries: Range<usize>) -> Amax {
     let (context, form, sequence) = (head.context, head.context.form, head.sequence);
-    let softmax = head.softmax(&queries);
+    let mut softmax = head.softmax(&queries);
     let first = sequence.queries.start + queries.start;
     let lse = Tile::from_fn(queries.len(), |row| softmax.rows[row].lse.undefined_if(softmax.rows[row].total == 0.0));
     context
@@ -167,15 +182,16 @@ fn mark_block(head: &Head, queries: Range<usize>) -> Amax {
         .iter_mut()
         .for_each(|marker| marker.expect(lse_index(form, sequence.batch, head.index, first), &lse));
 
-    let weights = weights(context, &softmax, head.dropout(&queries, &softmax.keys).as_ref(), |_| 0.0);
+    let weights = weights(context, softmax.take_planes(), head.dropout(&queries, &softmax.keys).as_ref(), |_| 0.0);
     let (mut markers, mut amax, dtype) = (context.markers("o"), Amax::default(), form.problem.dtype("o"));
+    let place = form.place(Operand::O);
     let unjudgeable = form.draws_dropout() && context.keep.is_none();
     for (row, (mut line, terms)) in outputs(head, &softmax, &weights).into_iter().enumerate() {
-        let start = form.place(Operand::O).row(sequence.batch, first + row, head.index) * form.d_v;
+        let start = place.row(sequence.batch, first + row, head.index) * form.d_v;
         line.iter_mut().filter(|_| unjudgeable).for_each(|o| *o = UNDEFINED);
         if dtype.bits() > 8 {
             let query = queries.start + row;
-            let repeated = query > 0 && head.q.values.row(query) == head.q.values.row(query - 1);
+            let repeated = query > 0 && head.q.values().row(query) == head.q.values().row(query - 1);
             let draws = if repeated { Draws { count: 0.0, ..terms.draws() } } else { terms.draws() };
             markers.iter_mut().for_each(|marker| marker.expect_drawn(start, &line, draws));
             continue;
@@ -222,7 +238,7 @@ pub(super) fn saved(form: Form, inputs: &Tensors, spec: &TensorSpec) -> Tensor {
         if let Some(factors) = head.dropout(&queries, &softmax.keys) {
             softmax.p.data.iter_mut().zip(factors.data).for_each(|(p, factor)| *p *= factor);
         }
-        let o = Matrix::product(softmax.p.whole(), head.v.values.view(softmax.keys));
+        let o = Matrix::product(&softmax.p.whole(), &head.v.factor.rows(Term::Value, softmax.keys));
         let start = |token| form.place(Operand::O).row(sequence.batch, token, head.index) * form.d_v;
         (0..o.rows).zip(tokens).map(|(row, token)| (start(token), o.row(row).to_vec())).collect()
     };

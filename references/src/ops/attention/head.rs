@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use super::inputs::standard_slope;
-use super::matrix::{Matrix, Panel};
+use super::matrix::Panel;
 use super::weights::Narrowing;
 use super::{Form, Operand, Sequence};
 use crate::budget::{Accumulation, Ball, Dot, Line, UNIT_ROUNDOFF};
+use crate::matrix::{Matrix, Term};
 use crate::number::elementary::{exp, ln};
-use crate::simd::{fold_lanes, greater, sum_lanes, vectorised};
+use crate::simd::{self, count_repeats, fold_lanes, greater, largest, sum_lanes, sum_pairs, vectorised};
 use crate::verdict::Sheet;
 use crate::{Dtype, MatrixCore, Precision, Tensor, Tensors};
 
@@ -86,29 +87,27 @@ impl<'a> Context<'a> {
 
     /// How far the product of a token of each may be off: per unit of the sum of the terms' sizes, and of its own size.
     pub fn product_error(&self, a: &Panel, b: &Panel) -> [f64; 2] {
-        let length = a.values.cols;
+        let length = a.values().cols;
         let accumulation =
             Accumulation { length, cores: self.cores.clone(), run: length, block_scaled: false, tf32: false };
         let [a, b] = [a, b].map(|panel| Line { repeats: panel.repeats_in_token, ..Line::default() });
-        let radius = |total: f64| {
-            let dot = Dot { total, size: 1.0, squares: 1.0, surplus: total * length as f64, flush_loss: 0.0 };
-            accumulation.budget(dot, &a, &b).ball.radius
-        };
-        [radius(0.0), radius(1.0) - radius(0.0)]
+        let dot = |total: f64| Dot { total, size: 1.0, squares: 1.0, surplus: total * length as f64, flush_loss: 0.0 };
+        let budgets = accumulation.budgets(2, |i| (dot(i as f64), a, b)).balls;
+        [budgets.at(0).radius, budgets.at(1).radius - budgets.at(0).radius]
     }
 
     /// The products of these tokens of `a` and `b`, and the part of their error that follows the terms' sizes.
     pub fn products(&self, a: &Panel, rows: &Range<usize>, b: &Panel, cols: &Range<usize>) -> [Matrix; 2] {
         let [per_size, _] = self.product_error(a, b);
-        let product = |a: &Matrix, b: &Matrix| Matrix::product(a.view(rows.clone()), b.view(cols.clone()).transpose());
-        let mut errors = product(&a.sizes, &b.sizes);
-        errors.data.iter_mut().for_each(|error| *error *= per_size);
-        for (a, b) in
-            [a.flushed.as_ref().zip(Some(&b.sizes)), Some(&a.sizes).zip(b.flushed.as_ref())].into_iter().flatten()
-        {
-            errors.add_product(0, a.view(rows.clone()), b.view(cols.clone()).transpose());
+        let sizes = a.values().view(rows.clone()).of(Term::Size);
+        let mut errors = Matrix::product(&sizes.clone().times(per_size), &b.factor.columns(Term::Size, cols.clone()));
+        if let Some(flushed) = &a.flushed {
+            errors.add_product(0, &flushed.values.view(rows.clone()), &b.factor.columns(Term::Size, cols.clone()));
         }
-        [product(&a.values, &b.values), errors]
+        if let Some(flushed) = &b.flushed {
+            errors.add_product(0, &sizes, &flushed.columns(Term::Size, cols.clone()));
+        }
+        [Matrix::product(&a.values().view(rows.clone()), &b.factor.columns(Term::Value, cols.clone())), errors]
     }
 }
 
@@ -146,6 +145,17 @@ pub struct Row {
     pub total_variance: f64,
     /// The relative error of `exp(score - lse)` beyond that of the weights and their sum.
     pub recomputed_error: f64,
+}
+
+impl Softmax {
+    /// `p` and its systematic and random errors, which leave it.
+    pub fn take_planes(&mut self) -> [Matrix; 3] {
+        [&mut self.p, &mut self.systematic, &mut self.random].map(std::mem::take)
+    }
+
+    pub fn planes(&self) -> [Matrix; 3] {
+        [&self.p, &self.systematic, &self.random].map(Matrix::clone)
+    }
 }
 
 impl Head<'_> {
@@ -214,9 +224,10 @@ impl Head<'_> {
         let finite = self.k.is_finite() && self.v.is_finite();
         // Three deviations of a rounding, whose own is a step over the root of 12.
         let stored = if context.unfused { context.narrowing(1.0).relative * 3.0 / 12f64.sqrt() } else { 0.0 };
+        let mut products = vec![0.0; p.cols];
         let row = |(row, query): (usize, usize)| {
             let passed = self.addends(query, &keys, systematic.row_mut(row));
-            let lines = [p.row_mut(row), random.row_mut(row), systematic.row_mut(row)];
+            let lines = [p.row_mut(row), random.row_mut(row), systematic.row_mut(row), &mut products];
             let row = vectorised(
                 #[inline(always)]
                 || softmax_row(lines, factor, shrinkage, passed, stored),
@@ -228,14 +239,14 @@ impl Head<'_> {
     }
 }
 
-/// Turns the products, their errors and the addends into `p` and its two errors, in their places. `stored` is the
-/// relative error of keeping a score in a narrow type.
+/// Turns the products, their errors and the addends into `p` and its two errors, in their places. The fourth line
+/// is scratch. `stored` is the relative error of keeping a score in a narrow type.
 #[inline(always)]
-fn softmax_row([p, random, systematic]: [&mut [f64]; 3], factor: f64, shrinkage: f64, passed: f64, stored: f64) -> Row {
+fn softmax_row(lines: [&mut [f64]; 4], factor: f64, shrinkage: f64, passed: f64, stored: f64) -> Row {
     const U: f64 = UNIT_ROUNDOFF;
-    let len = p.len();
-    let (random, scores) = (&mut random[..len], &mut systematic[..len]);
-    let mut products = vec![0.0; len];
+    let len = lines[0].len();
+    let [p, random, systematic, scratch] = lines;
+    let (random, scores, products) = (&mut random[..len], &mut systematic[..len], &mut scratch[..len]);
     for i in 0..len {
         products[i] = p[i] * factor;
         // It is stored once as a product, and again if something is added.
@@ -245,8 +256,8 @@ fn softmax_row([p, random, systematic]: [&mut [f64]; 3], factor: f64, shrinkage:
         random[i] = random[i] * factor.abs() + U * (3.0 * products[i].abs() + 2.0 * scores[i].abs() + 2.0 * passed);
         random[i] += if stored > 0.0 { stored * kept } else { 0.0 };
     }
-    let top = scores.iter().fold(f64::NEG_INFINITY, |top, &score| greater(score, top));
-    let mut wild = scores.iter().any(|score| score.is_nan()) || top == f64::INFINITY;
+    let top = largest(scores);
+    let mut wild = simd::count(scores, f64::is_nan) > 0 || top == f64::INFINITY;
     if wild || top == f64::NEG_INFINITY {
         [p, random, scores].into_iter().for_each(|line| line.fill(0.0));
         return Row { lse: Ball::exact(f64::NEG_INFINITY).undefined_if(wild), ..Row::default() };
@@ -254,17 +265,18 @@ fn softmax_row([p, random, systematic]: [&mut [f64]; 3], factor: f64, shrinkage:
     let mut count = 0;
     for i in 0..len {
         let counts = scores[i] + random[i] > top - NEGLIGIBLE;
-        p[i] = if counts { exp(scores[i] - top) } else { 0.0 };
+        let weight = exp(scores[i] - top);
+        p[i] = if counts { weight } else { 0.0 };
         random[i] = if counts { random[i] * (1.0 + random[i]) } else { 0.0 };
         count += usize::from(counts);
     }
     wild |= fold_lanes(random, |error| error, greater) > WIDEST_SCORE;
     let total = sum_lanes(p);
     p.iter_mut().for_each(|p| *p /= total);
-    let equal = p.windows(2).filter(|pair| pair[0] == pair[1] && pair[0] > 0.0).count() as f64;
+    let equal = count_repeats(p, 1) as f64;
 
     // A core shrinks all products alike, and a softmax sees that only in their differences.
-    let centre = dot(p, &products);
+    let centre = dot(p, products);
     for i in 0..len {
         let error = U * (10.0 + 3.0 * (top - scores[i]) + 3.0 * top.abs()) + shrinkage * (products[i] - centre).abs();
         scores[i] = if p[i] > 0.0 { error } else { 0.0 };
@@ -273,7 +285,7 @@ fn softmax_row([p, random, systematic]: [&mut [f64]; 3], factor: f64, shrinkage:
     // Behind a key that dwarfs them, weights below half a step of the sum are lost whole.
     let absorbed = fold_lanes(p, |p| if p < U { p } else { 0.0 }, |a, b| a + b);
     let total_error = dot(p, scores) + absorbed + U * (2.0 * (count as f64).sqrt() + equal / 2.0 + 3.0);
-    let (worst, squares) = (sum_lanes(&products), dot(&products, &products));
+    let (worst, squares) = (sum_lanes(products), dot(products, products));
     let of_scores = worst.min(2.0 * squares.sqrt() + worst * equal / count as f64);
     let lse = top + ln(total);
     // The fast logarithm is right to 2^-21 near 1, and to 3 ULP elsewhere.
@@ -291,10 +303,6 @@ fn softmax_row([p, random, systematic]: [&mut [f64]; 3], factor: f64, shrinkage:
 }
 
 #[inline(always)]
-pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    let (mut lanes, ((a_chunks, a_rest), (b_chunks, b_rest))) = ([0.0; 8], (a.as_chunks::<8>(), b.as_chunks::<8>()));
-    for (a, b) in a_chunks.iter().zip(b_chunks) {
-        (0..8).for_each(|lane| lanes[lane] += a[lane] * b[lane]);
-    }
-    a_rest.iter().zip(b_rest).map(|(a, b)| a * b).chain(lanes).sum()
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    sum_pairs(a, b, |a, b| a * b)
 }

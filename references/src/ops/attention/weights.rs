@@ -5,11 +5,10 @@
 use std::f64::consts::{LN_2, PI};
 use std::ops::Range;
 
-use faer::MatRef;
-
-use super::matrix::{Matrix, Panel};
-use crate::budget::{Accumulation, Ball, Dot, Draws, Line, MEAN_STEP, Noisy, TINY};
-use crate::simd::{greater, lesser, vectorised};
+use super::matrix::Panel;
+use crate::budget::{Accumulation, Ball, Dot, Draws, Line, MEAN_STEP, Noisy, NoisyTile, TINY, spans};
+use crate::matrix::{Left, Matrix, Term};
+use crate::simd::{greater, lesser, sum_pairs, vectorised};
 use crate::{FloatFormat, MatrixCore};
 
 /// Weights that differ by less than this part of a step round alike.
@@ -40,6 +39,7 @@ impl Narrowing {
     }
 
     /// [`Self::step`] of a result that is stored as it is. Its binade is known, so the typical step is the true one.
+    #[inline(always)]
     pub fn known_step(self, size: f64) -> f64 {
         let binade = f64::from_bits(size.to_bits() >> 52 << 52);
         if size < self.vanishes {
@@ -59,7 +59,6 @@ impl Narrowing {
 /// A row for each query and a column for each key.
 pub struct Weights {
     pub values: Matrix,
-    pub sizes: Matrix,
     /// Error that may have one sign throughout.
     pub radii: Matrix,
     /// Of error that is independent from weight to weight.
@@ -72,19 +71,17 @@ pub struct Weights {
 impl Weights {
     /// Charges each weight's own rounding.
     pub fn new(values: Matrix, mut radii: Matrix, mut variances: Matrix, narrowing: Narrowing) -> Self {
-        let mut sizes = Matrix::zeros(values.rows, values.cols);
+        let errors = radii.data.iter_mut().zip(&mut variances.data).zip(&values.data);
         vectorised(
             #[inline(always)]
-            || {
-                let errors = radii.data.iter_mut().zip(&mut variances.data);
-                for ((value, size), (radius, variance)) in values.data.iter().zip(&mut sizes.data).zip(errors) {
-                    *size = value.abs();
-                    *variance += narrowing.step(*size).powi(2) / 12.0;
-                    *radius += narrowing.loss(*size) + lesser(*radius, narrowing.least_step);
+            move || {
+                for ((radius, variance), value) in errors {
+                    *variance += narrowing.step(value.abs()).powi(2) * (1.0 / 12.0);
+                    *radius += narrowing.loss(value.abs()) + lesser(*radius, narrowing.least_step);
                 }
             },
         );
-        Self { values, sizes, radii, variances, shared: None, narrowing }
+        Self { values, radii, variances, shared: None, narrowing }
     }
 }
 
@@ -102,14 +99,48 @@ pub struct Terms {
 
 impl Terms {
     #[inline(always)]
-    fn add(&mut self, size: f64, before: f64, narrowing: Narrowing) {
+    fn of(weight: f64, before: f64, narrowing: Narrowing) -> Self {
+        let (size, before) = (weight.abs(), before.abs());
         let step = narrowing.step(size);
-        self.count += if size > 0.0 { 1.0 } else { 0.0 };
-        self.mass += size;
-        self.squares += size * size;
-        self.steps += step;
-        self.alike += if (size - before).abs() < ALIKE * step { size } else { 0.0 };
-        self.paired += if before > 0.0 { size } else { 0.0 };
+        Self {
+            count: if size > 0.0 { 1.0 } else { 0.0 },
+            mass: size,
+            squares: size * size,
+            steps: step,
+            alike: if (size - before).abs() < ALIKE * step { size } else { 0.0 },
+            paired: if before > 0.0 { size } else { 0.0 },
+        }
+    }
+
+    /// Of consecutive weights.
+    #[inline(always)]
+    fn along(weights: &[f64], narrowing: Narrowing) -> Self {
+        let Some((&first, later)) = weights.split_first() else { return Self::default() };
+        let (before, of) = (
+            &weights[..later.len()],
+            #[inline(always)]
+            |weight, before| Self::of(weight, before, narrowing),
+        );
+        let mut terms = Self {
+            count: sum_pairs(later, before, |weight, before| of(weight, before).count),
+            mass: sum_pairs(later, before, |weight, before| of(weight, before).mass),
+            squares: sum_pairs(later, before, |weight, before| of(weight, before).squares),
+            steps: sum_pairs(later, before, |weight, before| of(weight, before).steps),
+            alike: sum_pairs(later, before, |weight, before| of(weight, before).alike),
+            paired: sum_pairs(later, before, |weight, before| of(weight, before).paired),
+        };
+        terms.add(of(first, 0.0));
+        terms
+    }
+
+    #[inline(always)]
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.mass += other.mass;
+        self.squares += other.squares;
+        self.steps += other.steps;
+        self.alike += other.alike;
+        self.paired += other.paired;
     }
 
     /// The chance that two terms share their rounding error.
@@ -153,47 +184,53 @@ impl Sums {
     /// Adds `weights[.., columns] @ panel[first + columns]`.
     pub fn add_over_keys(&mut self, weights: &Weights, columns: Range<usize>, panel: &Panel, first: usize) {
         for (row, terms) in self.terms.iter_mut().enumerate() {
-            let sizes = &weights.sizes.row(row)[columns.clone()];
-            sizes.iter().fold(0.0, |before, &size| {
-                terms.add(size, before, weights.narrowing);
-                size
-            });
+            let (line, narrowing) = (&weights.values.row(row)[columns.clone()], weights.narrowing);
+            terms.add(vectorised(
+                #[inline(always)]
+                move || Terms::along(line, narrowing),
+            ));
         }
         let tokens = first + columns.start..first + columns.end;
-        self.add(0, weights, |plane| plane.whole().subcols(columns.start, columns.len()), panel, tokens);
+        self.add(0, weights, |plane| plane.whole().columns(columns.clone()), panel, tokens);
     }
 
     /// Adds `weights^T @ panel[queries]` to the sums from `first` on.
     pub fn add_over_queries(&mut self, first: usize, weights: &Weights, panel: &Panel, queries: Range<usize>) {
-        let none = vec![0.0; weights.sizes.cols];
-        for row in 0..weights.sizes.rows {
-            let before = if row == 0 { &none } else { weights.sizes.row(row - 1) };
-            let pairs = weights.sizes.row(row).iter().zip(before);
-            self.terms[first..]
-                .iter_mut()
-                .zip(pairs)
-                .for_each(|(terms, (&size, &before))| terms.add(size, before, weights.narrowing));
+        let (none, narrowing) = (vec![0.0; weights.values.cols], weights.narrowing);
+        for row in 0..weights.values.rows {
+            let before = if row == 0 { &none } else { weights.values.row(row - 1) };
+            let keys = self.terms[first..].iter_mut().zip(weights.values.row(row)).zip(before);
+            vectorised(
+                #[inline(always)]
+                move || {
+                    for ((terms, &weight), &before) in keys {
+                        terms.add(Terms::of(weight, before, narrowing));
+                    }
+                },
+            );
         }
-        self.add(first, weights, |plane| plane.whole().transpose(), panel, queries);
+        self.add(first, weights, |plane| plane.whole().transposed(), panel, queries);
     }
 
     fn add(
         &mut self,
         first: usize,
         weights: &Weights,
-        view: impl Fn(&Matrix) -> MatRef<f64>,
+        view: impl Fn(&Matrix) -> Left,
         panel: &Panel,
         tokens: Range<usize>,
     ) {
-        let add = |sums: &mut Matrix, weights: &Matrix, vectors: &Matrix| {
-            sums.add_product(first, view(weights), vectors.view(tokens.clone()))
-        };
-        add(&mut self.total, &weights.values, &panel.values);
-        add(&mut self.size, &weights.sizes, &panel.sizes);
-        add(&mut self.radius, &weights.radii, &panel.sizes);
-        add(&mut self.variance, &weights.variances, &panel.squares);
-        weights.shared.iter().for_each(|shared| add(&mut self.shared, shared, &panel.values));
-        panel.flushed.iter().for_each(|flushed| add(&mut self.radius, &weights.sizes, flushed));
+        let (vectors, sizes) = (|term| panel.factor.rows(term, tokens.clone()), view(&weights.values).of(Term::Size));
+        self.total.add_product(first, &view(&weights.values), &vectors(Term::Value));
+        self.size.add_product(first, &sizes, &vectors(Term::Size));
+        self.radius.add_product(first, &view(&weights.radii), &vectors(Term::Size));
+        self.variance.add_product(first, &view(&weights.variances), &vectors(Term::Square));
+        if let Some(shared) = &weights.shared {
+            self.shared.add_product(first, &view(shared), &vectors(Term::Value));
+        }
+        if let Some(flushed) = &panel.flushed {
+            self.radius.add_product(first, &sizes, &flushed.rows(Term::Size, tokens.clone()));
+        }
     }
 
     /// The part of a row's variance that is one draw.
@@ -203,13 +240,7 @@ impl Sums {
     }
 
     /// One row of sums, as these cores may have added them up.
-    pub fn row(
-        &self,
-        row: usize,
-        panel: &Panel,
-        cores: &[&MatrixCore],
-        narrowing: Narrowing,
-    ) -> impl Iterator<Item = Noisy> {
+    pub fn row(&self, row: usize, panel: &Panel, cores: &[&MatrixCore], narrowing: Narrowing) -> Vec<Noisy> {
         let terms = self.terms[row];
         let (length, coherence) = (terms.count as usize, terms.coherence());
         let accumulation =
@@ -218,21 +249,36 @@ impl Sums {
         // Weights that are alike share one error: all of them in a flat row, and each class where there are few values.
         let (flat, classes) =
             (coherence * terms.step() / 2.0, coherence * (1.0 - coherence) * terms.step().powi(2) / 12.0);
-        (row * self.total.cols..(row + 1) * self.total.cols).map(move |i| {
+        let mut line = Vec::with_capacity(self.total.cols);
+        for (col, len) in spans(0..self.total.cols) {
             let [total, size, radius, variance, shared] =
-                [&self.total, &self.size, &self.radius, &self.variance, &self.shared].map(|sums| sums.data[i]);
-            if size == 0.0 && radius == 0.0 && variance == 0.0 {
-                return Noisy { ball: Ball::exact(0.0), noise: shared.abs() };
-            }
-            // The variance holds each product's square, times that of its relative step.
-            let squares = (12.0 * variance / narrowing.relative.powi(2)).min(size * size);
-            let surplus = terms.count * lesser(total.abs() / size, 1.0) + terms.count.sqrt();
-            let ball =
-                accumulation.budget(Dot { total, size, squares, surplus, flush_loss: 0.0 }, &lines[0], &lines[1]).ball;
-            Noisy {
-                ball: Ball { value: total, radius: ball.radius + radius + flat * total.abs() },
-                noise: (variance + shared * shared + classes * total * total).sqrt(),
-            }
-        })
+                [&self.total, &self.size, &self.radius, &self.variance, &self.shared]
+                    .map(|sums| &sums.row(row)[col..col + len]);
+            let per_variance = 12.0 / narrowing.relative.powi(2);
+            let NoisyTile { balls, .. } = accumulation.budgets(
+                len,
+                #[inline(always)]
+                move |i| {
+                    let (total, size) = (total[i], size[i]);
+                    // The variance holds each product's square, times that of its relative step.
+                    let squares = lesser(variance[i] * per_variance, size * size);
+                    let surplus = terms.count * lesser(total.abs() / size, 1.0) + terms.count.sqrt();
+                    (Dot { total, size, squares, surplus, flush_loss: 0.0 }, lines[0], lines[1])
+                },
+            );
+            let summing = balls.padded().1;
+            let sums = NoisyTile::from_fn(
+                len,
+                #[inline(always)]
+                move |i| {
+                    let (total, empty) = (total[i], (size[i] == 0.0) & (radius[i] == 0.0) & (variance[i] == 0.0));
+                    let radius = summing[i] + radius[i] + flat * total.abs();
+                    let noise = (variance[i] + shared[i] * shared[i] + classes * total * total).sqrt();
+                    Noisy { ball: if empty { Ball::exact(0.0) } else { Ball { value: total, radius } }, noise }
+                },
+            );
+            line.extend((0..len).map(|i| sums.at(i)));
+        }
+        line
     }
 }

@@ -155,9 +155,9 @@ impl<'a> Cast<'a> {
     /// Marks this stage's outputs, and `dbias` where a candidate holds it.
     pub fn mark(&self, inputs: &Tensors, sheet: &Sheet, source: impl Source) {
         let narrowed = sheet.narrowing(self.problem.dtype("x"));
-        let source =
-            |row, col, len| if self.is_plain() { source(row, col, len) } else { narrowed(source(row, col, len)) };
-        if self.is_plain() {
+        let plain = self.is_plain();
+        let source = |row, col, len| if plain { source(row, col, len) } else { narrowed(source(row, col, len)) };
+        if plain {
             let band = |rows| self.walk(sheet, rows, &source);
             reduce_bands(0..self.rows, self.cols, &band, &|(), ()| ());
         } else if self.recipe().block().is_some() {

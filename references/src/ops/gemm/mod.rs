@@ -3,6 +3,7 @@
 mod form;
 mod operand;
 mod reference;
+mod sums;
 
 pub use self::form::{Epilogue, Form, Member, Side};
 use super::scaling::{GROUPS, NVFP4_RANGE, STORED_LAYOUT, STORED_RECIPE, adopt_groups, groups_input};

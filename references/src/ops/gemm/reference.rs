@@ -4,37 +4,45 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::operand::{Operand, dots};
+use super::operand::{Moments, Operand};
+use super::sums::{Block, Extras};
 use super::{Epilogue, Form, Member, Side};
-use crate::budget::{Accumulation, Ball, ColumnSums, Dot, Line, Noisy, Sum, TILE, Tile};
+use crate::budget::{Accumulation, Ball, ColumnSums, Line, NoisyTile, Sum, TILE, Tile};
 use crate::ops::activation::Activation;
 use crate::ops::cast::per_tensor::{Amax, reciprocal, scaled};
 use crate::ops::scaling::{NVFP4_RANGE, Recipe};
-use crate::verdict::Sheet;
+use crate::verdict::{Marker, Sheet};
 use crate::{Dtype, Precision, Problem, Tensors};
 
 /// The products after which a split accumulator moves to f32.
 const SPLIT_RUN: usize = 128;
+/// Below this length, bounding a budget costs more than working it out.
+const LEAST_BOUNDED: usize = 192;
+/// Working out one budget costs about as much as this many that are taken together.
+const SINGLE_COST: usize = 12;
 
 pub(super) fn mark(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let form = Form::of(problem);
     let operands = [Side::A, Side::B].map(|side| Operand::new(form, inputs, side));
     let candidates: Vec<_> = sheet.each().collect();
     for member in &form.members() {
-        let lines = [operands[0].summaries(member, member.rows.clone()), operands[1].summaries(member, 0..form.n)];
-        let product = Product { form, inputs, member, lines };
-        let pieces =
-            |range: Range<usize>| range.clone().step_by(TILE).map(move |start| start..range.end.min(start + TILE));
-        let tiles: Vec<_> = pieces(0..form.n)
-            .flat_map(|cols| pieces(member.rows.clone()).map(move |rows| (rows, cols.clone())))
+        let (a, b) = (operands[0].summaries(member, member.rows.clone()), operands[1].summaries(member, 0..form.n));
+        let product = Product { form, inputs, member, lines: [a.0, b.0], moments: [a.1, b.1] };
+        // A taller block packs its columns for more rows, but leaves fewer blocks for the threads.
+        let height = if member.rows.len() * form.n >= 128 * TILE * TILE { 2 * TILE } else { TILE };
+        let blocks: Vec<_> = pieces(0..form.n, TILE)
+            .flat_map(|cols| pieces(member.rows.clone(), height).map(move |rows| (rows, cols.clone())))
             .collect();
         let flushing =
             candidates.iter().any(|own| product.accumulation(own.precision()).cores.iter().any(|core| core.flushes));
-        let mark_tile = |(rows, cols): &(Range<usize>, Range<usize>)| {
-            let dots = dots(&operands, member, rows, cols, flushing);
-            candidates.iter().map(|own| product.mark_tile(own, rows, cols, &dots)).collect::<Vec<_>>()
+        let mark_block = |(rows, cols): &(Range<usize>, Range<usize>)| {
+            let block = Block::new(&operands, member, rows.clone(), cols.clone(), flushing);
+            let mark_tile =
+                |rows| candidates.iter().map(|own| product.mark_tile(own, &block, &rows)).collect::<Vec<_>>();
+            pieces(rows.clone(), TILE).map(mark_tile).collect::<Vec<_>>()
         };
-        let mut by_tile: Vec<_> = tiles.par_iter().map(mark_tile).map(Vec::into_iter).collect();
+        let by_tile = blocks.par_iter().with_max_len(1).flat_map_iter(mark_block);
+        let mut by_tile: Vec<_> = by_tile.map(Vec::into_iter).collect();
         for own in &candidates {
             product.mark_totals(own, by_tile.iter_mut().filter_map(Iterator::next).collect());
         }
@@ -49,12 +57,17 @@ pub(super) fn mark(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     }
 }
 
+fn pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(most).map(move |start| start..range.end.min(start + most))
+}
+
 struct Product<'a> {
     form: Form<'a>,
     inputs: &'a Tensors,
     member: &'a Member,
     /// The member's rows of `a`, and its columns of `b`.
     lines: [Vec<Line>; 2],
+    moments: [Vec<Moments>; 2],
 }
 
 /// What one tile adds to a candidate's outputs that span tiles.
@@ -103,8 +116,30 @@ impl Product<'_> {
         }
     }
 
-    fn mark_tile(&self, own: &Sheet, rows: &Range<usize>, cols: &Range<usize>, dots: &[Dot]) -> Totals {
-        let (&Self { form, inputs, member, .. }, len) = (self, cols.len());
+    /// A row's budgets from the bounds on its sums, and from the sums themselves where the verdict depends on them.
+    /// `None` if more than `allowance` would have to be worked out.
+    fn bounded_row(
+        &self,
+        block: &Block,
+        row: usize,
+        (d, start): (&Marker, usize),
+        linear: impl Fn(&Extras) -> NoisyTile,
+        allowance: &mut usize,
+    ) -> Option<Tile> {
+        let (a, b) = (self.moments[0][row - self.member.rows.start], &self.moments[1][block.cols.clone()]);
+        let [mut least, most] = Extras::bounds(self.member.depth.len(), a, b);
+        let inner = linear(&least).balls;
+        let open = d.open_places(start, [&inner, &linear(&most).balls]);
+        *allowance = (*allowance + b.len() / SINGLE_COST).checked_sub(open.len())?;
+        if open.is_empty() {
+            return Some(inner);
+        }
+        block.refine(row, &open, &mut least);
+        Some(linear(&least).balls)
+    }
+
+    fn mark_tile(&self, own: &Sheet, block: &Block, rows: &Range<usize>) -> Totals {
+        let (&Self { form, inputs, member, .. }, cols, len) = (self, &block.cols, block.cols.len());
         let (accumulation, epilogue, dtype) =
             (self.accumulation(own.precision()), form.epilogue, form.problem.dtype("d"));
         let factor = number(form.problem.number("alpha")) * self.tensor_scale(Side::A) * self.tensor_scale(Side::B);
@@ -113,34 +148,54 @@ impl Product<'_> {
         let narrowed = own.narrowing(form.side_dtype());
         let mut totals = Totals { amax: Amax::default(), first_col: cols.start, sums };
 
-        for (row, dots) in rows.clone().zip(dots.chunks(len)) {
-            let (a, start) = (
-                &self.lines[0][row - member.rows.start],
-                (member.d_row + row - member.rows.start) * form.n + cols.start,
-            );
-            let budgets = dots.iter().zip(&self.lines[1][cols.clone()]).map(|(&dot, b)| accumulation.budget(dot, a, b));
-            let mut linear: Vec<Noisy> =
-                budgets.map(|sum| if factor == Ball::exact(1.0) { sum } else { sum * factor }).collect();
-            let mut add = |terms: Tile| {
-                let sums = narrowed(Tile::from_fn(len, |i| linear[i].ball));
-                linear.iter_mut().enumerate().for_each(|(i, sum)| sum.ball = sums.at(i) + terms.at(i));
-            };
-            if beta.value != 0.0 {
-                add(inputs["c"].tile(start, len).map(|c| c * beta));
-            }
-            if epilogue.adds_bias() {
-                add(inputs["bias"].tile(member.index * form.n + cols.start, len));
-            }
+        let (noisy, is_linear) =
+            (accumulation.tf32, dtype.bits() > 8 && !epilogue.applies_gelu() && !epilogue.applies_gelu_slope());
+        // In all other cases the radius does more than widen an interval.
+        let bounded = is_linear
+            && !noisy
+            && !own.narrow_intermediate()
+            && !block.flushing
+            && accumulation.length >= LEAST_BOUNDED;
+        let bias = epilogue.adds_bias().then(|| inputs["bias"].tile(member.index * form.n + cols.start, len));
+        // The first row has no share to measure itself against.
+        let mut allowance = len;
 
-            let noisy = accumulation.tf32;
-            if noisy && dtype.bits() > 8 && !epilogue.applies_gelu() && !epilogue.applies_gelu_slope() {
-                d.expect_noisy(start, &linear);
+        for row in rows.clone() {
+            let (a, b) = (self.lines[0][row - member.rows.start], &self.lines[1][cols.clone()]);
+            let (start, sums) = ((member.d_row + row - member.rows.start) * form.n + cols.start, block.totals(row));
+            let c = (beta.value != 0.0).then(|| inputs["c"].tile(start, len).map(|c| c * beta));
+            let linear = |extras: &Extras| {
+                let dot = extras.dots(&sums);
+                let mut linear = accumulation.budgets(
+                    b.len(),
+                    #[inline(always)]
+                    move |i| (dot(i), a, b[i]),
+                );
+                if factor != Ball::exact(1.0) {
+                    linear = NoisyTile::from_fn(len, |i| linear.at(i) * factor);
+                }
+                for terms in c.iter().chain(&bias) {
+                    linear.balls = narrowed(linear.balls).zip(terms, |sum, term| sum + term);
+                }
+                linear
+            };
+            if bounded
+                && !block.has_products()
+                && let Some(balls) = self.bounded_row(block, row, (&d, start), linear, &mut allowance)
+            {
+                d.expect(start, &balls);
                 continue;
             }
-            let mut values = Tile::from_fn(len, |i| linear[i].bounded());
+
+            let linear = linear(&block.extras(row));
+            if noisy && is_linear {
+                d.expect_noisy_tile(start, &linear);
+                continue;
+            }
+            let mut values = Tile::from_fn(len, |i| linear.at(i).bounded());
             if epilogue.applies_gelu() {
                 if noisy {
-                    aux.expect_noisy(start, &linear)
+                    aux.expect_noisy_tile(start, &linear)
                 } else {
                     aux.expect(start, &values)
                 }
