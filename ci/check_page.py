@@ -28,7 +28,7 @@ tests:
   - {op: transpose, shape: [33x65, 4096x4096]}
 """
 # From column 768 on, every other band of 12 rows comes out 3% too small.
-STORE = "const Pack<Out, kRun> run = narrow<Out>(values);"
+STORE = "const Run<Out> run = Run<Out>::from(values);"
 BUG = "if (col >= 768 && row / 12 % 2) for (float& it : values) it *= 0.97f;"
 # The least contrast of any text against what is behind it, by the formula of WCAG 2.
 LEAST_CONTRAST = """() => {

@@ -7,8 +7,8 @@ faults:
     when: {op: layernorm_fwd}
     patch:
       - file: norm.cu
-        old: "row_mean(args, row, [mu](float x) { return (x - mu) * (x - mu); })"
-        new: "row_mean(args, row, [](float x) { return x * x; }) - mu * mu"
+        old: "row_mean(row, kept, fetch, [mu](float x) { return (x - mu) * (x - mu); })"
+        new: "row_mean(row, kept, fetch, [](float x) { return x * x; }) - mu * mu"
   - name: narrow-sine
     class: accumulator precision
     description: RoPE's sines and cosines are rounded to the tensors' type.
@@ -28,10 +28,10 @@ faults:
     when: {op: rmsnorm_fwd}
     patch:
       - file: norm.cu
-        old: "const Pack<Out, kRun> run ="
+        old: "const Run<Out> run ="
         new: |-
           for (float& v : values) v = kSame<Out, bf16> ? __uint_as_float(__float_as_uint(v) >> 16 << 16) : v;
-          const Pack<Out, kRun> run =
+          const Run<Out> run =
   - name: e5m2-ties-up
     class: rounding mode
     description: The software cast to e5m2 rounds a tie away from zero. GPUs with FP8 have an instruction for it.
@@ -48,7 +48,7 @@ faults:
     when: {op: "*norm_fwd", params: {amax: true}}
     patch:
       - file: norm.cu
-        old: "fabsf(run.item[i].to_float())"
+        old: "fabsf(run.value(i))"
         new: "fabsf(values[i])"
   - name: unclamped-fp8
     class: saturation
@@ -78,10 +78,10 @@ faults:
     when: {op: activation_fwd}
     patch:
       - file: common/activations.h
-        old: "TE_INLINE float gelu_tanh(float x) { return tanhf("
+        old: "TE_INLINE float gelu_gate(float x) { return sigmoid("
         new: |-
-          TE_INLINE float quotient(float u) { return (expf(2 * u) - 1) / (expf(2 * u) + 1); }
-          TE_INLINE float gelu_tanh(float x) { return quotient(
+          TE_INLINE float by_tanh(float twice) { return 0.5f + 0.5f * ((expf(twice) - 1) / (expf(twice) + 1)); }
+          TE_INLINE float gelu_gate(float x) { return by_tanh(
   - name: infinite-scale
     class: special values
     description: A tiny amax gives an infinite scale.
@@ -152,8 +152,8 @@ faults:
     when: {op: softmax_fwd}
     patch:
       - file: softmax.cu
-        old: "hidden.item[i] ? minus_infinity()"
-        new: "hidden.item[i] ? -1e30f"
+        old: "|| run.hidden.code(i) ? minus_infinity()"
+        new: "? minus_infinity() : run.hidden.code(i) ? -1e30f"
   - name: masked-row-nan
     class: fully masked rows
     description: A query that sees no key is divided by its sum of zero.

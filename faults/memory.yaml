@@ -16,8 +16,8 @@ faults:
     when: {op: softmax_fwd}
     patch:
       - file: softmax.cu
-        old: "(x + col, seen - col)"
-        new: "(x + col, seen - col - (seen - col < kRun && !is_aligned_for<Pack<In, kRun>>(x)))"
+        old: "(x + col, count)"
+        new: "(x + col, count - (count < kRun && !is_aligned_for<Run<In>>(x)))"
   - name: softmax-offset
     class: index overflow
     description: A row's offset is a signed 32-bit number.
@@ -43,8 +43,8 @@ faults:
     when: {op: activation_fwd, mode: huge}
     patch:
       - file: activation.cu
-        old: "load(b, x.at(row, gate_offset + col)"
-        new: "load(b, x.data + static_cast<int>(row * x.stride) + gate_offset + col"
+        old: "(gate_offset) fetched.b = load_run(x.at(row, gate_offset + col)"
+        new: "(gate_offset) fetched.b = load_run(x.data + static_cast<int>(row * x.stride) + gate_offset + col"
   - name: mxfp8-offset
     class: index overflow
     description: The offset of an MXFP8 output's row is an unsigned 32-bit number.
@@ -52,8 +52,8 @@ faults:
     when: {op: quantize, params: {recipe: mxfp8}, mode: huge}
     patch:
       - file: common/cast_blocks.h
-        old: "store(copy.data, out_row,"
-        new: "store(Matrix<Out>{copy.data.data + static_cast<u32>(out_row * copy.data.stride), 0}, 0,"
+        old: "store_run(copy.data.at(out_row, out_col),"
+        new: "store_run(copy.data.data + static_cast<u32>(out_row * copy.data.stride) + out_col,"
   - name: uncleared-dbias
     class: stale memory
     description: The bias gradient is added to what its buffer held.
@@ -103,8 +103,8 @@ faults:
     when: {op: quantize, params: {dbias: true}}
     patch:
       - file: common/tiles.h
-        old: " && threadIdx.x < cols"
-        new: ""
+        old: "cols < across * kRun ? cols : across * kRun"
+        new: "across * kRun"
   - name: spare-threads
     class: stray write
     description: Threads past the last row dequantize too.
@@ -120,11 +120,11 @@ faults:
     source: https://github.com/NVIDIA/TransformerEngine/commit/693d65411
     when: {op: layernorm_bwd, backend: emu}
     patch:
-      - file: norm.cu
-        old: "const i64 row = Group::row();"
+      - file: norm_backward.cu
+        old: "const Row row(args.shape, blockIdx.x);"
         new: |-
-          const i64 row = Group::row();
-          [[maybe_unused]] const float unused = *static_cast<const volatile float*>(args.inputs.rsigma + row);
+          const Row row(args.shape, blockIdx.x);
+          [[maybe_unused]] const float unused = *static_cast<const volatile float*>(args.inputs.rsigma + row.index);
   - name: operand-past-the-end
     class: stray read
     description: A GEMM's tile reads lines past the end, and does not use them.

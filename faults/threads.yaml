@@ -37,8 +37,8 @@ faults:
           }
           struct Add {
       - file: prelude/reduce.h
-        old: "__shared__ float by_warp[kThreads / kWarp];"
-        new: "float* by_warp = one_array();"
+        old: "__shared__ T by_warp[kThreads / kWarp];"
+        new: "T* by_warp = reinterpret_cast<T*>(one_array());"
       - file: prelude/reduce.h
         old: |-
           writes the same array.
@@ -60,8 +60,8 @@ faults:
     when: {op: "*norm_bwd", arch: "sm*"}
     patch:
       - file: common/tiles.h
-        old: "band < Tiling::kBands;"
-        new: "band < Tiling::kBands * kWarp / 64;"
+        old: "band < kThreads;"
+        new: "band < kThreads * kWarp / 64;"
   - name: grid-barrier
     class: hang
     description: A barrier between blocks sets its counter, where it should add to it.

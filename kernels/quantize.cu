@@ -1,17 +1,6 @@
 // Casts to and from the narrow formats.
 #include "common/cast.h"
 
-template <class In>
-struct PlainSource {
-  using Input = In;
-  static constexpr int kParts = 1;
-  Matrix<const In> x;
-
-  TE_INLINE void read(int, i64 row, i64 col, i64 count, float (&values)[kRun]) const {
-    load(values, x.at(row, col), count);
-  }
-};
-
 template <class In, class Out, class Blocks>
 using Quantize = Cast<PlainSource<In>, Out, Blocks>;
 

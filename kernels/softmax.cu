@@ -1,11 +1,14 @@
-// Scaled and masked softmax. Each thread keeps its first kKept runs in registers, and reads any further ones twice.
+// Scaled and masked softmax.
+#include "common/approximate.h"
 #include "common/exponentials.h"
-#include "common/rows.h"
+#include "common/kept_rows.h"
 
-template <class In, class Out, bool kWideRows, int kKept>
+// Without kMasked, `mask` is not looked at.
+template <class In, class Out, bool kWhole, bool kMasked>
 struct SoftmaxForward {
-  using Group = RowGroup<kWideRows>;
-  static constexpr Geometry geometry = Group::geometry;
+  using Row = KeptRow<256, kWhole ? 8 : 2, kWhole>;
+  using Count = typename Row::Count;
+  static constexpr Geometry geometry = Row::geometry;
 
   struct Args {
     Matrix<const In> x;
@@ -13,152 +16,145 @@ struct SoftmaxForward {
     const u8* mask;
     // In bytes, and 0 along an axis that shares the mask.
     i64 mask_batch_stride, mask_head_stride, mask_query_stride;
-    i64 rows, heads, sq, sk;
+    i64 heads, sq;
     // Query i sees the keys below `first_hidden + i`.
     i64 first_hidden;
+    RowShape shape;
     float scale;
   };
 
-  struct Row {
+  struct Fetched {
+    Run<In> x;
+    Run<u8> hidden;
+  };
+
+  struct Keys {
     const In* x;
     const u8* mask;
     i64 seen;
     float scale;
 
-    TE_INLINE Pack<In, kRun> fetch(i64 col) const { return load_pack<kRun>(x + col, seen - col); }
+    TE_INLINE Fetched fetch(i64 col, Count count) const {
+      return {load_run(x + col, count), kMasked && mask ? load_run(mask + col, count) : Run<u8>{}};
+    }
 
-    TE_INLINE void logits(const Pack<In, kRun>& run, i64 col, float (&values)[kRun]) const {
+    TE_INLINE void logits(const Fetched& run, i64 col, float (&values)[kRun]) const {
+      TE_UNROLL
+      for (int i = 0; i < kRun; ++i) values[i] = run.x.value(i) * scale;
+      if (!(kMasked && mask) && col <= seen - kRun) return;
       const int count = seen - col < kRun ? seen - col : kRun;
       TE_UNROLL
-      for (int i = 0; i < kRun; ++i) values[i] = i < count ? run.item[i].to_float() * scale : minus_infinity();
-      if (!mask) return;
-      const Pack<u8, kRun> hidden = load_pack<kRun>(mask + col, count);
-      TE_UNROLL
-      for (int i = 0; i < kRun; ++i) values[i] = hidden.item[i] ? minus_infinity() : values[i];
+      for (int i = 0; i < kRun; ++i) values[i] = i >= count || run.hidden.code(i) ? minus_infinity() : values[i];
     }
   };
 
-  static TE_INLINE Row find_row(const Args& args, i64 row) {
-    const i64 query = row % args.sq, limit = args.first_hidden + query;
-    const u8* mask = args.mask;
+  static TE_INLINE Keys find_keys(const Args& args, i64 row, i64 cols) {
+    const u8* mask = kMasked ? args.mask : nullptr;
+    // The loads would wait for this division.
+    const i64 query = mask || args.first_hidden < args.shape.cols ? row % args.sq : 0,
+              limit = args.first_hidden + query;
     if (mask) {
       const i64 head = row / args.sq % args.heads, batch = row / args.sq / args.heads;
       mask += batch * args.mask_batch_stride + head * args.mask_head_stride + query * args.mask_query_stride;
     }
-    return {args.x.at(row, 0), mask, limit < args.sk ? limit : args.sk, args.scale};
+    return {args.x.at(row, 0), mask, limit < cols ? limit : cols, args.scale};
   }
 
   static TE_INLINE void run(const Args& args) {
-    const i64 index = Group::row();
-    if (index >= args.rows) return;
-    const Row row = find_row(args, index);
+    if (args.shape.rows == 0) return;
+    const Row row(args.shape, blockIdx.x);
+    const Keys keys = find_keys(args, row.index, row.cols);
+    Fetched fetched[Row::kKept];
+    row.for_kept(keys.seen, [&](int k, i64 col, Count count) { fetched[k] = keys.fetch(col, count); });
+    if (keys.seen == args.shape.cols) Row(args.shape, blockIdx.x + kBlocksAhead).ask_for(args.x, keys.seen);
 
-    // All loads are under way before the first is needed.
-    Pack<In, kRun> fetched[kKept];
-    TE_UNROLL
-    for (int k = 0; k < kKept; ++k) {
-      if (Group::start(k) < row.seen) fetched[k] = row.fetch(Group::start(k));
-    }
-    float kept[kKept][kRun] = {}, other[kRun];
-    RunningSum rest;
-    const auto take_in = [&](i64 col, i64) {
-      row.logits(row.fetch(col), col, other);
-      rest.add(other);
-    };
-    Group::for_each_run(row.seen, take_in, kKept);
-    float top = rest.top;
-    TE_UNROLL
-    for (int k = 0; k < kKept; ++k) {
-      if (Group::start(k) >= row.seen) continue;
-      row.logits(fetched[k], Group::start(k), kept[k]);
+    float kept[Row::kKept][kRun] = {}, top = minus_infinity();
+    row.for_kept(keys.seen, [&](int k, i64 col, Count) {
+      keys.logits(fetched[k], col, kept[k]);
       top = largest_of(top, kept[k]);
-    }
-    top = Group::largest(top);
+    });
+    RunningSum rest;
+    row.for_rest(keys.seen, [&](i64 col, Count count) {
+      float logits[kRun];
+      keys.logits(keys.fetch(col, count), col, logits);
+      rest.add(logits);
+    });
+    top = row.largest(fmaxf(top, rest.top));
 
     const float shift = shift_for(top);
     float sum = rest.sum_under(top);
-    TE_UNROLL
-    for (int k = 0; k < kKept; ++k) {
-      if (Group::start(k) >= row.seen) continue;
+    row.for_kept(keys.seen, [&](int k, i64, Count) {
+      float part = 0.0f;
       TE_UNROLL
-      for (int i = 0; i < kRun; ++i) sum += kept[k][i] = expf(kept[k][i] - shift);
-    }
-    sum = Group::sum(sum);
+      for (int i = 0; i < kRun; ++i) part += kept[k][i] = quick_exp(kept[k][i] - shift);
+      sum += part;
+    });
+    sum = row.sum(sum);
 
     const float factor = sum == 0.0f ? 0.0f : 1.0f / sum;
-    TE_UNROLL
-    for (int k = 0; k < kKept; ++k) {
-      if (Group::start(k) >= args.sk) continue;
+    Out* y = args.y.at(row.index, 0);
+    const auto give_out = [&](float(&weights)[kRun], i64 col, Count count) {
       TE_UNROLL
-      for (int i = 0; i < kRun; ++i) kept[k][i] *= factor;
-      store(args.y.at(index, Group::start(k)), kept[k], args.sk - Group::start(k));
-    }
-    const auto give_out = [&](i64 col, i64 count) {
-      if (col < row.seen) row.logits(row.fetch(col), col, other);
-      TE_UNROLL
-      for (int i = 0; i < kRun; ++i) other[i] = col < row.seen ? expf(other[i] - shift) * factor : 0.0f;
-      store(args.y.at(index, col), other, count);
+      for (int i = 0; i < kRun; ++i) weights[i] *= factor;
+      store_run(y + col, Run<Out>::from(weights), count);
     };
-    Group::for_each_run(args.sk, give_out, kKept);
+    row.for_kept(row.cols, [&](int k, i64 col, Count count) { give_out(kept[k], col, count); });
+    row.for_rest(row.cols, [&](i64 col, Count count) {
+      float weights[kRun] = {};
+      if (col < keys.seen) {
+        keys.logits(keys.fetch(col, count), col, weights);
+        TE_UNROLL
+        for (int i = 0; i < kRun; ++i) weights[i] = quick_exp(weights[i] - shift);
+      }
+      give_out(weights, col, count);
+    });
   }
 };
 
-template <class Y, class Dy, bool kWideRows, int kKept>
+template <class Y, class Dy, bool kWhole>
 struct SoftmaxBackward {
-  using Group = RowGroup<kWideRows>;
-  static constexpr Geometry geometry = Group::geometry;
+  using Row = KeptRow<kWhole ? 512 : 256, kWhole ? 4 : 2, kWhole>;
+  using Count = typename Row::Count;
+  static constexpr Geometry geometry = Row::geometry;
 
   struct Args {
     Matrix<const Y> y;
     Matrix<const Dy> dy;
     Matrix<Dy> dx;
-    i64 rows, cols;
+    RowShape shape;
     float scale;
   };
 
-  struct Run {
-    Pack<Y, kRun> y;
-    Pack<Dy, kRun> dy;
-
-    TE_INLINE float dot() const {
-      float sum = 0.0f;
-      TE_UNROLL
-      for (int i = 0; i < kRun; ++i) sum += y.item[i].to_float() * dy.item[i].to_float();
-      return sum;
-    }
+  struct Fetched {
+    Run<Y> y;
+    Run<Dy> dy;
   };
 
   static TE_INLINE void run(const Args& args) {
-    const i64 row = Group::row();
-    if (row >= args.rows) return;
-    const auto fetch = [&](i64 col) {
-      const i64 count = args.cols - col;
-      return Run{load_pack<kRun>(args.y.at(row, col), count), load_pack<kRun>(args.dy.at(row, col), count)};
+    const Row row(args.shape, blockIdx.x);
+    const Y* y = args.y.at(row.index, 0);
+    const Dy* dy = args.dy.at(row.index, 0);
+    const auto fetch = [&](i64 col, Count count) {
+      return Fetched{load_run(y + col, count), load_run(dy + col, count)};
     };
-    Run kept[kKept];
-    TE_UNROLL
-    for (int k = 0; k < kKept; ++k) {
-      if (Group::start(k) < args.cols) kept[k] = fetch(Group::start(k));
-    }
-    float along = 0.0f;
-    TE_UNROLL
-    for (int k = 0; k < kKept; ++k) {
-      if (Group::start(k) < args.cols) along += kept[k].dot();
-    }
-    Group::for_each_run(args.cols, [&](i64 col, i64) { along += fetch(col).dot(); }, kKept);
-    along = Group::sum(along);
+    Fetched kept[Row::kKept];
+    row.keep(kept, fetch);
 
-    const auto give_out = [&](const Run& run, i64 col) {
-      float dx[kRun];
+    float along = 0.0f;
+    row.pass(kept, fetch, [&](const Fetched& run, i64, Count) {
+      float part = 0.0f;
       TE_UNROLL
-      for (int i = 0; i < kRun; ++i)
-        dx[i] = run.y.item[i].to_float() * (run.dy.item[i].to_float() - along) * args.scale;
-      store(args.dx.at(row, col), dx, args.cols - col);
-    };
-    TE_UNROLL
-    for (int k = 0; k < kKept; ++k) {
-      if (Group::start(k) < args.cols) give_out(kept[k], Group::start(k));
-    }
-    Group::for_each_run(args.cols, [&](i64 col, i64) { give_out(fetch(col), col); }, kKept);
+      for (int i = 0; i < kRun; ++i) part += run.y.value(i) * run.dy.value(i);
+      along += part;
+    });
+    along = row.sum(along);
+
+    Dy* dx = args.dx.at(row.index, 0);
+    row.pass(kept, fetch, [&](const Fetched& run, i64 col, Count count) {
+      float values[kRun];
+      TE_UNROLL
+      for (int i = 0; i < kRun; ++i) values[i] = run.y.value(i) * (run.dy.value(i) - along) * args.scale;
+      store_run(dx + col, Run<Dy>::from(values), count);
+    });
   }
 };

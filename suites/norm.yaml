@@ -6,7 +6,7 @@ tests:
     op: &all [layernorm_fwd, layernorm_bwd, rmsnorm_fwd, rmsnorm_bwd]
     level: 1
     dtype: [f32, bf16]
-    shape: [71x229, 5x2056]
+    shape: [71x229, 5x4104]
     params: {zero_centered_gamma: [false, true]}
     fill: [uniform, offset]
   - name: norm-strides
@@ -41,6 +41,30 @@ tests:
     level: 2
     shape: {rows: 9, cols: [3, 31, 33, 64, 65, 255, 257, 511, 513, 1024, 1025, 2049, 4096, 8191]}
     fill: uniform
+  # Whole runs of 8: every count of threads for a row, and rows that are too wide for a block's registers.
+  - name: norm-whole-runs
+    op: *all
+    level: 2
+    dtype: [f32, bf16]
+    shape: {rows: 5, cols: [8, 264, 520, 1032, 2056, 8192, 8200, 16384, 16392]}
+    fill: uniform
+  - name: norm-whole-runs
+    op: *all
+    level: 2
+    shape: [33000x8, 150x72]
+    fill: [uniform, special]
+    layout: padded
+  - name: norm-whole-runs
+    op: *forward
+    level: 2
+    shape: 136x136
+    params: {amax: true}
+  - name: norm-whole-runs
+    op: *forward
+    level: 2
+    dtype: e4m3
+    shape: 136x136
+    params: {direction: both}
   - name: norm-lanes
     op: *all
     level: 2
@@ -89,7 +113,7 @@ tests:
     op: [layernorm_bwd, rmsnorm_bwd]
     level: 2
     dtype: [{x: f32, gamma: bf16, dy: bf16}, {x: bf16, gamma: f32}]
-    shape: 71x229
+    shape: [71x229, 40x136]
   - name: norm-fp8
     op: *forward
     level: 2

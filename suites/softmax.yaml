@@ -75,7 +75,7 @@ tests:
   - name: softmax-widths
     op: *both
     level: 2
-    shape: {batch: 1, heads: 1, sq: 3, sk: [1, 3, 31, 33, 64, 65, 127, 257, 512, 513, 1025, 2048, 2049, 16384, 16393]}
+    shape: {batch: 1, heads: 1, sq: 3, sk: [1, 3, 31, 33, 64, 65, 127, 257, 512, 513, 1025, 2048, 2049, 4104, 16384, 16392, 16393]}
     fill: uniform
     layout: [contiguous, unaligned]
   - name: softmax-row-counts
@@ -97,7 +97,7 @@ tests:
   - name: softmax-long-masks
     op: softmax_fwd
     level: 2
-    shape: 1x1x4x20011
+    shape: [1x1x4x20011, 1x1x4x20016]
     params: {mask: [causal, causal_bottom_right, arbitrary]}
   - name: softmax-mixed-dtypes
     op: softmax_fwd

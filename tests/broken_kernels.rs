@@ -127,8 +127,8 @@ fn an_index_past_a_shared_array() {
 
 #[test]
 fn a_missing_barrier_names_both_lines() {
-    let patch = ("prelude/reduce.h", "__syncthreads();\n    value = by_warp[0];", "\n    value = by_warp[0];");
-    let (write, read) = (place(patch.0, "kWarp] = value"), place(patch.0, "value = by_warp[0]"));
+    let patch = ("prelude/reduce.h", "__syncthreads();\n    value = by_warp[first];", "\n    value = by_warp[first];");
+    let (write, read) = (place(patch.0, "kWarp] = value"), place(patch.0, "value = by_warp[first]"));
     assert_caught(WIDE_NORM, patch, Nondeterministic, &["a race on shared memory", "no barrier", &write, &read]);
 }
 
@@ -313,7 +313,7 @@ fn a_kernel_that_assumes_nvidia_passes_as_sm90_and_fails_as_gfx942() {
     let scratch = Scratch::new();
     scratch.patch_kernel("prelude/reduce.h", "int kLanes = kWarp", "int kLanes = 32");
     scratch.patch_kernel("prelude/formats.h", "kFnuz ? 240.0f : 448.0f", "448.0f");
-    scratch.write("suite.yaml", "tests: [{op: rmsnorm_fwd, shape: 4x512}, {op: amax_update, shape: 1x4}]");
+    scratch.write("suite.yaml", "tests: [{op: rmsnorm_fwd, shape: 4x4096}, {op: amax_update, shape: 1x4}]");
     scratch.run("run --suite suite.yaml --backend emu --kernels kernels").expect(1);
     for record in scratch.results().cases {
         assert_eq!(

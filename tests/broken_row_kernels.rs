@@ -18,19 +18,20 @@ fn assert_caught(filter: &str, (file, old, new): (&str, &str, &str), kind: Failu
 
 #[test]
 fn softmax_with_a_finite_stand_in_for_minus_infinity() {
-    let patch = ("softmax.cu", "hidden.item[i] ? minus_infinity()", "hidden.item[i] ? -5e4f");
+    let patch =
+        ("softmax.cu", "|| run.hidden.code(i) ? minus_infinity()", "? minus_infinity() : run.hidden.code(i) ? -5e4f");
     assert_caught("--filter softmax-far-negative", patch, Mismatch, &["mask=arbitrary/far_negative"]);
 }
 
 #[test]
 fn softmax_with_its_scale_rounded_to_the_dtype() {
-    let patch = ("softmax.cu", "to_float() * scale", "to_float() * In::from(scale).to_float()");
+    let patch = ("softmax.cu", "value(i) * scale", "value(i) * In::from(scale).to_float()");
     assert_caught("--filter softmax_fwd/bf16/2x2x8x136*", patch, Mismatch, &["scale=0.3"]);
 }
 
 #[test]
 fn softmax_backward_that_drops_the_rows_of_a_partial_group() {
-    let patch = ("softmax.cu", "if (row >= args.rows) return;", "if (row >= args.rows / 4 * 4) return;");
+    let patch = ("common/kept_rows.h", "index < shape.rows ?", "index < shape.rows / 4 * 4 ?");
     assert_caught("--filter softmax_bwd/bf16/1x1x6x256*", patch, Mismatch, &["never written"]);
 }
 

@@ -53,7 +53,7 @@ fn the_newest_clang_on_the_path_is_taken_where_hiprtc_does_not_know_the_arch() {
 #[ignore = "needs NVRTC, hipRTC and clang"]
 fn it_finds_every_instance_of_a_plan_without_making_its_tensors() {
     let scratch = Scratch::new();
-    let test = "{op: layernorm_bwd, dtype: [bf16, f32], shape: 4000000x16000}";
+    let test = "{op: layernorm_bwd, dtype: [bf16, f32], shape: 4000000x16001}";
     let names = |instances: &[Value]| {
         instances.iter().map(|it| it["kernel"].as_str().unwrap().split('<').next().unwrap()).join(" ")
     };

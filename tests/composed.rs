@@ -26,7 +26,7 @@ fn a_layer_blames_the_wrong_stage_alone_and_its_case_file_does_too() {
 
 #[test]
 fn a_guard_names_its_stage_and_rank() {
-    let stray = ("common/cast.h", "out_corner.col + col), run, count);", "out_corner.col + col), run, count + 1);");
+    let stray = ("common/cast.h", "out_col(part) + col), run, count);", "out_col(part) + col), run, count + 1);");
     let (_, printed, scratch) =
         failing("{op: layernorm_mlp_fwd, shape: 8x72x54, layout: padded, params: {ranks: 2}}", stray);
     assert_eq!(scratch.record("layernorm_mlp").kind, Some(Memory));

@@ -35,9 +35,13 @@ for number in {1..30}; do
       ;;
     12)
       subject="Sum each row in one thread"
-      edit 'Group::for_each_run(args.cols, [&]' 'const auto add = ([&]'
-      edit 'return Group::mean(sum,' 'for (i64 col = 0; Group::leads() && col < args.cols; col += kRun) add(col, args.cols - col);
-    return Group::mean(sum,'
+      edit 'row.pass(kept, fetch, [&](const Run<In>& x' 'const auto add = ([&](const Run<In>& x'
+      edit 'part += i < count' 'sum += i < count'
+      edit 'return row.sum(sum)' 'for (i64 col = 0; row.leads() && col < row.cols; col += kRun) {
+      const Count count = run_count<kWhole>(row.cols - col);
+      add(fetch(col, count), col, count);
+    }
+    return row.sum(sum)'
       ;;
     15)
       subject="Assert the number of rows"
@@ -49,7 +53,7 @@ for number in {1..30}; do
       ;;
     23)
       subject="Store whole runs"
-      edit 'col), run, count);' 'col), run, count / kRun * kRun);'
+      edit 'col, run, count);' 'col, run, count / kRun * kRun);'
       ;;
     *)
       subject="Add note $number"

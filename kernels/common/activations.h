@@ -1,28 +1,30 @@
 // Activation functions and their derivatives. No finite input gives a NaN.
 #pragma once
 
-#include "prelude/prelude.h"
+#include "common/approximate.h"
 
 enum class Act : int { kGelu, kQuickGelu, kSilu, kRelu, kSquaredRelu };
 
-constexpr float kSqrt2OverPi = 0.7978845608f;
+// Twice the root of 2 / pi.
+constexpr float kGeluSlope = 1.5957691216f;
 constexpr float kGeluCubic = 0.044715f;
 constexpr float kQuickGeluSlope = 1.702f;
 
-TE_INLINE float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
+TE_INLINE float sigmoid(float x) { return quick_reciprocal(1.0f + quick_exp(-x)); }
 
 // Keeps NaN, unlike fminf and fmaxf.
 TE_INLINE float clamp_to(float x, float limit) { return x > limit ? limit : x < -limit ? -limit : x; }
 
-TE_INLINE float gelu_tanh(float x) { return tanhf(kSqrt2OverPi * x * (1.0f + kGeluCubic * x * x)); }
+// (1 + tanh(u)) / 2 is the sigmoid of 2u.
+TE_INLINE float gelu_gate(float x) { return sigmoid(x * (kGeluSlope + kGeluSlope * kGeluCubic * (x * x))); }
 
-TE_INLINE float gelu(float x) { return x * (0.5f + 0.5f * gelu_tanh(x)); }
+TE_INLINE float gelu(float x) { return x * gelu_gate(x); }
 
 TE_INLINE float gelu_slope(float x) {
   // The slope is 0 or 1 out there, where the polynomial could overflow and meet a zero.
   x = clamp_to(x, 20.0f);
-  const float t = gelu_tanh(x);
-  return 0.5f * (1.0f + t) + 0.5f * x * (1.0f - t * t) * kSqrt2OverPi * (1.0f + 3.0f * kGeluCubic * x * x);
+  const float s = gelu_gate(x);
+  return s + x * (kGeluSlope + 3.0f * kGeluSlope * kGeluCubic * (x * x)) * s * (1.0f - s);
 }
 
 TE_INLINE float silu_slope(float x) {

@@ -1,7 +1,4 @@
 // The last stage of every elementwise op: scale, cast, the transposed copy, amax and dbias.
-//
-// A Source has an `Input` type, `kParts`, and `read(part, row, col, count, values)`, which gives one run
-// of a [rows, cols] matrix. The parts lie side by side in the output.
 #pragma once
 
 #include "common/cast_blocks.h"
@@ -20,8 +17,12 @@ struct CastTargets {
 
 template <class Source, class Out>
 struct CastTiles {
-  static constexpr Geometry geometry{Tiling::kThreads, Tiling::kRows, Tiling::kCols};
   static constexpr bool kScaled = sizeof(Out) == 1;
+  // The rows whose loads are under way together.
+  static constexpr int kBatch = Source::kDepth * Tiling::kBands;
+  // A line of the transposed copy gets 128 bytes from each tile.
+  static constexpr int kRows = kScaled ? 128 : kBatch;
+  static constexpr Geometry geometry{Tiling::kThreads, kRows, Tiling::kCols};
 
   struct Args {
     Source source;
@@ -29,50 +30,58 @@ struct CastTiles {
     Extent extent;
   };
 
-  static TE_INLINE void run(const Args& args) { cast_tile(args, find_tile(args.extent, Tiling::kRows, Tiling::kCols)); }
+  static TE_INLINE void run(const Args& args) { cast_tile(args, find_tile(args.extent, kRows, Tiling::kCols)); }
 
   static TE_INLINE void cast_tile(const Args& args, const GroupTile& tile) {
-    const float scale = args.to.scale ? args.to.scale[tile.group] : 1.0f;
-    float amax = 0.0f;
-    for (int part = 0; part < Source::kParts; ++part) cast_part(args, tile, part, scale, amax);
-    if constexpr (kScaled) {
-      if (args.to.amax) update_amax<Tiling::kThreads>(args.to.amax + tile.group, amax);
-      if (args.to.scale_inv && tile.is_first() && threadIdx.x == 0) args.to.scale_inv[tile.group] = 1.0f / scale;
-    }
-  }
-
-  static TE_INLINE void cast_part(const Args& args, const GroupTile& tile, int part, float scale, float& amax) {
-    __shared__ StagedTile<Out> staged;
+    __shared__ StagedTile<Out, kScaled ? kRows : 1> staged[Source::kParts];
     const CastTargets<Out>& to = args.to;
     const Corner corner{tile.first_row + tile.corner.row, tile.corner.col};
-    const Corner out_corner{corner.row, part * args.extent.cols + corner.col};
     const i64 rows = tile.rows - tile.corner.row, cols = args.extent.cols - corner.col;
     const int col = Tiling::col();
     const i64 count = cols - col;
+    const auto out_col = [&](int part) { return part * args.extent.cols + corner.col; };
 
-    float sums[kRun] = {};
-    for (int row = Tiling::first_row(); row < Tiling::kRows && row < rows && count > 0; row += Tiling::kBands) {
+    const float scale = kScaled && to.scale ? to.scale[tile.group] : 1.0f;
+    float amax = 0.0f, sums[Source::kParts][kRun] = {};
+    const auto cast_run = [&](int part, int row, const typename Source::Fetched& fetched) {
       float values[kRun];
-      args.source.read(part, corner.row + row, corner.col + col, count, values);
+      args.source.evaluate(part, fetched, corner.col + col, count, values);
       if constexpr (kScaled) {
+        clear_tail(values, count);
+        amax = fmaxf(amax, largest_magnitude(values));
         TE_UNROLL
         for (int i = 0; i < kRun; ++i) {
-          if (i < count) amax = fmaxf(amax, fabsf(values[i]));
-          sums[i] += values[i];
+          sums[part][i] += values[i];
           values[i] *= scale;
         }
       }
-      const Pack<Out, kRun> run = narrow<Out>(values);
-      if (to.rowwise.data) store_pack(to.rowwise.at(corner.row + row, out_corner.col + col), run, count);
-      if constexpr (kScaled) {
-        if (to.colwise.data) staged.put(row, col, run);
+      const Run<Out> run = Run<Out>::from(values);
+      if (to.rowwise.data) store_run(to.rowwise.at(corner.row + row, out_col(part) + col), run, count);
+      if (kScaled && to.colwise.data) staged[part].at(row, col) = run;
+    };
+
+    TE_ROLLED
+    for (int first = Tiling::first_row(); first < kRows && first < rows && count > 0; first += kBatch) {
+      typename Source::Fetched fetched[Source::kDepth];
+      fetch_runs(args.source, {corner.row + first, corner.col + col}, Tiling::kBands, rows - first, count, fetched);
+      TE_UNROLL
+      for (int k = 0; k < Source::kDepth; ++k) {
+        const int row = first + k * Tiling::kBands;
+        if (row >= rows) break;
+        TE_UNROLL
+        for (int part = 0; part < Source::kParts; ++part) cast_run(part, row, fetched[k]);
       }
     }
+
     if constexpr (kScaled) {
-      if (to.colwise.data) staged.store_transposed(to.colwise, out_corner, rows, cols);
-      if (to.partial_sums.data) {
-        store_column_sums(to.partial_sums.at(corner.row / Tiling::kRows, out_corner.col), sums, cols);
+      TE_UNROLL
+      for (int part = 0; part < Source::kParts; ++part) {
+        if (to.colwise.data) staged[part].store_transposed(to.colwise, {corner.row, out_col(part)}, rows, cols);
+        if (to.partial_sums.data)
+          store_column_sums(to.partial_sums.at(corner.row / kRows, out_col(part)), sums[part], cols);
       }
+      if (to.amax) update_amax<Tiling::kThreads>(to.amax + tile.group, amax);
+      if (to.scale_inv && tile.is_first() && threadIdx.x == 0) to.scale_inv[tile.group] = 1.0f / scale;
     }
   }
 };

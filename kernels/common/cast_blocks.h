@@ -6,7 +6,8 @@
 #include "common/groups.h"
 #include "common/nvfp4.h"
 #include "common/scales.h"
-#include "common/tiles.h"
+#include "common/source.h"
+#include "common/staged_tile.h"
 
 template <class Out, class Blocks>
 struct BlockCopy {
@@ -21,7 +22,7 @@ struct BlockCopy {
 template <class Source, class Out, class Blocks>
 struct CastBlocks {
   static constexpr int kSide = Tiling::kCols;
-  static constexpr Geometry geometry{Tiling::kThreads, kSide, kSide};
+  static constexpr Geometry geometry{Tiling::kThreads, kSide, kSide, 0, 2};
   static constexpr bool kNvfp4 = kSame<Blocks, NvBlocks>;
   using Patch = float[kRun][kRun];
 
@@ -55,22 +56,13 @@ struct CastBlocks {
     const int row = Tiling::first_row() * kRun, col = Tiling::col();
     const i64 rows = tile.rows - tile.corner.row, cols = args.extent.cols - tile.corner.col;
 
+    TE_ROLLED
     for (int part = 0; part < Source::kParts; ++part) {
       const i64 out_col = part * args.extent.cols + tile.corner.col;
       Patch patch;
       float sums[kRun] = {};
-      TE_UNROLL
-      for (int i = 0; i < kRun; ++i) {
-        const i64 count = row + i < rows ? cols - col : 0;
-        if (count > 0)
-          args.source.read(part, tile.first_row + tile.corner.row + row + i, tile.corner.col + col, count, patch[i]);
-        TE_UNROLL
-        for (int j = 0; j < kRun; ++j) {
-          patch[i][j] = j < count ? patch[i][j] : 0.0f;
-          sums[j] += patch[i][j];
-          if constexpr (kSame<Blocks, MxBlocks>) patch[i][j] = Source::Input::from(patch[i][j]).to_float();
-        }
-      }
+      read(args.source, part, {tile.first_row + tile.corner.row + row, tile.corner.col + col}, rows - row, cols - col,
+           patch, sums);
       if (args.partial_sums.data) store_column_sums(args.partial_sums.at(tile.corner.row / kSide, out_col), sums, cols);
       if (args.copies[0].data.data) cast_copy<0>(args, tile, patch, {row, col, tile.corner.row, out_col, rows, cols});
       if (args.copies[1].data.data) {
@@ -79,6 +71,22 @@ struct CastBlocks {
         for (int i = 0; i < kRun * kRun; ++i) turned[i / kRun][i % kRun] = patch[i % kRun][i / kRun];
         cast_copy<1>(args, tile, turned, {col, row, out_col, tile.corner.row, cols, rows});
       }
+    }
+  }
+
+  // The matrix has `rows` and `cols` left from the patch's corner. Beyond them, the patch gets zeros.
+  static TE_INLINE void read(const Source& source, int part, Corner corner, i64 rows, i64 cols, Patch& patch,
+                             float (&sums)[kRun]) {
+    typename Source::Fetched fetched[Source::kDepth];
+    TE_UNROLL
+    for (int i = 0; i < kRun; ++i) {
+      if (i % Source::kDepth == 0) fetch_runs(source, {corner.row + i, corner.col}, 1, rows - i, cols, fetched);
+      const i64 count = i < rows && cols > 0 ? cols : 0;
+      if (count > 0) source.evaluate(part, fetched[i % Source::kDepth], corner.col, count, patch[i]);
+      clear_tail(patch[i], count);
+      TE_UNROLL
+      for (int j = 0; j < kRun; ++j) sums[j] += patch[i][j];
+      if constexpr (kSame<Blocks, MxBlocks>) Run<typename Source::Input>::from(patch[i]).widen(patch[i]);
     }
   }
 
@@ -97,37 +105,6 @@ struct CastBlocks {
     return start;
   }
 
-  // The amax of the block that each line of the patch lies in.
-  static TE_INLINE void find_amaxes(const Patch& patch, const Place& place, bool square, float (&amax)[kRun]) {
-    __shared__ float by_run[kSide / kRun][kSide + 1];
-    TE_UNROLL
-    for (int i = 0; i < kRun; ++i) by_run[place.along / kRun][place.line + i] = largest_magnitude(patch[i]);
-    __syncthreads();
-    const int first_run = place.along / Blocks::kLength * Blocks::kLength / kRun;
-    const auto of_line = [&](int line) {
-      float largest = 0.0f;
-      for (int run = first_run; run < first_run + Blocks::kLength / kRun; ++run)
-        largest = fmaxf(largest, by_run[run][line]);
-      return largest;
-    };
-    TE_UNROLL
-    for (int i = 0; i < kRun; ++i) amax[i] = of_line(place.line + i);
-    // The array is written again, below or for the next copy.
-    __syncthreads();
-    if (!square) return;
-
-    by_run[place.along / kRun][place.line] = largest_magnitude(amax);
-    __syncthreads();
-    const int first_line = place.line / Blocks::kLength * Blocks::kLength;
-    float largest = 0.0f;
-    for (int line = first_line; line < first_line + Blocks::kLength; line += kRun) {
-      largest = fmaxf(largest, by_run[place.along / kRun][line]);
-    }
-    TE_UNROLL
-    for (int i = 0; i < kRun; ++i) amax[i] = largest;
-    __syncthreads();
-  }
-
   // Sets the scale to store, and returns the one to apply.
   static TE_INLINE float choose_scale(const Args& args, float amax, float tensor_amax, typename Blocks::Scale& stored) {
     if constexpr (kNvfp4) {
@@ -142,40 +119,92 @@ struct CastBlocks {
     }
   }
 
+  // Stores the scale of each block in the tile, and gives the one to apply to each line of the patch. A block's scale
+  // is worked out once, by one thread.
+  template <int kCopy>
+  static TE_INLINE void share_scales(const Args& args, const GroupTile& tile, const Place& place,
+                                     float (&amax_then_scale)[kRun]) {
+    constexpr int kRunsInBlock = Blocks::kLength / kRun, kAlong = kSide / Blocks::kLength, kBlocks = kAlong * kSide;
+    const BlockCopy<Out, Blocks>& copy = args.copies[kCopy];
+    auto& by_run = board();
+    TE_UNROLL
+    for (int i = 0; i < kRun; ++i) by_run[place.along / kRun][place.line + i] = amax_then_scale[i];
+    ScaleIndex index;
+    const i64 scales_start = find_scales<kCopy>(args, tile, index);
+    __syncthreads();
+
+    TE_ROLLED
+    for (int first = 0; first < kBlocks; first += Tiling::kThreads) {
+      // Neighbouring threads take the lines of a square, or else scales that lie side by side.
+      const u32 number = first + threadIdx.x;
+      const int line = args.square ? number % kSide : number / kAlong,
+                block = args.square ? number / kSide : number % kAlong;
+      float amax = 0.0f;
+      TE_UNROLL
+      for (int run = 0; run < kRunsInBlock; ++run) {
+        if (number < kBlocks) amax = fmaxf(amax, by_run[block * kRunsInBlock + run][line]);
+      }
+      if (args.square) amax = group_reduce<Max, Tiling::kThreads>(amax, Blocks::kLength);
+      if (number >= kBlocks || line >= place.lines_left || block * Blocks::kLength >= place.length_left) continue;
+      typename Blocks::Scale stored;
+      by_run[block * kRunsInBlock][line] = choose_scale(args, amax, kNvfp4 ? copy.amax[tile.group] : 0.0f, stored);
+      if (!index.lines_share || line == 0) {
+        copy.scales[scales_start + index.of(place.first_line + line, place.first_along / Blocks::kLength + block)] =
+            stored;
+      }
+    }
+    __syncthreads();
+
+    TE_UNROLL
+    for (int i = 0; i < kRun; ++i)
+      amax_then_scale[i] = by_run[place.along / Blocks::kLength * kRunsInBlock][place.line + i];
+    // The array is written again, for the next copy.
+    __syncthreads();
+  }
+
+  // A number for each run of each line. Both copies use it.
+  static TE_INLINE auto& board() {
+    __shared__ float by_run[kSide / kRun][kSide + 1];
+    return by_run;
+  }
+
   template <int kCopy>
   static TE_INLINE void cast_copy(const Args& args, const GroupTile& tile, Patch& patch, const Place& place) {
+    // Threads that are neighbours have different lines of the column-wise copy, so that goes through shared memory.
+    constexpr bool kStaged = kCopy == 1 && !kNvfp4;
+    __shared__ StagedTile<Out, kStaged ? kSide : 1> staged;
     const BlockCopy<Out, Blocks>& copy = args.copies[kCopy];
     if constexpr (kNvfp4 && kCopy == 1) {
       if (args.hadamard) hadamard_transform<Tiling::kAcross>(patch);
     }
-    float amax[kRun];
-    find_amaxes(patch, place, args.square, amax);
+    float scales[kRun];
+    TE_UNROLL
+    for (int i = 0; i < kRun; ++i) scales[i] = largest_magnitude(patch[i]);
     if constexpr (kNvfp4) {
-      if (args.measure) return update_amax<Tiling::kThreads>(copy.amax + tile.group, largest_magnitude(amax));
+      if (args.measure) return update_amax<Tiling::kThreads>(copy.amax + tile.group, largest_magnitude(scales));
     }
+    share_scales<kCopy>(args, tile, place, scales);
 
-    ScaleIndex index;
-    const i64 scales_start = find_scales<kCopy>(args, tile, index);
-    const i64 along = place.first_along + place.along, count = place.length_left - place.along;
+    const Corner corner{place.first_line + (kCopy ? 0 : tile.first_row),
+                        place.first_along + (kCopy ? tile.first_row : 0)};
+    const i64 count = place.length_left - place.along;
     TE_UNROLL
     for (int i = 0; i < kRun; ++i) {
-      if (place.line + i >= place.lines_left || count <= 0) continue;
-      const i64 line = place.first_line + place.line + i;
-      typename Blocks::Scale stored;
-      const float scale = choose_scale(args, amax[i], kNvfp4 ? copy.amax[tile.group] : 0.0f, stored);
-      if (place.along % Blocks::kLength == 0 && (!index.lines_share || place.line + i == 0)) {
-        copy.scales[scales_start + index.of(line, along / Blocks::kLength)] = stored;
-      }
-
-      const i64 out_row = line + (kCopy ? 0 : tile.first_row), out_col = along + (kCopy ? tile.first_row : 0);
+      if (place.line + i >= place.lines_left || count <= 0) break;
+      const i64 out_row = corner.row + place.line + i, out_col = corner.col + place.along;
       float values[kRun];
       TE_UNROLL
-      for (int j = 0; j < kRun; ++j) values[j] = patch[i][j] * scale;
+      for (int j = 0; j < kRun; ++j) values[j] = patch[i][j] * scales[i];
       if constexpr (kNvfp4) {
         const u64 counter = 2 * (out_row * (kCopy ? args.extent.rows : args.extent.cols) + out_col) + kCopy;
         if (args.rng_state) round_stochastically(values, args.rng_state, counter);
+        store(copy.data, out_row, out_col, values, count);
+      } else if constexpr (kStaged) {
+        staged.at(place.line + i, place.along) = Run<Out>::from(values);
+      } else {
+        store_run(copy.data.at(out_row, out_col), Run<Out>::from(values), count);
       }
-      store(copy.data, out_row, out_col, values, count);
     }
+    if constexpr (kStaged) staged.store(copy.data, corner, place.lines_left, place.length_left);
   }
 };

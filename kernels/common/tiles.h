@@ -15,45 +15,20 @@ struct Tiling {
   static TE_INLINE int col() { return threadIdx.x % kAcross * kRun; }
 };
 
-// A tile in shared memory on its way to being transposed. Rows are padded to spread over the banks.
-template <class T>
-struct StagedTile {
-  T item[Tiling::kRows][Tiling::kCols + 4 / sizeof(T)];
-
-  TE_INLINE void put(int row, int col, const Pack<T, kRun>& run) {
-    TE_UNROLL
-    for (int i = 0; i < kRun; ++i) item[row][col + i] = run.item[i];
-  }
-
-  // Writes element (i, j) to `target(corner.col + j, corner.row + i)`, for the first `rows` and `cols`.
-  TE_INLINE void store_transposed(Matrix<T> target, Corner corner, i64 rows, i64 cols) const {
-    constexpr int kWide = 16 / sizeof(T);
-    constexpr int kDown = Tiling::kRows / kWide;
-    __syncthreads();
-    for (int piece = threadIdx.x; piece < Tiling::kCols * kDown; piece += Tiling::kThreads) {
-      const int col = piece / kDown, row = piece % kDown * kWide;
-      if (col >= cols || row >= rows) continue;
-      Pack<T, kWide> pack;
-      TE_UNROLL
-      for (int i = 0; i < kWide; ++i) pack.item[i] = row + i < rows ? item[row + i][col] : T{};
-      store_pack(target.at(corner.col + col, corner.row + row), pack, rows - row);
-    }
-    // The tile may be filled again.
-    __syncthreads();
-  }
-};
-
-// Adds up the threads' sums for each of the tile's columns, and writes the first `cols` of them.
-TE_INLINE void store_column_sums(float* target, const float (&sums)[kRun], i64 cols) {
-  __shared__ float by_band[Tiling::kBands][Tiling::kCols];
-  TE_UNROLL
-  for (int i = 0; i < kRun; ++i) by_band[Tiling::first_row()][Tiling::col() + i] = sums[i];
+// Adds up the threads' sums for each column, and writes the first `cols` of them. The block's threads lie in bands of
+// `across`, and each has a run.
+template <int kThreads = Tiling::kThreads>
+TE_INLINE void store_column_sums(float* target, const float (&sums)[kRun], i64 cols, int across = Tiling::kAcross) {
+  if (across == kThreads)
+    return store(reinterpret_cast<f32*>(target) + threadIdx.x * kRun, sums, cols - threadIdx.x * kRun);
+  __shared__ Pack<f32, kRun> by_thread[kThreads];
+  by_thread[threadIdx.x] = narrow<f32>(sums);
   __syncthreads();
-  if (threadIdx.x < Tiling::kCols && threadIdx.x < cols) {
+  const int width = cols < across * kRun ? cols : across * kRun;
+  for (int col = threadIdx.x; col < width; col += kThreads) {
     float sum = 0.0f;
-    TE_UNROLL
-    for (int band = 0; band < Tiling::kBands; ++band) sum += by_band[band][threadIdx.x];
-    target[threadIdx.x] = sum;
+    for (int band = 0; band < kThreads; band += across) sum += by_thread[band + col / kRun].item[col % kRun].value;
+    target[col] = sum;
   }
   // The next sums go through the same array.
   __syncthreads();

@@ -38,8 +38,13 @@ TE_INLINE float native_reciprocal(float value) {
   return value;
 }
 
+#if __CUDA_ARCH__ >= 900
+// Both the address and the size are multiples of 16.
 #define TE_NATIVE_PREFETCH
-TE_INLINE void native_prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+TE_INLINE void native_prefetch(const void* address, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
+#endif
 
 #define TE_NATIVE_F16
 TE_INLINE float native_from_f16(u16 code) {

@@ -1,7 +1,17 @@
 // Reductions over a warp or a block, in a fixed order. Every thread takes part and gets the result.
 #pragma once
 
+// Two values that are reduced together, for the barriers of one.
+struct Both {
+  float first, second;
+};
+
+TE_INLINE Both shuffle_xor(Both value, int mask TE_CALLER) {
+  return {shuffle_xor(value.first, mask TE_FOR_CALLER), shuffle_xor(value.second, mask TE_FOR_CALLER)};
+}
+
 struct Add {
+  static TE_INLINE Both join(Both a, Both b) { return {a.first + b.first, a.second + b.second}; }
   static TE_INLINE float join(float a, float b) { return a + b; }
 };
 
@@ -18,25 +28,32 @@ TE_INLINE float largest_magnitude(const float (&values)[N]) {
   return largest;
 }
 
-// Over each aligned group of kLanes neighbouring lanes.
-template <class Op, int kLanes = kWarp>
-TE_INLINE float warp_reduce(float value) {
+// Over each aligned group of kLanes neighbouring lanes, or of `lanes` if that is fewer.
+template <class Op, int kLanes = kWarp, class T>
+TE_INLINE T warp_reduce(T value, int lanes = kLanes) {
   TE_UNROLL
-  for (int mask = kLanes / 2; mask > 0; mask /= 2) value = Op::join(value, shuffle_xor(value, mask));
+  for (int mask = kLanes / 2; mask > 0; mask /= 2) {
+    if (mask < lanes) value = Op::join(value, shuffle_xor(value, mask));
+  }
   return value;
 }
 
-// Over a warp if kThreads is kWarp, and otherwise over the block, which has kThreads threads.
-template <class Op, int kThreads>
-TE_INLINE float group_reduce(float value) {
-  value = warp_reduce<Op>(value);
+// Over a warp if kThreads is kWarp. Otherwise the block has kThreads threads, and this is over each aligned group of
+// `lanes` of them, which is a power of two unless it is all.
+template <class Op, int kThreads, class T>
+TE_INLINE T group_reduce(T value, int lanes = kThreads) {
+  value = warp_reduce<Op>(value, lanes);
   if constexpr (kThreads > kWarp) {
-    __shared__ float by_warp[kThreads / kWarp];
+    if (lanes <= kWarp) return value;
+    __shared__ T by_warp[kThreads / kWarp];
+    const int first = lanes < kThreads ? (threadIdx.x & -lanes) / kWarp : 0;
     if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
     __syncthreads();
-    value = by_warp[0];
+    value = by_warp[first];
     TE_UNROLL
-    for (int warp = 1; warp < kThreads / kWarp; ++warp) value = Op::join(value, by_warp[warp]);
+    for (int warp = 1; warp < kThreads / kWarp; ++warp) {
+      if (warp * kWarp < lanes) value = Op::join(value, by_warp[first + warp]);
+    }
     // The next reduction writes the same array.
     __syncthreads();
   }

@@ -5,6 +5,7 @@ mod attention;
 mod cast;
 mod cross_entropy;
 mod gemm;
+mod kept_rows;
 mod moe;
 mod multi_tensor;
 mod norm;
@@ -77,10 +78,18 @@ fn finish_column_sums(
     name: &str,
     dtype: Dtype,
 ) -> Result<(), Stop> {
+    finish_column_sums_of(run, [(partial, run.view(name)), Default::default()], bands, cols, dtype)
+}
+
+/// The same for two pairs of partial sums and their output, in one launch. The second may be absent.
+fn finish_column_sums_of(
+    run: &mut Launcher,
+    jobs: [(View, View); 2],
+    bands: usize,
+    cols: usize,
+    dtype: Dtype,
+) -> Result<(), Stop> {
     let kernel = run.kernel("column_sums.cu", "ColumnSums", &[&dtype])?;
-    run.launch(
-        &kernel,
-        kernel.tiles(1, cols),
-        Args::default().matrix(partial).pointer(run.view(name)).size(bands).size(cols),
-    )
+    let args = jobs.iter().fold(Args::default(), |args, &(partial, sums)| args.matrix(partial).pointer(sums));
+    run.launch(&kernel, kernel.tiles(1 + usize::from(jobs[1].1.is_present()), cols), args.size(bands).size(cols))
 }

@@ -4,11 +4,13 @@ use te_check_references::ops::cast::Y;
 use te_check_references::{Dtype, Problem};
 
 use super::cast::{self, Source};
-use super::{Args, Launcher, Stop, View, finish_column_sums, matrix_dims};
+use super::kept_rows::{KeptRows, has_whole_runs};
+use super::{Args, Launcher, Stop, View, finish_column_sums_of, matrix_dims};
 
 const FILE: &str = "norm.cu";
-/// A wider row gets a whole block, and not one warp.
-const WIDEST_FOR_A_WARP: usize = 1024;
+const BACKWARD_FILE: &str = "norm_backward.cu";
+/// For a device that has no multiprocessors to count.
+const USUAL_MULTIPROCESSORS: usize = 128;
 
 pub fn forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let (rows, cols) = matrix_dims(problem);
@@ -18,11 +20,13 @@ pub fn forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let fields = fields.pointer(run.view("beta")).pointer(run.view("mu")).pointer(run.view("rsigma"));
 
     let plain = y.bits() > 8;
-    let kernel =
-        run.kernel(FILE, "NormForward", &[&x, &gamma, if plain { &y } else { &x }, &(cols > WIDEST_FOR_A_WARP)])?;
-    let [out, amax] = ["y", "amax"].map(|name| if plain { run.view(name) } else { View::default() });
-    let args = fields.clone().matrix(out).pointer(amax).size(rows).size(cols).float(problem.number("eps"));
-    run.launch(&kernel, kernel.bands(rows), args)?;
+    let whole = has_whole_runs(run, problem, cols, if plain { &["x", "gamma", "beta", "y"] } else { &["x"] });
+    let kernel = run.kernel(FILE, "NormForward", &[&x, &gamma, if plain { &y } else { &x }, &whole])?;
+    let (kept, [out, amax]) = (
+        KeptRows::new(kernel, rows, cols),
+        ["y", "amax"].map(|name| if plain { run.view(name) } else { View::default() }),
+    );
+    kept.launch(run, kept.with_shape(fields.clone().matrix(out).pointer(amax)).float(problem.number("eps")))?;
     if plain {
         Ok(())
     } else {
@@ -39,23 +43,34 @@ pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
         .pointer(run.view("mu"))
         .pointer(run.view("rsigma"));
 
-    let kernel = run.kernel(FILE, "NormInputGradient", &[&x, &gamma, &dy, &(cols > WIDEST_FOR_A_WARP)])?;
-    let args = inputs.clone().pointer(run.view("gamma")).int(problem.flag("zero_centered_gamma"));
-    run.launch(&kernel, kernel.bands(rows), args.matrix(run.view("dx")).size(rows).size(cols))?;
+    let instance = |run: &mut Launcher, name: &str| {
+        run.kernel(BACKWARD_FILE, name, &[&x, &gamma, &dy]).map(|kernel| KeptRows::new(kernel, rows, cols))
+    };
+    let whole = has_whole_runs(run, problem, cols, &["dy", "x", "gamma", "dx"]);
+    let (kept, weights) = match whole.then(|| instance(run, "NormBackward")).transpose()?.filter(KeptRows::keeps_all) {
+        Some(fused) => (fused, None),
+        None => {
+            (instance(run, "NormInputGradient")?, Some(run.kernel(BACKWARD_FILE, "NormWeightGradients", &[&x, &dy])?))
+        }
+    };
+    // A fused block has a multiprocessor to itself, and takes two bands or more to pay for its row of partial sums.
+    let multiprocessors = run.staging.device.queue().map_or(USUAL_MULTIPROCESSORS, |queue| queue.multiprocessors);
+    let shares = weights.as_ref().map_or(kept.bands().div_ceil(2).min(multiprocessors), |kernel| kernel.bands(rows));
 
-    let kernel = run.kernel(FILE, "NormWeightGradients", &[&x, &dy])?;
-    let bands = kernel.bands(rows);
-    let dgamma = run.staging.workspace("partial dgamma", Dtype::F32, bands, cols)?;
-    let dbeta = run
-        .view("dbeta")
-        .is_present()
-        .then(|| run.staging.workspace("partial dbeta", Dtype::F32, bands, cols))
-        .transpose()?;
-    run.launch(
-        &kernel,
-        kernel.tiles(rows, cols),
-        inputs.matrix(dgamma).matrix(dbeta.unwrap_or_default()).size(rows).size(cols),
-    )?;
-    finish_column_sums(run, dgamma, bands, cols, "dgamma", gamma)?;
-    dbeta.map_or(Ok(()), |dbeta| finish_column_sums(run, dbeta, bands, cols, "dbeta", gamma))
+    let mut sums = [(View::default(), run.view("dgamma")), (View::default(), run.view("dbeta"))];
+    for ((partial, total), name) in sums.iter_mut().zip(["partial dgamma", "partial dbeta"]) {
+        if total.is_present() {
+            *partial = run.staging.workspace(name, Dtype::F32, shares, cols)?;
+        }
+    }
+    let with_partials = |args: Args| args.matrix(sums[0].0).matrix(sums[1].0);
+    let args = inputs.clone().pointer(run.view("gamma")).int(problem.flag("zero_centered_gamma"));
+    let args = kept.with_shape(with_partials(args.matrix(run.view("dx"))));
+    if let Some(weights) = weights {
+        kept.launch(run, args)?;
+        run.launch(&weights, weights.tiles(rows, cols), with_partials(inputs).size(rows).size(cols))?;
+    } else {
+        run.launch(&kept.kernel, shares, args)?;
+    }
+    finish_column_sums_of(run, sums, shares, cols, gamma)
 }

@@ -2,23 +2,10 @@
 
 use te_check_references::Problem;
 
-use super::{Args, Launcher, Named, Stop};
+use super::kept_rows::{KeptRows, has_whole_runs};
+use super::{Args, Launcher, Stop};
 
-/// The kernel whose threads keep a row in their registers with the least waste, up to `most_runs` each.
-fn kernel(
-    run: &mut Launcher,
-    problem: &Problem,
-    name: &str,
-    slots: [&str; 2],
-    most_runs: usize,
-) -> Result<Named, Stop> {
-    let (whole_block, runs) = match problem.dim("sk") {
-        ..=512 => (false, 2),
-        513..=2048 => (false, most_runs),
-        _ => (true, most_runs),
-    };
-    run.kernel("softmax.cu", name, &[&problem.dtype(slots[0]), &problem.dtype(slots[1]), &whole_block, &runs])
-}
+const FILE: &str = "softmax.cu";
 
 pub fn forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let [batch, heads, sq, sk] = ["batch", "heads", "sq", "sk"].map(|name| problem.dim(name));
@@ -34,15 +21,22 @@ pub fn forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
         "causal_bottom_right" => (1 + sk).wrapping_sub(sq),
         _ => sk,
     };
-    let (kernel, rows) = (kernel(run, problem, "SoftmaxForward", ["x", "y"], 8)?, batch * heads * sq);
+    let whole = has_whole_runs(run, problem, sk, &["x", "y", "mask"]);
+    // One instance serves all ragged rows.
+    let masked = mask.is_present() || !whole;
+    let kernel = run.kernel(FILE, "SoftmaxForward", &[&problem.dtype("x"), &problem.dtype("y"), &whole, &masked])?;
+    let kept = KeptRows::new(kernel, batch * heads * sq, sk);
     let args = Args::default().matrix(run.view("x")).matrix(run.view("y")).pointer(mask);
-    let args = strides.into_iter().chain([rows, heads, sq, sk, first_hidden]).fold(args, Args::size);
-    run.launch(&kernel, kernel.bands(rows), args.float(problem.number("scale")))
+    let args = strides.into_iter().chain([heads, sq, first_hidden]).fold(args, Args::size);
+    kept.launch(run, kept.with_shape(args).float(problem.number("scale")))
 }
 
 pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let rows = problem.dim("batch") * problem.dim("heads") * problem.dim("sq");
-    let kernel = kernel(run, problem, "SoftmaxBackward", ["y", "dy"], 4)?;
-    let args = ["y", "dy", "dx"].map(|name| run.view(name)).into_iter().fold(Args::default(), Args::matrix);
-    run.launch(&kernel, kernel.bands(rows), args.size(rows).size(problem.dim("sk")).float(problem.number("scale")))
+    let (rows, cols) = (problem.dim("batch") * problem.dim("heads") * problem.dim("sq"), problem.dim("sk"));
+    let tensors = ["y", "dy", "dx"];
+    let whole = has_whole_runs(run, problem, cols, &tensors);
+    let kernel = run.kernel(FILE, "SoftmaxBackward", &[&problem.dtype("y"), &problem.dtype("dy"), &whole])?;
+    let kept = KeptRows::new(kernel, rows, cols);
+    let args = tensors.map(|name| run.view(name)).into_iter().fold(Args::default(), Args::matrix);
+    kept.launch(run, kept.with_shape(args).float(problem.number("scale")))
 }
