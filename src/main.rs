@@ -2,6 +2,7 @@
 
 mod arch;
 mod backend;
+mod bench;
 mod cli;
 mod hunt;
 mod log;

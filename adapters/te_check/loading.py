@@ -53,6 +53,7 @@ class Adapter:
         return {
             "device": framework.device,
             "gpu": framework.on_gpu,
+            "times": True,
             "version": str(getattr(self.module, "__version__", "")),
             "versions": framework.versions,
             "ops": list(self.functions),

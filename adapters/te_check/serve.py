@@ -40,6 +40,8 @@ def _take_standard_streams() -> tuple[TextIO, TextIO]:
 
 class Server:
     adapter: Adapter
+    #: Of the last case.
+    binding: Binding
     memory = memoryview(b"")
 
     def __init__(self, target: str, replies: TextIO) -> None:
@@ -57,6 +59,9 @@ class Server:
             if request["request"] == "replay":
                 self.adapter.framework.replay()
                 return {"reply": "done"}
+            if request["request"] == "time":
+                seconds = self.adapter.framework.time(lambda: self.adapter.invoke(self.binding), request["samples"])
+                return {"reply": "timed", "seconds": seconds}
             return self.compute(request)
         except (Unsupported, NotImplementedError) as refusal:
             # A library may have launched a kernel before it threw, and the next case must not get the blame.
@@ -69,7 +74,7 @@ class Server:
 
     def compute(self, request: Message) -> Message:
         call, framework = Call(request, lambda reply: self.send({"reply": reply})), self.adapter.framework
-        binding = Binding(self.adapter.functions[call.op], call)
+        binding = self.binding = Binding(self.adapter.functions[call.op], call)
         given = binding.written() if framework.in_place else set()
 
         def work() -> None:

@@ -143,4 +143,10 @@ pub trait Device {
 
     /// Runs what was recorded to its end.
     fn replay(&mut self) -> Result<(), Stop>;
+
+    /// Zeroes `evicting`, and returns the seconds between device events around a replay. The zeroing empties the
+    /// caches, and keeps the GPU busy until the replay is queued.
+    fn time_replay(&mut self, _evicting: Region) -> Result<f64, Stop> {
+        Err(Stop::Unsupported("only a GPU has events".to_owned()))
+    }
 }

@@ -11,6 +11,7 @@ pub mod hip;
 mod hosted;
 mod staging;
 pub mod te;
+pub mod timing;
 pub mod trials;
 
 use std::collections::BTreeMap;
@@ -23,7 +24,8 @@ use te_check_reports::{Execution, Failure, FailureKind};
 
 pub use self::emu::{DEADLINE_SIGNAL, report_faults};
 pub use self::gpu::{Gpu, NoGpu, find_gpus};
-pub use self::hosted::{Sources, cache_folder};
+pub use self::hosted::{Ceilings, Sources, cache_folder};
+use self::timing::Times;
 use self::trials::Trial;
 use crate::arch::{Arch, Hardware, Vendor};
 
@@ -139,12 +141,15 @@ pub enum Activity {
     Copying,
     /// A library has finished, by this one of its implementations.
     Took(String),
+    Timed(Times),
 }
 
 pub struct Job<'a> {
     pub problem: &'a Problem,
     pub inputs: &'a Tensors,
     pub hardware: &'a Hardware,
+    /// How often to time the work. If it is timed, its outputs mean nothing.
+    pub samples: u32,
     pub announce: &'a dyn Fn(Activity),
 }
 

@@ -88,14 +88,18 @@ impl<'a> Staging<'a> {
             staging
         } else {
             let mut staging = Self::new(device, job, trial, true)?;
-            launch(&mut staging, job)?;
+            if job.samples == 0 {
+                launch(&mut staging, job)?;
+            } else {
+                (job.announce)(Activity::Timed(staging.time(job, |staging| launch(staging, job))?));
+            }
             staging
         };
         (job.announce)(Activity::Copying);
         staging.collect()
     }
 
-    fn capture(&mut self, mut launch: impl FnMut(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+    pub(super) fn capture(&mut self, mut launch: impl FnMut(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
         let tensors = self.buffers.len();
         launch(self)?;
         self.spare = Some(tensors..self.buffers.len());

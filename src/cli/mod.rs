@@ -1,6 +1,7 @@
 //! The command line, with a file for each command.
 
 mod audit;
+mod bench;
 mod bisect;
 mod build;
 mod check;
@@ -56,6 +57,7 @@ enum Command {
     Bisect(Box<bisect::Args>),
     Audit(Box<audit::Args>),
     Mutate(Box<mutate::Args>),
+    Bench(Box<bench::Args>),
     Matrix(matrix::Args),
     Doctor(doctor::Args),
     Schema(schema::Args),
@@ -97,6 +99,7 @@ pub fn main() -> ExitCode {
         Command::Bisect(args) => return bisect::main(*args),
         Command::Audit(args) => audit::main(*args),
         Command::Mutate(args) => mutate::main(*args),
+        Command::Bench(args) => bench::main(&args),
         Command::Matrix(args) => matrix::main(args),
         Command::Supervise { arguments } => crate::runner::supervise(&arguments).map(|()| Outcome::NothingFailed),
         Command::Doctor(args) => doctor::main(args),

@@ -161,7 +161,7 @@ fn opening_line(plan: &Plan, selection: &Selection) -> String {
     format!("te-check: {why}{doing}: {cases}{shard}")
 }
 
-fn describe(target: &Target, pool: &Pool) -> reports::Target {
+pub(super) fn describe(target: &Target, pool: &Pool) -> reports::Target {
     let devices = pool.descriptions(target).map(|description| description.device.clone()).collect_vec();
     reports::Target {
         arch: target.arch_name().to_owned(),

@@ -113,23 +113,19 @@ impl Runner<'_> {
         }
     }
 
+    /// Has the case's backend compute the problem, or time it if `samples` is not 0.
+    pub(super) fn compute(&self, case: &Case, problem: &Problem, inputs: &Tensors, samples: u32) -> Result<Attempt> {
+        let timeout = self.standing(case, Some(problem)).treatment(None).timeout;
+        let timeout = timeout.or(self.options.timeout).unwrap_or(default_timeout(false));
+        let (hardware, rounds) = (&case.target.arch().hardware, self.options.repeat);
+        composed::compute(problem, inputs, &|rank, problem, inputs| {
+            self.pool.compute(case, rank, &Request { problem, inputs, hardware, rounds, samples, timeout })
+        })
+    }
+
     /// Computes each case once, and judges all their outputs in one pass of the reference.
     fn attempt(&self, problem: &Problem, inputs: &Tensors, cases: &[&Case]) -> Result<Vec<Record>> {
-        let compute = |case: &&Case| {
-            let timeout = self.standing(case, Some(problem)).treatment(None).timeout;
-            let timeout = timeout.or(self.options.timeout).unwrap_or(default_timeout(false));
-            let request = Request {
-                problem,
-                inputs,
-                hardware: &case.target.arch().hardware,
-                rounds: self.options.repeat,
-                timeout,
-            };
-            composed::compute(problem, inputs, &|rank, problem, inputs| {
-                self.pool.compute(case, rank, &Request { problem, inputs, ..request })
-            })
-        };
-        let attempts: Vec<_> = cases.iter().map(compute).collect();
+        let attempts: Vec<_> = cases.iter().map(|case| self.compute(case, problem, inputs, 0)).collect();
 
         let started = Instant::now();
         let (mut candidates, mut reasons) = (Vec::new(), Vec::new());
@@ -149,7 +145,7 @@ impl Runner<'_> {
 
         let record = |(at, attempt): (usize, Result<Attempt>)| {
             let (case, standing) = (cases[at], standing(at));
-            let Attempt { outcome, kernels, path, device, seconds } = match attempt {
+            let Attempt { outcome, kernels, path, device, seconds, .. } = match attempt {
                 Ok(attempt) => attempt,
                 Err(error) => return unexecuted(case, Status::NotRun, format!("{error:#}")),
             };

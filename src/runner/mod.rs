@@ -16,6 +16,7 @@ pub mod probe;
 mod protocol;
 mod serve;
 pub mod supervisor;
+mod timing;
 mod worker;
 
 use std::cmp::Reverse;

@@ -60,8 +60,14 @@ impl Probe {
 pub fn small_case(worker: &mut Worker, arch: &Arch, backend: &str) -> Result<()> {
     let problem: Problem = PROBLEM.parse()?;
     let inputs = problem.inputs()?;
-    let request =
-        Request { problem: &problem, inputs: &inputs, hardware: &arch.hardware, rounds: 1, timeout: LAUNCH_LIMIT };
+    let request = Request {
+        problem: &problem,
+        inputs: &inputs,
+        hardware: &arch.hardware,
+        rounds: 1,
+        samples: 0,
+        timeout: LAUNCH_LIMIT,
+    };
     let computed = match worker.compute(&request)?.outcome {
         Ok(computed) => computed,
         Err(Stop::Failed(failure)) => bail!("a small case failed with {failure}"),

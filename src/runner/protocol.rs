@@ -26,6 +26,7 @@ pub struct Compute {
     pub problem: String,
     pub hardware: Hardware,
     pub rounds: u32,
+    pub samples: u32,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -48,7 +48,8 @@ pub fn serve() -> Result<()> {
         let specs = problem.tensors()?;
         let inputs = arena.take(&specs, Side::Inputs, |_| true)?;
         let announce = |activity| reply(&Reply::Started(activity));
-        let job = Job { problem: &problem, inputs: &inputs, hardware: &request.hardware, announce: &announce };
+        let (hardware, samples) = (&request.hardware, request.samples);
+        let job = Job { problem: &problem, inputs: &inputs, hardware, samples, announce: &announce };
         match trials::run(&mut *backend, &job, request.rounds) {
             Ok(Computed { outputs, failures }) => {
                 arena.put(&specs, Side::Outputs, &outputs)?;

@@ -19,6 +19,7 @@ use super::arena::{Arena, Side};
 use super::interrupt;
 use super::protocol::{self, Compute, Open, Reply};
 use crate::arch::Hardware;
+use crate::backend::timing::Times;
 use crate::backend::{Activity, BackendSpec, Computed, DEADLINE_SIGNAL, Description, Engine, Stop};
 use crate::log::{scratch_log, tail};
 
@@ -49,6 +50,8 @@ pub struct Request<'a> {
     pub inputs: &'a Tensors,
     pub hardware: &'a Hardware,
     pub rounds: u32,
+    /// How often to time it, in place of the rounds.
+    pub samples: u32,
     /// For each launch.
     pub timeout: Duration,
 }
@@ -59,6 +62,7 @@ pub struct Attempt {
     pub kernels: Vec<String>,
     /// Which of its implementations a library took.
     pub path: Option<String>,
+    pub times: Option<Times>,
     pub device: String,
     pub seconds: f64,
 }
@@ -123,15 +127,17 @@ impl Worker {
             problem: request.problem.to_string(),
             hardware: request.hardware.clone(),
             rounds: request.rounds,
+            samples: request.samples,
         };
         // A worker that is gone shows when its reply is read.
         let _ = protocol::send(self.replies.get_ref(), &message);
 
-        let (mut activity, mut kernels, mut path) = (None, Vec::new(), None);
+        let (mut activity, mut kernels, mut path, mut times) = (None, Vec::new(), None, None);
         let outcome = loop {
             let running = matches!(activity, Some(Activity::Running(_)));
             match self.receive(if running { request.timeout } else { SET_UP_LIMIT }) {
                 Ok(Reply::Started(Activity::Took(taken))) => path = Some(taken),
+                Ok(Reply::Started(Activity::Timed(taken))) => times = Some(taken),
                 Ok(Reply::Started(next)) => {
                     if let Activity::Running(kernel) = &next
                         && !kernels.contains(kernel)
@@ -168,6 +174,7 @@ impl Worker {
             outcome,
             kernels,
             path,
+            times,
             device: self.description.device.clone(),
             seconds: started.elapsed().as_secs_f64(),
         })

@@ -33,6 +33,7 @@ enum Error {
   kInvalidImage = 200,
   kIllegalState = 401,
   kNotFound = 500,
+  kNotReady = 600,
   kIllegalAddress = 700,
   kCaptureUnsupported = 900,
 };
@@ -79,6 +80,8 @@ std::vector<Gpu> visible_gpus() {
 
 const std::vector<Gpu> gpus = visible_gpus();
 size_t current = 0;
+// The clock of events: each kernel takes a millisecond.
+long launched = 0;
 // By address, their sizes.
 std::map<const char*, size_t> allocations;
 // The one stream's work, whose address is its handle, and the graph that is being captured from it.
@@ -227,7 +230,10 @@ int hipModuleLaunchKernel(void* function, unsigned blocks, unsigned grid_y, unsi
   const std::vector<char> arguments(parameters[0], parameters[0] + description[4]);
   const fibers::Kernel kernel{symbol<fibers::Machine>(function, "te_machine"),
                               symbol<void(const void*)>(function, "te_run")};
-  return enqueue(stream, [=] { fibers::run(kernel, blocks, threads, gpus[current].warp, shared, arguments.data()); });
+  return enqueue(stream, [=] {
+    fibers::run(kernel, blocks, threads, gpus[current].warp, shared, arguments.data());
+    ++launched;
+  });
 }
 
 int hipStreamBeginCapture(void* stream, int) {
@@ -248,6 +254,24 @@ int hipGraphInstantiate(Work** ready, const Work* graph, void*, char*, size_t) {
 int hipGraphLaunch(const Work* ready, void* stream) {
   ENTER();
   return enqueue(stream, [work = *ready] { std::for_each(work.begin(), work.end(), [](auto& step) { step(); }); });
+}
+
+// Only the buffer that empties a cache is set, and there is no cache.
+int hipMemsetAsync(void* pointer, int, size_t bytes, void*) {
+  ENTER();
+  return on_device(pointer, bytes) ? kSuccess : kInvalidValue;
+}
+
+int hipEventCreate(long** event) { return *event = new long(-1), enter(__func__); }
+int hipEventDestroy(long* event) { return delete event, enter(__func__); }
+
+int hipEventRecord(long* event, void* stream) {
+  ENTER();
+  return enqueue(stream, [=] { *event = launched; });
+}
+
+int hipEventElapsedTime(float* milliseconds, const long* start, const long* end) {
+  return *start < 0 || *end < 0 ? kNotReady : (*milliseconds = *end - *start, enter(__func__));
 }
 
 int hipGraphDestroy(Work* graph) { return delete graph, enter(__func__); }

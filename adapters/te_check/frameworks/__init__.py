@@ -10,6 +10,10 @@ from typing import Any
 
 from ..call import Call, Spec, Unsupported
 
+#: Twice the largest cache of any supported GPU.
+EVICTING_BYTES = 512 << 20
+WARM_UPS = 3
+
 
 class Framework(ABC):
     """What is not overridden suits tensors on the CPU that are views of the shared memory."""
@@ -40,6 +44,10 @@ class Framework(ABC):
 
     def replay(self) -> None:
         raise Unsupported("no graph was captured")
+
+    def time(self, work: Callable[[], Any], samples: int) -> list[float]:
+        """The seconds that the GPU spends on each of several runs of the work, each with empty caches."""
+        raise Unsupported("an adapter is timed only with the tensors of PyTorch or JAX")
 
     def is_sound(self) -> bool:
         """Whether the device still works after an exception."""

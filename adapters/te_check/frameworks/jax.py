@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 
-from ..call import Call
-from . import Framework, numpy
+from ..call import Call, require
+from . import EVICTING_BYTES, WARM_UPS, Framework, numpy
 
 
 class Tensors(Framework):
@@ -29,6 +32,28 @@ class Tensors(Framework):
 
     def store(self, call: Call, name: str, value: Any) -> None:
         numpy.write(numpy.view(self.memory, call.specs[name]), call.specs[name], value)
+
+    def time(self, work: Callable[[], Any], samples: int) -> list[float]:
+        """JAX shows no stream to put events on, so this adds up the kernels that its profiler saw."""
+        evict = jax.jit(lambda byte: jax.numpy.full(EVICTING_BYTES, byte))
+        byte = jax.numpy.uint8(0)
+
+        def run(times: int) -> None:
+            for _ in range(times):
+                evict(byte).block_until_ready()
+                jax.block_until_ready(work())
+
+        run(WARM_UPS)
+        with tempfile.TemporaryDirectory() as folder:
+            with jax.profiler.trace(folder):
+                run(samples)
+            profile = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+        lines = (line for plane in profile.planes if "GPU" in plane.name for line in plane.lines)
+        streams = (line for line in lines if line.name.startswith("Stream"))
+        kernels = sorted((event.start_ns, event.duration_ns) for line in streams for event in line.events)
+        each = len(kernels) // samples
+        require(each > 1 and each * samples == len(kernels), "JAX's profiler did not see the same kernels in each run")
+        return [sum(ns for _, ns in kernels[at + 1 : at + each]) / 1e9 for at in range(0, len(kernels), each)]
 
     def is_sound(self) -> bool:
         try:

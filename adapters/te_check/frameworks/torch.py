@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import torch
 
 from ..call import Call, Spec, Unsupported, require
 from ..dtypes import FRAMEWORK_NAMES
-from . import Framework, check_shape
+from . import EVICTING_BYTES, WARM_UPS, Framework, check_shape
 
 #: PyTorch takes a storage to be aligned, so any misalignment goes into the tensor's offset.
 STORAGE_ALIGNMENT = 256
+#: Work that waits for the GPU is never queued ahead of it, however long that is kept busy.
+MOST_ZEROINGS = 64
 
 
 def dtype_of(name: str) -> Any:
@@ -88,6 +92,26 @@ class Tensors(Framework):
         self.buffer.copy_(self.host)
         self.graph.replay()
         self._copy_back()
+
+    def time(self, work: Callable[[], Any], samples: int) -> list[float]:
+        """Zeroing keeps the GPU busy until all of the work is queued, so that Python's time does not count."""
+        evicting = torch.empty(EVICTING_BYTES, dtype=torch.uint8, device="cuda")
+        before, start, end = (torch.cuda.Event(enable_timing=True) for _ in range(3))
+        zeroings, seconds = 1, []
+        for _ in range(WARM_UPS + samples):
+            before.record()
+            for _ in range(zeroings):
+                evicting.zero_()
+            start.record()
+            clock = perf_counter()
+            work()
+            queueing = perf_counter() - clock
+            end.record()
+            end.synchronize()
+            seconds.append(start.elapsed_time(end) / 1e3)
+            zeroing = before.elapsed_time(start) / 1e3 / zeroings
+            zeroings = min(1 + math.ceil(2 * queueing / zeroing), MOST_ZEROINGS)
+        return seconds[WARM_UPS:]
 
     def is_sound(self) -> bool:
         """A device error is sticky, and a failed capture leaves the random generator unusable."""

@@ -207,6 +207,11 @@ impl Problem {
         (self.op.products)(self) > 0
     }
 
+    /// The multiplications that no algorithm for its matrix products can avoid, as FLOP/s are customarily counted.
+    pub fn needed_products(&self, inputs: &Tensors) -> usize {
+        crate::ops::attention::needed_products(self, inputs).unwrap_or_else(|| (self.op.products)(self))
+    }
+
     /// A rough measure of the work: the elements of its tensors, and one more for every 16 products.
     pub fn cost(&self) -> usize {
         let elements = self.tensors().unwrap_or_default().iter().map(TensorSpec::elements).sum::<usize>();

@@ -12,6 +12,7 @@ use super::messages::{Call, Memory, Placed, Reply, Request};
 use super::process::Process;
 use crate::backend::device::{Device, Kernel, Queue, Region, Unit};
 use crate::backend::staging::Staging;
+use crate::backend::timing::Times;
 use crate::backend::trials::Trial;
 use crate::backend::{Activity, Description, Job, Stop};
 
@@ -56,6 +57,11 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
+    /// Has the adapter time the work of the last call.
+    pub fn time(&self, samples: u32) -> Result<(), Stop> {
+        self.ask(&Request::Time { samples }).map(drop)
+    }
+
     /// Returns the outputs that the adapter left out.
     fn ask(&self, request: &Request) -> Result<Vec<String>, Stop> {
         let mut process = self.process.borrow_mut();
@@ -73,6 +79,12 @@ impl<'a> Exchange<'a> {
                 Reply::Done { omitted, path } => {
                     path.into_iter().for_each(|path| (self.announce)(Activity::Took(path)));
                     return Ok(omitted);
+                }
+                Reply::Timed { seconds } => {
+                    let asked = matches!(request, Request::Time { samples } if *samples as usize == seconds.len());
+                    let wrong = || crash(format!("{name} did not give one positive time for each sample asked for"));
+                    (self.announce)(Activity::Timed(Times::new(seconds).filter(|_| asked).ok_or_else(wrong)?));
+                    return Ok(Vec::new());
                 }
                 Reply::Unsupported { reason } => return Err(Stop::Unsupported(reason)),
                 Reply::Error { message, recovered } => {

@@ -17,6 +17,7 @@ pub enum Request<'a> {
     Run(Call),
     Capture(Call),
     Replay,
+    Time { samples: u32 },
 }
 
 #[derive(Serialize)]
@@ -95,6 +96,9 @@ pub enum Reply {
         /// Which of its implementations the library took.
         path: Option<String>,
     },
+    Timed {
+        seconds: Vec<f64>,
+    },
     Unsupported {
         reason: String,
     },
@@ -112,6 +116,9 @@ pub struct Greeting {
     pub device: String,
     #[serde(default)]
     pub gpu: bool,
+    /// It answers `time`.
+    #[serde(default)]
+    pub times: bool,
     #[serde(default)]
     pub version: String,
     #[serde(default)]

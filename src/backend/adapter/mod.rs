@@ -82,8 +82,14 @@ impl Backend for Adapter {
         if self.greeting.ops.as_ref().is_some_and(|ops| !ops.iter().any(|own| own == op)) {
             return Err(Stop::Unsupported(format!("{name} has no {op}")));
         }
+        if job.samples > 0 && !self.greeting.times {
+            return Err(Stop::Unsupported(format!("{name} does not time its work")));
+        }
         let exchange = Exchange::new(&self.process, &self.memory, job.announce);
-        let mut computed = Staging::compute(&mut &exchange, job, trial, |staging, job| exchange.call(staging, job))?;
+        let mut computed = Staging::compute(&mut &exchange, &Job { samples: 0, ..*job }, trial, |staging, untimed| {
+            exchange.call(staging, untimed)?;
+            if job.samples > 0 { exchange.time(job.samples) } else { Ok(()) }
+        })?;
 
         let omitted = exchange.omitted.take();
         let crash = |what: String| Err(Stop::failed(FailureKind::Crash, format!("{name} {what}")));

@@ -6,7 +6,9 @@ mod nvrtc;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use cudarc::driver::sys::{CUdevice_attribute, CUfunction_attribute, CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::sys::{
+    CUdevice_attribute, CUevent_flags, CUfunction_attribute, CUgraphInstantiate_flags, CUstreamCaptureMode,
+};
 use cudarc::driver::{
     CudaContext, CudaFunction, CudaGraph, CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, LaunchConfig,
     PushKernelArg,
@@ -170,5 +172,18 @@ impl Device for Cuda {
     fn replay(&mut self) -> Result<(), Stop> {
         let launched = self.graph.as_ref().map_or(Ok(()), CudaGraph::launch);
         launched.and_then(|()| self.stream.synchronize()).map_err(crash("replaying the graph"))
+    }
+
+    fn time_replay(&mut self, evicting: Region) -> Result<f64, Stop> {
+        let event = || self.stream.context().new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+        let milliseconds = event().and_then(|start| {
+            let end = event()?;
+            self.stream.memset_zeros(&mut self.buffers[evicting.id])?;
+            start.record(&self.stream)?;
+            self.graph.as_ref().map_or(Ok(()), CudaGraph::launch)?;
+            end.record(&self.stream)?;
+            start.elapsed_ms(&end)
+        });
+        Ok(f64::from(milliseconds.map_err(crash("timing the graph"))?) / 1e3)
     }
 }

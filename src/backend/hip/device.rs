@@ -163,4 +163,9 @@ impl Device for Hip {
     fn replay(&mut self) -> Result<(), Stop> {
         self.graph.as_ref().map_or(Ok(()), |graph| self.stream.replay(graph)).map_err(crash("replaying the graph"))
     }
+
+    fn time_replay(&mut self, evicting: Region) -> Result<f64, Stop> {
+        let timed = |graph| self.stream.time(graph, &self.buffers[evicting.id]).map_err(crash("timing the graph"));
+        Ok(f64::from(self.graph.as_ref().map_or(Ok(0.0), timed)?) / 1e3)
+    }
 }

@@ -285,4 +285,32 @@ impl Stream {
         unsafe { call!(hipGraphLaunch(graph.0, self.0)) }?;
         self.synchronize()
     }
+
+    /// Zeroes `first`, and gives the milliseconds of a replay that follows at once.
+    pub fn time(&self, graph: &Graph, first: &Buffer) -> Result<f32> {
+        let (start, end, mut milliseconds) = (Event::new()?, Event::new()?, 0.0);
+        // SAFETY: the buffer has that many bytes, all handles are alive, and the events are destroyed after their use.
+        unsafe {
+            call!(hipMemsetAsync(first.pointer, 0, first.bytes, self.0))?;
+            call!(hipEventRecord(start.0, self.0))?;
+            call!(hipGraphLaunch(graph.0, self.0))?;
+            call!(hipEventRecord(end.0, self.0))?;
+            self.synchronize()?;
+            call!(hipEventElapsedTime(&raw mut milliseconds, start.0, end.0))?;
+            call!(hipEventDestroy(start.0)).and(call!(hipEventDestroy(end.0)))?;
+        }
+        Ok(milliseconds)
+    }
+}
+
+/// One that an error leaves behind goes with the worker, which that error ends.
+struct Event(sys::hipEvent_t);
+
+impl Event {
+    fn new() -> Result<Self> {
+        let mut event = ptr::null_mut();
+        // SAFETY: the pointer is to a live pointer.
+        unsafe { call!(hipEventCreate(&raw mut event)) }?;
+        Ok(Self(event))
+    }
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 pub(super) mod cache;
+mod ceiling;
 mod huge;
 mod launcher;
 mod plans;
@@ -11,6 +12,7 @@ mod survey;
 use te_check_references::{HUGE_ELEMENTS, Mode};
 
 pub use self::cache::folder as cache_folder;
+pub use self::ceiling::Ceilings;
 use self::launcher::{Launcher, Loaded};
 pub use self::sources::Sources;
 pub use self::survey::{Survey, Wanted, kernel_of};

@@ -72,7 +72,7 @@ impl Backend for Te {
             Ok(())
         });
         // A launch that was turned down harms nothing. A fault in a kernel stays with the context.
-        self.sound = self.device.finish("the case").is_ok() && job.problem.mode != Mode::Graph;
+        self.sound = self.device.finish("the case").is_ok() && job.problem.mode != Mode::Graph && job.samples == 0;
         let mut computed = computed?;
         substitutes.restore(&mut computed.outputs);
         Ok(computed)

@@ -15,6 +15,7 @@ use te_check_references::{Invalid, Problem, Role, Tensors};
 use te_check_reports::Failure;
 
 use super::worker::Attempt;
+use crate::backend::timing::Times;
 use crate::backend::{Computed, Stop};
 
 pub const HOST_EXCHANGE: &str =
@@ -67,6 +68,7 @@ pub fn compute(problem: &Problem, inputs: &Tensors, compute: Compute) -> Result<
         kernels: attempts.iter().flat_map(|attempt| attempt.kernels.clone()).unique().collect(),
         path: Some(attempts.iter().flat_map(|attempt| &attempt.path).unique().join(", "))
             .filter(|path| !path.is_empty()),
+        times: attempts.iter().filter_map(|attempt| attempt.times.clone()).reduce(Times::then),
         device: attempts.iter().map(|attempt| &attempt.device).unique().join(", "),
         seconds: attempts.iter().map(|attempt| attempt.seconds).sum(),
     })

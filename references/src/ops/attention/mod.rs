@@ -108,6 +108,16 @@ pub(super) const BACKWARD: Op = Op {
     ..FORWARD
 };
 
+/// Those of the scores inside the causal mask and the window, or `None` for another op. The backward makes five products.
+pub(crate) fn needed_products(problem: &Problem, inputs: &Tensors) -> Option<usize> {
+    let form = [FORWARD.name, BACKWARD.name].contains(&problem.op.name).then(|| Form::of(problem))?;
+    let scores = |sequence: &Sequence| -> usize {
+        (0..sequence.queries.len()).map(|query| form.band(sequence, query..query + 1).len()).sum()
+    };
+    let per_score = if form.backward { 3 * form.d + 2 * form.d_v } else { form.d + form.d_v };
+    Some(form.sequences(inputs).iter().map(scores).sum::<usize>() * form.heads * per_score)
+}
+
 fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let has = |name: &str| tensors.contains_key(name);
     let mut imply = |param: &str, implied: bool, value: &str| {

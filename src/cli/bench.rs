@@ -1,0 +1,85 @@
+//! `te-check bench`.
+
+use std::collections::HashMap;
+use std::num::NonZeroU16;
+
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
+use serde_json::json;
+use te_check_reports::text::plural;
+use te_check_reports::{Execution, Outcome, Results, Status, terminal};
+
+use super::execution::ExecutionArgs;
+use crate::bench::Comparison;
+use crate::plan::Presence;
+use crate::runner::interrupt;
+
+/// The suite of large shapes.
+const DEFAULT_FILTER: &str = "bench";
+
+/// Judge cases on a GPU, then time those that passed, beside the GPU's ceiling and the other backends
+#[derive(clap::Args)]
+#[command(after_help = "\
+With no --case, --filter or --suite, it takes the built-in suite `bench`.
+
+Examples:
+  te-check bench --backend cuda,te,torch
+  te-check bench --case layernorm_bwd/bf16/16384x4096/normal/s0/sm90/cuda --backend cuda,te")]
+pub struct Args {
+    /// How often each case is timed
+    #[arg(long, value_name = "N", default_value = "25")]
+    samples: NonZeroU16,
+
+    /// Print JSON, with every sample
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    execution: ExecutionArgs,
+}
+
+pub fn main(args: &Args) -> Result<Outcome> {
+    let suites = args.execution.selection.suites()?;
+    let mut selection = args.execution.selection.selection(&suites)?;
+    if selection.ids.is_empty() && selection.filters.is_empty() && args.execution.selection.suite.is_empty() {
+        selection.filters.push(DEFAULT_FILTER.parse().expect("a plain name"));
+    }
+    let mut plan = selection.plan(&suites, Presence::Required)?;
+    plan.cases.retain(|case| case.stated().is_some());
+    ensure!(!plan.cases.is_empty(), "no case selected: bench times ops, and these are command tests");
+    if let Some(case) = plan.cases.iter().find(|case| case.target.execution() != Execution::Hardware) {
+        bail!("bench needs a GPU, and {}/{} would run on the CPU", case.target.arch_name(), case.target.backend.name());
+    }
+    let say = if args.json { terminal::complain } else { terminal::print };
+    let logs = tempfile::tempdir()?;
+    let runner = args.execution.runner(&selection, &suites, &plan, logs.path())?;
+
+    say(&format!("te-check: judging {}, to time those that pass", plural(plan.cases.len(), "case")));
+    let targets = plan.targets.iter().map(|target| super::run::describe(target, &runner.pool)).collect_vec();
+    targets.iter().for_each(|target| say(&format!("  {target}")));
+    let mut records = HashMap::new();
+    runner.run(&plan.cases.iter().collect_vec(), |mut record| {
+        record.case_file = None;
+        if record.status == Status::Fail {
+            say(&terminal::failure_block(&record));
+        }
+        records.insert(record.case.id.clone(), record);
+    });
+
+    let mut comparisons = Vec::new();
+    for (_, cases) in &plan.cases.iter().chunk_by(|case| (case.stated(), case.target.arch_name())) {
+        ensure!(!interrupt::requested(), interrupt::REASON);
+        let judged = cases.map(|case| (case, records[&case.id].clone())).collect();
+        let comparison = Comparison::measure(&runner, judged, args.samples.get().into())?;
+        say(&comparison.text());
+        comparisons.push(comparison);
+    }
+    if args.json {
+        let cases = comparisons.iter().flat_map(Comparison::json).collect_vec();
+        terminal::print(&format!("{:#}", json!({"version": 1, "targets": targets, "cases": cases})));
+    }
+    let outcome = Results::new(Default::default(), records.into_values().collect()).outcome();
+    let timed = comparisons.iter().flat_map(|comparison| &comparison.entries).any(|entry| entry.times.is_ok());
+    ensure!(timed || outcome == Outcome::Failed, "no case was timed");
+    Ok(outcome)
+}
