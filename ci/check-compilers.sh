@@ -20,7 +20,7 @@ export LD_LIBRARY_PATH=$HIP_PATH/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 cargo clippy --locked --all-targets --features hip -- -D warnings
 # These tests spend their time in compilers, so the binary is not worth optimising.
 cargo test --locked --release --features hip --config profile.release.package.te-check.opt-level=0 \
-  --test hip --test build --test te_rocm -- --include-ignored
+  --test hip --test bench --test build --test te_rocm -- --include-ignored
 
 # The real runtime, with any GPU hidden from it.
 status=0

@@ -13,6 +13,9 @@ from ...call import require
 #: The other ops are mere copies and casts, or go back to the kernels of eager mode.
 GENERATED = ("activation", "norm_", "softmax", "cross_entropy", "rope")
 
+#: A kernel that is chosen by its timing may be another one when the case is repeated.
+OPTIONS: dict[str, str | int | bool] = {"triton.autotune_pointwise": False}
+
 
 class Compiler:
     """Compiles for each shape on its own, so that a result does not depend on the cases before it."""
@@ -36,7 +39,7 @@ class Compiler:
                 self.form = ""
                 torch.compiler.reset()
                 # With `fullgraph`, what cannot be compiled is an error and never runs in eager mode.
-                self.compiled = torch.compile(binding.function, fullgraph=True, dynamic=False)
+                self.compiled = torch.compile(binding.function, fullgraph=True, dynamic=False, options=OPTIONS)
                 self.compiled(**binding.arguments())
             self.form = call.form
         returned = self.compiled(**binding.arguments())
