@@ -28,8 +28,6 @@ TE_INLINE u8* dynamic_shared() {
   return bytes;
 }
 
-TE_INLINE u32 shared_address(const void* place) { return static_cast<const u8*>(place) - dynamic_shared(); }
-
 // bf16 and FP8 are converted by the code in formats.h, which is the code that `emu` runs.
 #define TE_NATIVE_F16
 TE_INLINE float native_from_f16(u16 code) { return __builtin_bit_cast(_Float16, code); }
