@@ -149,7 +149,7 @@ fn set_params(problem: &mut Problem, json: &str) -> Result<(), Invalid> {
         serde_json::from_str(json).map_err(|error| Invalid(format!("`params` is not a JSON object: {error}")))?;
     for (name, value) in params.iter().filter(|(_, value)| !value.is_null()) {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        if problem.op.slot(name).is_ok() {
+        if problem.op.has_slot(name) {
             problem.set_dtype(Some(name), text.parse()?)?;
         } else if problem.op.dims.contains(&name.as_str()) {
             problem.set_dim(name, text.parse().map_err(|_| Invalid(format!("`{name}` must be a whole number")))?)?;

@@ -2,9 +2,10 @@
 
 use std::f64::consts::{LN_2, PI};
 
+use crate::budget::TILE;
 use crate::number::elementary::{exp, ln};
 use crate::number::pow2;
-use crate::simd::vectorised;
+use crate::simd::vectorised_into;
 use crate::{Dtype, Tensor, named_enum};
 
 named_enum! {
@@ -77,14 +78,14 @@ impl Fill {
             _ => (-9.0, 7.0, pow2(-6)),
         };
         match self {
-            Self::Normal => generate(dtype, shape, |i| random.normal(i)),
+            Self::Normal => shaped_normal(random, dtype, shape, |_, normal| normal),
             Self::Uniform => generate(dtype, shape, |i| random.between(i, -2.0, 1.0)),
             Self::Offset if dtype == Dtype::F32 => {
-                generate(dtype, shape, |i| 100.0 + random.normal(i) * [1.0, 0.1, 0.01][i / cols % 3])
+                shaped_normal(random, dtype, shape, |i, normal| 100.0 + normal * [1.0, 0.1, 0.01][i / cols % 3])
             }
-            Self::Offset => generate(dtype, shape, |i| 100.0 + random.normal(i)),
-            Self::Outliers => generate(dtype, shape, |i| {
-                random.normal(i) * if random.other().between(i, 0.0, 500.0) < 1.0 { 20.0 } else { 1.0 }
+            Self::Offset => shaped_normal(random, dtype, shape, |_, normal| 100.0 + normal),
+            Self::Outliers => shaped_normal(random, dtype, shape, |i, normal| {
+                normal * if random.other().between(i, 0.0, 500.0) < 1.0 { 20.0 } else { 1.0 }
             }),
             Self::Wide => generate(dtype, shape, |i| random.sign(i) * exp(LN_2 * random.between(i, least, most))),
             Self::Positive => generate(dtype, shape, |i| random.between(i, 0.1, 2.0)),
@@ -93,29 +94,33 @@ impl Fill {
             Self::Integers => {
                 generate(dtype, shape, |i| random.sign(i) * if random.bits(i) & 2 == 0 { 1.0 } else { 2.0 })
             }
-            Self::Spike => generate(dtype, shape, |i| {
+            Self::Spike => shaped_normal(random, dtype, shape, |i, normal| {
                 let (row, col) = (i / cols, i % cols);
                 // A step of 9 moves to the next lane and the next element of an 8-wide load at once.
                 let place = cols - 1 - row * 9 % cols;
-                if col == place { random.sign(i) * random.between(i, 50.0, 100.0) } else { random.normal(i) / 8.0 }
+                if col == place { random.sign(i) * random.between(i, 50.0, 100.0) } else { normal / 8.0 }
             }),
-            Self::Special => Tensor::from_fn(dtype, shape, |i| special(random, dtype, i / cols, i % cols, cols)),
+            Self::Special => shaped_normal(random, dtype, shape, |i, normal| {
+                special(random, normal, dtype, i / cols, i % cols, cols)
+            }),
             Self::Bits if dtype == Dtype::F32 => {
                 Tensor::from_codes(dtype, shape, |i| ((i as u64) << 16).wrapping_add([0, 1, u64::MAX][(i >> 16) % 3]))
             }
             Self::Bits => Tensor::from_codes(dtype, shape, |i| i as u64),
-            Self::Tiny => generate(dtype, shape, |i| random.normal(i) * tiny),
+            Self::Tiny => shaped_normal(random, dtype, shape, |_, normal| normal * tiny),
             Self::Zeros => Tensor::from_codes(dtype, shape, |_| 0),
             Self::FarNegative => {
-                generate(dtype, shape, |i| [-200.0, -2e4, -6e4][i / cols % 3] + 2.0 * random.normal(i))
+                shaped_normal(random, dtype, shape, |i, normal| [-200.0, -2e4, -6e4][i / cols % 3] + 2.0 * normal)
             }
-            Self::MinusInf => generate(dtype, shape, |i| {
-                if is_kept(random, i / cols, i % cols, cols) { random.normal(i) } else { f64::NEG_INFINITY }
+            Self::MinusInf => shaped_normal(random, dtype, shape, |i, normal| {
+                if is_kept(random, i / cols, i % cols, cols) { normal } else { f64::NEG_INFINITY }
             }),
-            Self::Rising => generate(dtype, shape, |i| {
-                [8.0, 40.0, 200.0][i / cols % 3] * (i % cols) as f64 / cols as f64 + random.normal(i) / 4.0
+            Self::Rising => shaped_normal(random, dtype, shape, |i, normal| {
+                [8.0, 40.0, 200.0][i / cols % 3] * (i % cols) as f64 / cols as f64 + normal / 4.0
             }),
-            Self::NanRows => generate(dtype, shape, |i| if i / cols % 3 == 1 { f64::NAN } else { random.normal(i) }),
+            Self::NanRows => {
+                shaped_normal(random, dtype, shape, |i, normal| if i / cols % 3 == 1 { f64::NAN } else { normal })
+            }
         }
     }
 }
@@ -123,16 +128,37 @@ impl Fill {
 #[inline(always)]
 fn generate(dtype: Dtype, shape: &[usize], value: impl Fn(usize) -> f64 + Sync) -> Tensor {
     Tensor::from_runs(dtype, shape, |start, run| {
-        vectorised(
+        vectorised_into(
+            run,
             #[inline(always)]
-            || run.iter_mut().enumerate().for_each(|(i, slot)| *slot = value(start + i)),
+            |run| {
+                for (i, slot) in run.iter_mut().enumerate() {
+                    *slot = value(start + i);
+                }
+            },
+        );
+    })
+}
+
+/// `value` gets each index with its normal draw.
+#[inline(always)]
+fn shaped_normal(random: Random, dtype: Dtype, shape: &[usize], value: impl Fn(usize, f64) -> f64 + Sync) -> Tensor {
+    Tensor::from_runs(dtype, shape, |start, run| {
+        random.normals(start, run);
+        vectorised_into(
+            run,
+            #[inline(always)]
+            |run| {
+                for (i, slot) in run.iter_mut().enumerate() {
+                    *slot = value(start + i, *slot);
+                }
+            },
         );
     })
 }
 
 /// Every other row is ordinary, to show that a special value does not leak into its neighbours.
-fn special(random: Random, dtype: Dtype, row: usize, col: usize, cols: usize) -> f64 {
-    let ordinary = random.normal(row * cols + col);
+fn special(random: Random, ordinary: f64, dtype: Dtype, row: usize, col: usize, cols: usize) -> f64 {
     let chosen = random.other().bits(row) as usize % cols == col;
     let least = dtype.format().map_or(0.0, |format| format.ulp(0.0));
     match row % 16 {
@@ -196,13 +222,27 @@ impl Random {
         f64::from_bits(1f64.to_bits() | self.bits(index) << 63)
     }
 
-    /// Winitzki's closed form for the inverse error function, which is right to 0.2%.
-    #[inline(always)]
-    fn normal(self, index: usize) -> f64 {
+    /// Normal draws for up to [`TILE`] indices, by Winitzki's closed form for the inverse error function, which is
+    /// right to 0.2%. As one loop, its chain of dependent steps would be too long for a CPU to overlap.
+    fn normals(self, start: usize, run: &mut [f64]) {
         const A: f64 = 0.147;
-        let u = self.between(index, 0.0, 1.0);
-        let log = ln(1.0 - u * u);
-        let t = 2.0 / (PI * A) + log / 2.0;
-        self.sign(index) * (2.0 * ((t * t - log * (1.0 / A)).sqrt() - t).abs()).sqrt()
+        vectorised_into(
+            run,
+            #[inline(always)]
+            move |run| {
+                let mut logs = [0.0; TILE];
+                for (i, (sign, log)) in run.iter_mut().zip(&mut logs).enumerate() {
+                    let u = self.between(start + i, 0.0, 1.0);
+                    (*sign, *log) = (self.sign(start + i), 1.0 - u * u);
+                }
+                for log in &mut logs[..run.len()] {
+                    *log = ln(*log);
+                }
+                for (value, log) in run.iter_mut().zip(&logs) {
+                    let t = 2.0 / (PI * A) + log / 2.0;
+                    *value *= (2.0 * ((t * t - log * (1.0 / A)).sqrt() - t).abs()).sqrt();
+                }
+            },
+        );
     }
 }

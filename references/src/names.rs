@@ -34,7 +34,7 @@ pub fn position<'a>(
     valid.clone().position(|name| name == given).ok_or_else(|| UnknownName::new(what, given, valid))
 }
 
-/// Declares an enum whose variants users name, with `ALL`, `name`, `Display` and `FromStr`.
+/// Declares an enum whose variants users name, with `ALL`, `name`, `named`, `Display` and `FromStr`.
 #[macro_export]
 macro_rules! named_enum {
     ($(#[$meta:meta])* $vis:vis enum $type:ident as $what:literal {
@@ -53,6 +53,11 @@ macro_rules! named_enum {
                 match self {
                     $(Self::$variant => $name,)+
                 }
+            }
+
+            /// Unlike `from_str`, this spends no time on a suggestion.
+            pub fn named(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|item| item.name() == name)
             }
         }
 

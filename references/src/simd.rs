@@ -1,5 +1,7 @@
 //! Runs plain loops with the widest vector instructions that the CPU has.
 
+pub(crate) const CACHE_LINE: usize = 64;
+
 /// Compiles `work` once per instruction set and picks one at run time.
 ///
 /// Only code that is inlined into `work` gains, hence `#[inline(always)]` on the arithmetic that
@@ -39,6 +41,19 @@ pub(crate) fn vectorised_into<T: ?Sized, R>(target: &mut T, work: impl FnOnce(&m
         work(target)
     }
     baseline(target, work)
+}
+
+/// Asks for the `bytes` from `start` on to be brought into the cache. They need not exist.
+#[inline(always)]
+pub(crate) fn prefetch<T>(start: *const T, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..bytes).step_by(CACHE_LINE) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch reads nothing, and faults on no address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_byte_add(offset).cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (start, bytes);
 }
 
 /// The smaller number, or `b` if either is NaN: one instruction, unlike `f64::min`.

@@ -7,8 +7,11 @@ use bytes::Bytes;
 use rayon::prelude::*;
 
 use crate::budget::{TILE, Tile};
-use crate::simd::vectorised;
+use crate::simd::{prefetch, vectorised_into};
 use crate::{Dtype, FloatFormat};
+
+/// How far ahead of a run its tensor is fetched, in bytes. A CPU's own prefetcher stops at the end of each page.
+const LOOKAHEAD: usize = 4096;
 
 /// Tensors by name.
 pub type Tensors = BTreeMap<String, Tensor>;
@@ -47,14 +50,18 @@ impl Tensor {
             let mut values = [0.0; TILE];
             let values = &mut values[..codes.len()];
             fill(start, values);
-            let pairs = codes.iter_mut().zip(&*values);
-            match dtype.format() {
-                Some(format) => vectorised(
-                    #[inline(always)]
-                    || pairs.for_each(|(code, &value)| *code = format.encode(value).into()),
-                ),
-                None => pairs.for_each(|(code, &value)| *code = value as i64 as u64),
-            }
+            let Some(format) = dtype.format() else {
+                return codes.iter_mut().zip(values).for_each(|(code, value)| *code = *value as i64 as u64);
+            };
+            vectorised_into(
+                codes,
+                #[inline(always)]
+                move |codes| {
+                    for (code, value) in codes.iter_mut().zip(values) {
+                        *code = format.encode(*value).into();
+                    }
+                },
+            );
         })
     }
 
@@ -134,10 +141,16 @@ impl Tensor {
         }
     }
 
+    #[inline]
     pub fn value(&self, index: usize) -> f64 {
-        let mut value = [0.0];
-        self.decode(index, &mut value);
-        value[0]
+        let code = self.code(index);
+        match (self.dtype, self.dtype.format()) {
+            (Dtype::F32, _) => f32::from_bits(code as u32).into(),
+            (Dtype::Bf16, _) => f32::from_bits((code as u32) << 16).into(),
+            (Dtype::I32, _) => (code as i32).into(),
+            (_, None) => code as i64 as f64,
+            (dtype, Some(format)) => decoding_table(dtype, format)[code as usize].into(),
+        }
     }
 
     /// The exact values of up to [`TILE`] consecutive elements.
@@ -167,12 +180,31 @@ impl Tensor {
         }
     }
 
+    /// Announces a [`Self::decode`] that does not follow on from the last. The elements need not exist.
+    #[inline]
+    pub(crate) fn prefetch(&self, start: usize, len: usize) {
+        prefetch(self.bytes.as_ptr().wrapping_add(self.dtype.bytes(start)), self.dtype.bytes(len.min(TILE)));
+    }
+
+    /// A run of elements of `N` bytes each, for a caller that will go on to those after it.
+    #[inline(always)]
+    pub(crate) fn raw<const N: usize>(&self, start: usize, len: usize) -> &[[u8; N]] {
+        let elements = &self.bytes.as_chunks().0[start..start + len];
+        prefetch(elements.as_ptr().wrapping_byte_add(LOOKAHEAD), size_of_val(elements).min(LOOKAHEAD));
+        elements
+    }
+
     #[inline(always)]
     fn unpack<const N: usize>(&self, start: usize, values: &mut [f64], decode: impl Fn([u8; N]) -> f64) {
-        let elements = &self.bytes.as_chunks::<N>().0[start..start + values.len()];
-        vectorised(
+        let elements = self.raw::<N>(start, values.len());
+        vectorised_into(
+            values,
             #[inline(always)]
-            || values.iter_mut().zip(elements).for_each(|(value, &raw)| *value = decode(raw)),
+            move |values| {
+                for (value, &raw) in values.iter_mut().zip(elements) {
+                    *value = decode(raw);
+                }
+            },
         );
     }
 
@@ -196,9 +228,15 @@ impl Tensor {
 }
 
 fn pack<const N: usize>(bytes: &mut [u8], codes: &[u64]) {
-    for (element, code) in bytes.as_chunks_mut::<N>().0.iter_mut().zip(codes) {
-        element.copy_from_slice(&code.to_le_bytes()[..N]);
-    }
+    vectorised_into(
+        bytes,
+        #[inline(always)]
+        |bytes| {
+            for (element, code) in bytes.as_chunks_mut::<N>().0.iter_mut().zip(codes) {
+                element.copy_from_slice(&code.to_le_bytes()[..N]);
+            }
+        },
+    );
 }
 
 fn decoding_table(dtype: Dtype, format: FloatFormat) -> &'static [f32] {
@@ -211,11 +249,14 @@ fn transpose<const N: usize>(bytes: &[u8], rows: usize, cols: usize) -> Vec<u8> 
     let source = bytes.as_chunks::<N>().0;
     let mut target = vec![[0; N]; source.len()];
     target.par_chunks_mut((BLOCK * rows).max(1)).enumerate().for_each(|(band, lines)| {
+        // Rows that lie a power of two apart would push each other out of the cache, so each is read in one go.
+        let (mut block, width) = ([[[0; N]; BLOCK]; BLOCK], BLOCK.min(cols - band * BLOCK));
         for first in (0..rows).step_by(BLOCK) {
-            for (line, col) in lines.chunks_mut(rows).zip(band * BLOCK..) {
-                for row in first..rows.min(first + BLOCK) {
-                    line[row] = source[row * cols + col];
-                }
+            for (part, row) in block.iter_mut().zip(first..rows) {
+                part[..width].copy_from_slice(&source[row * cols + band * BLOCK..][..width]);
+            }
+            for (line, col) in lines.chunks_mut(rows).zip(0..BLOCK) {
+                line[first..].iter_mut().zip(&block).for_each(|(element, part)| *element = part[col]);
             }
         }
     });

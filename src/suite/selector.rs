@@ -158,9 +158,9 @@ impl Selector {
     /// An entry of `exclude`, whose keys may be the op's own parameters, dimensions and dtype keys.
     pub fn read_exclusion(node: &Node, op: &'static Op) -> Read<Self> {
         let condition = |(key, value): &(Node, Node)| match key.text()? {
-            name if op.param(name).is_ok() => param(key, value, &[op]),
+            name if op.has_param(name) => param(key, value, &[op]),
             name if op.dims.contains(&name) => dim(key, value, &[op]),
-            name if op.slot(name).is_ok() => slot(key, value, &[op]),
+            name if op.has_slot(name) => slot(key, value, &[op]),
             _ => problem_condition(key, value, &[op]),
         };
         let own = op

@@ -57,7 +57,7 @@ impl Accumulation<'_> {
     #[inline(always)]
     pub fn budgets(&self, len: usize, product: impl Fn(usize) -> (Dot, Line, Line) + Copy) -> NoisyTile {
         let plan = Plan { length: self.length, run: self.run, block_scaled: self.block_scaled, tf32: self.tf32 };
-        let mut lost = Tile::of_values(len, |_| 0.0);
+        let mut lost = Tile::zeros(len);
         for core in &self.cores {
             let (worst, flushes, truncates) = (lost.padded().0, core.flushes, core.rounding != CoreRounding::Nearest);
             let (products, quantum) = (core.products as f64, pow2(-(core.fraction_bits as i32)));
@@ -74,11 +74,13 @@ impl Accumulation<'_> {
         let exact_below =
             self.cores.iter().map(|core| pow2(core.fraction_bits as i32 + 1)).fold(f64::INFINITY, f64::min);
         let lost = lost.padded().0;
-        NoisyTile::from_fn(
+        let balls = Tile::from_fn(
             len,
             #[inline(always)]
-            move |i| plan.budget(product(i), lost[i], exact_below),
-        )
+            move |i| plan.budget(product(i), lost[i], exact_below).ball,
+        );
+        let noise = |i| plan.budget(product(i), lost[i], exact_below).noise;
+        NoisyTile { balls, noise: if self.tf32 { Tile::of_values(len, noise) } else { Tile::zeros(len) } }
     }
 }
 

@@ -39,8 +39,14 @@ impl Ball {
     /// Allows `__expf`, which is right to 2 + 1.17|x| ULP. At minus infinity it is exactly zero.
     #[inline(always)]
     pub fn exp(self) -> Self {
+        self.exp_given(exp(self.value))
+    }
+
+    /// [`Self::exp`] with the exponential of the value at hand. In two loops, they are faster than in one.
+    #[inline(always)]
+    pub(super) fn exp_given(self, exponential: f64) -> Self {
         let reach = self.radius + 2.0 * UNIT_ROUNDOFF * 1.2 * self.size();
-        let value = if self.value < -FLAT { 0.0 } else { exp(self.value) };
+        let value = if self.value < -FLAT { 0.0 } else { exponential };
         let radius = if reach <= 1.0 { value * reach * (1.0 + reach) } else { above_exp(self.value + reach) };
         let radius = if self.value + reach > -FLAT { radius } else { 0.0 };
         Self { value, radius }.within_ulps(2.0).undefined_if(!self.is_defined())

@@ -1,6 +1,7 @@
 //! The softmax of one row.
 
 use super::{Ball, Sum, TILE, Tile, UNIT_ROUNDOFF, spans};
+use crate::number::elementary::exp;
 use crate::number::pow2;
 use crate::simd::{fold_lanes, largest, vectorised};
 
@@ -43,13 +44,21 @@ impl Softmax {
         let (to_top, to_others) = if top.abs() < COARSE { (top.abs(), 0.0) } else { (0.0, top.abs()) };
         let (mut total, mut dwarfed) = (Sum::new(length), 0.0);
         for tile in &mut self.terms {
-            *tile = tile.map(
+            let logits = tile.padded().0;
+            let exponentials = Tile::of_values(
+                tile.len(),
                 #[inline(always)]
-                move |logit| {
+                move |i| exp(logits[i] - top),
+            );
+            *tile = tile.zip(
+                &exponentials,
+                #[inline(always)]
+                move |logit, exponential| {
                     let below = Ball::exact(logit.value - top);
                     let scaled = if logit.value == top { to_top } else { logit.size() + to_others };
                     // The subtraction rounds, and the scale's own rounding acts on the difference alone.
-                    Ball { value: below.value, radius: UNIT_ROUNDOFF * (scaled + 2.0 * below.size()) }.exp()
+                    Ball { value: below.value, radius: UNIT_ROUNDOFF * (scaled + 2.0 * below.size()) }
+                        .exp_given(exponential.value)
                 },
             );
             total.add(tile);

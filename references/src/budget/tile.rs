@@ -10,8 +10,8 @@ use crate::simd::vectorised_into;
 /// The most elements in a [`Tile`]. A formula's handful of tiles stays in the first-level cache.
 pub const TILE: usize = 256;
 
-/// The most stores that a thread keeps for later tiles.
-const MOST_SPARE: usize = 1024;
+/// The most stores of each kind that a thread keeps for later tiles.
+const MOST_SPARE: usize = 768;
 
 /// Consecutive elements of one row, laid out so that a formula over them vectorises.
 ///
@@ -24,10 +24,13 @@ struct Store {
     value: [f64; TILE],
     radius: [f64; TILE],
     len: usize,
+    /// All radii are known to be zero.
+    exact: bool,
 }
 
 thread_local! {
-    static SPARE: RefCell<Vec<Box<Store>>> = const { RefCell::new(Vec::new()) };
+    /// By whether they are exact.
+    static SPARE: RefCell<[Vec<Box<Store>>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
 }
 
 impl Store {
@@ -38,11 +41,11 @@ impl Store {
 }
 
 impl Tile {
-    /// Its elements are an earlier tile's, and must all be written.
-    fn stale(len: usize) -> Self {
+    /// Its values are an earlier tile's, and must all be written. So must its radii, unless it is `exact`.
+    fn stale(len: usize, exact: bool) -> Self {
         assert!(len <= TILE);
-        let new = || Box::new(Store { value: [0.0; TILE], radius: [0.0; TILE], len: 0 });
-        let mut store = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(new);
+        let new = || Box::new(Store { value: [0.0; TILE], radius: [0.0; TILE], len: 0, exact });
+        let mut store = SPARE.with_borrow_mut(|spare| spare[usize::from(exact)].pop()).unwrap_or_else(new);
         if len < store.len {
             store.value[len..store.len].fill(0.0);
             store.radius[len..store.len].fill(0.0);
@@ -55,7 +58,7 @@ impl Tile {
     /// reads a captured number under a condition: such a read through a reference keeps the loop from vectorising.
     #[inline(always)]
     pub fn from_fn(len: usize, formula: impl Fn(usize) -> Ball) -> Self {
-        let mut tile = Self::stale(len);
+        let mut tile = Self::stale(len, false);
         vectorised_into(
             &mut **tile.0,
             #[inline(always)]
@@ -72,18 +75,27 @@ impl Tile {
     /// [`Self::from_fn`] for exact values.
     #[inline(always)]
     pub fn of_values(len: usize, formula: impl Fn(usize) -> f64) -> Self {
-        Self::from_fn(
-            len,
+        let mut tile = Self::stale(len, true);
+        vectorised_into(
+            &mut tile.0.value,
             #[inline(always)]
-            move |i| Ball::exact(formula(i)),
-        )
+            move |values| {
+                for (i, value) in values[..len.min(TILE)].iter_mut().enumerate() {
+                    *value = formula(i);
+                }
+            },
+        );
+        tile
+    }
+
+    pub fn zeros(len: usize) -> Self {
+        Self::of_values(len, |_| 0.0)
     }
 
     /// Exact values. `fill` must write them all.
     #[inline(always)]
     pub(crate) fn exact(len: usize, fill: impl FnOnce(&mut [f64])) -> Self {
-        let mut tile = Self::stale(len);
-        tile.0.radius[..len].fill(0.0);
+        let mut tile = Self::stale(len, true);
         fill(&mut tile.0.value[..len]);
         tile
     }
@@ -150,7 +162,12 @@ impl Drop for Tile {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let store = unsafe { ManuallyDrop::take(&mut self.0) };
-        SPARE.with_borrow_mut(|spare| spare.extend((spare.len() < MOST_SPARE).then_some(store)));
+        SPARE.with_borrow_mut(|spare| {
+            let spare = &mut spare[usize::from(store.exact)];
+            if spare.len() < MOST_SPARE {
+                spare.push(store);
+            }
+        });
     }
 }
 

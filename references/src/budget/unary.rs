@@ -24,7 +24,7 @@ impl<'a, F: Fn(&Tile) -> Tile + Sync> Unary<'a, F> {
 
     pub fn tile(&self, start: usize, len: usize) -> Tile {
         match &self.table {
-            Some(table) => look_up(table, &self.x.bytes().as_chunks().0[start..start + len]),
+            Some(table) => look_up(table, self.x.raw(start, len)),
             None => (self.formula)(&self.x.tile(start, len)),
         }
     }

@@ -9,9 +9,10 @@ use std::ops::Range;
 use pulp::bytemuck::{Pod, Zeroable, cast_slice};
 use pulp::{Arch, Simd, WithSimd};
 
+use crate::simd::{CACHE_LINE, prefetch};
+
 /// The most terms that are added in registers. A strip of this depth stays in the first-level cache.
 pub const DEPTH: usize = 256;
-const CACHE_LINE: usize = 64;
 
 /// A run of one row of the left operand. The slack keeps the rows in different sets of the cache.
 pub type Run<T> = [T; DEPTH + 16];
@@ -149,6 +150,11 @@ impl<T: Real> Product<'_, T> {
         let (width, Strips { depth, data, start }) = (width::<T, S>(), self.right);
         let right = &data[start + (strip * depth + self.depth.start) * width..][..self.depth.len().min(DEPTH) * width];
         let left: &[Run<T>; ROWS] = self.left[first..].first_chunk().expect("as many rows are left");
+        let (from, to) = (self.cols.start.max(strip * width), self.cols.end.min((strip + 1) * width));
+        let (scale, cols) = (self.scale, self.cols.len());
+        for row in first..first + ROWS {
+            prefetch(self.sums.as_ptr().wrapping_add(row * cols + from - self.cols.start), width * size_of::<f64>());
+        }
         let mut block = [[T::Vector::<S>::zeroed(); 2]; ROWS];
         for (k, &[low, high]) in (0..DEPTH).zip(cast_slice::<T, [T::Vector<S>; 2]>(right)) {
             for (sums, left) in block.iter_mut().zip(left) {
@@ -158,8 +164,6 @@ impl<T: Real> Product<'_, T> {
 
         // A copy, so that the loop above has no array whose address is taken.
         let block: [_; ROWS] = from_fn(|row| block[row]);
-        let (from, to) = (self.cols.start.max(strip * width), self.cols.end.min((strip + 1) * width));
-        let (scale, cols) = (self.scale, self.cols.len());
         let add = |sums: &mut [f64], parts: &[T]| {
             sums.iter_mut().zip(parts).for_each(|(sum, &part)| *sum += scale * part.into());
         };

@@ -2,22 +2,61 @@
 
 mod factor;
 mod kernel;
+mod left;
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 pub use self::factor::{Factor, Right};
-use self::kernel::{DEPTH, Real, Run};
-use crate::simd::{finite_size, sign, vectorised, vectorised_into};
+use self::kernel::{DEPTH, Run};
+pub use self::left::Left;
+use crate::simd::{finite_size, sign, vectorised};
 
 /// The rows of the left operand that stay in the second-level cache together.
 const BAND: usize = 96;
 
+type Band<T> = Vec<Run<T>>;
+
+/// The lengths of the buffers that a thread keeps, and their number.
+const KEPT_LENGTHS: Range<usize> = 1 << 14..1 << 20;
+const MOST_KEPT: usize = 12;
+
+thread_local! {
+    /// The last one to be freed is likely to be in the cache still.
+    static SPARE: RefCell<Vec<Vec<f64>>> = const { RefCell::new(Vec::new()) };
+    /// A band of the left operand, in f64 and in f32.
+    static RUNS: RefCell<(Band<f64>, Band<f32>)> = RefCell::new((vec![[0.0; _]; BAND], vec![[0.0; _]; BAND]));
+}
+
 /// Row-major.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Matrix {
     pub rows: usize,
     pub cols: usize,
     pub data: Vec<f64>,
+}
+
+/// An empty one, for this many elements.
+fn buffer(len: usize) -> Vec<f64> {
+    let spare = KEPT_LENGTHS.contains(&len).then(|| SPARE.with_borrow_mut(Vec::pop)).flatten();
+    spare.filter(|spare| spare.capacity() >= len).unwrap_or_else(|| Vec::with_capacity(len))
+}
+
+impl Clone for Matrix {
+    fn clone(&self) -> Self {
+        self.map(|value| value)
+    }
+}
+
+impl Drop for Matrix {
+    fn drop(&mut self) {
+        SPARE.with_borrow_mut(|spare| {
+            if KEPT_LENGTHS.contains(&self.data.capacity()) && spare.len() < MOST_KEPT {
+                self.data.clear();
+                spare.push(std::mem::take(&mut self.data));
+            }
+        });
+    }
 }
 
 /// What a product takes of each element.
@@ -32,71 +71,47 @@ pub enum Term {
 }
 
 impl Term {
-    fn apply(self, values: &mut [f64]) {
-        vectorised(
-            #[inline(always)]
-            || match self {
-                Self::Value => {}
-                Self::Size => values.iter_mut().for_each(|value| *value = finite_size(*value)),
-                Self::Square => values.iter_mut().for_each(|value| *value = finite_size(*value).powi(2)),
-                Self::Sign => values.iter_mut().for_each(|value| *value = sign(*value)),
-            },
-        );
-    }
-}
-
-/// The left operand of a product: a part of a matrix, or its transpose.
-#[derive(Clone)]
-pub struct Left<'a> {
-    matrix: &'a Matrix,
-    rows: Range<usize>,
-    cols: Range<usize>,
-    transposed: bool,
-    term: Term,
-    scale: f64,
-}
-
-impl Left<'_> {
-    pub fn columns(self, cols: Range<usize>) -> Self {
-        Self { cols, ..self }
-    }
-
-    pub fn transposed(self) -> Self {
-        Self { transposed: true, ..self }
-    }
-
-    pub fn of(self, term: Term) -> Self {
-        Self { term, ..self }
-    }
-
-    pub fn times(self, scale: f64) -> Self {
-        Self { scale, ..self }
-    }
-
-    fn shape(&self) -> (usize, usize) {
-        if self.transposed { (self.cols.len(), self.rows.len()) } else { (self.rows.len(), self.cols.len()) }
-    }
-
-    /// Fills a run for each row from `first` on.
-    fn read(&self, first: usize, depth: &Range<usize>, runs: &mut [Run<f64>]) {
-        if self.transposed {
-            for (k, row) in depth.clone().enumerate() {
-                let line = &self.matrix.row(self.rows.start + row)[self.cols.start + first..];
-                runs.iter_mut().zip(line).for_each(|(run, &value)| run[k] = value);
-            }
+    #[inline(always)]
+    fn of(self, value: f64) -> f64 {
+        match self {
+            Self::Value => value,
+            Self::Size => finite_size(value),
+            Self::Square => finite_size(value).powi(2),
+            Self::Sign => sign(value),
         }
-        for (row, run) in (self.rows.start + first..).zip(runs) {
-            if !self.transposed {
-                run[..depth.len()].copy_from_slice(&self.matrix.row(row)[self.cols.start..][depth.clone()]);
-            }
-            self.term.apply(&mut run[..depth.len()]);
+    }
+
+    /// Calls `work` with a constant, so that its loop is compiled for each term.
+    #[inline(always)]
+    fn fixed<R>(self, mut work: impl FnMut(Self) -> R) -> R {
+        match self {
+            Self::Value => work(Self::Value),
+            Self::Size => work(Self::Size),
+            Self::Square => work(Self::Square),
+            Self::Sign => work(Self::Sign),
+        }
+    }
+
+    fn apply(self, values: &mut [f64]) {
+        if self != Self::Value {
+            vectorised(
+                #[inline(always)]
+                || {
+                    self.fixed(
+                        #[inline(always)]
+                        |term| values.iter_mut().for_each(|value| *value = term.of(*value)),
+                    )
+                },
+            );
         }
     }
 }
 
 impl Matrix {
     pub fn zeros(rows: usize, cols: usize) -> Self {
-        Self { rows, cols, data: vec![0.0; rows * cols] }
+        let mut data = buffer(rows * cols);
+        data.resize(rows * cols, 0.0);
+        Self { rows, cols, data }
     }
 
     pub fn row(&self, row: usize) -> &[f64] {
@@ -108,11 +123,13 @@ impl Matrix {
     }
 
     pub fn map(&self, function: impl Fn(f64) -> f64) -> Self {
-        Self { data: self.data.iter().copied().map(function).collect(), ..*self }
+        let mut data = buffer(self.data.len());
+        data.extend(self.data.iter().copied().map(function));
+        Self { data, ..*self }
     }
 
     pub fn view(&self, rows: Range<usize>) -> Left<'_> {
-        Left { matrix: self, rows, cols: 0..self.cols, transposed: false, term: Term::Value, scale: 1.0 }
+        Left::new(self, rows, 0..self.cols)
     }
 
     pub fn whole(&self) -> Left<'_> {
@@ -136,41 +153,24 @@ impl Matrix {
             return;
         }
         let coarse = right.coarse();
-        let mut runs = vec![[0.0; _]; rows.min(BAND)];
-        let mut narrow = vec![[0.0; _]; if coarse.is_some() { runs.len() } else { 0 }];
-        for band in (0..rows).step_by(BAND) {
-            let count = BAND.min(rows - band);
-            let (sums, runs) = (&mut self.data[(first + band) * self.cols..][..count * self.cols], &mut runs[..count]);
-            for depth in (0..length).step_by(DEPTH).map(|k| k..length.min(k + DEPTH)) {
-                left.read(band, &depth, runs);
-                let (cols, within) =
-                    (right.cols.clone(), right.depth.start + depth.start..right.depth.start + depth.end);
-                match coarse.filter(|_| narrowed(runs, depth.len(), &mut narrow)) {
-                    Some((strips, unit)) => strips.multiply(sums, left.scale * unit, &narrow[..count], within, cols),
-                    None => right.fine().multiply(sums, left.scale, runs, within, cols),
+        RUNS.with_borrow_mut(|(wide, narrow)| {
+            for band in (0..rows).step_by(BAND) {
+                let count = BAND.min(rows - band);
+                let (wide, narrow) = (&mut wide[..count], &mut narrow[..count]);
+                let sums = &mut self.data[(first + band) * self.cols..][..count * self.cols];
+                for depth in (0..length).step_by(DEPTH).map(|k| k..length.min(k + DEPTH)) {
+                    let (cols, within) =
+                        (right.cols.clone(), right.depth.start + depth.start..right.depth.start + depth.end);
+                    if let Some((strips, unit)) = coarse.filter(|_| left.read_narrow(band, &depth, narrow, wide)) {
+                        strips.multiply(sums, left.scale * unit, narrow, within, cols);
+                    } else {
+                        left.read(band, &depth, wide);
+                        right.fine().multiply(sums, left.scale, wide, within, cols);
+                    }
                 }
             }
-        }
+        });
     }
-}
-
-/// Rounds the runs to f32, and tells whether they lie in the range that a coarse product needs.
-fn narrowed(runs: &[Run<f64>], len: usize, narrow: &mut [Run<f32>]) -> bool {
-    vectorised_into(
-        narrow,
-        #[inline(always)]
-        |narrow| {
-            let mut outside = 0u64;
-            for (narrow, run) in narrow.iter_mut().zip(runs) {
-                for (narrow, &value) in narrow.iter_mut().zip(&run[..len]) {
-                    let inside = (value.abs() >= factor::LEAST_LEFT) & (value.abs() <= factor::MOST_LEFT);
-                    outside += u64::from(!(inside | (value == 0.0)));
-                    *narrow = f32::narrowed(value);
-                }
-            }
-            outside == 0
-        },
-    )
 }
 
 #[cfg(test)]

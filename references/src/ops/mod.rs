@@ -101,7 +101,15 @@ impl Op {
         self.param_groups.iter().copied().flatten()
     }
 
-    /// A parameter and its position.
+    pub fn has_param(&self, name: &str) -> bool {
+        self.params().any(|param| param.name == name)
+    }
+
+    pub fn has_slot(&self, name: &str) -> bool {
+        self.slots.iter().any(|slot| slot.name == name)
+    }
+
+    /// A parameter and its position. The error, with its suggestion, is slow to make.
     pub fn param(&self, name: &str) -> Result<(usize, &'static Param), UnknownName> {
         self.params().enumerate().find(|(_, param)| param.name == name).ok_or_else(|| {
             UnknownName::new(format_args!("parameter of {}", self.name), name, self.params().map(|param| param.name))

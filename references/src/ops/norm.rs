@@ -169,8 +169,7 @@ fn applied_gamma(problem: &Problem, inputs: &Tensors) -> Vec<Tile> {
 
 fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let (rows, cols) = matrix_dims(problem);
-    let beta =
-        |(col, len)| if is_layernorm(problem) { inputs["beta"].tile(col, len) } else { Tile::of_values(len, |_| 0.0) };
+    let beta = |(col, len)| if is_layernorm(problem) { inputs["beta"].tile(col, len) } else { Tile::zeros(len) };
     let (x, beta): (_, Vec<_>) = (&inputs["x"], spans(0..cols).map(beta).collect());
     let (statistics, gamma) = (statistics(x, problem, problem.number("eps")), applied_gamma(problem, inputs));
     // Given an infinity, a plain mean is infinite and a running one NaN.
@@ -179,11 +178,16 @@ fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
 
     let y = |row: usize, col: usize, len| {
         let (Statistics { mu, rsigma }, x) = (statistics[row], x.tile(row * cols + col, len));
-        let (x, gamma, beta) = (x.padded().0, &gamma[col / TILE], beta[col / TILE].padded().0);
+        // Two short loops are faster than a long one.
+        let normalised = x.map(
+            #[inline(always)]
+            move |x| (Ball::exact(x.value) - mu) * rsigma,
+        );
+        let (gamma, beta) = (&gamma[col / TILE], beta[col / TILE].padded().0);
         Tile::from_fn(
             len,
             #[inline(always)]
-            move |i| (Ball::exact(x[i]) - mu) * rsigma * gamma.at(i) + Ball::exact(beta[i]),
+            |i| normalised.at(i) * gamma.at(i) + Ball::exact(beta[i]),
         )
     };
     let cast = Cast::new(problem, cast::Y, Values::Other);

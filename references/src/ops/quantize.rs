@@ -64,7 +64,7 @@ pub(super) const GROUPED_QUANTIZE: Op = Op {
 };
 
 fn fused(problem: &Problem) -> Option<Activation> {
-    problem.op.param("dact").ok().and_then(|_| problem.choice("dact").parse().ok())
+    problem.op.has_param("dact").then(|| problem.choice("dact")).and_then(Activation::named)
 }
 
 fn stage(problem: &Problem) -> Cast<'_> {

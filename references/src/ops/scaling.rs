@@ -33,7 +33,7 @@ pub(super) const STORED_LAYOUT: Param =
 impl Recipe {
     /// One scale for the whole tensor reads as [`Self::Delayed`].
     pub fn of(problem: &Problem) -> Self {
-        problem.choice("recipe").parse().unwrap_or(Self::Delayed)
+        Self::named(problem.choice("recipe")).unwrap_or(Self::Delayed)
     }
 
     /// The elements of a line that share a scale. `None` if the whole tensor does.
@@ -110,7 +110,12 @@ impl ScaleGrid {
 
     /// In the layout that the problem states. Where the backend may choose, both choices have this size.
     pub fn stated(problem: &Problem, recipe: Recipe, lines: usize, length: usize) -> Self {
-        Self::new(recipe, problem.choice("scale_layout").parse().unwrap_or(ScaleLayout::Padded), lines, length)
+        Self::new(
+            recipe,
+            ScaleLayout::named(problem.choice("scale_layout")).unwrap_or(ScaleLayout::Padded),
+            lines,
+            length,
+        )
     }
 
     /// Whether 128 lines of the matrix share one line of scales.
@@ -179,7 +184,7 @@ impl ScaleGrid {
 
 /// The consecutive ranges of `total` rows that the problem's `groups` name. An op without it has one.
 pub fn groups(problem: &Problem, total: usize) -> Vec<Range<usize>> {
-    let sizes = if problem.op.param("groups").is_ok() { problem.sizes("groups") } else { &[total] };
+    let sizes = if problem.op.has_param("groups") { problem.sizes("groups") } else { &[total] };
     sizes.iter().scan(0, |end, &size| Some(std::mem::replace(end, *end + size)..*end)).collect()
 }
 

@@ -2,6 +2,7 @@
 
 use super::diagnosis::Miss;
 use super::grid::{Grid, Unrounded, Unsigned};
+use super::quick::Rule;
 use super::sheet::Output;
 use super::tally::Tally;
 use super::{SHARE_CAP, Slack, noise, quick};
@@ -47,11 +48,11 @@ pub(super) fn reach(grid: impl Grid, slack: Slack, ball: Ball, noise: f64) -> f6
     (ball.radius + SIGMAS * noise) * slack.widen + slack.atol + relative
 }
 
-/// An element's part in the RMS error.
+/// An element's part in the RMS error. `nearest` is its value, or the limit at which that saturates.
 #[inline(always)]
-pub(super) fn squared_ulps(grid: impl Grid, ball: Ball, error: f64) -> f64 {
+pub(super) fn squared_ulps(grid: impl Grid, nearest: f64, radius: f64, error: f64) -> f64 {
     // Near a cancellation an ULP of the value means nothing, so the reach stands in for it.
-    lesser(error / grid.ulp(greater(ball.radius, grid.saturated(ball.value).abs())), SHARE_CAP).powi(2)
+    lesser(error / grid.ulp(greater(radius, nearest.abs())), SHARE_CAP).powi(2)
 }
 
 fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expected: &Expected, tally: &mut Tally) {
@@ -76,7 +77,11 @@ fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expe
     };
 
     let harmless = quick::harmless_share(output, tally).filter(|_| tally.rejects_zero());
-    if let Some(squared_ulps) = harmless.and_then(|share| quick::passing(grid, signed, share, &got, balls, noise)) {
+    let rule = |share| match expected.making == Making::Computed && output.tensor.dtype().bits() > 8 {
+        true => Rule::Near { share },
+        false => Rule::Rounded { signed },
+    };
+    if let Some(squared_ulps) = harmless.and_then(|share| quick::passing(grid, rule(share), [&got, balls], noise)) {
         tally.count(len, 0, 0, 0, squared_ulps);
     } else {
         let mut figures = [[0.0; TILE]; 2];
@@ -92,7 +97,8 @@ fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expe
     }
     if expected.noise.is_some() {
         for i in noise::enter(grid, slack, [&got, balls], noise, tally) {
-            let squared_ulps = squared_ulps(grid, balls.at(i), (got.at(i).value - balls.at(i).value).abs());
+            let Ball { value, radius } = balls.at(i);
+            let squared_ulps = squared_ulps(grid, value, radius, (got.at(i).value - value).abs());
             tally.far.get_or_insert_default().add(output, &element(i, 0.0, squared_ulps));
         }
     }
@@ -122,7 +128,8 @@ fn in_full(
                 let both_nan = got.is_nan() & ball.value.is_nan();
                 let inside = ((low <= got) & (got <= high) & !wrong_zero) | both_nan | !ball.is_defined();
 
-                let error = (got - grid.saturated(ball.value)).abs();
+                let nearest = grid.saturated(ball.value);
+                let error = (got - nearest).abs();
                 let beyond_rounding = (error - grid.ulp(got) / 2.0) / reach;
                 // A NaN quotient is an exact match where the element passes, and a miss where it fails.
                 let passing = lesser(greater(beyond_rounding, 0.0), 1.0);
@@ -130,7 +137,7 @@ fn in_full(
                 let failing = if reach == 0.0 { SHARE_CAP } else { failing };
                 let measurable = ball.is_defined() & (error < f64::INFINITY);
                 shares[i] = if inside { if measurable { passing } else { 0.0 } } else { failing };
-                squares[i] = if measurable | !inside { squared_ulps(grid, ball, error) } else { 0.0 };
+                squares[i] = if measurable | !inside { squared_ulps(grid, nearest, ball.radius, error) } else { 0.0 };
 
                 undefined += usize::from(!ball.is_defined());
                 nonzero += usize::from((ball.value != 0.0) | !ball.is_defined());

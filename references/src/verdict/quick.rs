@@ -7,11 +7,20 @@ use super::inspect::Watch;
 use super::sheet::Output;
 use super::tally::Tally;
 use crate::FloatFormat;
-use crate::budget::{Ball, SIGMAS, TILE, Tile};
+use crate::budget::{SIGMAS, TILE, Tile};
 use crate::simd::{sum_lanes, vectorised};
 
 /// Keeps a shortcut off the edge of an interval, where the last bits of its ends decide.
 const MOST_SHARE: f64 = 0.999;
+
+/// What lets an element pass plainly.
+#[derive(Clone, Copy)]
+pub(super) enum Rule {
+    /// It uses less than this share of its budget. For a type that does not saturate.
+    Near { share: f64 },
+    /// It is correctly rounded, and with `signed` so is the sign of a zero. This suits casts, which are full of ties.
+    Rounded { signed: bool },
+}
 
 /// The share up to which an element changes nothing, or `None` if this output takes no shortcuts.
 pub(super) fn harmless_share(output: &Output, tally: &Tally) -> Option<f64> {
@@ -20,39 +29,49 @@ pub(super) fn harmless_share(output: &Output, tally: &Tally) -> Option<f64> {
         .then(|| tally.share.min(MOST_SHARE))
 }
 
-/// Whether `got` is correctly rounded, or is beyond that by less than `room`.
+/// Whether `got` is beyond the rounding of `value` by less than `room`.
 #[inline(always)]
 fn is_near(grid: impl Grid, got: f64, value: f64, room: f64) -> bool {
-    (got.to_bits() == grid.round(value).to_bits()) | ((got - value).abs() - grid.leeway(got, value) < room)
+    (got - value).abs() - grid.leeway(got, value) < room
 }
 
 /// The sum of a tile's squared errors in ULPs, if that is all that it adds to the figures.
-/// With `signed`, only the correctly rounded bits will do.
-pub(super) fn passing(
-    grid: impl Grid,
-    signed: bool,
-    share: f64,
-    got: &Tile,
-    balls: &Tile,
-    noise: &[f64; TILE],
-) -> Option<f64> {
-    let (len, got, values, radii) = (balls.len(), got.padded().0, balls.padded().0, balls.padded().1);
-    let share = if signed { f64::NAN } else { share };
-    let squares = Tile::of_values(
-        len,
-        #[inline(always)]
-        move |i| {
-            let (ball, got) = (Ball { value: values[i], radius: radii[i] }, got[i]);
-            let (reach, error) = (ball.radius + SIGMAS * noise[i], (got - grid.saturated(ball.value)).abs());
-            let plain = is_near(grid, got, ball.value, share * reach) & (error + reach < f64::INFINITY);
-            squared_ulps(grid, ball, error) + if plain { 0.0 } else { f64::NAN }
-        },
-    );
-    let sum = vectorised(
-        #[inline(always)]
-        || sum_lanes(squares.values()),
-    );
-    (!sum.is_nan()).then_some(sum)
+pub(super) fn passing(grid: impl Grid, rule: Rule, [got, balls]: [&Tile; 2], noise: &[f64; TILE]) -> Option<f64> {
+    #[inline(always)]
+    fn sum(len: usize, squares: impl Fn(usize) -> (f64, bool)) -> Option<f64> {
+        let squares = Tile::of_values(
+            len,
+            #[inline(always)]
+            move |i| if let (square, true) = squares(i) { square } else { f64::NAN },
+        );
+        let sum = vectorised(
+            #[inline(always)]
+            || sum_lanes(squares.values()),
+        );
+        (!sum.is_nan()).then_some(sum)
+    }
+    let (len, got, (values, radii)) = (balls.len(), got.padded().0, balls.padded());
+    match rule {
+        Rule::Near { share } => sum(
+            len,
+            #[inline(always)]
+            move |i| {
+                let (reach, error) = (radii[i] + SIGMAS * noise[i], (got[i] - values[i]).abs());
+                let plain = is_near(grid, got[i], values[i], share * reach) & (reach < f64::INFINITY);
+                (squared_ulps(grid, values[i], radii[i], error), plain)
+            },
+        ),
+        Rule::Rounded { signed } => sum(
+            len,
+            #[inline(always)]
+            move |i| {
+                let (nearest, rounded) = (grid.saturated(values[i]), grid.round(values[i]));
+                let (reach, error) = (radii[i] + SIGMAS * noise[i], (got[i] - nearest).abs());
+                let equal = (got[i] == rounded) & (!signed | (got[i].to_bits() == rounded.to_bits()));
+                (squared_ulps(grid, nearest, radii[i], error), equal & (error + reach < f64::INFINITY))
+            },
+        ),
+    }
 }
 
 /// Flags the elements whose verdict or figures depend on where their radius lies between `inner` and `outer`.

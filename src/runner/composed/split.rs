@@ -64,7 +64,7 @@ pub(super) fn along(
 ) -> Result<Tensors, Halt> {
     let shared = Shared::all(problem, dim, ranks)?;
     let mut given = run_ranks(series, problem, inputs, &shared, dim, ranks)?;
-    if problem.op.param("amax_epsilon").is_ok() && problem.choice("recipe") == "current" {
+    if problem.op.has_param("amax_epsilon") && problem.choice("recipe") == "current" {
         // The ranks agree on one amax, and each takes it as the floor of its own.
         let (mut agreed, amax) =
             (problem.clone(), given.iter().map(|outputs| outputs["amax"].value(0)).fold(0.0, f64::max));

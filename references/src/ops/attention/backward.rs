@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::forward::{Group, UNDEFINED, outputs, weights};
 use super::head::{Context, Head, Softmax, blocks};
-use super::matrix::Panel;
+use super::panel::Panel;
 use super::weights::{Sums, Terms, Weights};
 use super::{Form, Operand};
 use crate::budget::{Ball, Draws, Noisy, UNIT_ROUNDOFF};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::head::{Context, Head, Softmax, blocks};
-use super::matrix::Panel;
+use super::panel::Panel;
 use super::weights::{Sums, Terms, Weights};
 use super::{Form, Format, Operand, Sequence, dropout};
 use crate::budget::{Ball, Draws, Noisy, Tile, spans};
@@ -236,7 +236,7 @@ pub(super) fn saved(form: Form, inputs: &Tensors, spec: &TensorSpec) -> Tensor {
             return softmax.rows.iter().zip(tokens).map(entry).collect::<Vec<_>>();
         }
         if let Some(factors) = head.dropout(&queries, &softmax.keys) {
-            softmax.p.data.iter_mut().zip(factors.data).for_each(|(p, factor)| *p *= factor);
+            softmax.p.data.iter_mut().zip(&factors.data).for_each(|(p, factor)| *p *= factor);
         }
         let o = Matrix::product(&softmax.p.whole(), &head.v.factor.rows(Term::Value, softmax.keys));
         let start = |token| form.place(Operand::O).row(sequence.batch, token, head.index) * form.d_v;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::inputs::standard_slope;
-use super::matrix::Panel;
+use super::panel::Panel;
 use super::weights::Narrowing;
 use super::{Form, Operand, Sequence};
 use crate::budget::{Accumulation, Ball, Dot, Line, UNIT_ROUNDOFF};

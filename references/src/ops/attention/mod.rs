@@ -6,7 +6,7 @@ mod form;
 mod forward;
 mod head;
 mod inputs;
-mod matrix;
+mod panel;
 mod place;
 mod weights;
 

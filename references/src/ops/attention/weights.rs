@@ -5,14 +5,16 @@
 use std::f64::consts::{LN_2, PI};
 use std::ops::Range;
 
-use super::matrix::Panel;
+use super::panel::Panel;
 use crate::budget::{Accumulation, Ball, Dot, Draws, Line, MEAN_STEP, Noisy, NoisyTile, TINY, spans};
 use crate::matrix::{Left, Matrix, Term};
-use crate::simd::{greater, lesser, sum_pairs, vectorised};
+use crate::simd::{greater, lesser, sum_lanes, vectorised};
 use crate::{FloatFormat, MatrixCore};
 
 /// Weights that differ by less than this part of a step round alike.
 const ALIKE: f64 = 1.0 / 16.0;
+/// The weights whose terms are taken side by side.
+const RUN: usize = 64;
 
 /// The rounding of a weight on its way into a matrix core. Its binade is unknown, since it may be scaled before or after.
 #[derive(Clone, Copy)]
@@ -116,20 +118,23 @@ impl Terms {
     #[inline(always)]
     fn along(weights: &[f64], narrowing: Narrowing) -> Self {
         let Some((&first, later)) = weights.split_first() else { return Self::default() };
-        let (before, of) = (
-            &weights[..later.len()],
-            #[inline(always)]
-            |weight, before| Self::of(weight, before, narrowing),
-        );
-        let mut terms = Self {
-            count: sum_pairs(later, before, |weight, before| of(weight, before).count),
-            mass: sum_pairs(later, before, |weight, before| of(weight, before).mass),
-            squares: sum_pairs(later, before, |weight, before| of(weight, before).squares),
-            steps: sum_pairs(later, before, |weight, before| of(weight, before).steps),
-            alike: sum_pairs(later, before, |weight, before| of(weight, before).alike),
-            paired: sum_pairs(later, before, |weight, before| of(weight, before).paired),
-        };
-        terms.add(of(first, 0.0));
+        let mut terms = Self::of(first, 0.0, narrowing);
+        // Each field is summed in as many lanes.
+        let mut fields = [[0.0; RUN]; 6];
+        for (weights, before) in later.chunks(RUN).zip(weights.chunks(RUN)) {
+            for (i, (&weight, &before)) in (0..RUN).zip(weights.iter().zip(before)) {
+                let Self { count, mass, squares, steps, alike, paired } = Self::of(weight, before, narrowing);
+                let [counts, masses, all_squares, all_steps, all_alike, all_paired] = &mut fields;
+                counts[i] += count;
+                masses[i] += mass;
+                all_squares[i] += squares;
+                all_steps[i] += steps;
+                all_alike[i] += alike;
+                all_paired[i] += paired;
+            }
+        }
+        let [count, mass, squares, steps, alike, paired] = fields.each_ref().map(|lanes| sum_lanes(lanes));
+        terms.add(Self { count, mass, squares, steps, alike, paired });
         terms
     }
 

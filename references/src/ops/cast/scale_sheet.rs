@@ -13,7 +13,7 @@ pub fn mark_layout(cast: &Cast, own: &Sheet) -> ScaleLayout {
     let reported = own.returned("scale_layout").map(|report| report.value(0));
     let chosen =
         if reported == Some(ScaleLayout::Swizzled as u8 as f64) { ScaleLayout::Swizzled } else { ScaleLayout::Padded };
-    let layout = cast.problem.choice("scale_layout").parse().unwrap_or(chosen);
+    let layout = ScaleLayout::named(cast.problem.choice("scale_layout")).unwrap_or(chosen);
     own.expect("scale_layout", 1, |_| Ball::exact(layout as u8 as f64));
     own.expect("layout_alone", cast.groups().len(), |_| Ball::exact(layout as u8 as f64));
     layout

@@ -84,7 +84,7 @@ impl<'a> Form<'a> {
     pub fn of(problem: &'a Problem) -> Self {
         let [m, k, n] = ["m", "k", "n"].map(|dim| problem.dim(dim));
         let epilogue = problem.choice("epilogue").parse().expect("a declared choice");
-        let split = problem.op.param("split").ok().map(|_| problem.choice("split"));
+        let split = problem.op.has_param("split").then(|| problem.choice("split"));
         Self { problem, m, k, n, recipe: Recipe::of(problem), epilogue, split }
     }
 

@@ -53,6 +53,7 @@ impl<'a> Operand<'a> {
         let stacked_line = copy * form.lines(side) + line;
         // Transposing a stack of matrices puts them side by side.
         let start = if self.k_major { stacked_line } else { line * form.copies(side) + copy } * form.k;
+        self.data.prefetch(start + k + 4 * form.k, values.len());
         self.data.decode(start + k, values);
         if let (Some((scales, grid)), Some(block)) = (self.scales, form.recipe.block()) {
             for (values, k) in values.chunks_mut(block).zip((k..).step_by(block)) {
@@ -82,10 +83,10 @@ impl<'a> Operand<'a> {
         panel
     }
 
-    /// With zeros in place of subnormals.
-    pub fn flushed(&self, panel: &Matrix) -> Matrix {
+    /// Puts zeros in place of subnormals.
+    pub fn flush(&self, values: &mut [f64]) {
         let least_normal = self.data.dtype().format().expect("operands are floats").least_normal();
-        panel.map(|value| if value.abs() < least_normal { 0.0 } else { value })
+        values.iter_mut().for_each(|value| *value = if value.abs() < least_normal { 0.0 } else { *value });
     }
 }
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::Member;
 use super::operand::{Moments, Operand};
 use crate::budget::{Dot, TILE, Tile};
-use crate::matrix::{Factor, Matrix, Term};
+use crate::matrix::{Factor, Left, Matrix, Term};
 use crate::simd::{finite_size, greater, sign, sum_pairs, vectorised};
 
 /// The length of k that is decoded at once.
@@ -85,15 +85,30 @@ impl<'a> Block<'a> {
         let mut totals = Matrix::zeros(rows.len(), cols.len());
         let mut block =
             Self { operands, member, rows, cols, flushing, totals: Matrix::default(), products: OnceCell::new() };
-        block.panels().for_each(|(a, b)| add(&mut totals, Term::Value, &a, &b));
+        block.add_products(&mut [(&mut totals, Term::Value)], false);
         block.totals = totals;
         block
     }
 
-    fn panels(&self) -> impl Iterator<Item = (Matrix, Factor)> {
+    /// Adds the products of each term to its sums. With `flushed`, subnormal operands count as zero.
+    fn add_products(&self, sums: &mut [(&mut Matrix, Term)], flushed: bool) {
         let (member, [a, b]) = (self.member, self.operands);
-        let depths = member.depth.clone().step_by(PANEL_DEPTH).map(|k| k..member.depth.end.min(k + PANEL_DEPTH));
-        depths.map(move |depth| (a.panel(member, &self.rows, &depth), Factor::new(b.panel(member, &self.cols, &depth))))
+        let rows = |row: usize, k: usize, values: &mut [f64]| {
+            a.read(member, row, k, values);
+            if flushed {
+                a.flush(values);
+            }
+        };
+        for depth in member.depth.clone().step_by(PANEL_DEPTH).map(|k| k..member.depth.end.min(k + PANEL_DEPTH)) {
+            let mut panel = b.panel(member, &self.cols, &depth);
+            if flushed {
+                b.flush(&mut panel.data);
+            }
+            let (left, right) = (Left::new(&rows, self.rows.clone(), depth), Factor::new(panel));
+            for (sums, term) in &mut *sums {
+                sums.add_product(0, &left.clone().of(*term), &right.columns(*term, 0..self.cols.len()));
+            }
+        }
     }
 
     fn tile(&self, sums: &Matrix, row: usize) -> Tile {
@@ -113,14 +128,10 @@ impl<'a> Block<'a> {
     pub fn extras(&self, row: usize) -> Extras {
         let [size, squares, surplus, flushed] = self.products.get_or_init(|| {
             let mut sums = [(); 4].map(|()| Matrix::zeros(self.rows.len(), self.cols.len()));
-            for (a, b) in self.panels() {
-                sums.iter_mut()
-                    .zip([Term::Size, Term::Square, Term::Sign])
-                    .for_each(|(sums, term)| add(sums, term, &a, &b));
-                if self.flushing {
-                    let (a, b) = (self.operands[0].flushed(&a), self.operands[1].flushed(&b.values));
-                    add(&mut sums[3], Term::Value, &a, &Factor::new(b));
-                }
+            let [size, squares, surplus, flushed] = &mut sums;
+            self.add_products(&mut [(size, Term::Size), (squares, Term::Square), (surplus, Term::Sign)], false);
+            if self.flushing {
+                self.add_products(&mut [(flushed, Term::Value)], true);
             }
             sums
         });
@@ -133,16 +144,17 @@ impl<'a> Block<'a> {
     /// Replaces the extras at these places of a row by the true ones, for a core that does not flush.
     pub fn refine(&self, row: usize, places: &[usize], extras: &mut Extras) {
         let (member, [a, b]) = (self.member, self.operands);
-        let (a, mut column) = (a.panel(member, &(row..row + 1), &member.depth).data, vec![0.0; member.depth.len()]);
+        let (a, mut column) = (a.panel(member, &(row..row + 1), &member.depth), vec![0.0; member.depth.len()]);
+        let a = a.row(0);
         for &place in places {
             b.read(member, self.cols.start + place, member.depth.start, &mut column);
             let sums = vectorised(
                 #[inline(always)]
                 || {
                     [
-                        sum_pairs(&a, &column, |a, b| finite_size(a * b)),
-                        sum_pairs(&a, &column, |a, b| finite_size(a * b).powi(2)),
-                        sum_pairs(&a, &column, |a, b| sign(a * b)),
+                        sum_pairs(a, &column, |a, b| finite_size(a * b)),
+                        sum_pairs(a, &column, |a, b| finite_size(a * b).powi(2)),
+                        sum_pairs(a, &column, |a, b| sign(a * b)),
                     ]
                 },
             );
@@ -151,8 +163,4 @@ impl<'a> Block<'a> {
             }
         }
     }
-}
-
-fn add(sums: &mut Matrix, term: Term, a: &Matrix, b: &Factor) {
-    sums.add_product(0, &a.whole().of(term), &b.columns(term, 0..b.values.rows));
 }

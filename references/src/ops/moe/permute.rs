@@ -211,7 +211,7 @@ fn adopt_map(problem: &mut Problem, tensors: &Tensors, permuted: &Tensor) -> Res
             }
         }
     }
-    if problem.op.param("probs").is_ok() { adopt_flag(problem, tensors, "probs") } else { Ok(()) }
+    if problem.op.has_param("probs") { adopt_flag(problem, tensors, "probs") } else { Ok(()) }
 }
 
 fn permute(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {

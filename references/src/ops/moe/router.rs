@@ -80,7 +80,7 @@ pub struct Router {
 
 impl Router {
     pub fn new(problem: &Problem) -> Self {
-        let (dense, sigmoid) = (problem.op.param("scale").is_err(), problem.choice("score") == "sigmoid");
+        let (dense, sigmoid) = (!problem.op.has_param("scale"), problem.choice("score") == "sigmoid");
         let [groups, top_groups, scale] =
             ["expert_groups", "top_groups", "scale"].map(|name| if dense { 1.0 } else { problem.number(name) });
         let selection = Selection { top_k: top_k(problem), groups: groups as usize, top_groups: top_groups as usize };

@@ -19,10 +19,17 @@ pub struct Panel {
 
 impl Panel {
     /// From these rows of the tensor.
-    pub fn new(tensor: &Tensor, rows: impl ExactSizeIterator<Item = usize>, width: usize, flushes: bool) -> Self {
+    pub fn new(
+        tensor: &Tensor,
+        rows: impl ExactSizeIterator<Item = usize> + Clone,
+        width: usize,
+        flushes: bool,
+    ) -> Self {
         let mut values = Matrix::zeros(rows.len(), width);
         let mut finite = Vec::with_capacity(values.rows);
+        let mut ahead = rows.clone().skip(4);
         for (token, row) in rows.enumerate() {
+            ahead.next().into_iter().for_each(|row| tensor.prefetch(row * width, width));
             let line = values.row_mut(token);
             tensor.decode(row * width, line);
             let wild = vectorised(
