@@ -1,6 +1,9 @@
 //! What many runs gave for an output that may differ between them. The verdict then sees each element's worst.
 
+use rayon::prelude::*;
 use te_check_references::Tensor;
+
+use crate::backend::staging::bulk;
 
 pub struct Envelope {
     first: Tensor,
@@ -26,11 +29,11 @@ impl Envelope {
 
     pub fn add(&mut self, run: &Tensor) {
         self.runs += 1;
-        if run.bytes() == self.first.bytes() {
+        if bulk::equal(run.bytes(), self.first.bytes()) {
             return;
         }
         self.elements.resize(run.len(), Spread::default());
-        for (index, spread) in self.elements.iter_mut().enumerate() {
+        self.elements.par_iter_mut().enumerate().with_min_len(1 << 16).for_each(|(index, spread)| {
             let (first, value) = (self.first.value(index), run.value(index));
             if first.is_finite() && value.is_finite() {
                 let step = value - first;
@@ -39,7 +42,7 @@ impl Envelope {
             } else if first.is_finite() {
                 spread.stray = Some(value);
             }
-        }
+        });
     }
 
     /// For each element, the value that lies farthest from the mean of all runs.

@@ -8,6 +8,7 @@ use te_check_references::{Dtype, Mode, Tensor, Tensors};
 use te_check_reports::{Failure, FailureKind};
 
 use self::envelope::Envelope;
+use super::staging::bulk;
 use super::{Backend, Computed, Job, Stop};
 
 /// What memory holds where nothing has been written yet.
@@ -98,7 +99,7 @@ pub fn run(backend: &mut dyn Backend, job: &Job, rounds: u32) -> Result<Computed
 
 /// The elements at which two trials disagree, each with whether both left their poison there.
 fn disagreements<'a>(first: &'a Tensor, other: &'a Tensor) -> impl Iterator<Item = (usize, bool)> + 'a {
-    let len = if first.bytes() == other.bytes() { 0 } else { first.len() };
+    let len = if bulk::equal(first.bytes(), other.bytes()) { 0 } else { first.len() };
     let poisons = (Poison::Nan.code(first.dtype()), Poison::Finite.code(first.dtype()));
     (0..len).filter(|&i| first.code(i) != other.code(i)).map(move |i| (i, (first.code(i), other.code(i)) == poisons))
 }

@@ -1,9 +1,12 @@
 //! Lays a problem's tensors out in device memory, with poison and guards, and checks them afterwards.
 
+pub(super) mod bulk;
+
+use std::cell::Cell;
 use std::ops::Range;
 
 use bytes::Bytes;
-use te_check_references::{Dtype, Layout, Mode, Role, Tensor, TensorSpec, Tensors};
+use te_check_references::{Dtype, Layout, Mode, Problem, Role, Tensor, TensorSpec, Tensors};
 use te_check_reports::{Failure, FailureKind};
 
 use super::device::{Device, Region};
@@ -12,6 +15,11 @@ use super::{Activity, Computed, Job, Stop};
 
 /// Differs from the outputs' poison, or a kernel that copied guard to guard would change nothing.
 const INPUT_GUARD_BYTE: u8 = 0x35;
+
+thread_local! {
+    /// Those of the last trial, for the next one.
+    static CAPTURE_INPUTS: Cell<Option<(Problem, Tensors)>> = const { Cell::new(None) };
+}
 
 /// A tensor as a kernel is handed it. The default is an absent one.
 #[derive(Clone, Copy, Debug, Default)]
@@ -77,8 +85,13 @@ impl<'a> Staging<'a> {
         trial: Trial,
         mut launch: impl FnMut(&mut Staging, &Job) -> Result<(), Stop>,
     ) -> Result<Computed, Stop> {
+        let kept = CAPTURE_INPUTS.take().filter(|(problem, _)| problem == job.problem);
         let staging = if job.problem.mode == Mode::Graph {
-            let inputs = job.problem.capture_inputs().map_err(|invalid| Stop::Unsupported(invalid.0))?;
+            let inputs = match kept {
+                Some((_, inputs)) => inputs,
+                None => job.problem.capture_inputs().map_err(|invalid| Stop::Unsupported(invalid.0))?,
+            };
+            CAPTURE_INPUTS.set(Some((job.problem.clone(), inputs.clone())));
             let earlier = Job { inputs: &inputs, ..*job };
             let mut staging = Self::new(device, &earlier, trial, true)?;
             staging.capture(|staging| launch(staging, &earlier))?;
@@ -200,8 +213,10 @@ impl<'a> Staging<'a> {
         let (start, image) = (region.before + lead, Vec::new());
         let mut buffer = Buffer { holds, contents: None, region, rows, row_bytes, stride_bytes, start, image, spec };
         if self.filled {
-            buffer.image = pattern.repeat((region.before + bytes + region.after) / pattern.len());
-            buffer.fill(input);
+            let whole = input.filter(|_| buffer.spec.role == Role::In && stride_bytes == row_bytes);
+            let body = whole.map_or(&[][..], |input| &input.bytes()[..rows * row_bytes]);
+            buffer.image = bulk::surrounded(&pattern, region.before + bytes + region.after, start, body);
+            buffer.fill(input.filter(|_| whole.is_none()));
             self.device.write(region, &buffer.image)?;
         }
         let view = buffer.view();
@@ -258,7 +273,7 @@ impl Buffer {
 
     /// The first and last byte of `range` that differ from what was uploaded.
     fn changes(&self, after: &[u8], range: Range<usize>) -> Option<(usize, usize)> {
-        if self.image[range.clone()] == after[range.clone()] {
+        if bulk::equal(&self.image[range.clone()], &after[range.clone()]) {
             return None;
         }
         let mut changed = range.filter(|&at| self.image[at] != after[at]);
@@ -292,6 +307,9 @@ impl Buffer {
     }
 
     fn changed_input(&self, after: &[u8]) -> Option<String> {
+        if bulk::equal(&self.image, after) {
+            return None;
+        }
         self.rows().enumerate().find_map(|(row, range)| {
             let col = (self.changes(after, range.clone())?.0 - range.start) * 8 / self.spec.dtype.bits();
             Some(format!("this input was overwritten\nthe first change is in row {row}, column {col}"))
