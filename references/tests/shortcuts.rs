@@ -78,6 +78,42 @@ proptest! {
 }
 
 #[test]
+fn sketched_rows_give_the_figures_of_full_ones() {
+    const COLS: usize = 1100;
+    let softmax = |x: &[f64], _: &Tensors| {
+        let top = x.iter().copied().fold(f64::MIN, f64::max);
+        let total: f64 = x.iter().map(|x| (x - top).exp()).sum();
+        x.iter().map(|x| (x - top).exp() / total).collect::<Vec<_>>()
+    };
+    let layernorm = |x: &[f64], inputs: &Tensors| {
+        let mu = x.iter().sum::<f64>() / COLS as f64;
+        let sigma = (x.iter().map(|x| (x - mu).powi(2)).sum::<f64>() / COLS as f64 + 1e-5).sqrt();
+        (0..COLS).map(|i| (x[i] - mu) / sigma * inputs["gamma"].value(i) + inputs["beta"].value(i)).collect::<Vec<_>>()
+    };
+    let (mut failed, mut spent, precision) = (0, 0, Precision::default());
+    for (fill, dtype) in Fill::ALL.iter().flat_map(|fill| ["bf16", "f16", "f32"].map(|dtype| (fill, dtype))) {
+        for (op, shape) in [("softmax_fwd", "1x1x16"), ("layernorm_fwd", "16")] {
+            let id = format!("{op}/f32,y={dtype}/{shape}x{COLS}/{fill}/s0");
+            let (problem, inputs) = posed(&id);
+            let row = |x: &[f64]| if op == "softmax_fwd" { softmax(x, &inputs) } else { layernorm(x, &inputs) };
+            let exact: Vec<_> = values(&inputs["x"]).chunks(COLS).flat_map(row).collect();
+            let errors = values(&Fill::Normal.tensor(1, Dtype::F32, &[exact.len()]));
+            for (error, every) in [(0.0, 1), (5e-7, 1), (1e-5, 7), (1e-2, 5003)] {
+                let off = |i: usize| exact[i] * (1.0 + if i.is_multiple_of(every) { error * errors[i] } else { 0.0 });
+                let outputs = tensors(&problem, &[("y", &(0..exact.len()).map(off).collect::<Vec<_>>())]);
+                // Apart, or both would take the plain way.
+                let verdicts =
+                    both_ways(&outputs, "y", &precision).map(|way| judge(&problem, &inputs, &[way]).unwrap().remove(0));
+                let verdict = agreeing(verdicts.into(), &format!("{id} {error}"));
+                failed += usize::from(verdict.fault.is_some());
+                spent += usize::from(verdict.fault.is_none() && verdict.share > 0.01);
+            }
+        }
+    }
+    assert!(failed > 40 && spent > 40, "{failed} failed, and {spent} passed with a share");
+}
+
+#[test]
 fn bounded_gemm_budgets_give_the_figures_of_full_ones() {
     const K: usize = 400;
     let core = |input, fraction_bits| MatrixCore {

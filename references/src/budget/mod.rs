@@ -16,5 +16,5 @@ pub use functions::Sigmoid;
 pub use noisy::{Draws, MEAN_STEP, Noisy, NoisyTile, SIGMAS};
 pub use softmax::{FEWEST_LANES, Softmax};
 pub use sum::{ColumnSums, Sum};
-pub use tile::{TILE, Tile, for_bands, reduce_bands, spans};
+pub use tile::{Sketch, TILE, Tile, for_bands, reduce_bands, spans};
 pub use unary::Unary;

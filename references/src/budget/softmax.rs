@@ -1,21 +1,31 @@
 //! The softmax of one row.
 
-use super::{Ball, Sum, TILE, Tile, UNIT_ROUNDOFF, spans};
+use std::cell::OnceCell;
+
+use super::{Ball, Sketch, Sum, TILE, Tile, UNIT_ROUNDOFF, spans};
 use crate::number::elementary::exp;
 use crate::number::pow2;
-use crate::simd::{fold_lanes, largest, vectorised};
+use crate::simd::{fold_lanes, largest, sum_lanes, vectorised};
 
 /// No usual implementation sums a row in fewer independent lanes than a 256-bit vector has.
 pub const FEWEST_LANES: f64 = 8.0;
 /// From here on, the rounding of a logit outweighs every other error.
 const COARSE: f64 = pow2(12);
+/// With no coarse logit and no more of them than this, a probability above the floor is far larger than its radius.
+const MOST_SKETCHED: usize = 1 << 20;
+const SKETCH_FLOOR: f64 = pow2(-100);
 
 /// `exp(v - max v)` for each logit of a row, and their sum. One value serves row after row.
 #[derive(Default)]
 pub struct Softmax {
-    terms: Vec<Tile>,
+    length: usize,
+    logits: Vec<Tile>,
     top: f64,
-    total: Ball,
+    exponentials: Vec<Tile>,
+    /// The reciprocal of their sum, with the radius of the sum's own roundings alone, if the row can be sketched.
+    rough_reciprocal: Option<Ball>,
+    /// The exponentials and their sum with their radii, once those are needed.
+    budgets: OnceCell<(Vec<Tile>, Ball)>,
 }
 
 impl Softmax {
@@ -23,35 +33,55 @@ impl Softmax {
     ///
     /// A NaN makes the whole row NaN. Otherwise it is undefined if its largest logit is infinite.
     pub fn set(&mut self, length: usize, logits: impl Fn(usize, usize) -> Tile) {
-        self.terms.clear();
-        self.terms.extend(spans(0..length).map(|(start, len)| logits(start, len)));
+        self.budgets.take();
+        self.exponentials.clear();
+        self.logits.clear();
+        self.logits.extend(spans(0..length).map(|(start, len)| logits(start, len)));
         let top_of = |tile: &Tile| {
             vectorised(
                 #[inline(always)]
                 || largest(tile.values()),
             )
         };
-        let top = self.terms.iter().map(top_of).fold(f64::NEG_INFINITY, f64::max);
-        self.top = top;
-        if top.abs() > f64::from(f32::MAX) {
-            let has_nan = self.terms.iter().flat_map(Tile::values).any(|value| value.is_nan());
-            self.total = if has_nan { Ball::exact(f64::NAN) } else { Ball::UNDEFINED };
-            return;
-        }
-
-        // Each logit is rounded once, when it is multiplied by the scale or by log2(e). A shift of the whole
-        // row cancels, so the rounding of the largest may be charged to it or to all that differ from it.
-        let (to_top, to_others) = if top.abs() < COARSE { (top.abs(), 0.0) } else { (0.0, top.abs()) };
-        let (mut total, mut dwarfed) = (Sum::new(length), 0.0);
-        for tile in &mut self.terms {
+        let top = self.logits.iter().map(top_of).fold(f64::NEG_INFINITY, f64::max);
+        let mut total = 0.0;
+        for tile in &self.logits {
             let logits = tile.padded().0;
             let exponentials = Tile::of_values(
                 tile.len(),
                 #[inline(always)]
                 move |i| exp(logits[i] - top),
             );
-            *tile = tile.zip(
-                &exponentials,
+            total += vectorised(
+                #[inline(always)]
+                || sum_lanes(exponentials.values()),
+            );
+            self.exponentials.push(exponentials);
+        }
+        let sketched = top.abs() < COARSE && length <= MOST_SKETCHED && !total.is_nan();
+        self.rough_reciprocal =
+            sketched.then(|| Ball::exact(1.0) / Sum::summarised(length, total, total, false, 0.0).total());
+        (self.length, self.top) = (length, top);
+    }
+
+    fn budgets(&self) -> &(Vec<Tile>, Ball) {
+        self.budgets.get_or_init(|| self.work_out())
+    }
+
+    fn work_out(&self) -> (Vec<Tile>, Ball) {
+        let top = self.top;
+        if top.abs() > f64::from(f32::MAX) {
+            let has_nan = self.logits.iter().flat_map(Tile::values).any(|value| value.is_nan());
+            return (Vec::new(), if has_nan { Ball::exact(f64::NAN) } else { Ball::UNDEFINED });
+        }
+
+        // Each logit is rounded once, when it is multiplied by the scale or by log2(e). A shift of the whole
+        // row cancels, so the rounding of the largest may be charged to it or to all that differ from it.
+        let (to_top, to_others) = if top.abs() < COARSE { (top.abs(), 0.0) } else { (0.0, top.abs()) };
+        let (mut terms, mut total, mut dwarfed) = (Vec::new(), Sum::new(self.length), 0.0);
+        for (logits, exponentials) in self.logits.iter().zip(&self.exponentials) {
+            let tile = logits.zip(
+                exponentials,
                 #[inline(always)]
                 move |logit, exponential| {
                     let below = Ball::exact(logit.value - top);
@@ -61,36 +91,47 @@ impl Softmax {
                         .exp_given(exponential.value)
                 },
             );
-            total.add(tile);
+            total.add(&tile);
             dwarfed += vectorised(
                 #[inline(always)]
                 || fold_lanes(tile.values(), |term| if term < UNIT_ROUNDOFF { term } else { 0.0 }, |a, b| a + b),
             );
+            terms.push(tile);
         }
         // The lane that holds the largest term, 1, loses whole each later one that is below half its ULP.
         let total = total.total();
-        self.total = Ball { value: total.value, radius: total.radius + dwarfed / FEWEST_LANES };
+        (terms, Ball { value: total.value, radius: total.radius + dwarfed / FEWEST_LANES })
     }
 
     /// Whether the probabilities are numbers.
     pub fn is_regular(&self) -> bool {
-        self.total.is_defined() && !self.total.value.is_nan()
+        let is_number = |total: Ball| total.is_defined() && !total.value.is_nan();
+        self.rough_reciprocal.is_some() || is_number(self.budgets().1)
     }
 
     /// The probabilities of the span that begins at `start`.
     pub fn probabilities(&self, start: usize) -> Tile {
-        let terms = &self.terms[start / TILE];
+        let (terms, total) = self.budgets();
         if !self.is_regular() {
-            return terms.map(|_| self.total);
+            return self.logits[start / TILE].map(|_| *total);
         }
-        let reciprocal = Ball::exact(1.0) / self.total;
-        terms.map(
+        let reciprocal = Ball::exact(1.0) / *total;
+        terms[start / TILE].map(
             #[inline(always)]
             move |term| term * reciprocal,
         )
     }
 
+    /// Of [`Self::probabilities`].
+    pub fn sketch(&self, start: usize) -> Option<Sketch> {
+        let Ball { value, radius } = self.rough_reciprocal?;
+        let balls = self.exponentials[start / TILE]
+            .map(move |term| Ball { value: term.value * value, radius: term.value * radius });
+        Some(Sketch { balls, floor: SKETCH_FLOOR })
+    }
+
     pub fn log_sum_exp(&self) -> Ball {
-        if self.is_regular() { Ball::exact(self.top) + self.total.ln() } else { self.total }
+        let total = self.budgets().1;
+        if self.is_regular() { Ball::exact(self.top) + total.ln() } else { total }
     }
 }

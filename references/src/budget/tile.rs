@@ -171,6 +171,14 @@ impl Drop for Tile {
     }
 }
 
+/// The values of a tile, made without the cost of their radii.
+pub struct Sketch {
+    /// Each with no more than its true radius.
+    pub balls: Tile,
+    /// A value above this in magnitude is larger than its true radius.
+    pub floor: f64,
+}
+
 /// Cuts `range` into pieces that fit a tile, each as its start and length.
 pub fn spans(range: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
     let end = range.end;

@@ -1,5 +1,6 @@
 //! LayerNorm and RMSNorm, forward and backward. RMSNorm is LayerNorm without `mu` and `beta`.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use rayon::prelude::*;
@@ -7,7 +8,8 @@ use rayon::prelude::*;
 use super::cast::{self, Cast, Values};
 use super::ranks::{RANKS, check_shares, parts, ranks};
 use super::{MATRIX, Op, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, adopt_matrix, matrix_dims};
-use crate::budget::{Ball, ColumnSums, Sum, TILE, Tile, UNIT_ROUNDOFF, reduce_bands, spans};
+use crate::budget::{Ball, ColumnSums, Sketch, Sum, TILE, Tile, UNIT_ROUNDOFF, for_bands, reduce_bands, spans};
+use crate::simd::{largest, vectorised};
 use crate::verdict::Sheet;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
@@ -134,6 +136,20 @@ fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
 struct Statistics {
     mu: Ball,
     rsigma: Ball,
+    /// The largest distance of an element from `mu`.
+    widest: f64,
+}
+
+impl Statistics {
+    #[inline(always)]
+    fn normalised(self, x: f64) -> Ball {
+        (Ball::exact(x) - self.mu) * self.rsigma
+    }
+}
+
+#[inline(always)]
+fn affine(normalised: Ball, gamma: Ball, beta: f64) -> Ball {
+    normalised * gamma + Ball::exact(beta)
 }
 
 fn statistics(x: &Tensor, problem: &Problem, eps: f64) -> Vec<Statistics> {
@@ -143,19 +159,26 @@ fn statistics(x: &Tensor, problem: &Problem, eps: f64) -> Vec<Statistics> {
         let mu = if centred { Sum::over(cols, x).mean() } else { Ball::exact(0.0) };
         // A running mean is subtracted with an error of about one ULP of `x`.
         let drift = if centred { 2.0 * UNIT_ROUNDOFF } else { 0.0 };
+        let widest = Cell::new(0f64);
         let squares = Sum::over(cols, |col, len| {
-            x(col, len).map(
+            let squares = x(col, len).map(
                 #[inline(always)]
                 move |x| {
                     let deviation = Ball { value: x.value, radius: drift * x.size() } - Ball::exact(mu.value);
                     deviation * deviation
                 },
-            )
+            );
+            widest.set(widest.get().max(vectorised(
+                #[inline(always)]
+                || largest(squares.values()),
+            )));
+            squares
         });
         // An error in the mean shifts every element alike, so it reaches the variance only as its square.
         let variance = squares.mean() + Ball { value: 0.0, radius: mu.radius * mu.radius };
         // Given an infinity, one way of summing squares gives infinity and another NaN.
-        Statistics { mu, rsigma: variance.rsqrt_after_adding(eps).undefined_if(variance.value.is_infinite()) }
+        let rsigma = variance.rsqrt_after_adding(eps).undefined_if(variance.value.is_infinite());
+        Statistics { mu, rsigma, widest: widest.get().sqrt() }
     };
     (0..rows).into_par_iter().with_min_len((1 << 14) / cols + 1).map(of_row).collect()
 }
@@ -177,21 +200,46 @@ fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     sheet.expect("rsigma", rows, |row| statistics[row].rsigma);
 
     let y = |row: usize, col: usize, len| {
-        let (Statistics { mu, rsigma }, x) = (statistics[row], x.tile(row * cols + col, len));
+        let (row, x) = (statistics[row], x.tile(row * cols + col, len));
         // Two short loops are faster than a long one.
         let normalised = x.map(
             #[inline(always)]
-            move |x| (Ball::exact(x.value) - mu) * rsigma,
+            move |x| row.normalised(x.value),
         );
         let (gamma, beta) = (&gamma[col / TILE], beta[col / TILE].padded().0);
         Tile::from_fn(
             len,
             #[inline(always)]
-            |i| normalised.at(i) * gamma.at(i) + Ball::exact(beta[i]),
+            |i| affine(normalised.at(i), gamma.at(i), beta[i]),
         )
     };
     let cast = Cast::new(problem, cast::Y, Values::Other);
-    cast.mark(inputs, sheet, y);
+    if problem.dtype("y").bits() == 16 {
+        // Nearly all such elements are correctly rounded, and so need no radius. None has a larger one than the
+        // farthest element would get from the largest weights.
+        let most =
+            |tiles: &[Tile], of: fn(&Tile) -> &[f64]| tiles.iter().flat_map(of).fold(0.0, |most, x| x.abs().max(most));
+        let most_gamma = Ball { value: most(&gamma, Tile::values), radius: most(&gamma, Tile::radii) };
+        let most_beta = most(&beta, Tile::values);
+        for_bands(rows, cols, |band| {
+            let mut marker = sheet.marker(&["y"]);
+            for (row, own) in band.map(|row| (row, statistics[row])) {
+                let floor = 2.0 * affine(own.normalised(own.mu.value + own.widest), most_gamma, most_beta).radius;
+                for ((col, len), (gamma, beta)) in spans(0..cols).zip(gamma.iter().zip(&beta)) {
+                    let x = x.tile(row * cols + col, len);
+                    let [x, gamma, beta] = [&x, gamma, beta].map(|tile| tile.padded().0);
+                    let balls = Tile::of_values(
+                        len,
+                        #[inline(always)]
+                        move |i| affine(own.normalised(x[i]), Ball::exact(gamma[i]), beta[i]).value,
+                    );
+                    marker.expect_sketched(row * cols + col, Some(Sketch { balls, floor }), || y(row, col, len));
+                }
+            }
+        });
+    } else {
+        cast.mark(inputs, sheet, y);
+    }
     if cast.is_plain() && problem.flag("amax") {
         for own in sheet.each() {
             let largest = |y: &Tensor| Ball::exact((0..y.len()).map(|i| y.value(i).abs()).fold(0.0, f64::max));

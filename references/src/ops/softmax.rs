@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::{BF16, Op, WIDE, WIDE_X, required};
-use crate::budget::{Ball, Softmax, Sum, Tile, for_bands, spans};
+use crate::budget::{Ball, Sketch, Softmax, Sum, Tile, for_bands, spans};
 use crate::fill::Random;
 use crate::verdict::Sheet;
 use crate::{Dtype, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
@@ -143,8 +143,13 @@ impl<'a> Logits<'a> {
         ((batch % mask_batch * mask_heads + head % mask_heads) * mask_sq + query % mask_sq) * sk
     }
 
-    /// Calls `visit(col, probabilities)` for pieces that cover the row.
-    fn softmax(&self, row: usize, softmax: &mut Softmax, mut visit: impl FnMut(usize, &Tile)) {
+    /// Calls `visit(col, sketch, probabilities)` for pieces that cover the row.
+    fn softmax(
+        &self,
+        row: usize,
+        softmax: &mut Softmax,
+        mut visit: impl FnMut(usize, Option<Sketch>, &dyn Fn() -> Tile),
+    ) {
         let [.., sq, sk] = self.shape;
         let mask = self.mask.map(|mask| (mask, self.mask_start(mask, row)));
         let hidden = |col, len| mask.map(|(mask, start)| mask.tile(start + col, len));
@@ -162,13 +167,17 @@ impl<'a> Logits<'a> {
         // In a row of NaN, libraries give 0 or NaN for the hidden keys.
         let zero = Ball::exact(0.0).undefined_if(seen > 0 && !softmax.is_regular());
         for (col, len) in spans(0..seen) {
-            let y = softmax.probabilities(col);
-            match hidden(col, len).filter(|_| !softmax.is_regular()) {
-                Some(hidden) => visit(col, &y.zip(&hidden, |y, hidden| if hidden.value == 0.0 { y } else { zero })),
-                None => visit(col, &y),
-            }
+            let y = || {
+                let y = softmax.probabilities(col);
+                match hidden(col, len).filter(|_| !softmax.is_regular()) {
+                    Some(hidden) => y.zip(&hidden, |y, hidden| if hidden.value == 0.0 { y } else { zero }),
+                    None => y,
+                }
+            };
+            // A hidden key's probability lies below the floor of any sketch.
+            visit(col, if mask.is_some() { None } else { softmax.sketch(col) }, &y);
         }
-        spans(seen..sk).for_each(|(col, len)| visit(col, &Tile::from_fn(len, |_| zero)));
+        spans(seen..sk).for_each(|(col, len)| visit(col, None, &|| Tile::from_fn(len, |_| zero)));
     }
 }
 
@@ -177,7 +186,9 @@ fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let (logits, [batch, heads, sq, sk]) = (Logits::new(problem, &inputs["x"], mask), shape(problem));
     for_bands(batch * heads * sq, sk, |band| {
         let (mut y, mut softmax) = (sheet.marker(&["y"]), Softmax::default());
-        band.for_each(|row| logits.softmax(row, &mut softmax, |col, tile| y.expect(row * sk + col, tile)));
+        band.for_each(|row| {
+            logits.softmax(row, &mut softmax, |col, sketch, tile| y.expect_sketched(row * sk + col, sketch, tile))
+        });
     });
 }
 
@@ -188,7 +199,8 @@ fn saved_probabilities(problem: &Problem, spec: &TensorSpec) -> Tensor {
     let (logits, format) = (Logits::new(problem, &x, mask.as_ref()), spec.dtype.format().expect("a float type"));
     let (mut bytes, width) = (vec![0; spec.bytes()], spec.dtype.bytes(1));
     bytes.par_chunks_mut((sk * width).max(1)).enumerate().for_each_init(Softmax::default, |softmax, (row, bytes)| {
-        logits.softmax(row, softmax, |col, y| {
+        logits.softmax(row, softmax, |col, sketch, y| {
+            let y = sketch.map_or_else(y, |sketch| sketch.balls);
             for (element, &value) in bytes[col * width..].chunks_mut(width).zip(y.values()) {
                 element.copy_from_slice(&format.encode(value).to_le_bytes()[..width]);
             }

@@ -7,7 +7,7 @@ use super::inspect::Watch;
 use super::sheet::Output;
 use super::tally::Tally;
 use crate::FloatFormat;
-use crate::budget::{SIGMAS, TILE, Tile};
+use crate::budget::{SIGMAS, Sketch, TILE, Tile};
 use crate::simd::{sum_lanes, vectorised};
 
 /// Keeps a shortcut off the edge of an interval, where the last bits of its ends decide.
@@ -35,21 +35,23 @@ fn is_near(grid: impl Grid, got: f64, value: f64, room: f64) -> bool {
     (got - value).abs() - grid.leeway(got, value) < room
 }
 
+/// The sum of the squares, if each is flagged as that of a plain pass.
+#[inline(always)]
+fn sum(len: usize, squares: impl Fn(usize) -> (f64, bool)) -> Option<f64> {
+    let squares = Tile::of_values(
+        len,
+        #[inline(always)]
+        move |i| if let (square, true) = squares(i) { square } else { f64::NAN },
+    );
+    let sum = vectorised(
+        #[inline(always)]
+        || sum_lanes(squares.values()),
+    );
+    (!sum.is_nan()).then_some(sum)
+}
+
 /// The sum of a tile's squared errors in ULPs, if that is all that it adds to the figures.
 pub(super) fn passing(grid: impl Grid, rule: Rule, [got, balls]: [&Tile; 2], noise: &[f64; TILE]) -> Option<f64> {
-    #[inline(always)]
-    fn sum(len: usize, squares: impl Fn(usize) -> (f64, bool)) -> Option<f64> {
-        let squares = Tile::of_values(
-            len,
-            #[inline(always)]
-            move |i| if let (square, true) = squares(i) { square } else { f64::NAN },
-        );
-        let sum = vectorised(
-            #[inline(always)]
-            || sum_lanes(squares.values()),
-        );
-        (!sum.is_nan()).then_some(sum)
-    }
     let (len, got, (values, radii)) = (balls.len(), got.padded().0, balls.padded());
     match rule {
         Rule::Near { share } => sum(
@@ -72,6 +74,23 @@ pub(super) fn passing(grid: impl Grid, rule: Rule, [got, balls]: [&Tile; 2], noi
             },
         ),
     }
+}
+
+/// [`passing`] for a tile whose true radii are not known.
+pub(super) fn sketched(output: &Output, tally: &Tally, start: usize, sketch: &Sketch) -> Option<f64> {
+    let format = output.tensor.dtype().format().filter(|format| format.bits() > 8)?;
+    let earlier = tally.earlier_share.or(tally.rejects_zero().then_some(0.0))?;
+    let share = harmless_share(output, tally)?.max(earlier.min(MOST_SHARE));
+    let (got, floor) = (output.tensor.tile(start, sketch.balls.len()), sketch.floor);
+    let (len, got, (values, radii)) = (got.len(), got.padded().0, sketch.balls.padded());
+    sum(
+        len,
+        #[inline(always)]
+        move |i| {
+            let plain = is_near(format, got[i], values[i], share * radii[i]) & (values[i].abs() > floor);
+            (squared_ulps(format, values[i], 0.0, (got[i] - values[i]).abs()), plain)
+        },
+    )
 }
 
 /// Flags the elements whose verdict or figures depend on where their radius lies between `inner` and `outer`.

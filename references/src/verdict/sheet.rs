@@ -6,7 +6,7 @@ use super::compare::{Expected, Making, compare};
 use super::inspect::Watch;
 use super::tally::Tally;
 use super::{Candidate, Slack, Verdict, quick};
-use crate::budget::{Ball, Draws, Noisy, NoisyTile, TILE, Tile, spans};
+use crate::budget::{Ball, Draws, Noisy, NoisyTile, Sketch, TILE, Tile, spans};
 use crate::{Dtype, Invalid, Precision, Problem, Role, Tensor, TensorSpec, Tensors};
 
 /// One candidate under judgement.
@@ -141,7 +141,7 @@ impl<'a> Sheet<'a> {
     /// A marker for the named outputs, which all expect the same values. Make one per thread.
     pub fn marker(&self, names: &[&str]) -> Marker<'a> {
         let outputs = self.entries.iter().flat_map(|entry| names.iter().filter_map(|name| self.output(entry, name)));
-        Marker { marks: outputs.map(|output| (output, Tally::default())).collect() }
+        Marker { marks: outputs.map(|output| (output, output.tally().part())).collect() }
     }
 
     /// Marks a whole output that is small enough for one thread.
@@ -166,6 +166,16 @@ impl Marker<'_> {
 
     pub fn expect(&mut self, start: usize, balls: &Tile) {
         self.mark(start, &Expected { balls, noise: None, making: Making::Computed });
+    }
+
+    /// [`Self::expect`], with no call of `balls` if the sketch settles every element.
+    pub fn expect_sketched(&mut self, start: usize, sketch: Option<Sketch>, balls: impl FnOnce() -> Tile) {
+        let settle = |sketch: Sketch| {
+            let squares = self.marks.iter().map(|(output, tally)| quick::sketched(output, tally, start, &sketch));
+            Some((sketch.balls.len(), squares.collect::<Option<Vec<_>>>()?))
+        };
+        let Some((len, squares)) = sketch.and_then(settle) else { return self.expect(start, &balls()) };
+        self.marks.iter_mut().zip(squares).for_each(|((_, tally), squares)| tally.count(len, 0, 0, 0, squares));
     }
 
     /// With `signed_zeros`, the recipe fixes every bit: where the radius is zero, so is the sign of a zero.

@@ -53,6 +53,9 @@ pub(super) struct Tally {
     reject_zero: usize,
     squared_ulps: i128,
     pub share: f64,
+    /// The share that other markers had found when this one began, if they had also found that zero would fail.
+    /// It depends on timing, and so may only decide between ways that give the same bits.
+    pub earlier_share: Option<f64>,
     pub misses: Option<Box<Misses>>,
     /// Where the misses lie, and where the noisy elements that are far off.
     pub missed: Option<Box<Counts>>,
@@ -82,6 +85,11 @@ fn mean(sum: i128, count: usize) -> f64 {
 }
 
 impl Tally {
+    /// An empty one, which is to be merged into this.
+    pub fn part(&self) -> Self {
+        Self { earlier_share: self.rejects_zero().then_some(self.share), ..Self::default() }
+    }
+
     pub fn count(&mut self, marked: usize, undefined: usize, nonzero: usize, reject_zero: usize, squared_ulps: f64) {
         self.marked += marked;
         self.undefined += undefined;
