@@ -1,6 +1,6 @@
 //! The options that say how cases are computed, shared by every command that computes them.
 
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::{NonZeroU8, NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -32,6 +32,10 @@ pub struct ExecutionArgs {
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
 
+    /// Workers that use one GPU at once. More of them help where cases wait for a compiler
+    #[arg(long, value_name = "N", default_value = "4")]
+    gpu_workers: NonZeroU8,
+
     #[command(flatten)]
     pub selection: SelectionArgs,
 }
@@ -45,7 +49,7 @@ pub struct Prepared {
 
 /// Hides the options that choose among several cases, for a command that takes one.
 pub fn for_one_case(arg: clap::Arg) -> clap::Arg {
-    let hidden = ["filter", "case", "dtype", "scope", "shard", "jobs"].contains(&arg.get_id().as_str());
+    let hidden = ["filter", "case", "dtype", "scope", "shard", "jobs", "gpu_workers"].contains(&arg.get_id().as_str());
     if hidden { arg.hide(true) } else { arg }
 }
 
@@ -92,7 +96,7 @@ impl ExecutionArgs {
                 emu_limit: selection.emu_limit,
             },
             rules: &suites.rules,
-            pool: Pool::open(plan, self.kernels.clone(), probe)?,
+            pool: Pool::open(plan, self.kernels.clone(), probe, self.gpu_workers.get().into())?,
             memory: MemoryBudget::of_this_machine(),
             evidence: Evidence::new(out.to_owned(), &self.repeat_options(selection), self.timeout),
         })

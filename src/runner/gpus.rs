@@ -8,9 +8,6 @@ use itertools::Itertools;
 
 use super::interrupt;
 
-/// Several workers share a GPU, so that one compiles or copies while another runs.
-const WORKERS_PER_GPU: usize = 4;
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Claim {
     /// A worker's share of one GPU.
@@ -23,7 +20,7 @@ pub enum Claim {
 
 #[derive(Default)]
 struct State {
-    /// Of [`WORKERS_PER_GPU`].
+    /// Of its shares.
     taken: usize,
     /// Claims to the whole of it that wait. Shares queue behind them.
     reserved: usize,
@@ -32,8 +29,9 @@ struct State {
     fault: Option<String>,
 }
 
-#[derive(Default)]
 pub struct Gpus {
+    /// Several workers share a GPU, so that one compiles or copies while another runs.
+    shares: usize,
     states: Mutex<BTreeMap<usize, State>>,
     changed: Condvar,
 }
@@ -45,6 +43,10 @@ pub struct Lease<'a> {
 }
 
 impl Gpus {
+    pub fn new(shares: usize) -> Self {
+        Self { shares, states: Mutex::default(), changed: Condvar::new() }
+    }
+
     fn states(&self) -> MutexGuard<'_, BTreeMap<usize, State>> {
         self.states.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -67,14 +69,14 @@ impl Gpus {
 
     /// Waits for the least busy of `fitting`. Work that needs no GPU gets none, at once.
     pub fn lease(&self, fitting: &[usize], claim: Claim) -> Result<Lease<'_>> {
-        let (shares, reserves) = if claim == Claim::Share { (1, 0) } else { (WORKERS_PER_GPU, 1) };
+        let (shares, reserves) = if claim == Claim::Share { (1, 0) } else { (self.shares, 1) };
         self.update(fitting, |state| state.reserved += reserves);
         let mut states = self.states();
         let ordinals = loop {
             let sound = fitting.iter().copied().filter(|ordinal| states[ordinal].fault.is_none()).collect_vec();
             let free = |ordinal: &usize| {
                 let state = &states[ordinal];
-                state.taken + shares <= WORKERS_PER_GPU && state.probes == 0 && (reserves > 0 || state.reserved == 0)
+                state.taken + shares <= self.shares && state.probes == 0 && (reserves > 0 || state.reserved == 0)
             };
             if sound.is_empty() || (claim == Claim::All && sound.iter().all(free)) {
                 break sound;
@@ -137,16 +139,18 @@ mod tests {
 
     use super::*;
 
+    const WORKERS_PER_GPU: usize = 3;
+
     #[test]
     fn shares_spread_over_the_gpus() {
-        let gpus = Gpus::default();
+        let gpus = Gpus::new(WORKERS_PER_GPU);
         let leases: Vec<_> = (0..6).map(|_| gpus.lease(&[0, 1, 2], Claim::Share).unwrap()).collect();
         assert_eq!(leases.iter().map(|lease| lease.ordinals[0]).collect_vec(), [0, 1, 2, 0, 1, 2]);
     }
 
     #[test]
     fn only_a_gpu_that_fails_its_probe_leaves() {
-        let gpus = Gpus::default();
+        let gpus = Gpus::new(WORKERS_PER_GPU);
         let lease = |claim| gpus.lease(&[0, 1], claim);
         assert!(lease(Claim::Share).unwrap().probe("a", |_| Ok(())));
         assert!(!lease(Claim::All).unwrap().probe("b", |gpu| if gpu == 0 { bail!("dead") } else { Ok(()) }));
@@ -158,7 +162,7 @@ mod tests {
 
     #[test]
     fn a_whole_gpu_is_never_shared() {
-        let (gpus, loads) = (Gpus::default(), [0, 0].map(AtomicUsize::new));
+        let (gpus, loads) = (Gpus::new(WORKERS_PER_GPU), [0, 0].map(AtomicUsize::new));
         let contend = |claim| {
             for _ in 0..300 {
                 let lease = gpus.lease(&[0, 1], claim).unwrap();

@@ -39,9 +39,9 @@ fn places(target: &Target) -> impl Iterator<Item = Place> {
 
 impl Pool {
     /// Starts a worker for each backend and GPU that has problems, so that one that cannot work is an error up front.
-    pub fn open(plan: &Plan, kernels: Option<PathBuf>, probe: Option<&[String]>) -> Result<Self> {
+    pub fn open(plan: &Plan, kernels: Option<PathBuf>, probe: Option<&[String]>, shares: usize) -> Result<Self> {
         let (descriptions, crews, notes, probes) = Default::default();
-        let mut pool = Self { gpus: Gpus::default(), kernels, descriptions, crews, notes, probes };
+        let mut pool = Self { gpus: Gpus::new(shares), kernels, descriptions, crews, notes, probes };
         let sharded = plan.cases.iter().any(|case| matches!(&case.work, Work::Problem(problem) if ranks(problem) > 1));
         pool.notes.extend(sharded.then(|| HOST_EXCHANGE.to_owned()));
         let computing = plan.cases.iter().filter(|case| case.pinned().is_some()).map(|case| &case.target);

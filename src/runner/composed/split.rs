@@ -25,7 +25,7 @@ impl Shared {
         let larger = share_of(problem, &[(dim, ranks * problem.dim(dim))])?.tensors()?;
         let gated = problem.op.name.starts_with("activation") && Activation::of(problem).1;
         let shared = |(spec, larger): (TensorSpec, TensorSpec)| Self {
-            axis: spec.shape.iter().zip(&larger.shape).position(|(size, larger)| size != larger),
+            axis: spec.grown_axis(&larger),
             sections: if gated && ["x", "dx"].contains(&spec.name) { 2 } else { 1 },
             spec,
         };
