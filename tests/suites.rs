@@ -124,3 +124,15 @@ fn errors_give_the_place_and_the_nearest_name() {
     }
     insta::assert_snapshot!(report);
 }
+
+#[test]
+fn a_pasted_character_that_spoils_a_line_is_named() {
+    for (suite, cause) in [
+        ("tests:\n\t- op: transpose\n", "has a tab"),
+        ("suite:\u{A0}mine\ndescription:\u{A0}a: b\n", "no-break space"),
+        ("```yaml\ntests: {op: transpose}\n```\n", "Markdown fence"),
+    ] {
+        let ran = Scratch::new().write("suite.yaml", suite).run("list --suite suite.yaml --backend emu").expect(2);
+        assert!(ran.stderr.contains(cause), "{}", ran.stderr);
+    }
+}

@@ -21,6 +21,16 @@ pub struct Document {
     text: String,
 }
 
+/// What may be wrong with a line that looks right, as a rule because it was pasted.
+fn unseen_cause(line: &str) -> Option<&'static str> {
+    let causes = [
+        (line.trim_start_matches(' ').starts_with('\t'), "YAML is indented with spaces, and this line has a tab"),
+        (line.contains('\u{A0}'), "this line has a no-break space, which YAML does not take for a space"),
+        (line.starts_with("```"), "this is a Markdown fence, which is no part of the YAML"),
+    ];
+    causes.into_iter().find_map(|(found, cause)| found.then_some(cause))
+}
+
 impl Document {
     pub fn new(name: String, text: &str) -> Self {
         Self { name, text: text.trim_start_matches('\u{feff}').to_owned() }
@@ -49,7 +59,9 @@ impl Document {
             let text = error.to_string();
             let unquoted = ["block scalar", "alias", "unknown anchor"].iter().any(|sign| text.contains(sign));
             let hint = if unquoted && !text.contains("expands") { format!("; {QUOTING_HINT}") } else { String::new() };
-            self.error_at(error.location(), &format!("{text}{hint}"))
+            let line = error.location().and_then(|at| self.text.lines().nth(at.line().checked_sub(1)?));
+            let unseen = line.and_then(unseen_cause).map_or(String::new(), |cause| format!("; {cause}"));
+            self.error_at(error.location(), &format!("{text}{hint}{unseen}"))
         })?;
         root.resolve_merges().map_err(|misread| self.error(misread))?;
         Ok(root)
