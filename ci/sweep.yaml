@@ -8,28 +8,28 @@ x-fills: &fills [normal, uniform, offset, outliers, wide, positive, integers, eq
 tests:
   - op: quantize
     dtype: {x: *wide, y: [e4m3, e5m2]}
-    shape: [16x48, 64x160, 144x272]
+    shape: [16x48, 32x16, 48x528, 64x160, 144x272]
     params: {recipe: [delayed, current, block_1x128], direction: [rowwise, both]}
     fill: *fills
   - {op: dequantize, dtype: {x: [e4m3, e5m2], y: *wide}, shape: [16x48, 144x272], fill: *fills}
   - op: [activation_fwd, activation_bwd]
     dtype: *wide
-    shape: [7x40, 33x264]
+    shape: [1x1048, 7x40, 12x333, 33x264, 70x16]
     params: {act: [gelu, qgelu, silu, relu, srelu, geglu, qgeglu, swiglu, reglu, sreglu]}
     fill: *fills
   - op: [layernorm_fwd, layernorm_bwd, rmsnorm_fwd, rmsnorm_bwd]
     dtype: *wide
-    shape: {rows: [3, 24], cols: [17, 64, 229, 768, 1031, 4096]}
+    shape: {rows: [3, 10, 24], cols: [17, 64, 229, 512, 768, 1031, 2304, 4096]}
     params: {zero_centered_gamma: [false, true]}
     fill: *fills
   - op: [softmax_fwd, softmax_bwd]
     dtype: *narrow
-    shape: [1x2x8x24, 2x1x16x136, 1x1x8x1032, 1x1x8x4096]
+    shape: [1x2x8x24, 1x1x24x64, 2x1x16x136, 1x3x8x512, 1x1x8x1032, 1x1x16x2048, 1x1x8x4096]
     params: {scale: [1, 0.125], mask: [none, arbitrary, causal_bottom_right]}
     fill: *fills
   - op: gemm
     dtype: *wide
-    shape: {m: [8, 72], k: [16, 200, 1024], n: [16, 56]}
+    shape: {m: [8, 72], k: [16, 72, 200, 1024], n: [16, 56]}
     params: {trans_b: [false, true], epilogue: [none, bias]}
     fill: *fills
   - op: gemm
@@ -44,7 +44,7 @@ tests:
     fill: *fills
   - op: [rope_fwd, rope_bwd]
     dtype: *wide
-    shape: [9x2x3x64, 33x1x2x128]
+    shape: [9x2x3x64, 33x1x2x128, 130x1x1x32]
     params: {interleaved: [false, true]}
     fill: *fills
   - op: cross_entropy
@@ -57,5 +57,6 @@ tests:
     shape: [16x40, 9x132]
     params: {top_k: [2, 4], score: [softmax, sigmoid]}
     fill: *fills
-  - {op: [permute, unpermute, unpermute_bwd], dtype: f32, shape: 17x136, params: {top_k: [1, 4]}, fill: *fills}
+  - {op: [permute, unpermute], dtype: f32, shape: 17x136, params: {top_k: [1, 4]}, fill: *fills}
+  - {op: unpermute_bwd, dtype: f32, shape: 17x136, params: {top_k: [1, 4], probs: true}, fill: *fills}
   - {op: [scale, l2norm, adam, sgd], dtype: f32, shape: [2, 5], params: {sizes: 777+1+8200+61}, fill: *fills}
