@@ -6,7 +6,6 @@ use super::cast::{self, Cast, Values};
 use super::scaling::{GROUPS, Recipe, adopt_groups, groups_input, groups_spec};
 use super::{FAST_MATH, MATRIX, NARROW, Op, WIDE_X, adopt_flag, adopt_matrix, matrix_dims};
 use crate::budget::Ball;
-use crate::fill::Random;
 use crate::verdict::Sheet;
 use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
@@ -94,7 +93,7 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
 fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
     match spec.name {
         "groups" => groups_input(problem, spec),
-        "rng_state" => Tensor::from_codes(spec.dtype, &spec.shape, |i| Random(problem.key(spec.name)).bits(i) >> 32),
+        "rng_state" => problem.rng_state(spec),
         _ => super::activation::input(problem, spec, earlier),
     }
 }

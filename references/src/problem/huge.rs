@@ -36,7 +36,7 @@ impl Problem {
         let (small, tripled) = (times(1)?.tensors()?, times(3)?.tensors().map_err(|why| refuse(why.0))?);
         let mut tensors = Vec::new();
         for (spec, larger) in small.into_iter().zip(tripled) {
-            let axis = spec.shape.iter().zip(&larger.shape).position(|(size, larger)| size != larger);
+            let axis = spec.grown_axis(&larger);
             let shared = (spec.role == Role::In && spec.name != "rng_state") || UNCHANGED.contains(&spec.name);
             match axis {
                 Some(axis) if larger.elements() == 3 * spec.elements() && matches!(spec.role, Role::In | Role::Out) => {

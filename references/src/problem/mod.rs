@@ -260,6 +260,12 @@ impl Problem {
         xxhash_rust::xxh3::xxh3_64_with_seed(text.as_bytes(), self.seed)
     }
 
+    /// A seed and an offset for a kernel's own generator.
+    pub(crate) fn rng_state(&self, spec: &TensorSpec) -> Tensor {
+        let random = crate::fill::Random(self.key(spec.name));
+        Tensor::from_codes(spec.dtype, &spec.shape, |i| random.bits(i) >> 32)
+    }
+
     pub(crate) fn draw(&self, spec: &TensorSpec, fill: Fill) -> Tensor {
         fill.tensor(self.key(spec.name), spec.dtype, &spec.shape)
     }

@@ -234,6 +234,11 @@ impl TensorSpec {
         Self { name, role, dtype, shape, axes, transposed: false, optional: false, has_padding: false, atomic: false }
     }
 
+    /// The axis that follows a dimension, given the same tensor of a problem in which that dimension is larger.
+    pub fn grown_axis(&self, larger: &Self) -> Option<usize> {
+        self.shape.iter().zip(&larger.shape).position(|(size, larger)| size != larger)
+    }
+
     pub fn matrix(name: &'static str, role: Role, dtype: Dtype, rows: usize, cols: usize) -> Self {
         Self::shaped(name, role, dtype, &[rows, cols], &["row", "column"])
     }

@@ -16,7 +16,7 @@ pub(super) fn make(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> T
         "alibi_slopes" => values(&|head| standard_slope(head, form.heads)),
         "mask" => values(&|i| is_hidden(random, i / form.sk, i % form.sk, form.sk).into()),
         "keep" => values(&|i| (random.between(i, 0.0, 1.0) >= form.dropout()).into()),
-        "rng_state" => Tensor::from_codes(spec.dtype, &spec.shape, |i| random.bits(i) >> 32),
+        "rng_state" => problem.rng_state(spec),
         "o_scale" => cast::scale_input(problem, spec),
         "q_scale_inv" | "k_scale_inv" | "v_scale_inv" => values(&|i| random.between(i, 0.5, 1.25)),
         "cu_seqlens_q" | "cu_seqlens_kv" => {

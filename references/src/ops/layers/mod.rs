@@ -157,7 +157,7 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
             let (drawn, unit) = (problem.draw(spec, problem.fill.companion()), (spec.shape[1] as f64).sqrt().recip());
             Tensor::from_fn(spec.dtype, &spec.shape, |i| drawn.value(i) * unit)
         }
-        "rng_state" => Tensor::from_codes(spec.dtype, &spec.shape, |i| random.bits(i) >> 32),
+        "rng_state" => problem.rng_state(spec),
         name if name.ends_with("_scale") => Tensor::from_fn(spec.dtype, &spec.shape, |i| random.between(i, 4.0, 16.0)),
         _ => problem.draw(spec, problem.fill.weights()),
     }
