@@ -1,16 +1,8 @@
 // Attention forward, with an online softmax. A block takes 64 queries of one head, and walks the keys in tiles.
+#include "common/approximate.h"
 #include "common/attention.h"
 #include "common/attention_tiles.h"
 #include "common/random.h"
-
-// It gives 0 for what would be subnormal, and so is one instruction on NVIDIA.
-TE_INLINE float exp2_flushed(float x) {
-#ifdef TE_NATIVE_APPROXIMATIONS
-  return native_exp2(x);
-#else
-  return x < -126.0f ? 0.0f : exp2f(x);
-#endif
-}
 
 // kWidth and kValueWidth are at least the widths of k and v.
 template <class T, class O, class Bias, int kWidth, int kValueWidth>
@@ -102,13 +94,13 @@ struct AttentionForward {
         top = fmaxf(top, s[i / Lay::kItems].at[line][i % Lay::kItems]);
       top = Lay::along_line<Max>(top);
       const float base = shift_for(top);
-      const float fade = exp2_flushed((running.top[line] - base) * kLog2E);
+      const float fade = quick_exp2((running.top[line] - base) * kLog2E);
       running.top[line] = top;
       running.total[line] *= fade;
       TE_UNROLL
       for (int i = 0; i < kKeyFragments * Lay::kItems; ++i) {
         float& weight = s[i / Lay::kItems].at[line][i % Lay::kItems];
-        weight = exp2_flushed((weight - base) * kLog2E);
+        weight = quick_exp2((weight - base) * kLog2E);
         running.total[line] += weight;
       }
       TE_UNROLL

@@ -46,12 +46,14 @@ struct Warpgroup {
       const u32 start = (bits & 0x3fff) << 4, leading = (bits >> 16 & 0x3fff) << 4, stride = (bits >> 32 & 0x3fff) << 4;
       const u32 row = k_major ? line : k, in_row = k_major ? 2 * k : line % 64 * 2 + line / 64 * leading;
       const u32 address = start + row / 8 * stride + row % 8 * 128 + in_row;
-      return reinterpret_cast<const T*>(dynamic_shared() + (address ^ (address >> 3 & 0x70)))->to_float();
+      return T{*reinterpret_cast<const u16*>(dynamic_shared() + (address ^ (address >> 3 & 0x70)))}.to_float();
     }
   };
 
-  // Lanes decode two lines of b each, and pass them round, so b is taken in `parts` of 64 lines.
-  TE_UNCHECKED static void add_products(FragmentSums* sums, int parts, const Held& mine, Described b TE_CALLER) {
+  // Lanes decode two lines of b each, and pass them round, so b is taken in `parts` of 64 lines. Only `b.at`
+  // touches what threads share, so the search for a race need not trace the rest.
+  TE_UNTRACED TE_UNCHECKED static void add_products(FragmentSums* sums, int parts, const Held& mine,
+                                                    Described b TE_CALLER) {
     if (b.bits >> 62 != 1) __trap();
     using Two = double __attribute__((vector_size(16)));
     const int lane = threadIdx.x % kWarp;
