@@ -37,17 +37,22 @@ struct NormSource {
   }
 };
 
-// The statistics, and the output too if `y` is given. An FP8 output goes through NormCast instead.
+// The statistics, and the output too if `y` is given. An FP8 output needs whole runs and a scale that is known
+// already. Any other goes through NormCast.
 template <class In, class W, class Out, bool kWhole>
 struct NormForward {
   using Row = KeptRow<256, kWhole ? 8 : 2, kWhole, kWhole && sizeof(In) == 2 ? 3 : 0>;
   using Count = typename Row::Count;
   static constexpr Geometry geometry = Row::geometry;
+  static constexpr bool kScaled = sizeof(Out) == 1;
+  static_assert(kWhole || !kScaled);
 
   struct Args {
     NormSource<In, W> source;
     Matrix<Out> y;
+    const float* scale;
     float* amax;
+    float* scale_inv;
     RowShape shape;
     float eps;
   };
@@ -85,13 +90,20 @@ struct NormForward {
     if (!args.y.data) return;
 
     Out* y = args.y.at(row.index, 0);
+    const float out_scale = kScaled && args.scale ? *args.scale : 1.0f;
+    if (kScaled && blockIdx.x == 0 && threadIdx.x == 0) *args.scale_inv = 1.0f / out_scale;
     float amax = 0.0f;
     row.pass(kept, fetch, [&](const Run<In>& input, i64 col, Count count) {
       float values[kRun];
       source.evaluate(0, {input, mu, rsigma}, col, count, values);
+      if constexpr (kScaled) {
+        amax = fmaxf(amax, largest_magnitude(values));
+        TE_UNROLL
+        for (int i = 0; i < kRun; ++i) values[i] *= out_scale;
+      }
       const Run<Out> run = Run<Out>::from(values);
       store_run(y + col, run, count);
-      if (!args.amax) return;
+      if (kScaled || !args.amax) return;
       TE_UNROLL
       for (int i = 0; i < kRun; ++i) {
         if (i < count) amax = fmaxf(amax, fabsf(run.value(i)));

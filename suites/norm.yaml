@@ -63,8 +63,9 @@ tests:
     op: *forward
     level: 2
     dtype: e4m3
-    shape: 136x136
-    params: {direction: both}
+    shape: [136x136, 3x4104, 0x64]
+    params: {direction: [rowwise, colwise, both], scale: [0, 300]}
+    fill: [uniform, special]
   - name: norm-lanes
     op: *all
     level: 2

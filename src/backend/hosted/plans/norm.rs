@@ -1,6 +1,7 @@
 //! LayerNorm and RMSNorm. The tensors that RMSNorm lacks reach the kernels as null.
 
 use te_check_references::ops::cast::Y;
+use te_check_references::ops::scaling::Recipe;
 use te_check_references::{Dtype, Problem};
 
 use super::cast::{self, Source};
@@ -19,15 +20,15 @@ pub fn forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
         Args::default().matrix(run.view("x")).pointer(run.view("gamma")).int(problem.flag("zero_centered_gamma"));
     let fields = fields.pointer(run.view("beta")).pointer(run.view("mu")).pointer(run.view("rsigma"));
 
-    let plain = y.bits() > 8;
-    let whole = has_whole_runs(run, problem, cols, if plain { &["x", "gamma", "beta", "y"] } else { &["x"] });
-    let kernel = run.kernel(FILE, "NormForward", &[&x, &gamma, if plain { &y } else { &x }, &whole])?;
-    let (kept, [out, amax]) = (
-        KeptRows::new(kernel, rows, cols),
-        ["y", "amax"].map(|name| if plain { run.view(name) } else { View::default() }),
-    );
-    kept.launch(run, kept.with_shape(fields.clone().matrix(out).pointer(amax)).float(problem.number("eps")))?;
-    if plain {
+    let whole = has_whole_runs(run, problem, cols, &["x", "gamma", "beta", "y"]);
+    let at_once = y.bits() > 8 || (whole && Recipe::of(problem) == Recipe::Delayed && !run.view("y_t").is_present());
+    let kernel = run.kernel(FILE, "NormForward", &[&x, &gamma, if at_once { &y } else { &x }, &whole])?;
+    let kept = KeptRows::new(kernel, rows, cols);
+    let [out, scale, amax, scale_inv] =
+        ["y", "scale", "amax", "scale_inv"].map(|name| if at_once { run.view(name) } else { View::default() });
+    let args = fields.clone().matrix(out).pointer(scale).pointer(amax).pointer(scale_inv);
+    kept.launch(run, kept.with_shape(args).float(problem.number("eps")))?;
+    if at_once {
         Ok(())
     } else {
         cast::launch(run, problem, Source { file: FILE, kernel: "NormCast", types: &[&x, &gamma], fields }, Y)
