@@ -32,9 +32,10 @@ pub struct ExecutionArgs {
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
 
-    /// Workers that use one GPU at once. More of them help where cases wait for a compiler
-    #[arg(long, value_name = "N", default_value = "4")]
-    gpu_workers: NonZeroU8,
+    /// Workers that use one GPU at once. More of them help where cases wait for a compiler [default: one for every
+    /// two cores that a GPU has to itself, from 4 to 8]
+    #[arg(long, value_name = "N")]
+    gpu_workers: Option<NonZeroU8>,
 
     #[command(flatten)]
     pub selection: SelectionArgs,
@@ -86,6 +87,7 @@ impl ExecutionArgs {
         interrupt::catch()?;
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let gpus = plan.targets.iter().flat_map(|target| &target.gpus).unique().count();
+        let gpu_workers = self.gpu_workers.map_or((cores / 2 / gpus.max(1)).clamp(4, 8), |count| count.get().into());
         let probe = selection.runner.as_ref().and_then(|runner| runner.probe.as_deref());
         Ok(Runner {
             options: Options {
@@ -96,7 +98,7 @@ impl ExecutionArgs {
                 emu_limit: selection.emu_limit,
             },
             rules: &suites.rules,
-            pool: Pool::open(plan, self.kernels.clone(), probe, self.gpu_workers.get().into())?,
+            pool: Pool::open(plan, self.kernels.clone(), probe, gpu_workers)?,
             memory: MemoryBudget::of_this_machine(),
             evidence: Evidence::new(out.to_owned(), &self.repeat_options(selection), self.timeout),
         })
