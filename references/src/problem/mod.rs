@@ -76,7 +76,10 @@ impl Eq for Problem {}
 
 impl Hash for Problem {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
+        (self.op.name, &self.shape, self.fill, self.layout, self.mode, self.seed).hash(state);
+        // Most parameters are at their defaults, and planning hashes each problem several times.
+        let stated = self.params().enumerate().filter(|(_, (param, value))| param.default != *value);
+        stated.for_each(|(index, (_, value))| (index, value).hash(state));
         self.dtypes().for_each(|(_, dtype)| dtype.hash(state));
     }
 }
