@@ -22,6 +22,8 @@ struct Delta {
     noise: f64,
     /// The part of `o` that lies so near the last query's that it rounds alike.
     shared: f64,
+    /// The chance that the weights of two of its keys round alike.
+    coherence: f64,
 }
 
 /// `dk` and `dv` of one head, from some of the queries.
@@ -118,6 +120,7 @@ impl Pass<'_> {
 
         // Of all of `ds`: the variance that comes from `delta`, and the whole.
         let (mut of_deltas, mut of_all) = (0.0, f64::MIN_POSITIVE);
+        let mut coherence = 0.0;
 
         for block in blocks(queries.clone()) {
             let softmax = head.softmax(&block);
@@ -137,6 +140,7 @@ impl Pass<'_> {
                 markers.iter_mut().for_each(|marker| marker.expect_drawn(start, &line, draws));
                 defined &= delta.ball.is_defined();
                 deltas_drawn += 1.0 - delta.shared;
+                coherence += delta.coherence / queries.len() as f64;
             }
 
             // From query to query, the noise of `delta` is independent, but for the part that they share.
@@ -166,7 +170,10 @@ impl Pass<'_> {
         let of_dk = |key: usize| {
             dk.terms[key].draws().mixed((of_deltas / of_all).max(dk.shared_part(key)), deltas_drawn / keys as f64)
         };
-        let draws = [(0..keys).map(of_dk).collect(), dv.terms.iter().map(|terms| terms.draws()).collect()];
+        // Keys whose weights are alike have the same roundings. In flat rows that is all of them.
+        let distinct = (1.0 - coherence).max(0.0) / (1.0 + coherence * keys as f64);
+        let of_dv = |terms: &Terms| Draws { count: distinct * terms.draws().count, ..terms.draws() };
+        let draws = [(0..keys).map(of_dk).collect(), dv.terms.iter().map(of_dv).collect()];
         KeyGradients { sums: [finish(&dk, &head.q), finish(&dv, &upstream)], draws }
     }
 
@@ -288,5 +295,5 @@ fn delta(
     variance += coherence * (1.0 - coherence) * (terms.step() * value).powi(2) / 12.0;
     let defined = o.iter().all(|o| o.ball.is_defined());
     let (ball, noise) = if defined { (Ball { value, radius }, variance.sqrt()) } else { (Ball::UNDEFINED, 0.0) };
-    Delta { ball, noise, shared: alike / o.len() as f64 }
+    Delta { ball, noise, shared: alike / o.len() as f64, coherence }
 }
