@@ -29,7 +29,7 @@ tests:
 """
 # From column 768 on, every other band of 12 rows comes out 3% too small.
 STORE = "const Run<Out> run = Run<Out>::from(values);"
-BUG = "if (col >= 768 && row / 12 % 2) for (float& it : values) it *= 0.97f;"
+BUG = "if (col >= 768 && row.index / 12 % 2) for (auto& it : values) it *= 0.97f;"
 # The least contrast of any text against what is behind it, by the formula of WCAG 2.
 LEAST_CONTRAST = """() => {
   const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((it) => it / 255)

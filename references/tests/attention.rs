@@ -91,15 +91,14 @@ fn nearly_flat_rows_pass_although_all_their_weights_lie_at_the_bottom_of_a_binad
 
 #[test]
 fn in_flat_causal_rows_all_keys_share_the_roundings_of_dv() {
-    for (dtype, tokens, seed) in ["f16", "bf16"].into_iter().flat_map(|it| (0..24).map(move |n| (it, 40 + 8 * n, n))) {
-        let id = format!("attention_bwd/{dtype}/1x{tokens}x{tokens}x1x64/mask=causal/equal/s{seed}");
+    for (dtype, shape, seed) in (0..16).flat_map(|seed| [("f16", "40x40x2", seed), ("bf16", "72x200x1", seed)]) {
+        let id = format!("attention_bwd/{dtype}/1x{shape}x64/mask=causal/equal/s{seed}");
         let (problem, inputs) = posed(&id);
-        let (format, upstream) = (problem.dtype("q").format().unwrap(), values(&inputs["do"]));
+        let (format, upstream) = (problem.dtype("q").format().unwrap(), inputs["do"].value(0));
+        let weights = |key: usize| (key..problem.dim("sq")).map(|query| format.round(1.0 / (query + 1) as f64));
         let passes = |factor: f64| {
-            let term =
-                |query: usize, at: usize| format.round(1.0 / (query + 1) as f64) * upstream[query * 64 + at % 64];
-            let dv = |at: usize| factor * (at / 64..tokens).map(|query| term(query, at)).sum::<f64>();
-            let dv: Vec<_> = (0..tokens * 64).map(dv).collect();
+            let dv = |at: usize| factor * upstream * weights(at / 64 / problem.dim("heads")).sum::<f64>();
+            let dv: Vec<_> = (0..inputs["v"].len()).map(dv).collect();
             verdict(&problem, &inputs, &tensors(&problem, &[("dv", &dv)])).passed()
         };
         assert!(passes(1.0) && !passes(1.0 + 2.0 * format.ulp(1.0)), "{id}");
