@@ -56,6 +56,15 @@ fn inputs_do_not_depend_on_the_arch() {
     assert_eq!(problem.pinned(Fp8Flavour::Ocp).inputs(), problem.pinned(Fp8Flavour::Fnuz).inputs());
 }
 
+#[test]
+fn an_empty_problem_cannot_be_made_huge() {
+    for shape in ["4x0", "0x4"] {
+        assert!(format!("transpose/f32/{shape}/mode=huge/normal/s0").parse::<Problem>().is_err(), "{shape}");
+    }
+    let error = "quantize/bf16/4x0/mode=huge/normal/s0".parse::<Problem>().unwrap_err();
+    assert_eq!(error.0, "`mode: huge` repeats this problem, but it is empty");
+}
+
 /// Any op with a few random settings, where they fit together.
 fn problems() -> impl Strategy<Value = Problem> {
     let picks = prop::collection::vec(any::<u16>().prop_map(usize::from), 40);

@@ -47,7 +47,7 @@ impl Problem {
             }
         }
         let sizes = tensors.iter().map(|(spec, _)| spec.elements());
-        let largest = sizes.clone().max().ok_or_else(|| refuse("it is empty".to_owned()))?;
+        let largest = sizes.clone().max().filter(|&size| size > 0).ok_or_else(|| refuse("it is empty".to_owned()))?;
         let copies = elements / sizes.filter(|size| size * MAIN_RATIO >= largest).min().unwrap_or(largest) + 2;
         Ok(Repeated { problem: times(copies)?, copies, tensors })
     }
