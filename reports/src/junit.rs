@@ -95,7 +95,7 @@ fn test_case(record: &Record, name: &str) -> TestCase {
     };
     let message = match (&record.reason, record.failures.first()) {
         (Some(reason), _) => format!("{}: {reason}", record.status.name()),
-        (None, Some(failure)) => failure.to_string().lines().next().unwrap_or_default().to_owned(),
+        (None, Some(failure)) => failure.summary(),
         (None, None) => String::new(),
     };
     let message = text::shortened(&text::one_line(&message), MOST_MESSAGE_BYTES);

@@ -2,7 +2,7 @@
 
 use super::scaling::{NVFP4_RANGE, Recipe, STORED_LAYOUT, STORED_RECIPE, ScaleGrid};
 use super::{BF16, MATRIX, NARROW, Op, WIDE, adopt_matrix, cast, in_f32, matrix_dims};
-use crate::budget::{Ball, Tile, reduce_bands, spans};
+use crate::budget::{Ball, Tile, for_bands, spans};
 use crate::verdict::Sheet;
 use crate::{DtypeChoice, Fill, Invalid, Param, Problem, Role, Slot, TensorSpec, Tensors};
 
@@ -68,7 +68,7 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
             stored
         }
     };
-    let band = |rows: std::ops::Range<usize>| {
+    for_bands(rows, cols, |rows| {
         let mut y = sheet.marker(&["y"]);
         for row in rows {
             for (col, len) in spans(0..cols) {
@@ -79,6 +79,5 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
                 y.expect_cast(row * cols + col, &products, !recipe.is_nvfp4());
             }
         }
-    };
-    reduce_bands(0..rows, cols, &band, &|(), ()| ());
+    });
 }

@@ -1,7 +1,7 @@
 //! `transpose`: `y[j, i] = x[i, j]`.
 
 use super::{BF16, MATRIX, Op, WIDE_OR_FP8, adopt_matrix, matrix_dims};
-use crate::budget::{reduce_bands, spans};
+use crate::budget::{for_bands, spans};
 use crate::verdict::Sheet;
 use crate::{Problem, Role, Slot, TensorSpec, Tensors};
 
@@ -24,9 +24,8 @@ pub(super) const TRANSPOSE: Op = Op {
 
 fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let (rows, cols) = matrix_dims(problem);
-    let band = |rows: std::ops::Range<usize>| {
+    for_bands(rows, cols, |rows| {
         let mut y = sheet.marker(&["y"]);
         spans(rows.start * cols..rows.end * cols).for_each(|(at, len)| y.expect_copy(at, &inputs["x"].tile(at, len)));
-    };
-    reduce_bands(0..rows, cols, &band, &|(), ()| ());
+    });
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use super::matrix_dims;
 use super::scaling::{Recipe, ScaleGrid, groups};
-use crate::budget::{Ball, ColumnSums, Tile, reduce_bands, spans};
+use crate::budget::{Ball, ColumnSums, Tile, for_bands, reduce_bands, spans};
 use crate::fill::Random;
 use crate::verdict::Sheet;
 use crate::{Dtype, Invalid, Param, Problem, Role, Tensor, TensorSpec, Tensors};
@@ -158,8 +158,7 @@ impl<'a> Cast<'a> {
         let plain = self.is_plain();
         let source = |row, col, len| if plain { source(row, col, len) } else { narrowed(source(row, col, len)) };
         if plain {
-            let band = |rows| self.walk(sheet, rows, &source);
-            reduce_bands(0..self.rows, self.cols, &band, &|(), ()| ());
+            for_bands(self.rows, self.cols, |rows| self.walk(sheet, rows, &source));
         } else if self.recipe().block().is_some() {
             blocks::mark(self, sheet, &|row, col, len| self.before_block_cast(source(row, col, len)));
         } else {
