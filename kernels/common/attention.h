@@ -61,7 +61,7 @@ struct Scores {
   int bottom_right, back_to_back;
   float scale, dropout;
 
-  // The host starts `tiles / kTile + sequences` blocks a head for sequences that lie back to back, which is enough.
+  // The host starts `tokens / kTile + sequences` blocks a head for sequences that lie back to back, which is enough.
   template <int kTile>
   TE_INLINE Share find_share(bool of_keys) const {
     const Side& side = of_keys ? keys : queries;

@@ -1,4 +1,4 @@
-// The target layer for NVRTC. Each function here has a twin in emu.h.
+// The target layer for NVRTC. Each function but the optional `native_` ones has a twin in emu.h.
 #pragma once
 
 #define TE_INLINE __device__ __forceinline__

@@ -1,4 +1,4 @@
-// The target layer for AMD GPUs, under hipRTC or a bare clang. Each function here has a twin in emu.h.
+// The target layer for AMD GPUs, under hipRTC or clang. Each function but the `native_` ones has a twin in emu.h.
 #pragma once
 
 #ifndef __HIPCC_RTC__
