@@ -2,7 +2,7 @@
 # Runs the adapters for PyTorch and JAX on the CPU. Usage: ci/check-libraries.sh TE_CHECK
 # Unless TE_CHECK_PYTHON names a Python that has both and pytest, it installs one under target/.
 set -euo pipefail
-te_check=$(realpath "$1")
+te_check=$(realpath "${1:?usage: ci/check-libraries.sh TE_CHECK}")
 cd "$(dirname "$0")/.."
 
 if [[ -z ${TE_CHECK_PYTHON:-} ]]; then

@@ -7,7 +7,9 @@ ci=$(dirname "$(realpath "$0")")
 fail() { echo "error: $*" >&2 && exit 2; }
 
 ((EUID == 0)) || fail "Slurm's daemons need root"
-command -v slurmctld slurmd munged >/dev/null || fail "run: apt-get install --no-install-recommends slurm-wlm munge"
+for program in slurmctld slurmd munged; do
+  command -v "$program" >/dev/null || fail "run: apt-get install --no-install-recommends slurm-wlm munge"
+done
 # The daemons listen on the address of the host's name.
 [[ $(getent ahostsv4 "$(hostname)") == 127.* ]] || fail "$(hostname) must resolve to a loopback address"
 
