@@ -11,8 +11,6 @@ mod rules;
 mod runners;
 mod schema;
 mod selector;
-#[cfg(test)]
-mod selector_tests;
 mod test;
 mod yaml;
 

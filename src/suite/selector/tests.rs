@@ -4,9 +4,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::Scope;
-use super::selector::{Selector, Setting, Vocabulary};
-use super::yaml::Document;
+use super::{Scope, Selector, Setting, Vocabulary};
+use crate::suite::yaml::Document;
 
 const CONDITIONS: &[&str] = &[
     "arch: sm90",
