@@ -2,8 +2,6 @@
 
 mod common;
 
-use std::os::unix::fs::PermissionsExt;
-
 use common::{Ran, Scratch, assert_mentions, eventually, is_alive};
 use te_check_reports::{Execution, FailureKind, Status};
 
@@ -34,8 +32,8 @@ fn run_function(scratch: &Scratch, source: &str, arguments: &str) -> Ran {
 
 /// A shell script that answers `open` with `greeting`, and then does `rest`.
 fn run_script(scratch: &Scratch, greeting: &str, rest: &str) -> Ran {
-    scratch.write("kernel", format!("#!/bin/sh\nread -r line\necho '{greeting}'\nread -r line || exit\n{rest}\n"));
-    std::fs::set_permissions(scratch.path("kernel"), PermissionsExt::from_mode(0o755)).unwrap();
+    scratch
+        .write_program("kernel", format!("#!/bin/sh\nread -r line\necho '{greeting}'\nread -r line || exit\n{rest}\n"));
     scratch.run(&format!("run --adapter kernel --case {CASE}"))
 }
 
@@ -161,8 +159,7 @@ read -r line
 gpu=$(test -n "$CUDA_VISIBLE_DEVICES" && echo true || echo false)
 echo '{"reply": "ready", "protocol": 1, "gpu": '$gpu', "device": "['$CUDA_VISIBLE_DEVICES']"}'
 while read -r line; do echo '{"reply": "done"}'; done"#;
-    scratch.write("kernel", answer).write("kernel.py", rmsnorm(""));
-    std::fs::set_permissions(scratch.path("kernel"), PermissionsExt::from_mode(0o755)).unwrap();
+    scratch.write_program("kernel", answer).write("kernel.py", rmsnorm(""));
     let variables = format!("LD_LIBRARY_PATH={} CUDA_VISIBLE_DEVICES=5,6,7", scratch.path("").display());
     let run = |adapter| scratch.run_with(&variables, &format!("run --adapter {adapter} --arch sm90,cpu --case {CASE}"));
     run("kernel").expect(1);

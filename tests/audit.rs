@@ -2,9 +2,8 @@
 
 mod common;
 
-use common::{Ran, Scratch, assert_mentions};
+use common::{Ran, STORE, Scratch, assert_mentions};
 
-const STORE: &str = "store(args.y.at(row, col), values, args.cols - col);";
 const DEQUANTIZE: &str = "tests: [{op: dequantize, dtype: {y: f32}, shape: 20x77}]";
 
 fn audit(scratch: &Scratch, suite: &str, flags: &str) -> Ran {
@@ -46,12 +45,6 @@ tolerances:
     assert!(gamma.contains("a sum without its last term") && !gamma.contains("all zeros"), "{gamma}");
     assert_mentions(&entry(&stdout, "here"), &["all zeros would pass in 2 cases", "a last column of zeros"]);
     assert_mentions(&entry(&stdout, "elsewhere"), &["FLAGGED", "no selected case", "all zeros would pass"]);
-}
-
-#[test]
-fn a_tolerance_that_reaches_below_zero_does_not_fail_an_unsigned_scale() {
-    let suite = "tests: [{op: swizzle_scales, shape: 5x7}]\ntolerances: [{rtol: 15, reason: r}]";
-    Scratch::new().run_suite(suite, "").expect(0);
 }
 
 #[test]

@@ -12,12 +12,10 @@ fn it_refuses_to_time_the_cpu() {
 
 #[cfg(feature = "hip")]
 mod on_a_stand_in {
-    use std::os::unix::fs::PermissionsExt;
-
     use serde_json::{Value, json};
 
-    use super::common::Ran;
     use super::common::hip::{GFX942, machine};
+    use super::common::{Ran, STORE};
     use super::*;
 
     const TRANSPOSE: &str = "--case transpose/f32/1x1/normal/s0/gfx942/hip";
@@ -48,8 +46,7 @@ for request in map(json.loads, sys.stdin):
     print(json.dumps(reply), flush=True)
 "
         );
-        scratch.write("kernel", program);
-        std::fs::set_permissions(scratch.path("kernel"), PermissionsExt::from_mode(0o755)).unwrap();
+        scratch.write_program("kernel", program);
     }
 
     #[test]
@@ -87,8 +84,7 @@ for request in map(json.loads, sys.stdin):
     fn a_case_that_fails_is_not_timed_and_a_broken_event_is_named() {
         let scratch = Scratch::new();
         scratch.write("suite.yaml", "tests: {op: dequantize, shape: 20x77}");
-        let store = "store(args.y.at(row, col), values, args.cols - col);";
-        scratch.patch_kernel("quantize.cu", store, &format!("values[0] += 1; {store}"));
+        scratch.patch_kernel("quantize.cu", STORE, &format!("values[0] += 1; {STORE}"));
         let ran = bench(&scratch, "STAND_IN_LOG=calls", "--suite suite.yaml --kernels kernels").expect(1);
         assert_mentions(&ran.stdout, &["FAIL dequantize", "not timed on hip: fail"]);
         assert!(!scratch.read("calls").contains("hipEvent"));

@@ -2,12 +2,10 @@
 
 mod common;
 
-use common::{Scratch, assert_mentions};
+use common::{STORE, Scratch, assert_mentions};
 use te_check_reports::FailureKind::{self, Compile, Crash, Memory, Mismatch, Nondeterministic, Timeout};
 use te_check_reports::Status;
 
-/// The last line of `Dequantize::run`, where most bugs are planted.
-const STORE: &str = "store(args.y.at(row, col), values, args.cols - col);";
 const DEQUANTIZE: &str = "{op: dequantize, shape: 20x77}";
 const WIDE_NORM: &str = "{op: layernorm_fwd, shape: 3x1100}";
 /// It runs after the broken case, which is larger, in what remains of the same worker.
@@ -277,35 +275,6 @@ fn scale_padding_that_is_left_poisoned_or_copied() {
     );
     let patch = ("swizzle.cu", "line < args.lines ? args.blocks - corner.col : 0", "4");
     assert_caught("{op: swizzle_scales, shape: 40x3}", patch, Mismatch, &["392 of 512 elements"]);
-}
-
-#[test]
-fn ignoring_timeouts_forgives_the_loop_and_not_the_wrong_column() {
-    let scratch = Scratch::new();
-    let bugs = format!("for (volatile int spin = args.rows == 21; spin;) {{}} if (col == 64) values[12] += 1; {STORE}");
-    scratch.patch_kernel("quantize.cu", STORE, &bugs);
-    let suite = "tests: {op: dequantize, shape: [20x77, 21x77]}
-policies: {when: {op: dequantize}, ignore: [timeout], timeout: 1, reason: hangs under load}";
-
-    scratch.run_suite(suite, "--kernels kernels").expect(1);
-    let (wrong, hung) = (scratch.record("20x77"), scratch.record("21x77"));
-    assert_eq!((wrong.status, wrong.kind), (Status::Fail, Some(Mismatch)));
-    assert_eq!(
-        (hung.status, hung.kind, hung.reason.as_deref()),
-        (Status::Ignored, Some(Timeout), Some("hangs under load"))
-    );
-    scratch.run_suite(suite, "--kernels kernels --filter '*21x77*'").expect(0);
-}
-
-#[test]
-fn failures_with_one_cause_are_printed_once() {
-    let scratch = Scratch::new();
-    scratch.patch_kernel("quantize.cu", STORE, &format!("values[0] += 1; {STORE}"));
-    let ran = scratch
-        .run_suite("tests: {op: dequantize, shape: {rows: [3, 4, 5], cols: [70, 77]}}", "--kernels kernels")
-        .expect(1);
-    assert_eq!(ran.stdout.matches("repeat: ").count(), 1);
-    assert_mentions(&ran.stdout, &["fail: 6 cases", "column 0 of every 16"]);
 }
 
 #[test]

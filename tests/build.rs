@@ -2,13 +2,10 @@
 
 mod common;
 
-use std::os::unix::fs::PermissionsExt;
-
-use common::{Ran, Scratch, assert_mentions};
+use common::{Ran, STORE, Scratch, assert_mentions};
 use itertools::Itertools;
 use serde_json::Value;
 
-const STORE: &str = "store(args.y.at(row, col), values, args.cols - col);";
 /// One for each compiler: hipRTC 6.3 does not know gfx950.
 const ARCHS: &str = "sm90,gfx942,gfx950";
 
@@ -40,8 +37,7 @@ fn the_newest_clang_on_the_path_is_taken_where_hiprtc_does_not_know_the_arch() {
     {
         let script =
             format!("#!/bin/sh\n[ $1 = -dumpversion ] && echo {version} && exit\necho 'error: no' >&2; exit 1");
-        scratch.write(name, script);
-        std::fs::set_permissions(scratch.path(name), PermissionsExt::from_mode(0o755)).unwrap();
+        scratch.write_program(name, script);
     }
     scratch.write("new.yaml", "{arch: gfx999, vendor: amd, warp: 64, shared_memory: 65536, fp8: ocp}");
     let refusal = |path| scratch.run_with(path, "build --suite new.yaml --arch gfx999 --level 1").expect(2).stderr;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use common::{Scratch, assert_mentions, finish};
+use common::{STORE, Scratch, assert_mentions, finish};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use te_check_references::case_file::CaseFile;
@@ -106,6 +106,17 @@ fn results_hold_what_list_printed_and_depend_on_the_seed_but_not_on_the_threads(
     for (key, value) in listed[0].as_object().unwrap() {
         assert_eq!(&results["cases"][0][key], value, "{key}");
     }
+}
+
+#[test]
+fn failures_with_one_cause_are_printed_once() {
+    let scratch = Scratch::new();
+    scratch.patch_kernel("quantize.cu", STORE, &format!("values[0] += 1; {STORE}"));
+    let ran = scratch
+        .run_suite("tests: {op: dequantize, shape: {rows: [3, 4, 5], cols: [70, 77]}}", "--kernels kernels")
+        .expect(1);
+    assert_eq!(ran.stdout.matches("repeat: ").count(), 1);
+    assert_mentions(&ran.stdout, &["fail: 6 cases", "column 0 of every 16"]);
 }
 
 #[test]

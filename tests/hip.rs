@@ -4,12 +4,11 @@
 mod common;
 
 use common::hip::{GFX942, GFX950, machine};
-use common::{Ran, Scratch, assert_mentions, finish};
+use common::{Ran, STORE, Scratch, assert_mentions, finish};
 use itertools::Itertools;
 use te_check_reports::FailureKind::{self, Compile, Crash, Memory, Mismatch, Timeout};
 use te_check_reports::Status;
 
-const STORE: &str = "store(args.y.at(row, col), values, args.cols - col);";
 const DEQUANTIZE: &str = "tests: {op: dequantize, shape: 20x77}";
 
 fn run(scratch: &Scratch, gpus: &[&str], variables: &str, suite: &str, arguments: &str) -> Ran {

@@ -2,10 +2,8 @@
 
 mod common;
 
-use common::{Scratch, assert_mentions};
+use common::{STORE, Scratch, assert_mentions};
 use te_check_references::Problem;
-
-const STORE: &str = "store(args.y.at(row, col), values, args.cols - col);";
 
 /// The lines of one section of a diff.
 fn section(stdout: &str, title: &str) -> String {

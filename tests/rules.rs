@@ -1,8 +1,8 @@
-//! Tolerances and policies, on a kernel whose result is 1% too large.
+//! Tolerances and policies, mostly on a kernel whose result is 1% too large.
 
 mod common;
 
-use common::{Scratch, assert_mentions};
+use common::{STORE, Scratch, assert_mentions};
 use te_check_reports::{FailureKind, Record, Status};
 
 const SCALING: &str = "values[i] *= scale_inv;";
@@ -151,4 +151,28 @@ fn a_new_arch_is_one_file_whose_rules_apply_to_it_alone() {
         .write("more/test.yaml", TEST);
     scratch.run("run --suite more --backend emu --arch gfx1201,sm90 --kernels kernels").expect(1);
     assert_eq!((scratch.record("gfx1201").status, scratch.record("sm90").status), (Status::Known, Status::Fail));
+}
+
+#[test]
+fn ignoring_timeouts_forgives_the_loop_and_not_the_wrong_column() {
+    let scratch = Scratch::new();
+    let bugs = format!("for (volatile int spin = args.rows == 21; spin;) {{}} if (col == 64) values[12] += 1; {STORE}");
+    scratch.patch_kernel("quantize.cu", STORE, &bugs);
+    let suite = "tests: {op: dequantize, shape: [20x77, 21x77]}
+policies: {when: {op: dequantize}, ignore: [timeout], timeout: 1, reason: hangs under load}";
+
+    scratch.run_suite(suite, "--kernels kernels").expect(1);
+    let (wrong, hung) = (scratch.record("20x77"), scratch.record("21x77"));
+    assert_eq!((wrong.status, wrong.kind), (Status::Fail, Some(FailureKind::Mismatch)));
+    assert_eq!(
+        (hung.status, hung.kind, hung.reason.as_deref()),
+        (Status::Ignored, Some(FailureKind::Timeout), Some("hangs under load"))
+    );
+    scratch.run_suite(suite, "--kernels kernels --filter '*21x77*'").expect(0);
+}
+
+#[test]
+fn a_tolerance_that_reaches_below_zero_does_not_fail_an_unsigned_scale() {
+    let suite = "tests: [{op: swizzle_scales, shape: 5x7}]\ntolerances: [{rtol: 15, reason: r}]";
+    Scratch::new().run_suite(suite, "").expect(0);
 }

@@ -3,7 +3,7 @@
 mod common;
 
 use std::collections::HashMap;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
@@ -49,11 +49,10 @@ impl Machine {
         for name in ["libcuda.so", "libcuda.so.1", "libnvrtc.so.13"] {
             machine.link(&cuda(), &format!("driver/{name}"));
         }
-        machine.0.write(
+        machine.0.write_program(
             "python",
             format!("#!/bin/sh\nPYTHONPATH={} exec python3 -S \"$@\"\n", machine.0.path("site").display()),
         );
-        std::fs::set_permissions(machine.0.path("python"), std::fs::Permissions::from_mode(0o755)).unwrap();
         machine
     }
 

@@ -3,11 +3,15 @@
 
 pub mod hip;
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use itertools::Itertools;
 use te_check_reports::{Record, Results, files};
+
+/// The last line of `Dequantize::run` in `quantize.cu`, where most bugs are planted.
+pub const STORE: &str = "store(args.y.at(row, col), values, args.cols - col);";
 
 pub struct Scratch(tempfile::TempDir);
 
@@ -37,6 +41,11 @@ impl Scratch {
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub fn write_program(&self, name: &str, script: impl AsRef<[u8]>) -> &Self {
+        std::fs::set_permissions(self.write(name, script).path(name), PermissionsExt::from_mode(0o755)).unwrap();
         self
     }
 
