@@ -20,7 +20,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use te_check_references::ops::layers;
 use te_check_references::{Op, Problem, Tensors, named_enum};
-use te_check_reports::{Execution, Failure, FailureKind};
+use te_check_reports::{Failure, FailureKind};
 
 pub use self::emu::{DEADLINE_SIGNAL, report_faults};
 pub use self::gpu::{Gpu, NoGpu, find_gpus};
@@ -83,13 +83,9 @@ impl Engine {
         })
     }
 
-    pub fn execution(self) -> Execution {
-        if self == Self::Emu { Execution::Emulated } else { Execution::Hardware }
-    }
-
     /// `kernels` is a folder to use in place of the built-in sources.
     pub fn open(self, gpu: usize, kernels: Option<&Path>) -> anyhow::Result<Box<dyn Backend>> {
-        let sources = kernels.map_or_else(|| Ok(Sources::built_in()), Sources::from_folder)?;
+        let sources = Sources::load(kernels)?;
         Ok(match self {
             Self::Cuda => Box::new(hosted::Hosted::new(open_gpu(Vendor::Nvidia, gpu)?, sources)),
             Self::Hip => Box::new(hosted::Hosted::new(open_gpu(Vendor::Amd, gpu)?, sources)),
@@ -108,19 +104,14 @@ fn open_gpu(vendor: Vendor, gpu: usize) -> anyhow::Result<Box<dyn device::Device
 /// A backend as suites name it: an engine, and the environment of its workers.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BackendSpec {
-    /// Its own name, then those of the backends that it is based on.
-    pub names: Vec<String>,
+    pub name: String,
     pub engine: Engine,
     pub env: BTreeMap<String, String>,
 }
 
 impl BackendSpec {
     pub fn plain(engine: Engine) -> Self {
-        Self { names: vec![engine.to_string()], engine, env: BTreeMap::new() }
-    }
-
-    pub fn name(&self) -> &str {
-        &self.names[0]
+        Self { name: engine.to_string(), engine, env: BTreeMap::new() }
     }
 }
 

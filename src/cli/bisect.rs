@@ -163,11 +163,10 @@ impl Args {
             execution.kernels.get_or_insert("kernels".into());
         }
         let kernels = execution.kernels.as_mut().map(relocate);
-        let mut paths = loads.iter().chain(&kernels);
         let is_own =
             |path: &PathBuf| path.starts_with(&tree.0) && !path.components().any(|part| part.as_os_str() == "..");
         ensure!(
-            self.build.is_some() || !loads.is_empty() || paths.all(is_own),
+            self.build.is_some() || !loads.is_empty() || kernels.iter().all(is_own),
             "--kernels lies outside {}, so no commit changes it; name its repository with --repo",
             repository.0.display()
         );

@@ -64,7 +64,7 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<Outcome> {
     let (clock, suites) = (Instant::now(), Suites::load(&args.suite)?);
-    let sources = args.kernels.as_deref().map_or_else(|| Ok(Sources::built_in()), Sources::from_folder)?;
+    let sources = Sources::load(args.kernels.as_deref())?;
     let named: Vec<_> = args.arch.iter().map(|name| suites.arch(name)).try_collect()?;
     let archs: Vec<Arc<Arch>> = if named.is_empty() { suites.archs.clone() } else { named };
     let archs = archs.iter().unique_by(|&arch| arch.name());

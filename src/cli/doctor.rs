@@ -47,7 +47,7 @@ pub fn main(args: Args) -> Result<Outcome> {
             let report = probe(&suites, backend, gpu);
             working += usize::from(report.is_ok());
             say(
-                backend.name(),
+                &backend.name,
                 &report.map_or_else(|error| format!("missing: {error:#}"), |found| format!("works: {found}")),
             );
         }
@@ -64,7 +64,7 @@ fn probe(suites: &Suites, backend: &BackendSpec, gpu: Option<&Gpu>) -> Result<St
     let mut worker = Worker::start(&placed(backend.clone(), arch, ordinal), ordinal, None)?;
     // An adapter need not have the small case's op.
     if !is_adapter {
-        small_case(&mut worker, arch, backend.name())?;
+        small_case(&mut worker, arch, &backend.name)?;
     }
     let versions = worker.description.versions.iter().map(|(name, version)| format!("{name} {version}")).join(", ");
     let role = if backend.engine == Engine::Emu { "emulates any arch" } else { arch.name() };

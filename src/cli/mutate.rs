@@ -53,7 +53,7 @@ pub fn main(args: Args) -> Result<Outcome> {
     }
     let sound = args.execution.examiner(&prepared, logs.path())?;
     let lab = Lab {
-        sources: args.execution.kernels.as_deref().map_or_else(|| Ok(Sources::built_in()), Sources::from_folder)?,
+        sources: Sources::load(args.execution.kernels.as_deref())?,
         sound: &sound,
         open: &|kernels: &Path| args.execution.examiner_of(kernels, &prepared, logs.path()),
         cases: &prepared.plan.cases,

@@ -7,6 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use te_check_reports::terminal::{self, Progress};
+use te_check_reports::text::plural;
 use te_check_reports::{self as reports, Counts, Execution, Outcome, Results, Run, Status, files, scripts};
 
 use super::execution::ExecutionArgs;
@@ -146,7 +147,7 @@ fn out_folder(args: &Args, shard: Option<Shard>) -> PathBuf {
 }
 
 fn opening_line(plan: &Plan, selection: &Selection) -> String {
-    let cases = if plan.cases.len() == 1 { "1 case".to_owned() } else { format!("{} cases", plan.cases.len()) };
+    let cases = plural(plan.cases.len(), "case");
     let archs = |execution| {
         let targets = plan.targets.iter().filter(|target| target.execution() == execution);
         Some(targets.map(|target| target.arch_name()).unique().join(" and ")).filter(|archs| !archs.is_empty())

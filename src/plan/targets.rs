@@ -8,9 +8,9 @@ use itertools::Itertools;
 use te_check_reports::Execution;
 
 use super::machine;
-use crate::arch::{Arch, Vendor, canonical_name};
+use crate::arch::{Arch, CPU, Vendor, canonical_name};
 use crate::backend::{BackendSpec, Engine, Gpu, NoGpu, adapter, find_gpus};
-use crate::suite::{Backend, Base, CPU, RunnerType, Suites};
+use crate::suite::{Backend, Base, RunnerType, Suites};
 
 /// What a machine with no GPU driver emulates: one arch of each warp width and FP8 flavour.
 const EMULATED_BY_DEFAULT: [&str; 2] = ["sm90", "gfx942"];

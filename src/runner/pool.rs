@@ -44,7 +44,7 @@ impl Pool {
         let mut pool = Self { gpus: Gpus::new(shares), kernels, descriptions, crews, notes, probes };
         let sharded = plan.cases.iter().any(|case| matches!(&case.work, Work::Problem(problem) if ranks(problem) > 1));
         pool.notes.extend(sharded.then(|| HOST_EXCHANGE.to_owned()));
-        let computing = plan.cases.iter().filter(|case| case.pinned().is_some()).map(|case| &case.target);
+        let computing = plan.cases.iter().filter(|case| case.stated().is_some()).map(|case| &case.target);
         let computing = computing.unique_by(|target| Arc::as_ptr(target)).collect_vec();
         let wanted = computing.iter().flat_map(|&target| places(target).map(move |place| (target, place)));
         let wanted = wanted.unique_by(|(_, place)| place.clone()).collect_vec();

@@ -44,7 +44,7 @@ impl Probe {
 
     pub fn run(&self, arch: &Arch, gpu: usize) -> Result<()> {
         match self {
-            Self::SmallCase(backend) => small_case(&mut Worker::start(backend, gpu, None)?, arch, backend.name()),
+            Self::SmallCase(backend) => small_case(&mut Worker::start(backend, gpu, None)?, arch, &backend.name),
             Self::Command(arguments) => {
                 let log = scratch_log()?;
                 let give_gpu = |command: &mut Command| _ = command.envs([machine::mask(arch.vendor, &[gpu])]);

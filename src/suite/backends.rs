@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use te_check_references::ops;
-use te_check_reports::Execution;
 
 use super::node::{Fields, Node, Read};
 use super::{Glob, Suites};
@@ -73,11 +72,11 @@ impl Backend {
     /// What a worker needs, if the backend has workers.
     pub fn spec(&self) -> Option<BackendSpec> {
         let Base::Engine(engine) = self.base else { return None };
-        Some(BackendSpec { names: self.names.clone(), engine, env: self.env.clone() })
+        Some(BackendSpec { name: self.name().to_owned(), engine, env: self.env.clone() })
     }
 
     pub fn emulates(&self) -> bool {
-        matches!(self.base, Base::Engine(engine) if engine.execution() == Execution::Emulated)
+        self.base == Base::Engine(Engine::Emu)
     }
 
     /// No arch means the CPU.

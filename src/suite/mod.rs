@@ -33,8 +33,7 @@ use self::selector::Vocabulary;
 pub use self::selector::{Selector, Setting};
 pub use self::test::{Backends, Scope, Test};
 use self::yaml::Document;
-pub use crate::arch::CPU;
-use crate::arch::{Arch, canonical_name};
+use crate::arch::{Arch, CPU, canonical_name};
 use crate::backend::Gpu;
 
 const SUITE_KEYS: &[&str] = &["suite", "description", "tests", "backends", "precision", "tolerances", "policies"];

@@ -10,8 +10,8 @@ use te_check_references::names::UnknownName;
 use super::backends::{Environment, environment};
 use super::node::{Node, Read};
 use super::yaml::Document;
-use super::{CPU, Glob, Suites, command, files};
-use crate::arch::canonical_name;
+use super::{Glob, Suites, command, files};
+use crate::arch::{CPU, canonical_name};
 
 const BUILT_IN: &str = include_str!("../../ci/runners.yaml");
 const KEYS: &[&str] = &["description", "arch", "gpus", "emulates", "backends", "env", "labels", "shards", "probe"];

@@ -8,11 +8,11 @@ use std::process::Command;
 use te_check_reports::FailureKind;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use crate::backend::Stop;
+use crate::backend::{Stop, environment};
 
 /// `TE_CHECK_CACHE`, or the user's cache folder.
 pub fn folder() -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let variable = |name| environment::variable(name).map(PathBuf::from);
     let standard = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     variable("TE_CHECK_CACHE").or_else(|| Some(standard()?.join("te-check")))
 }

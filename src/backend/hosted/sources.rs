@@ -12,7 +12,7 @@ const PRELUDE: &str = "prelude/prelude.h";
 #[folder = "kernels/"]
 struct BuiltIn;
 
-/// A snapshot of every `.cu` and `.h` file, by its path from the root.
+/// A snapshot of every `.cu`, `.cuh` and `.h` file, by its path from the root.
 #[derive(Clone)]
 pub struct Sources {
     origin: String,
@@ -24,6 +24,11 @@ fn is_source(name: &str) -> bool {
 }
 
 impl Sources {
+    /// Those in the folder, or with none the built-in ones.
+    pub fn load(folder: Option<&Path>) -> Result<Self> {
+        folder.map_or_else(|| Ok(Self::built_in()), Self::from_folder)
+    }
+
     pub fn built_in() -> Self {
         let text = |name: &str| String::from_utf8_lossy(&BuiltIn::get(name).expect("a listed name").data).into_owned();
         let files = BuiltIn::iter().filter(|name| is_source(name)).map(|name| (name.to_string(), text(&name)));

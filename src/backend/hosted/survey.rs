@@ -14,7 +14,7 @@ use super::{Sources, plans};
 use crate::arch::Hardware;
 use crate::backend::device::{Device, Kernel, Queue, Region, Unit};
 use crate::backend::staging::Staging;
-use crate::backend::trials::{Order, Poison, Trial};
+use crate::backend::trials::{FIRST, Order, Trial};
 use crate::backend::{Description, Job, Stop};
 
 /// A [`Unit`] that is yet to be compiled.
@@ -67,8 +67,7 @@ impl<'a> Survey<'a> {
         self.problems.retain(|problem| {
             let Some(plan) = plans::find(problem.op.name) else { return false };
             let job = Job { problem, inputs: &inputs, hardware: self.hardware, samples: 0, announce: &|_| {} };
-            let trial = Trial { poison: Poison::Nan, order: Order::Forward };
-            let planned = Staging::outline(&mut self.recorder, &job, trial).and_then(|mut staging| {
+            let planned = Staging::outline(&mut self.recorder, &job, FIRST).and_then(|mut staging| {
                 plan(&mut Launcher::new(&job, &mut staging, self.sources, &mut loaded), problem)
             });
             match planned {

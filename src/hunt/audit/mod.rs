@@ -10,10 +10,11 @@ use te_check_reports::text::{one_line, plural};
 use te_check_reports::{Execution, Status};
 
 use super::in_force::{self, Effect, Keys, title};
+use crate::arch::CPU;
 use crate::plan::Case;
 use crate::runner::Runner;
 use crate::runner::judgement::Standing;
-use crate::suite::{CPU, Rule, Setting, Suites, Test};
+use crate::suite::{Rule, Setting, Suites, Test};
 
 /// What the audit says about one rule.
 pub struct Entry {
