@@ -1,4 +1,4 @@
-//! The variables that tell a backend where other people's code is.
+//! The variables that tell a backend where other people's code is, and where the cache is.
 
 use std::ffi::OsString;
 

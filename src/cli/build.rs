@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH", num_args = 1..)]
     suite: Vec<PathBuf>,
 
-    /// Keep the cases whose op, test name, suite name or id matches one of these
+    /// Keep the cases whose op, test name, suite name, tag or id matches one of these
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     filter: Vec<Glob>,
 

@@ -16,11 +16,11 @@ use crate::suite::{self, RunnerType, Suites};
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Execution")]
 pub struct ExecutionArgs {
-    /// Launch each case N times as often, and require the same bits every time
+    /// Compute each case in at least N rounds of two launches, and require the same bits of all but atomic outputs
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroU32,
 
-    /// How long one launch may take, where no policy says [default: 30, and 3600 for a command test]
+    /// How long one launch may take, where no policy or test says [default: 30, and 3600 for a command test]
     #[arg(long, value_name = "SECONDS", value_parser = suite::seconds)]
     timeout: Option<Duration>,
 

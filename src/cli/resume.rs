@@ -1,4 +1,4 @@
-//! Going on from an earlier run: from its journal, or from its failures.
+//! `--resume`: the journal from which an unfinished run goes on.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -28,7 +28,8 @@ Examples:
   te-check run --level 1 --backend emu --arch gfx942 --filter 'rmsnorm*'
   te-check run --case layernorm_fwd/bf16/29x17389/offset/s0/sm90/emu")]
 pub struct Args {
-    /// The folder for the reports, in which {shard} stands for shard-I-of-N [default: te-check-results]
+    /// The folder for the reports, in which {shard} stands for shard-I-of-N [default: te-check-results, and for a
+    /// Slurm task its subfolder {shard}]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 

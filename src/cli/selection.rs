@@ -31,7 +31,7 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "ID", num_args = 1..)]
     pub case: Vec<String>,
 
-    /// Archs, such as sm90,gfx942 [default: those of the GPUs found]
+    /// Archs, such as sm90,gfx942 [default: those of the GPUs found, and for emu sm90,gfx942]
     #[arg(long, value_name = "A,..", value_delimiter = ',')]
     arch: Vec<String>,
 
@@ -39,7 +39,7 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "B,..", value_delimiter = ',')]
     backend: Vec<String>,
 
-    /// Also run the backend `adapter`: a Python file with a function for each op, or a program that speaks the protocol
+    /// Add `adapter` to --backend: a Python file with a function for each op, or a program that speaks the protocol
     #[arg(long, value_name = "PATH")]
     adapter: Option<PathBuf>,
 
@@ -51,11 +51,11 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "VERSION")]
     pub te_version: Option<String>,
 
-    /// Keep the cases that have a tensor of one of these dtypes
+    /// Keep the cases in which any chosen dtype is one of these
     #[arg(long, value_name = "D,..", value_delimiter = ',')]
     dtype: Vec<DtypeChoice>,
 
-    /// The seed of the inputs [default: 0]
+    /// The seed of the inputs [default: 0, or that in a case's id]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 

@@ -45,7 +45,7 @@ pub struct Selection {
 }
 
 pub struct Plan {
-    /// The cases of one problem stand together.
+    /// The cases of one problem stand together, unless ids name them in another order.
     pub cases: Vec<Case>,
     /// Those that have a case.
     pub targets: Vec<Arc<Target>>,

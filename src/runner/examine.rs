@@ -9,7 +9,7 @@ use crate::plan::Case;
 /// A case as it ran.
 pub struct Specimen {
     pub record: Record,
-    /// None for a command test, or for a case that was not executed.
+    /// Empty for a command test, or for a case that was not executed.
     pub inputs: Tensors,
     /// A crash leaves none.
     pub outputs: Option<Tensors>,

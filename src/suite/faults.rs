@@ -19,7 +19,7 @@ pub struct Fault {
     pub class: String,
     /// The cases that it can affect.
     pub when: Selector,
-    /// None if it cannot be made in these kernels.
+    /// Empty if it cannot be made in these kernels, which `why_not` explains.
     pub patches: Vec<Patch>,
     pub why_not: Option<String>,
 }

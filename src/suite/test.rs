@@ -26,7 +26,7 @@ named_enum! {
 
 pub enum Backends {
     All,
-    /// The first backend of the run.
+    /// The first backend of the run that can take the test.
     Default,
     Named(Vec<String>),
 }

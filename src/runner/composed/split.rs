@@ -1,4 +1,7 @@
 //! Shards an op along one of its dimensions: the rows of a sequence-parallel norm, or a stage of a tensor-parallel MLP.
+//!
+//! Which axis of a tensor is cut follows from the op's shapes. The rest is known here by name: the halves of a gated
+//! activation, the outputs that are reduced over ranks, and what a GEMM cut along `k` and current scaling need.
 
 use std::ops::Range;
 
