@@ -68,7 +68,9 @@ impl<T: FromStr> FromStr for Bounds<T> {
         let comparison = |part: &str| {
             let (allowed, rest) =
                 OPERATORS.iter().find_map(|(sign, allowed)| Some((*allowed, part.trim().strip_prefix(sign)?)))?;
-            Some((allowed, rest.trim().parse().ok()?))
+            // A version may have any ending, which would swallow a second comparison that lacks its comma.
+            let value = Some(rest.trim()).filter(|value| !value.contains(['<', '>', '=', '!', ' ']))?;
+            Some((allowed, value.parse().ok()?))
         };
         let bounds = text.split(',').map(comparison).collect::<Option<_>>();
         bounds
@@ -153,6 +155,14 @@ mod tests {
         assert!(holds::<Version>(">=2.4,<2.12", "2.10.0"));
         assert!(!holds::<Version>("2.1", "2.10"));
         assert!(!holds::<Version>(">2.11", "2.11.3"));
+    }
+
+    #[test]
+    fn a_second_bound_without_its_comma_is_refused_and_not_dropped() {
+        for bounds in [">=2.4 <2.12", ">=2.4<2.12", ">=2.4;<2.12", "2.4 2.12"] {
+            assert!(bounds.parse::<Bounds<Version>>().is_err(), "{bounds}");
+        }
+        assert!(holds::<Version>(">= 2.4 , < 2.12", "2.10"));
     }
 
     proptest! {
