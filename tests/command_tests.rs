@@ -61,6 +61,14 @@ tests:
 }
 
 #[test]
+fn a_program_gets_flags_and_numbers_as_they_are_spelled() {
+    let scratch = Scratch::new();
+    let suite = "tests: {command: [sh, say, True, 2.10], env: {A: FALSE}, exclusive: True}";
+    scratch.write("say", "echo $@ $A >said").run_suite(suite, "").expect(0);
+    assert_eq!([scratch.read("said"), scratch.statuses(OUT)], ["True 2.10 FALSE\n", "sh-say-true-2.10=pass"]);
+}
+
+#[test]
 fn its_junit_is_merged_in_and_outranks_its_exit_code() {
     let scratch = Scratch::new();
     scratch.write("some.xml", JUNIT).write("stale.xml", JUNIT);

@@ -35,11 +35,16 @@ impl CommandTest {
         let command = fields.required("command")?;
         let arguments = arguments(command)?;
         let name = fields.optional("name", |name| name.text().map(str::to_owned))?;
+        // The spelling of a flag is no part of an id.
+        let words = command.each(|node| match node.content {
+            Content::Flag(_) => node.text().map(str::to_owned),
+            _ => node.verbatim(),
+        })?;
         let timeout = fields.optional("timeout", |node| node.read(seconds))?;
         let estimate = fields.optional("estimate", |node| node.read(seconds))?;
         let file = std::path::absolute(file).map_err(|error| command.error(error))?;
         Ok(Self {
-            name: word(&name.unwrap_or_else(|| arguments.join(" "))),
+            name: word(&name.unwrap_or_else(|| words.join(" "))),
             arguments,
             env: environment(fields)?,
             cwd: fields.optional("cwd", Node::verbatim)?,

@@ -17,6 +17,8 @@ pub struct Node {
 pub enum Content {
     Null,
     Text(String),
+    /// `true` or `false`, as it was spelled.
+    Flag(String),
     List(Vec<Node>),
     Map(Vec<(Node, Node)>),
 }
@@ -41,7 +43,7 @@ impl Node {
     fn unexpected(&self, expected: &str) -> Misread {
         let found = match &self.content {
             Content::Null => "nothing".to_owned(),
-            Content::Text(text) => format!("`{text}`"),
+            Content::Text(text) | Content::Flag(text) => format!("`{text}`"),
             Content::List(_) => "a list".to_owned(),
             Content::Map(_) => "a mapping".to_owned(),
         };
@@ -55,14 +57,15 @@ impl Node {
     pub fn text(&self) -> Read<&str> {
         match &self.content {
             Content::Text(text) => Ok(text.trim()),
+            Content::Flag(text) => Ok(if text.eq_ignore_ascii_case("true") { "true" } else { "false" }),
             _ => Err(self.unexpected("a single value")),
         }
     }
 
-    /// The text with its spaces, to be handed to a program.
+    /// The text with its spaces and its spelling, to be handed to a program.
     pub fn verbatim(&self) -> Read<String> {
         match &self.content {
-            Content::Text(text) if !text.contains('\0') => Ok(text.clone()),
+            Content::Text(text) | Content::Flag(text) if !text.contains('\0') => Ok(text.clone()),
             Content::Map(_) => {
                 Err(self.error("expected text, found a mapping; a value such as \"{junit}\" needs quotes"))
             }
@@ -165,7 +168,7 @@ impl Node {
                 }
                 Ok(())
             }
-            Content::Null | Content::Text(_) => Ok(()),
+            Content::Null | Content::Text(_) | Content::Flag(_) => Ok(()),
         }
     }
 }

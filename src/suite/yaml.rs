@@ -1,7 +1,7 @@
 //! The one module that knows serde_yaml. It turns text into [`Node`]s, whose scalars stay text.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Visitor};
@@ -51,10 +51,9 @@ impl Document {
             self.name
         );
 
-        // The parser would turn version 2.10 into 2.1, so a second walk asks for numbers as text.
+        // The parser would turn version 2.10 into 2.1 and `True` into `true`, so a second walk asks for such text.
         let first = Walk::default();
-        let root =
-            self.walk(&first).and_then(|_| self.walk(&Walk { verbatim: first.numbers.take(), ..Walk::default() }));
+        let root = self.walk(&first).and_then(|_| self.walk(&Walk { verbatim: first.typed.take(), ..Walk::default() }));
         let mut root = root.map_err(|error| {
             let text = error.to_string();
             let unquoted = ["block scalar", "alias", "unknown anchor"].iter().any(|sign| text.contains(sign));
@@ -94,14 +93,17 @@ impl Document {
     }
 }
 
+/// By ordinal, what each is made into once its text is known.
+type Scalars = HashMap<usize, fn(String) -> Content>;
+
 /// One pass over a document, which numbers the nodes in the order it meets them.
 #[derive(Default)]
 struct Walk {
     nodes: Cell<usize>,
     text_bytes: Cell<usize>,
-    /// The scalars that the parser took for numbers, and those to ask for as text.
-    numbers: RefCell<HashSet<usize>>,
-    verbatim: HashSet<usize>,
+    /// The scalars that the parser took for numbers or flags, and those to ask for as text.
+    typed: RefCell<Scalars>,
+    verbatim: Scalars,
     stop_at: Option<usize>,
 }
 
@@ -116,7 +118,7 @@ impl<'de> DeserializeSeed<'de> for &Walk {
         let visitor = Visit { walk: self, ordinal };
         let content = match () {
             () if self.stop_at == Some(ordinal) => deserializer.deserialize_any(Refuse),
-            () if self.verbatim.contains(&ordinal) => deserializer.deserialize_str(visitor),
+            () if self.verbatim.contains_key(&ordinal) => deserializer.deserialize_str(visitor),
             () => deserializer.deserialize_any(visitor),
         };
         Ok(Node { ordinal, content: content? })
@@ -141,7 +143,7 @@ struct Visit<'a> {
 macro_rules! visit_numbers {
     ($($method:ident: $type:ty),+) => {$(
         fn $method<E>(self, _: $type) -> Result<Content, E> {
-            self.walk.numbers.borrow_mut().insert(self.ordinal);
+            self.walk.typed.borrow_mut().insert(self.ordinal, Content::Text);
             Ok(Content::Null)
         }
     )+};
@@ -156,13 +158,14 @@ impl<'de> Visitor<'de> for Visit<'_> {
 
     visit_numbers!(visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
 
-    fn visit_bool<E>(self, flag: bool) -> Result<Content, E> {
-        Ok(Content::Text(flag.to_string()))
+    fn visit_bool<E>(self, _: bool) -> Result<Content, E> {
+        self.walk.typed.borrow_mut().insert(self.ordinal, Content::Flag);
+        Ok(Content::Null)
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Content, E> {
         self.walk.text_bytes.update(|bytes| bytes + text.len());
-        Ok(Content::Text(text.to_owned()))
+        Ok(self.walk.verbatim.get(&self.ordinal).copied().unwrap_or(Content::Text)(text.to_owned()))
     }
 
     fn visit_unit<E>(self) -> Result<Content, E> {
