@@ -187,6 +187,23 @@ fn check_exits_0_1_or_2() {
 }
 
 #[test]
+fn check_takes_an_arch_by_its_own_name_first_and_quotes_a_strange_one_harmlessly() {
+    let scratch = Scratch::new();
+    let problem: Problem = "transpose/f32/2x3/normal/s0".parse().unwrap();
+    let check = |arch: &str| {
+        let mut tensors = problem.inputs().unwrap();
+        tensors.insert("y".to_owned(), tensors["x"].transposed());
+        let file = CaseFile { problem: problem.clone(), arch: Some(arch.to_owned()), tensors };
+        scratch.write("case", file.to_bytes(&[])).run("check case --suite arch.yaml")
+    };
+    scratch.write("arch.yaml", "{arch: sm121a, vendor: nvidia, warp: 32, shared_memory: 65536, fp8: ocp}");
+    check("sm121a").expect(0);
+    check("sm_90a").expect(0);
+    let complaint = check("##[error]").expect(2).stderr;
+    assert!(complaint.contains("unknown arch") && !complaint.contains("##["), "{complaint}");
+}
+
+#[test]
 fn doctor_says_what_works_and_what_to_install() {
     let scratch = Scratch::new();
     assert_mentions(&scratch.run("doctor").expect(0).stdout, &["emu      works", "cuda     missing"]);

@@ -11,7 +11,7 @@ use te_check_references::case_file::CaseFile;
 use te_check_references::{Candidate, Fp8Flavour, Precision, Problem, Verdict};
 use te_check_reports::{Outcome, Record, Status, terminal};
 
-use crate::arch::Arch;
+use crate::arch::{Arch, CPU};
 use crate::runner::judgement::enter_verdict;
 use crate::suite::Suites;
 
@@ -36,7 +36,7 @@ pub fn main(args: Args) -> Result<Outcome> {
             if record.status == Status::Pass { Outcome::NothingFailed } else { Outcome::Failed }
         }
         Err(error) => {
-            eprintln!("error: cannot judge {}: {error:#}", path.display());
+            terminal::complain(&format!("error: cannot judge {}: {error:#}", path.display()));
             Outcome::Incomplete
         }
     };
@@ -49,8 +49,8 @@ fn judge(path: &Path, suites: &Suites) -> Result<(String, Record)> {
     let of = |arch: &Arch| (file.problem.pinned(arch.fp8), arch.precision.clone());
     let mut settings = match file.arch.as_deref() {
         None => suites.archs.iter().map(|arch| of(arch)).collect(),
-        Some("cpu") => Fp8Flavour::ALL.iter().map(|&fp8| (file.problem.pinned(fp8), Precision::default())).collect(),
-        Some(name) => vec![of(&*suites.arch(without_variant(name))?)],
+        Some(CPU) => Fp8Flavour::ALL.iter().map(|&fp8| (file.problem.pinned(fp8), Precision::default())).collect(),
+        Some(name) => vec![of(&*suites.arch(name).or_else(|_| suites.arch(without_variant(name)))?)],
     };
     // With no arch, whatever any arch may produce is right. Those that the op cannot tell apart count once.
     settings.dedup_by(|(a, precise), (b, other)| a == b && (!a.has_matrix_products() || precise == other));
@@ -76,7 +76,7 @@ fn judge(path: &Path, suites: &Suites) -> Result<(String, Record)> {
     Ok((format!("{} {} {}", problem.op.name, problem.dtype_label(), problem.shape_label()), record))
 }
 
-/// Tools report `gfx942:sramecc+:xnack-` and `sm_90a`, whose numbers are those of the plain arch.
+/// Tools report `gfx942:sramecc+:xnack-` and `sm_90a`, whose numbers are those of the plain arch unless a file says.
 fn without_variant(arch: &str) -> &str {
     let plain = arch.split(':').next().unwrap_or(arch);
     if plain.to_lowercase().starts_with("sm") { plain.trim_end_matches(['a', 'f']) } else { plain }
