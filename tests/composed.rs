@@ -66,3 +66,12 @@ fn a_backward_that_forgets_a_head_of_the_group_fails_in_dk_and_dv() {
     let forgetful = ("attention_backward.cu", "(kOwnsKeys ? group : 1)", "1");
     assert_eq!(failing("{op: attention_bwd, shape: 1x40x40x2x64, params: {kv_heads: 1}}", forgetful).0, ["dk", "dv"]);
 }
+
+#[test]
+fn an_infinite_amax_of_a_rank_fails_and_is_not_unsupported() {
+    let infinite = ("common/cast.h", "tile.group, amax);", "tile.group, args.extent.cols == 9 ? 1 / 0.0f : amax);");
+    let test = "{op: layernorm_mlp_fwd, dtype: e4m3, shape: 16x16x18, params: {ranks: 2, recipe: current}}";
+    let (outputs, printed, _) = failing(test, infinite);
+    assert_eq!(outputs, ["act_amax"]);
+    assert_mentions(&printed, &["rank 0: it is infinite"]);
+}

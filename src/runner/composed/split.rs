@@ -13,6 +13,7 @@ use te_check_reports::{Failure, FailureKind};
 
 use super::pieces::{cut, join, reduce};
 use super::{Halt, Series, share_of};
+use crate::backend::Stop;
 
 /// One tensor of the whole problem, and how the ranks share it.
 struct Shared {
@@ -71,6 +72,13 @@ pub(super) fn along(
         // The ranks agree on one amax, and each takes it as the floor of its own.
         let (mut agreed, amax) =
             (problem.clone(), given.iter().map(|outputs| outputs["amax"].value(0)).fold(0.0, f64::max));
+        // No parameter takes an infinity, and that refusal must not pass a wrong amax off as unsupported.
+        let is_finite = |tensor: &Tensor| (0..tensor.len()).all(|i| tensor.value(i).is_finite());
+        if amax.is_infinite() && inputs.values().all(is_finite) {
+            let rank = given.iter().position(|outputs| outputs["amax"].value(0) == amax);
+            let failure = Failure::new(FailureKind::Mismatch, Some("amax"), "it is infinite, and no input is");
+            return Err(Halt::Stopped(Stop::Failed(series.placed(rank, &failure))));
+        }
         agreed.set_param("amax_epsilon", &amax.to_string())?;
         given = run_ranks(series, &agreed, inputs, &shared, dim, ranks)?;
     }
