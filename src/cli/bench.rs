@@ -11,7 +11,7 @@ use te_check_reports::{Execution, Outcome, Results, Status, terminal};
 
 use super::execution::ExecutionArgs;
 use crate::bench::Comparison;
-use crate::plan::Presence;
+use crate::plan::{Case, Presence};
 use crate::runner::interrupt;
 
 /// The suite of large shapes.
@@ -67,9 +67,9 @@ pub fn main(args: &Args) -> Result<Outcome> {
     });
 
     let mut comparisons = Vec::new();
-    for (_, cases) in &plan.cases.iter().chunk_by(|case| (case.stated(), case.target.arch_name())) {
+    for cases in rivals(&plan.cases) {
         ensure!(!interrupt::requested(), interrupt::REASON);
-        let judged = cases.map(|case| (case, records[&case.id].clone())).collect();
+        let judged = cases.into_iter().map(|case| (case, records[&case.id].clone())).collect();
         let comparison = Comparison::measure(&runner, judged, args.samples.get().into())?;
         say(&comparison.text());
         comparisons.push(comparison);
@@ -82,4 +82,32 @@ pub fn main(args: &Args) -> Result<Outcome> {
     let timed = comparisons.iter().flat_map(|comparison| &comparison.entries).any(|entry| entry.times.is_ok());
     ensure!(timed || outcome == Outcome::Failed, "no case was timed");
     Ok(outcome)
+}
+
+/// The cases of each problem and arch, in order of first appearance. A plan has them backend by backend.
+fn rivals(cases: &[Case]) -> Vec<Vec<&Case>> {
+    let groups = cases.iter().enumerate().into_group_map_by(|&(_, case)| (case.stated(), case.target.arch_name()));
+    let groups = groups.into_values().sorted_by_key(|group| group[0].0);
+    groups.map(|group| group.into_iter().map(|(_, case)| case).collect()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Selection;
+    use crate::suite::Suites;
+
+    #[test]
+    fn backends_meet_on_a_machine_with_two_archs() {
+        let words = |text: &str| text.split(' ').map(str::to_owned).collect();
+        let selection = Selection {
+            ids: words("transpose/f32/1x1/normal/s0/sm90/cuda"),
+            archs: words("sm90 sm100"),
+            backends: words("cuda te"),
+            ..Selection::default()
+        };
+        let plan = selection.plan(&Suites::load_archs(&[]).unwrap(), Presence::Optional).unwrap();
+        let targets = |cases: &Vec<&Case>| cases.iter().map(|case| case.id.split_once("s0/").unwrap().1).join(" ");
+        assert_eq!(rivals(&plan.cases).iter().map(targets).collect_vec(), ["sm90/cuda sm90/te", "sm100/cuda sm100/te"]);
+    }
 }
