@@ -131,6 +131,9 @@ impl Hearing {
 
 /// To two digits.
 fn rounded_up(x: f64) -> f64 {
+    if x == 0.0 {
+        return x;
+    }
     let exponent = x.log10().floor() as i32 - 1;
     format!("{}e{exponent}", (x / 10f64.powi(exponent)).ceil()).parse().unwrap_or(x)
 }
