@@ -50,18 +50,16 @@ impl Tensor {
             let mut values = [0.0; TILE];
             let values = &mut values[..codes.len()];
             fill(start, values);
-            let Some(format) = dtype.format() else {
-                return codes.iter_mut().zip(values).for_each(|(code, value)| *code = *value as i64 as u64);
-            };
-            vectorised_into(
-                codes,
-                #[inline(always)]
-                move |codes| {
-                    for (code, value) in codes.iter_mut().zip(values) {
-                        *code = format.encode(*value).into();
-                    }
-                },
-            );
+            // The CPU's own conversion is the quickest way to the bits of an f32.
+            let of_f32 = |value: f64| if value.is_nan() { u32::MAX >> 1 } else { (value as f32).to_bits() };
+            match (dtype, dtype.format()) {
+                (Dtype::F32, _) => encode(codes, values, |value| of_f32(value).into()),
+                (Dtype::Bf16, _) => {
+                    encode(codes, values, |value| (of_f32(FloatFormat::BF16.round(value)) >> 16).into())
+                }
+                (_, Some(format)) => encode(codes, values, move |value| format.encode(value).into()),
+                (_, None) => encode(codes, values, |value| value as i64 as u64),
+            }
         })
     }
 
@@ -225,6 +223,19 @@ impl Tensor {
     pub fn hash(&self) -> u64 {
         xxhash_rust::xxh3::xxh3_64(&self.bytes)
     }
+}
+
+#[inline(always)]
+fn encode(codes: &mut [u64], values: &[f64], code: impl Fn(f64) -> u64) {
+    vectorised_into(
+        codes,
+        #[inline(always)]
+        move |codes| {
+            for (slot, &value) in codes.iter_mut().zip(values) {
+                *slot = code(value);
+            }
+        },
+    );
 }
 
 fn pack<const N: usize>(bytes: &mut [u8], codes: &[u64]) {

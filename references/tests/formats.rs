@@ -122,3 +122,17 @@ fn narrow_formats_saturate_and_wide_ones_overflow() {
         [0, 0xFE, 7]
     );
 }
+
+#[test]
+fn tensors_hold_the_codes_that_their_formats_give() {
+    for dtype in [Dtype::F32, Dtype::Bf16] {
+        let format = dtype.format().unwrap();
+        // Each of these codes, the midpoint above it, and the neighbours of both.
+        let spaced = (0..=u32::from(u16::MAX)).map(|code| code << (format.bits() - 16));
+        let pairs = spaced.chain([0x7F7F_FFFF >> (32 - format.bits())]).map(|code| format.decode(code));
+        let marks = pairs.flat_map(|x| [x, x + format.ulp(x).copysign(x) / 2.0]);
+        let values: Vec<_> = marks.flat_map(|x| [x.next_down(), x, x.next_up()]).chain([-f64::NAN, 1e300]).collect();
+        let tensor = Tensor::from_fn(dtype, &[values.len()], |i| values[i]);
+        assert!(tensor == Tensor::from_codes(dtype, &[values.len()], |i| format.encode(values[i]).into()), "{dtype}");
+    }
+}
