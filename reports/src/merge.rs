@@ -56,11 +56,11 @@ pub fn merge(mut inputs: Vec<(String, Results)>, expected_runners: &[String]) ->
     Ok(Results::new(run, cases))
 }
 
-/// A failure that passes on a rerun is flaky, as it is after a retry.
+/// A failure that passes on a rerun is flaky, as it is after a retry. One that the rerun did not execute stands.
 fn amend(record: &mut Record, again: Record) {
     let attempts = record.attempts + again.attempts;
     match (record.status, again.status) {
-        (_, Status::NotRun) => {}
+        (_, Status::NotRun) | (Status::Fail, Status::Skipped | Status::Unsupported) => {}
         (Status::Fail, Status::Pass) => record.passed_later(again),
         _ => *record = again,
     }

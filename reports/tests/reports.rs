@@ -140,3 +140,17 @@ fn runners_of_one_arch_keep_apart_when_merged() {
     assert!(markdown::render(&merged).contains("| transpose/bf16/0x8/normal/s0 | pass | fail |"));
     assert!(["h100", "h200"].iter().all(|runner| junit::render(&merged).contains(&format!("sm90/emu on {runner}\""))));
 }
+
+#[test]
+fn a_failure_stands_unless_its_rerun_executed_it() {
+    let after = |first, again| {
+        let mut rerun = results(&[again]);
+        rerun.run.rerun = true;
+        merge(vec![("rerun".to_owned(), rerun), ("first".to_owned(), results(&[first]))], &[]).unwrap().cases[0].status
+    };
+    for again in [Status::Skipped, Status::Unsupported, Status::NotRun] {
+        assert_eq!(after(Status::Fail, again), Status::Fail, "{again:?}");
+    }
+    assert_eq!(after(Status::Fail, Status::Known), Status::Known);
+    assert_eq!(after(Status::NotRun, Status::Unsupported), Status::Unsupported);
+}
