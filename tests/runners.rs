@@ -138,6 +138,15 @@ fn github_gets_a_summary_that_fits_and_obeys_only_our_annotations() {
 }
 
 #[test]
+fn json_in_a_log_holds_no_command_and_still_parses() {
+    let scratch = Scratch::new();
+    scratch.write("s.yaml", "tests: {name: t, command: [echo, '##[error]']}");
+    let listed = scratch.run("list --json --suite s.yaml --arch sm90 --backend emu").expect(0).stdout;
+    assert!(!listed.contains("##["), "{listed}");
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&listed).unwrap()[0]["command"][1], "##[error]");
+}
+
+#[test]
 fn the_example_library_has_the_backends_of_each_level() {
     let example = format!("{}/examples/library", env!("CARGO_MANIFEST_DIR"));
     let backends = |suite: &str, level: u32| {

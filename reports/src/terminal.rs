@@ -21,6 +21,11 @@ pub fn print(text: &str) {
     let _ = writeln!(std::io::stdout().lock(), "{}", text::inert(text));
 }
 
+/// Like [`print`], with escapes that a JSON parser undoes.
+pub fn print_json(json: &str) {
+    print(&json.replace("##[", "##\\u005b"));
+}
+
 /// Prints to standard error, which may be a file on a full disk.
 pub fn complain(text: &str) {
     let _ = writeln!(std::io::stderr().lock(), "{}", text::inert(text));

@@ -76,7 +76,7 @@ pub fn main(args: &Args) -> Result<Outcome> {
     }
     if args.json {
         let cases = comparisons.iter().flat_map(Comparison::json).collect_vec();
-        terminal::print(&format!("{:#}", json!({"version": 1, "targets": targets, "cases": cases})));
+        terminal::print_json(&format!("{:#}", json!({"version": 1, "targets": targets, "cases": cases})));
     }
     let outcome = Results::new(Default::default(), records.into_values().collect()).outcome();
     let timed = comparisons.iter().flat_map(|comparison| &comparison.entries).any(|entry| entry.times.is_ok());

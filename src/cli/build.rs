@@ -86,7 +86,7 @@ pub fn main(args: Args) -> Result<Outcome> {
     ensure!(compiled + failed > 0, "no kernel was compiled: the selected cases launch none");
     if args.json {
         let archs = builds.iter().map(to_json).collect_vec();
-        terminal::print(&format!("{:#}", json!({"version": 1, "execution": "compiled-only", "archs": archs})));
+        terminal::print_json(&format!("{:#}", json!({"version": 1, "execution": "compiled-only", "archs": archs})));
     }
     let counts = match failed {
         0 => format!("BUILT: {compiled} instances compile and fit"),

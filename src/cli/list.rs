@@ -24,7 +24,7 @@ pub fn main(args: Args) -> Result<Outcome> {
     let cases = args.selection.selection(&suites)?.plan(&suites, Presence::Optional)?.cases;
     if args.json {
         let objects: Vec<_> = cases.iter().map(|case| serde_json::to_string(&case.describe())).try_collect()?;
-        terminal::print(&format!("[\n{}\n]", objects.join(",\n")));
+        terminal::print_json(&format!("[\n{}\n]", objects.join(",\n")));
     } else if !cases.is_empty() {
         terminal::print(&cases.iter().map(|case| &case.id).join("\n"));
     }

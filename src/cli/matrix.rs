@@ -51,6 +51,6 @@ pub fn main(args: Args) -> Result<Outcome> {
         }));
     }
     ensure!(!jobs.is_empty(), "no runner has a backend at level {level}");
-    terminal::print(&json!({"include": jobs}).to_string());
+    terminal::print_json(&json!({"include": jobs}).to_string());
     Ok(Outcome::NothingFailed)
 }
