@@ -181,3 +181,9 @@ fn settings_that_do_not_fit_are_named() {
         assert!(error.0.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn an_empty_problem_costs_nothing_however_wide_its_heads() {
+    let (problem, inputs) = posed("attention_fwd/bf16/0x3x3x1x8/d_v=2147483647/normal/s0");
+    assert!(verdict(&problem, &inputs, &tensors(&problem, &[("o", &[])])).passed());
+}

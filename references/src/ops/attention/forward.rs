@@ -1,5 +1,6 @@
 //! The reference of `attention_fwd`.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use rayon::prelude::*;
@@ -56,9 +57,12 @@ impl Context<'_> {
     /// Padding gets zeros. Beyond the last of packed sequences, a kernel has no business.
     pub(super) fn mark_padding(&self, operand: Operand, name: &str) {
         let (form, place, mut markers) = (self.form, self.form.place(operand), self.markers(name));
-        let line = vec![if form.format == Format::Thd { UNDEFINED } else { Noisy::default() }; form.width(operand)];
+        let heads = if matches!(operand, Operand::K | Operand::V) { form.kv_heads } else { form.heads };
+        let expected = if form.format == Format::Thd { UNDEFINED } else { Noisy::default() };
+        // An empty tensor's width is bounded by nothing, so the line is made for the first row that needs it.
+        let line = LazyCell::new(|| vec![expected; form.width(operand)]);
         for (batch, token) in self.padding(operand) {
-            for head in 0..if matches!(operand, Operand::K | Operand::V) { form.kv_heads } else { form.heads } {
+            for head in 0..heads {
                 markers
                     .iter_mut()
                     .for_each(|marker| marker.expect_noisy(place.row(batch, token, head) * line.len(), &line));
