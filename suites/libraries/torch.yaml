@@ -103,9 +103,6 @@ policies:
   - when: {<<: *cpu, backend_version: "<=2.11", path: flash, dtype: {q: bf16}, fill: nan_rows, output: dq}
     expect: mismatch
     reason: On some CPUs, in flash attention, a NaN in one query reaches the gradients of others.
-  - when: {<<: *cpu, op: cross_entropy, params: {label_smoothing: ">0"}, shape: {vocab: ">32768"}, output: dlogits}
-    expect: mismatch
-    reason: With label smoothing, the CPU's cross entropy loses digits of the gradient in a long sum of equal terms.
   - when: {<<: *cpu, backend_version: "<=2.11", op: gemm, path: scaled_mm, shape: {k: 0}}
     expect: [mismatch, memory, nondeterministic]
     reason: On some CPUs, with k = 0, the FP8 product returns memory that it never wrote.
