@@ -13,8 +13,6 @@ struct RowGroup {
   static TE_INLINE i64 row() { return static_cast<i64>(blockIdx.x) * geometry.tile_rows + threadIdx.x / kSize; }
   static TE_INLINE bool leads() { return threadIdx.x % kSize == 0; }
   static TE_INLINE float sum(float value) { return group_reduce<Add, kSize>(value); }
-  static TE_INLINE float largest(float value) { return group_reduce<Max, kSize>(value); }
-  static TE_INLINE float mean(float value, i64 cols) { return sum(value) / cols; }
 
   // Where this thread's run of that number starts.
   template <int kLength = kRun>

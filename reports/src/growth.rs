@@ -1,5 +1,5 @@
 //! Whether a case's error grew by more than another order of the same arithmetic would give.
-//! `docs/regressions.md` has the rule and its measurements.
+//! `docs/hunting.md` has the rule and its measurements.
 
 use std::fmt;
 

@@ -69,7 +69,7 @@ impl Lab<'_> {
         let faulty = (self.open)(folder.path())?;
 
         let (mut catch, mut executed, mut excuse) = (None::<Catch>, 0, None);
-        let (mut left, mut size) = (&cases[..], faulty.options.jobs);
+        let (mut left, mut size) = (&cases[..], faulty.options.jobs.min(LARGEST_BATCH));
         while !left.is_empty()
             && catch.as_ref().is_none_or(|catch| self.compare && catch.also_by.len() < FixedRule::ALL.len())
         {
