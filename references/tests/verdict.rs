@@ -64,13 +64,18 @@ fn the_share_is_the_error_beyond_rounding_over_the_reach() {
     assert_eq!([one("f32", 1.5, 1.0, 0.0).share, one("f32", f64::NAN, 1.0, 0.5).share], [SHARE_CAP; 2]);
 }
 
+/// With the noise of a rounding whose step is the largest of any binade.
+fn through_bf16(x: f64) -> Noisy {
+    Noisy { ball: Ball::exact(x), noise: x.abs() / 128.0 / 12f64.sqrt() }
+}
+
 #[test]
 fn spread_and_bias_fail_errors_that_each_interval_would_pass() {
     const LEN: usize = 4096;
     let exact = values(&Fill::Normal.tensor(1, Dtype::F32, &[LEN]));
     let output = |error: &dyn Fn(f64, f64) -> f64| {
         let got: Vec<_> = exact.iter().map(|&x| x + error(x, FloatFormat::BF16.round(x) - x)).collect();
-        let expected: Vec<Noisy> = exact.iter().map(|&x| Ball::exact(x).stored_as(FloatFormat::BF16)).collect();
+        let expected: Vec<Noisy> = exact.iter().map(|&x| through_bf16(x)).collect();
         judged("f32", &format!("1x{LEN}"), &got, |sheet| sheet.marker(&["y"]).expect_noisy(0, &expected))
     };
     let fault = |error: &dyn Fn(f64, f64) -> f64| output(error).fault;
@@ -84,7 +89,7 @@ fn spread_and_bias_fail_errors_that_each_interval_would_pass() {
 
 #[test]
 fn noise_adds_up_in_squares() {
-    let term = Ball::exact(3.0).stored_as(FloatFormat::BF16) * Ball::exact(2.0);
+    let term = through_bf16(3.0) * Ball::exact(2.0);
     let total = Noisy::sum(&[term; 99]) + term;
     approx::assert_relative_eq!(total.noise, 10.0 * term.noise, max_relative = 1e-12);
     assert!(total.bounded().radius >= 6.0 * total.noise);

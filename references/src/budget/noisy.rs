@@ -3,8 +3,6 @@
 use std::ops::{Add, Mul};
 
 use super::{Ball, Sum, Tile};
-use crate::FloatFormat;
-use crate::number::pow2;
 
 /// How many standard deviations of noise an element may be off.
 pub const SIGMAS: f64 = 6.0;
@@ -75,16 +73,6 @@ impl NoisyTile {
                 move |i| formula(i).noise,
             ),
         }
-    }
-}
-
-impl Ball {
-    /// The value may be rounded to `format` on its way. Implementations scale before or after that,
-    /// so its binade is unknown and the step is the largest that any binade has.
-    pub fn stored_as(self, format: FloatFormat) -> Noisy {
-        let relative = self.size() * pow2(-(format.fraction_bits() as i32));
-        let step = relative.max(format.ulp(0.0).min(2.0 * self.size()));
-        Noisy { ball: self, noise: step / 12f64.sqrt() }
     }
 }
 
