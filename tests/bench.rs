@@ -69,6 +69,15 @@ for request in map(json.loads, sys.stdin):
     }
 
     #[test]
+    fn a_suite_of_rules_alone_keeps_the_large_shapes() {
+        let scratch = Scratch::new();
+        scratch.write("rules.yaml", "policies: {when: {arch: gfx942}, skip: true, reason: too slow here}");
+        let large = scratch.run("list --filter bench --arch gfx942 --backend hip").expect(0).stdout.lines().count();
+        let ran = bench(&scratch, "", "--suite rules.yaml").expect(2);
+        assert_mentions(&ran.stdout, &[&format!("judging {large} cases")]);
+    }
+
+    #[test]
     fn backends_stand_beside_each_other_and_an_adapter_times_itself() {
         let (scratch, arguments) = (Scratch::new(), format!("{TRANSPOSE} --backend hip --adapter kernel"));
         adapter(&scratch, true, "[0.003, 0.009, 0.004]");

@@ -20,7 +20,7 @@ const DEFAULT_FILTER: &str = "bench";
 /// Judge cases on a GPU, then time those that passed, beside the GPU's ceiling and the other backends
 #[derive(clap::Args)]
 #[command(after_help = "\
-With no --case, --filter or --suite, it takes the built-in suite `bench`.
+With no --case, no --filter and no tests from --suite, it takes the built-in suite `bench`.
 
 Examples:
   te-check bench --backend cuda,te,torch
@@ -41,7 +41,7 @@ pub struct Args {
 pub fn main(args: &Args) -> Result<Outcome> {
     let suites = args.execution.selection.suites()?;
     let mut selection = args.execution.selection.selection(&suites)?;
-    if selection.ids.is_empty() && selection.filters.is_empty() && args.execution.selection.suite.is_empty() {
+    if selection.ids.is_empty() && selection.filters.is_empty() && suites.tests_are_built_in {
         selection.filters.push(DEFAULT_FILTER.parse().expect("a plain name"));
     }
     let mut plan = selection.plan(&suites, Presence::Required)?;
