@@ -13,7 +13,8 @@ level_1() {
 tar -C "$scratch" -xzf "$(ci/release.sh "$scratch")"
 level_1 "$scratch"/te-check-*-linux/te-check
 
-cargo install --locked --git "file://$PWD" --root "$scratch/installed" --target-dir target te-check
+# With the target folder of the working tree, cargo would take that build for fresh and compile nothing of the commit.
+cargo install --locked --git "file://$PWD" --root "$scratch/installed" --target-dir "$scratch/build" te-check
 level_1 "$scratch/installed/bin/te-check"
 
 # In a folder that has been used before, cargo would verify against its stale copies of the member crates.
