@@ -3,12 +3,14 @@
 mod arch;
 mod backend;
 mod bench;
+mod bulk;
 mod cli;
 mod hunt;
 mod log;
 mod mutate;
 mod plan;
 mod runner;
+mod shared_memory;
 mod suite;
 
 /// It keeps freed memory for a moment, and asks for huge pages. Faulting in each tensor anew took longer than judging it.

@@ -107,6 +107,11 @@ pub struct Queue {
     pub multiprocessors: usize,
 }
 
+/// Sets the bytes of a region from an offset on.
+pub type Fill<'a> = &'a mut dyn FnMut(usize, &mut [u8]);
+/// Looks at the bytes of a region from an offset on.
+pub type Visit<'a> = &'a mut dyn FnMut(usize, &[u8]);
+
 pub trait Device {
     fn describe(&self) -> Description;
 
@@ -115,11 +120,16 @@ pub trait Device {
     /// `name` is for messages. The trial may decide which end of the buffer is watched most closely.
     fn allocate(&mut self, name: &str, bytes: usize, trial: Trial) -> Result<Region, Stop>;
 
-    /// Replaces a whole region, guards included.
-    fn write(&mut self, region: Region, image: &[u8]) -> Result<(), Stop>;
+    /// Replaces a whole region, guards included, in as many windows as suit the device, from the first on.
+    fn write(&mut self, region: Region, fill: Fill) -> Result<(), Stop>;
 
-    /// Reads a whole region, guards included.
-    fn read(&mut self, region: Region) -> Result<Vec<u8>, Stop>;
+    /// Reads a whole region in the same way.
+    fn read(&mut self, region: Region, visit: Visit) -> Result<(), Stop>;
+
+    fn read_whole(&mut self, region: Region) -> Result<Vec<u8>, Stop> {
+        let mut bytes = Vec::new();
+        self.read(region, &mut |_, window| bytes.extend_from_slice(window)).map(|()| bytes)
+    }
 
     fn free_all(&mut self);
 

@@ -101,7 +101,7 @@ impl Runner<'_> {
         enter_outcome(&mut record, &ending, report, promised, &tail(log));
         // A framework turns a device error into an ordinary failed test, so any failure casts doubt on the GPU.
         if !record.failures.is_empty() {
-            self.pool.probe(&lease, case);
+            self.pool.probe_afresh(&lease, case);
         }
 
         let all_skipped = record.subtests.iter().all(|subtest| subtest.status == SubtestStatus::Skipped);

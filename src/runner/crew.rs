@@ -4,7 +4,16 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use te_check_references::{Fill, Problem};
+
 use super::worker::Worker;
+
+/// The problem without its fill. A library that compiles for each shape does so once for all problems of a form.
+pub fn form(problem: &Problem) -> Problem {
+    let mut form = problem.clone();
+    form.fill = Fill::Normal;
+    form
+}
 
 pub struct Crew {
     start_up: Duration,
@@ -13,7 +22,8 @@ pub struct Crew {
 }
 
 struct State {
-    idle: Vec<Worker>,
+    /// Each with the form that it computed last, and the one that has waited longest first.
+    idle: Vec<(Option<Problem>, Worker)>,
     /// Those that compute or are starting.
     busy: usize,
     /// Since the last start.
@@ -21,11 +31,11 @@ struct State {
 }
 
 /// A place among the busy workers.
-pub struct Shift<'a>(&'a Crew);
+pub struct Shift<'a>(&'a Crew, Problem);
 
 impl Crew {
     pub fn new(first: Worker, start_up: Duration) -> Self {
-        let state = State { idle: vec![first], busy: 0, waited: Duration::ZERO };
+        let state = State { idle: vec![(None, first)], busy: 0, waited: Duration::ZERO };
         Self { start_up, state: Mutex::new(state), changed: Condvar::new() }
     }
 
@@ -34,7 +44,7 @@ impl Crew {
     }
 
     /// With no worker, the caller is to start one.
-    pub fn hire(&self) -> (Shift<'_>, Option<Worker>) {
+    pub fn hire(&self, problem: &Problem) -> (Shift<'_>, Option<Worker>) {
         let mut state = self.state();
         while state.idle.is_empty() && state.busy > 0 && state.waited < self.start_up {
             let (since, patience) = (Instant::now(), self.start_up - state.waited);
@@ -45,18 +55,21 @@ impl Crew {
             state.waited = Duration::ZERO;
         }
         state.busy += 1;
-        (Shift(self), state.idle.pop())
+        let form = form(problem);
+        let best = state.idle.iter().position(|(last, _)| last.as_ref() == Some(&form)).unwrap_or(0);
+        let worker = (best < state.idle.len()).then(|| state.idle.remove(best).1);
+        (Shift(self, form), worker)
     }
 
     pub fn dismiss(&self) -> Vec<Worker> {
-        std::mem::take(&mut self.state().idle)
+        self.state().idle.drain(..).map(|(_, worker)| worker).collect()
     }
 }
 
 impl Shift<'_> {
     /// Keeps the worker for another case.
     pub fn end(self, worker: Worker) {
-        self.0.state().idle.push(worker);
+        self.0.state().idle.push((Some(self.1.clone()), worker));
     }
 }
 

@@ -70,6 +70,16 @@ struct Item<'a> {
     cases: Vec<&'a Case>,
 }
 
+/// Problems of one form that each take less than this run one after another, so that a library compiles for them once.
+const SHORT: Duration = Duration::from_millis(200);
+
+impl Item<'_> {
+    fn library_form(&self) -> Option<Problem> {
+        let on_library = |case: &&Case| case.target.backend.spec().is_some_and(|spec| !spec.engine.is_hosted());
+        self.problem.as_ref().filter(|_| self.cases.iter().any(on_library)).map(crew::form)
+    }
+}
+
 impl Runner<'_> {
     /// Hands `finished` a record for each case, as they come.
     pub fn run(&self, cases: &[&Case], mut finished: impl FnMut(Record)) {
@@ -84,22 +94,25 @@ impl Runner<'_> {
             problems.chain(commands).sorted_by_cached_key(|item| (Reverse(time(item)), item.cases[0].id.clone()));
 
         let (exclusive, shared): (Vec<_>, Vec<_>) = queue.partition(|item| item.cases[0].is_exclusive());
-        self.drain(&shared, self.options.jobs, &mut finished);
+        let together =
+            |a: &Item, b: &Item| time(a) < SHORT && a.library_form().is_some_and(|form| Some(form) == b.library_form());
+        self.drain(&shared.chunk_by(together).collect_vec(), self.options.jobs, &mut finished);
         for item in exclusive {
             if item.problem.as_ref().is_none_or(|problem| problem.mode == Mode::Huge) {
                 self.pool.vacate();
             }
-            self.drain(&[item], 1, &mut finished);
+            self.drain(&[&[item]], 1, &mut finished);
         }
     }
 
-    fn drain(&self, queue: &[Item], jobs: usize, finished: impl FnMut(Record)) {
+    /// A thread takes a whole batch of the queue.
+    fn drain(&self, queue: &[&[Item]], jobs: usize, finished: impl FnMut(Record)) {
         let (next, (sender, receiver)) = (&AtomicUsize::new(0), mpsc::channel());
         std::thread::scope(|scope| {
             for sender in std::iter::repeat_n(sender, jobs.min(queue.len())) {
                 scope.spawn(move || {
-                    while let Some(item) = queue.get(next.fetch_add(1, Ordering::Relaxed)) {
-                        for record in self.execute_or_explain(item) {
+                    while let Some(batch) = queue.get(next.fetch_add(1, Ordering::Relaxed)) {
+                        for record in batch.iter().flat_map(|item| self.execute_or_explain(item)) {
                             sender.send(record).expect("the receiver outlives the senders");
                         }
                     }

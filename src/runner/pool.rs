@@ -87,10 +87,10 @@ impl Pool {
             let own = rank.and_then(|rank| sound.get(rank % sound.len().max(1)));
             let lease = self.gpus.lease(own.map_or(&case.target.gpus, std::slice::from_ref), Claim::Share)?;
             let place = (case.target.backend.name().to_owned(), lease.ordinals.first().copied());
-            let (shift, idle) = self.crews[&place].hire();
+            let (shift, idle) = self.crews[&place].hire(request.problem);
             let mut worker = match idle.map_or_else(|| self.start(&case.target, place.1), Ok) {
                 Ok(worker) => worker,
-                Err(error) if self.probe(&lease, case) => return Err(error),
+                Err(error) if self.probe_afresh(&lease, case) => return Err(error),
                 // The case has not had its turn, and another GPU may take it.
                 Err(_) => continue,
             };
@@ -109,15 +109,27 @@ impl Pool {
     }
 
     /// Probes the GPUs on which `case` went wrong, and tells whether all of them stay in the pool.
-    pub(super) fn probe(&self, lease: &Lease, case: &Case) -> bool {
+    fn probe(&self, lease: &Lease, case: &Case) -> bool {
         let Some(Ok(probe)) = self.probes.get(case.target.arch_name()) else { return true };
         lease.probe(&case.id, |gpu| probe.run(case.target.arch(), gpu))
+    }
+
+    /// The same with a new worker, and none is kept: a GPU may serve its contexts and yet refuse another.
+    pub(super) fn probe_afresh(&self, lease: &Lease, case: &Case) -> bool {
+        drop(self.witnesses());
+        let all_stay = self.probe(lease, case);
+        drop(self.witnesses());
+        all_stay
+    }
+
+    fn witnesses(&self) -> Vec<Worker> {
+        self.probes.values().flatten().flat_map(Probe::dismiss).collect()
     }
 
     /// Ends the idle workers, which hold memory on their GPUs.
     pub fn vacate(&self) {
         // Closing a GPU context takes a moment, so all workers do it at once.
-        let workers = self.crews.values().flat_map(Crew::dismiss).collect_vec();
+        let workers = self.crews.values().flat_map(Crew::dismiss).chain(self.witnesses()).collect_vec();
         workers.into_par_iter().for_each(drop);
     }
 

@@ -1,6 +1,8 @@
 //! Tells whether a GPU or a backend works.
 
+use std::collections::HashMap;
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -23,7 +25,37 @@ pub enum Probe {
     /// The runner's own.
     Command(Vec<String>),
     /// With the built-in kernels, since those under test may be what is broken.
-    SmallCase(BackendSpec),
+    SmallCase(Witnesses),
+}
+
+/// By GPU, the worker that passed its last probe. A GPU gets no work while it is probed, and a new worker takes seconds.
+pub struct Witnesses {
+    backend: BackendSpec,
+    idle: Mutex<HashMap<usize, Worker>>,
+}
+
+impl Witnesses {
+    fn new(backend: BackendSpec) -> Self {
+        Self { backend, idle: Mutex::default() }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, HashMap<usize, Worker>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A reset of the GPU ends a kept worker's context, so only a new one can condemn it.
+    fn probe(&self, arch: &Arch, gpu: usize) -> Result<()> {
+        let pass = |mut worker: Worker| small_case(&mut worker, arch, &self.backend.name).map(|()| worker);
+        let kept = self.idle().remove(&gpu);
+        let worker = match kept.map(pass) {
+            Some(Ok(worker)) => worker,
+            _ => pass(Worker::start(&self.backend, gpu, None)?)?,
+        };
+        // Another probe's worker takes a moment to end, for which the lock is not held.
+        let surplus = self.idle().insert(gpu, worker);
+        drop(surplus);
+        Ok(())
+    }
 }
 
 impl Probe {
@@ -33,18 +65,26 @@ impl Probe {
             return Ok(Self::Command(arguments.to_vec()));
         }
         if let Some(backend) = target.backend.spec().filter(|backend| has_workers && backend.engine.is_hosted()) {
-            return Ok(Self::SmallCase(backend));
+            return Ok(Self::SmallCase(Witnesses::new(backend)));
         }
         let Some(engine) = Engine::native_to(target.arch()) else { bail!("this build has no backend for them") };
         // Command tests run without a kernel compiler, and its absence must not read as a broken GPU later.
         let backend = BackendSpec::plain(engine);
         Worker::start(&backend, target.gpus[0], None)?;
-        Ok(Self::SmallCase(backend))
+        Ok(Self::SmallCase(Witnesses::new(backend)))
+    }
+
+    /// Hands over the workers that it keeps, so that the next probe has to start one.
+    pub fn dismiss(&self) -> Vec<Worker> {
+        match self {
+            Self::SmallCase(witnesses) => std::mem::take(&mut *witnesses.idle()).into_values().collect(),
+            Self::Command(_) => Vec::new(),
+        }
     }
 
     pub fn run(&self, arch: &Arch, gpu: usize) -> Result<()> {
         match self {
-            Self::SmallCase(backend) => small_case(&mut Worker::start(backend, gpu, None)?, arch, &backend.name),
+            Self::SmallCase(witnesses) => witnesses.probe(arch, gpu),
             Self::Command(arguments) => {
                 let log = scratch_log()?;
                 let give_gpu = |command: &mut Command| _ = command.envs([machine::mask(arch.vendor, &[gpu])]);

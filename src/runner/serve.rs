@@ -13,9 +13,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group};
 use te_check_references::Problem;
 
-use super::arena::{Arena, Side};
+use super::arena::Arena;
 use super::protocol::{self, Compute, Open, Reply};
 use crate::backend::{self, Computed, Job, trials};
+use crate::shared_memory::SharedMemory;
 
 /// How long an idle worker gets to close its backend, which lets a profiler or a sanitizer finish.
 const GRACE: Duration = Duration::from_secs(2);
@@ -36,7 +37,7 @@ pub fn serve() -> Result<()> {
 
     let mut requests = BufReader::new(runner).lines();
     let open: Open = serde_json::from_str(&requests.next().context("the runner said nothing")??)?;
-    let arena = Arena::open(&open.arena).context("cannot open the memory shared with the runner")?;
+    let mut arena = Arena(SharedMemory::open(&open.arena).context("cannot open the memory shared with the runner")?);
     let opened = open.engine.open(open.gpu, open.kernels.as_deref());
     let described = opened.as_ref().map(|backend| (backend.describe(), backend.notes()));
     reply(&Reply::Opened(described.map_err(|error| format!("{error:#}"))));
@@ -46,13 +47,13 @@ pub fn serve() -> Result<()> {
         let request: Compute = serde_json::from_str(&request?)?;
         let problem = Problem::parse_request(&request.problem)?;
         let specs = problem.tensors()?;
-        let inputs = arena.take(&specs, Side::Inputs, |_| true)?;
+        let inputs = arena.inputs(&specs)?;
         let announce = |activity| reply(&Reply::Started(activity));
         let (hardware, samples) = (&request.hardware, request.samples);
         let job = Job { problem: &problem, inputs: &inputs, hardware, samples, announce: &announce };
         match trials::run(&mut *backend, &job, request.rounds) {
             Ok(Computed { outputs, failures }) => {
-                arena.put(&specs, Side::Outputs, &outputs)?;
+                arena.put(&specs, &outputs)?;
                 reply(&Reply::Computed { outputs: outputs.into_keys().collect(), failures });
             }
             Err(stop) => reply(&Reply::Stopped { stop, survived: backend.survives() }),

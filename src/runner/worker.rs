@@ -15,13 +15,14 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use te_check_references::{Problem, Tensors};
 use te_check_reports::{Failure, FailureKind};
 
-use super::arena::{Arena, Side};
+use super::arena::Arena;
 use super::interrupt;
 use super::protocol::{self, Compute, Open, Reply};
 use crate::arch::Hardware;
 use crate::backend::timing::Times;
 use crate::backend::{Activity, BackendSpec, Computed, DEADLINE_SIGNAL, Description, Engine, Stop};
 use crate::log::{scratch_log, tail};
+use crate::shared_memory::SharedMemory;
 
 /// For what is not the kernel's doing: starting, compiling, and moving inputs to the device.
 const SET_UP_LIMIT: Duration = Duration::from_secs(300);
@@ -85,7 +86,7 @@ impl Worker {
     pub fn start(backend: &BackendSpec, gpu: usize, kernels: Option<&Path>) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(TICK))?;
-        let (arena, log) = (Arena::new()?, scratch_log()?);
+        let (arena, log) = (Arena(SharedMemory::new()?), scratch_log()?);
         let child = this_program("worker")
             .envs(&backend.env)
             .stdin(OwnedFd::from(theirs))
@@ -106,7 +107,7 @@ impl Worker {
             healthy: false,
         };
 
-        let open = Open { engine, gpu, kernels: kernels.map(Path::to_owned), arena: worker.arena.path() };
+        let open = Open { engine, gpu, kernels: kernels.map(Path::to_owned), arena: worker.arena.0.path() };
         protocol::send(worker.replies.get_ref(), &open)?;
         match worker.receive(SET_UP_LIMIT) {
             Ok(Reply::Opened(opened)) => (worker.description, worker.notes) = opened.map_err(|why| anyhow!(why))?,
@@ -121,7 +122,7 @@ impl Worker {
     /// An error means that the case could not be tried, through no fault of the backend.
     pub fn compute(&mut self, request: &Request) -> Result<Attempt> {
         let (started, specs) = (Instant::now(), request.problem.tensors()?);
-        self.arena.put(&specs, Side::Inputs, request.inputs).context("cannot share the inputs with the worker")?;
+        self.arena.put(&specs, request.inputs).context("cannot share the inputs with the worker")?;
         self.healthy = false;
         let message = Compute {
             problem: request.problem.to_string(),
@@ -147,8 +148,7 @@ impl Worker {
                     activity = (!matches!(next, Activity::Copying)).then_some(next);
                 }
                 Ok(Reply::Computed { outputs, failures }) => {
-                    let outputs = self.arena.take(&specs, Side::Outputs, |name| outputs.iter().any(|put| put == name));
-                    let outputs = outputs.context("cannot read the worker's outputs")?;
+                    let outputs = self.arena.outputs(&specs, &outputs).context("cannot read the worker's outputs")?;
                     // A stray write may have hit more than the guards.
                     self.healthy = failures.iter().all(|failure| failure.kind != FailureKind::Memory);
                     break Ok(Computed { outputs, failures });

@@ -1,27 +1,24 @@
 //! One computation by an adapter. Its shared memory is the [`Device`], in which an address is an offset.
 
 use std::cell::{Cell, RefCell};
-use std::fs::File;
-use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
 
 use te_check_reports::FailureKind;
 
 use super::messages::{Call, Memory, Placed, Reply, Request};
 use super::process::Process;
-use crate::backend::device::{Device, Kernel, Queue, Region, Unit};
+use crate::backend::device::{Device, Fill, Kernel, Queue, Region, Unit, Visit};
 use crate::backend::staging::Staging;
 use crate::backend::timing::Times;
 use crate::backend::trials::Trial;
 use crate::backend::{Activity, Description, Job, Stop};
+use crate::shared_memory::SharedMemory;
 
 /// Also the alignment of a buffer, which is as strict as any library's.
 const GUARD_BYTES: usize = 1024;
 
 pub struct Exchange<'a> {
     process: &'a RefCell<Process>,
-    memory: &'a File,
+    memory: &'a RefCell<SharedMemory>,
     announce: &'a dyn Fn(Activity),
     /// Where each region starts, and then where the last one ends.
     bounds: RefCell<Vec<usize>>,
@@ -30,12 +27,12 @@ pub struct Exchange<'a> {
     pub omitted: RefCell<Vec<String>>,
 }
 
-fn memory_fault(error: io::Error) -> Stop {
-    Stop::failed(FailureKind::Crash, format!("cannot use the memory shared with the adapter: {error}"))
-}
-
 impl<'a> Exchange<'a> {
-    pub fn new(process: &'a RefCell<Process>, memory: &'a File, announce: &'a dyn Fn(Activity)) -> Self {
+    pub fn new(
+        process: &'a RefCell<Process>,
+        memory: &'a RefCell<SharedMemory>,
+        announce: &'a dyn Fn(Activity),
+    ) -> Self {
         let (capturing, omitted) = Default::default();
         Self { process, memory, announce, bounds: RefCell::new(vec![0]), capturing, omitted }
     }
@@ -44,11 +41,18 @@ impl<'a> Exchange<'a> {
         self.bounds.borrow().last().copied().unwrap_or_default()
     }
 
+    fn with_bytes(&self, region: Region, work: impl FnOnce(&mut [u8])) -> Result<(), Stop> {
+        let bounds = self.bounds.borrow();
+        self.memory.borrow_mut().bytes(bounds[region.id]..bounds[region.id + 1]).map(work).map_err(|error| {
+            Stop::failed(FailureKind::Crash, format!("cannot use the memory shared with the adapter: {error}"))
+        })
+    }
+
     /// Has the adapter run the staged job, or record it during a capture.
     pub fn call(&self, staging: &Staging, job: &Job) -> Result<(), Stop> {
         let specs = job.problem.tensors().map_err(|invalid| Stop::Unsupported(invalid.0))?;
         let tensors = specs.into_iter().map(|spec| Placed::new(spec, |name| staging.view(name))).collect();
-        let path = format!("/proc/{}/fd/{}", std::process::id(), self.memory.as_raw_fd());
+        let path = self.memory.borrow().path().display().to_string();
         let call = Call::new(job.problem, Memory { path, bytes: self.end() }, tensors);
         let mut omitted = self.ask(&if self.capturing.get() { Request::Capture(call) } else { Request::Run(call) })?;
         omitted.sort();
@@ -117,15 +121,12 @@ impl Device for &Exchange<'_> {
         Ok(Region { id, address: (start + GUARD_BYTES) as u64, before: GUARD_BYTES, after })
     }
 
-    fn write(&mut self, region: Region, image: &[u8]) -> Result<(), Stop> {
-        self.memory.write_all_at(image, self.bounds.borrow()[region.id] as u64).map_err(memory_fault)
+    fn write(&mut self, region: Region, fill: Fill) -> Result<(), Stop> {
+        self.with_bytes(region, |bytes| fill(0, bytes))
     }
 
-    fn read(&mut self, region: Region) -> Result<Vec<u8>, Stop> {
-        let bounds = self.bounds.borrow();
-        let mut image = vec![0; bounds[region.id + 1] - bounds[region.id]];
-        self.memory.read_exact_at(&mut image, bounds[region.id] as u64).map_err(memory_fault)?;
-        Ok(image)
+    fn read(&mut self, region: Region, visit: Visit) -> Result<(), Stop> {
+        self.with_bytes(region, |bytes| visit(0, bytes))
     }
 
     /// The file never shrinks, so an adapter may keep it mapped.

@@ -6,10 +6,8 @@ mod process;
 mod program;
 
 use std::cell::RefCell;
-use std::fs::File;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rustix::fs::{MemfdFlags, memfd_create};
 use te_check_references::{Problem, ops};
 use te_check_reports::FailureKind;
 
@@ -23,13 +21,14 @@ use super::staging::Staging;
 use super::trials::Trial;
 use super::{Backend, Computed, Description, Engine, Job, Stop};
 use crate::arch::CPU;
+use crate::shared_memory::SharedMemory;
 
 /// Tells a worker which arch its adapter is to compute on. A mask hides every GPU but the one meant.
 pub const ARCH_VARIABLE: &str = "TE_CHECK_ARCH";
 
 pub struct Adapter {
     process: RefCell<Process>,
-    memory: File,
+    memory: RefCell<SharedMemory>,
     greeting: Greeting,
     /// The last problem, and the outputs that the adapter left out of it.
     omitted: Option<(Problem, Vec<String>)>,
@@ -53,7 +52,7 @@ impl Adapter {
         ensure!(protocol == PROTOCOL, "{name} speaks protocol {protocol}, and this te-check speaks {PROTOCOL}");
         ensure!(greeting.gpu || arch == CPU, "{name} computes on the CPU, and not on {arch}; give --arch {CPU}");
         ensure!(!greeting.gpu || arch != CPU, "{name} computes on a GPU, but the run's arch is {CPU}");
-        let memory = memfd_create("tensors", MemfdFlags::CLOEXEC).context("cannot make shared memory")?.into();
+        let memory = RefCell::new(SharedMemory::new().context("cannot make shared memory")?);
         Ok(Self { process: RefCell::new(process), memory, greeting, omitted: None, program })
     }
 }

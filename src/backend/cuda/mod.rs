@@ -2,6 +2,7 @@
 
 mod driver;
 mod nvrtc;
+mod window;
 
 use std::sync::Arc;
 
@@ -18,12 +19,14 @@ use te_check_reports::FailureKind;
 
 pub use self::driver::find_gpus;
 pub use self::nvrtc::Nvrtc;
-use super::device::{Device, Kernel, MOST_ARGUMENT_BYTES, Queue, Region, Unit, guards};
+use self::window::Window;
+use super::device::{Device, Fill, Kernel, MOST_ARGUMENT_BYTES, Queue, Region, Unit, Visit, guards};
 use super::trials::Trial;
 use super::{Description, NoGpu, Stop};
 
 pub struct Cuda {
     stream: Arc<CudaStream>,
+    window: Window,
     nvrtc: Nvrtc,
     description: Description,
     buffers: Vec<CudaSlice<u8>>,
@@ -61,11 +64,13 @@ impl Cuda {
         // SAFETY: all work goes to one stream, so no buffer needs an event to order its uses.
         unsafe { context.disable_event_tracking() };
         let versions = [("driver", driver::version_text(driver)), ("nvrtc", nvrtc.version.clone())];
+        // The default stream cannot be captured.
+        let stream =
+            context.new_stream().map_err(|error| anyhow!("cannot make a stream: {}", driver::error_text(error)))?;
         Ok(Self {
-            // The default stream cannot be captured.
-            stream: context
-                .new_stream()
-                .map_err(|error| anyhow!("cannot make a stream: {}", driver::error_text(error)))?,
+            window: Window::new(stream.clone())
+                .map_err(|error| anyhow!("cannot lock host memory: {}", driver::error_text(error)))?,
+            stream,
             description: Description {
                 device: format!("{} (GPU {ordinal})", gpu.name),
                 version: nvrtc.version.clone(),
@@ -99,15 +104,13 @@ impl Device for Cuda {
         Ok(Region { id: self.buffers.len() - 1, address, before, after })
     }
 
-    fn write(&mut self, region: Region, image: &[u8]) -> Result<(), Stop> {
-        // A library may use streams of its own, which do not wait for this one.
-        let copied = self.stream.memcpy_htod(image, &mut self.buffers[region.id]);
-        copied.and_then(|()| self.stream.synchronize()).map_err(crash("a copy to the GPU"))
+    fn write(&mut self, region: Region, fill: Fill) -> Result<(), Stop> {
+        // It waits for each copy, since a library may use streams of its own, which do not wait for this one.
+        self.window.write(&mut self.buffers[region.id], fill).map_err(crash("a copy to the GPU"))
     }
 
-    fn read(&mut self, region: Region) -> Result<Vec<u8>, Stop> {
-        let image = self.stream.clone_dtoh(&self.buffers[region.id]);
-        image.and_then(|image| self.stream.synchronize().map(|()| image)).map_err(crash("a copy from the GPU"))
+    fn read(&mut self, region: Region, visit: Visit) -> Result<(), Stop> {
+        self.window.read(&self.buffers[region.id], visit).map_err(crash("a copy from the GPU"))
     }
 
     fn free_all(&mut self) {

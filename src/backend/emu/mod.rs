@@ -18,7 +18,7 @@ use self::machine::Threads;
 use self::memory::{Edge, Fenced};
 use self::module::Module;
 use self::scheduler::Grid;
-use super::device::{Device, Kernel, Queue, Region, Unit};
+use super::device::{Device, Fill, Kernel, Queue, Region, Unit, Visit};
 use super::trials::{Poison, Trial};
 use super::{Description, Stop};
 
@@ -69,13 +69,14 @@ impl Device for Emu {
         Ok(region)
     }
 
-    fn write(&mut self, region: Region, image: &[u8]) -> Result<(), Stop> {
-        self.buffers[region.id].bytes().copy_from_slice(image);
+    fn write(&mut self, region: Region, fill: Fill) -> Result<(), Stop> {
+        fill(0, self.buffers[region.id].bytes());
         Ok(())
     }
 
-    fn read(&mut self, region: Region) -> Result<Vec<u8>, Stop> {
-        Ok(self.buffers[region.id].bytes().to_vec())
+    fn read(&mut self, region: Region, visit: Visit) -> Result<(), Stop> {
+        visit(0, self.buffers[region.id].bytes());
+        Ok(())
     }
 
     fn free_all(&mut self) {

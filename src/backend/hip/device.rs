@@ -8,7 +8,7 @@ use te_check_reports::FailureKind;
 use super::runtime::{self, Buffer, Error, Function, Graph, Module, Properties, Stream};
 use super::{Compiler, fp8_flavour, topology};
 use crate::arch::{Vendor, canonical_name};
-use crate::backend::device::{Device, Kernel, Queue, Region, Unit, guards};
+use crate::backend::device::{Device, Fill, Kernel, Queue, Region, Unit, Visit, guards};
 use crate::backend::trials::Trial;
 use crate::backend::{Description, Gpu, NoGpu, Stop};
 
@@ -103,12 +103,12 @@ impl Device for Hip {
         Ok(region)
     }
 
-    fn write(&mut self, region: Region, image: &[u8]) -> Result<(), Stop> {
-        self.stream.write(&self.buffers[region.id], image).map_err(crash("a copy to the GPU"))
+    fn write(&mut self, region: Region, fill: Fill) -> Result<(), Stop> {
+        self.stream.write(&self.buffers[region.id], |image| fill(0, image)).map_err(crash("a copy to the GPU"))
     }
 
-    fn read(&mut self, region: Region) -> Result<Vec<u8>, Stop> {
-        self.stream.read(&self.buffers[region.id]).map_err(crash("a copy from the GPU"))
+    fn read(&mut self, region: Region, visit: Visit) -> Result<(), Stop> {
+        self.stream.read(&self.buffers[region.id]).map(|image| visit(0, &image)).map_err(crash("a copy from the GPU"))
     }
 
     fn free_all(&mut self) {

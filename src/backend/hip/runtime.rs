@@ -226,8 +226,9 @@ impl Stream {
         self.synchronize()
     }
 
-    pub fn write(&self, buffer: &Buffer, image: &[u8]) -> Result<()> {
-        let bytes = image.len().min(buffer.bytes);
+    pub fn write(&self, buffer: &Buffer, fill: impl FnOnce(&mut [u8])) -> Result<()> {
+        let (mut image, bytes) = (vec![0u8; buffer.bytes], buffer.bytes);
+        fill(&mut image);
         // SAFETY: both have that many bytes.
         unsafe { self.copy(buffer.pointer, image.as_ptr().cast(), bytes, sys::hipMemcpyKind::hipMemcpyHostToDevice) }
     }

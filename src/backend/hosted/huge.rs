@@ -63,7 +63,8 @@ pub fn launch(
         clear(run, odd, 4)?;
         pair.launch(run, "CompareCopies", *copies, *copies, odd)?;
         pair.launch(run, "FetchCopy", *copies, 1, odd)?;
-        let odd = run.staging.device.read(region)?[before..].first_chunk().map_or(0, |&word| u32::from_le_bytes(word));
+        let odd =
+            run.staging.device.read_whole(region)?[before..].first_chunk().map_or(0, |&word| u32::from_le_bytes(word));
         if odd > 0 {
             let total = pair.spec.elements() * copies;
             let message = format!(

@@ -12,7 +12,7 @@ use te_check_reports::Failure;
 use super::launcher::{Launcher, Loaded};
 use super::{Sources, plans};
 use crate::arch::Hardware;
-use crate::backend::device::{Device, Kernel, Queue, Region, Unit};
+use crate::backend::device::{Device, Fill, Kernel, Queue, Region, Unit, Visit};
 use crate::backend::staging::Staging;
 use crate::backend::trials::{FIRST, Order, Trial};
 use crate::backend::{Description, Job, Stop};
@@ -101,11 +101,11 @@ impl Device for Recorder {
         Ok(Region { id: 0, address: 4096, before: 0, after: 0 })
     }
 
-    fn write(&mut self, _: Region, _: &[u8]) -> Result<(), Stop> {
+    fn write(&mut self, _: Region, _: Fill) -> Result<(), Stop> {
         Ok(())
     }
 
-    fn read(&mut self, _: Region) -> Result<Vec<u8>, Stop> {
+    fn read(&mut self, _: Region, _: Visit) -> Result<(), Stop> {
         Err(Stop::Unsupported("a survey computes nothing".to_owned()))
     }
 

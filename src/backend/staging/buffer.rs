@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use bytes::Bytes;
 use te_check_references::{Role, Tensor, TensorSpec};
 
-use super::{Contents, View, bulk};
-use crate::backend::device::Region;
+use super::image::{Body, Image};
+use super::{Contents, View};
+use crate::backend::Stop;
+use crate::backend::device::{Device, Region};
+use crate::bulk;
 
 pub(super) struct Buffer {
     pub spec: TensorSpec,
@@ -15,51 +17,67 @@ pub(super) struct Buffer {
     /// For an input that is not one of the problem's own.
     pub contents: Option<Contents>,
     pub region: Region,
-    pub rows: usize,
-    pub row_bytes: usize,
-    pub stride_bytes: usize,
-    /// Where the first row starts in `image`.
-    pub start: usize,
     /// The region as it was uploaded.
-    pub image: Vec<u8>,
+    pub image: Image,
 }
 
 impl Buffer {
-    /// Writes an input's rows into the image, or the zeros of an output that is accumulated into.
-    pub fn fill(&mut self, input: Option<&Tensor>) {
-        for (row, range) in self.rows().enumerate() {
-            match (self.spec.role, input) {
-                (Role::In, Some(input)) => {
-                    self.image[range].copy_from_slice(&input.bytes()[row * self.row_bytes..][..self.row_bytes])
-                }
-                (Role::Zeroed, _) => self.image[range].fill(0),
-                _ => break,
-            }
+    /// Writes poison, and in it an input's rows or the zeros of an output that is accumulated into.
+    pub fn upload(&mut self, device: &mut dyn Device, input: Option<&Tensor>) -> Result<(), Stop> {
+        match (self.spec.role, input) {
+            (Role::In, Some(input)) => self.image.body = Body::Input(input.clone()),
+            (Role::Zeroed, _) => self.image.body = Body::Zeros,
+            _ => {}
         }
+        device.write(self.region, &mut |offset, window| self.image.render(offset, window))
+    }
+
+    /// The output that it holds, and what was written where nothing may be.
+    pub fn download(&self, device: &mut dyn Device) -> Result<(Option<Tensor>, Vec<String>), Stop> {
+        let read_only = self.spec.role == Role::In && self.holds.is_none();
+        let (mut rows, mut intact) = (self.holds.as_ref().map(|_| Vec::with_capacity(self.spec.bytes())), true);
+        device.read(self.region, &mut |offset, window| {
+            intact &= self.image.is_intact(offset, window, read_only);
+            rows.iter_mut().for_each(|rows| self.image.gather(offset, window, rows));
+        })?;
+        let output = rows.map(|rows| Tensor::from_bytes(self.spec.dtype, &self.spec.shape, rows));
+        if intact {
+            return Ok((output, Vec::new()));
+        }
+        let damage = Damage { buffer: self, before: self.image.whole(), after: device.read_whole(self.region)? };
+        let faults = [damage.stray_write(), read_only.then(|| damage.changed_input()).flatten()];
+        let faults: Vec<_> = faults.into_iter().flatten().collect();
+        let unsteady = || vec!["a stray write after the launch had ended".to_owned()];
+        Ok((output, if faults.is_empty() { unsteady() } else { faults }))
     }
 
     pub fn view(&self) -> View {
-        let address = self.region.address + (self.start - self.region.before) as u64;
-        View { address, stride: self.stride_bytes * 8 / self.spec.dtype.bits() }
+        let address = self.region.address + (self.image.start - self.region.before) as u64;
+        View { address, stride: self.image.stride_bytes * 8 / self.spec.dtype.bits() }
     }
+}
 
-    fn rows(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let Self { start, stride_bytes, row_bytes, .. } = *self;
-        (0..self.rows).map(move |row| start + row * stride_bytes..start + row * stride_bytes + row_bytes)
-    }
+/// A region that has changed where it must not.
+struct Damage<'a> {
+    buffer: &'a Buffer,
+    before: Vec<u8>,
+    after: Vec<u8>,
+}
 
+impl Damage<'_> {
     /// The first and last byte of `range` that differ from what was uploaded.
-    fn changes(&self, after: &[u8], range: Range<usize>) -> Option<(usize, usize)> {
-        if bulk::equal(&self.image[range.clone()], &after[range.clone()]) {
+    fn changes(&self, range: Range<usize>) -> Option<(usize, usize)> {
+        if bulk::equal(&self.before[range.clone()], &self.after[range.clone()]) {
             return None;
         }
-        let mut changed = range.filter(|&at| self.image[at] != after[at]);
+        let mut changed = range.filter(|&at| self.before[at] != self.after[at]);
         changed.next().map(|first| (first, changed.next_back().unwrap_or(first)))
     }
 
-    pub fn stray_write(&self, after: &[u8]) -> Option<String> {
-        let element = self.spec.dtype.bytes(1);
-        let end = self.rows().last().map_or(self.start, |row| row.end);
+    fn stray_write(&self) -> Option<String> {
+        let Buffer { spec, image, .. } = self.buffer;
+        let element = spec.dtype.bytes(1);
+        let end = image.row_places().last().map_or(image.start, |row| row.end);
         let past = |from: usize, (first, last): (usize, usize)| match (
             (first - from) / element + 1,
             (last - from) / element + 1,
@@ -67,38 +85,26 @@ impl Buffer {
             (first, last) if first == last => format!("element {first}"),
             (first, last) => format!("elements {first} to {last}"),
         };
-        if let Some(changed) = self.changes(after, end..after.len()) {
+        if let Some(changed) = self.changes(end..image.len) {
             return Some(format!(
                 "a stray write past the end of the buffer\nit hit {} after the last",
                 past(end, changed)
             ));
         }
-        if let Some((first, _)) = self.changes(after, 0..self.start) {
-            let back = (self.start - first).div_ceil(element);
+        if let Some((first, _)) = self.changes(0..image.start) {
+            let back = (image.start - first).div_ceil(element);
             return Some(format!("a stray write before the start of the buffer\nit hit element -{back}"));
         }
-        self.rows().zip(self.rows().skip(1)).enumerate().find_map(|(row, (this, next))| {
-            let hit = past(this.end, self.changes(after, this.end..next.start)?);
+        image.row_places().zip(image.row_places().skip(1)).enumerate().find_map(|(row, (this, next))| {
+            let hit = past(this.end, self.changes(this.end..next.start)?);
             Some(format!("a stray write into the gap between rows\nit hit {hit} after the end of row {row}"))
         })
     }
 
-    pub fn changed_input(&self, after: &[u8]) -> Option<String> {
-        if bulk::equal(&self.image, after) {
-            return None;
-        }
-        self.rows().enumerate().find_map(|(row, range)| {
-            let col = (self.changes(after, range.clone())?.0 - range.start) * 8 / self.spec.dtype.bits();
+    fn changed_input(&self) -> Option<String> {
+        self.buffer.image.row_places().enumerate().find_map(|(row, range)| {
+            let col = (self.changes(range.clone())?.0 - range.start) * 8 / self.buffer.spec.dtype.bits();
             Some(format!("this input was overwritten\nthe first change is in row {row}, column {col}"))
         })
-    }
-
-    pub fn tensor(&self, after: Vec<u8>) -> Tensor {
-        let bytes = if self.stride_bytes == self.row_bytes {
-            Bytes::from(after).slice(self.start..self.start + self.spec.bytes())
-        } else {
-            self.rows().map(|row| &after[row]).collect::<Vec<_>>().concat().into()
-        };
-        Tensor::from_bytes(self.spec.dtype, &self.spec.shape, bytes)
     }
 }

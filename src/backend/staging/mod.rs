@@ -1,7 +1,7 @@
 //! Lays a problem's tensors out in device memory, with poison and guards, and checks them afterwards.
 
 mod buffer;
-pub(super) mod bulk;
+mod image;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -10,6 +10,7 @@ use te_check_references::{Dtype, Layout, Mode, Problem, Role, Tensor, TensorSpec
 use te_check_reports::{Failure, FailureKind};
 
 use self::buffer::Buffer;
+use self::image::{Body, Image};
 use super::device::Device;
 use super::trials::{Poison, Trial};
 use super::{Activity, Computed, Job, Stop};
@@ -111,8 +112,7 @@ impl<'a> Staging<'a> {
     fn refill(&mut self, inputs: &Tensors) -> Result<(), Stop> {
         self.buffers.iter_mut().try_for_each(|buffer| {
             let made = buffer.contents.as_ref().map(|make| make(inputs));
-            buffer.fill(made.as_ref().or(inputs.get(buffer.spec.name)));
-            self.device.write(buffer.region, &buffer.image)
+            buffer.upload(self.device, made.as_ref().or(inputs.get(buffer.spec.name)))
         })
     }
 
@@ -190,19 +190,16 @@ impl<'a> Staging<'a> {
         let region = self.device.allocate(spec.name, bytes, self.trial)?;
 
         let code = self.trial.poison.code(spec.dtype);
-        let pattern = match (self.trial.poison, spec.role) {
+        let poison = match (self.trial.poison, spec.role) {
             (Poison::Finite, Role::In) => vec![INPUT_GUARD_BYTE],
             _ if spec.dtype.bits() == 4 => vec![code as u8 * 0x11],
             _ => code.to_le_bytes()[..element].to_vec(),
         };
-        let (start, image) = (region.before + lead, Vec::new());
-        let mut buffer = Buffer { holds, contents: None, region, rows, row_bytes, stride_bytes, start, image, spec };
+        let (start, len) = (region.before + lead, region.before + bytes + region.after);
+        let image = Image { len, start, rows, row_bytes, stride_bytes, poison, body: Body::Poison };
+        let mut buffer = Buffer { spec, holds, contents: None, region, image };
         if self.filled {
-            let whole = input.filter(|_| buffer.spec.role == Role::In && stride_bytes == row_bytes);
-            let body = whole.map_or(&[][..], |input| &input.bytes()[..rows * row_bytes]);
-            buffer.image = bulk::surrounded(&pattern, region.before + bytes + region.after, start, body);
-            buffer.fill(input.filter(|_| whole.is_none()));
-            self.device.write(region, &buffer.image)?;
+            buffer.upload(self.device, input)?;
         }
         let view = buffer.view();
         self.buffers.push(buffer);
@@ -213,14 +210,10 @@ impl<'a> Staging<'a> {
     fn collect(self) -> Result<Computed, Stop> {
         let mut computed = Computed { outputs: Tensors::new(), failures: Vec::new() };
         for buffer in &self.buffers {
-            let after = self.device.read(buffer.region)?;
-            let read_only = buffer.spec.role == Role::In && buffer.holds.is_none();
-            let faults = [buffer.stray_write(&after), read_only.then(|| buffer.changed_input(&after)).flatten()];
+            let (output, faults) = buffer.download(self.device)?;
             let failure = |message| Failure::new(FailureKind::Memory, Some(buffer.spec.name), message);
-            computed.failures.extend(faults.into_iter().flatten().map(failure));
-            if let Some(name) = &buffer.holds {
-                computed.outputs.insert(name.to_owned(), buffer.tensor(after));
-            }
+            computed.failures.extend(faults.into_iter().map(failure));
+            computed.outputs.extend(buffer.holds.clone().zip(output));
         }
         Ok(computed)
     }

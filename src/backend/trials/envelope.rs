@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use te_check_references::Tensor;
 
-use crate::backend::staging::bulk;
+use crate::bulk;
 
 pub struct Envelope {
     first: Tensor,

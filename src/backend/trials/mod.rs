@@ -8,8 +8,8 @@ use te_check_references::{Dtype, Mode, Tensor, Tensors};
 use te_check_reports::{Failure, FailureKind};
 
 use self::envelope::Envelope;
-use super::staging::bulk;
 use super::{Backend, Computed, Job, Stop};
+use crate::bulk;
 
 /// What memory holds where nothing has been written yet.
 #[derive(Clone, Copy, Debug, PartialEq)]

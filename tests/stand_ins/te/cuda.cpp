@@ -39,9 +39,15 @@ int cuCtxSynchronize() { return wait(); }
 int cuStreamCreate(void** handle, unsigned) { return *handle = &stream, 0; }
 int cuStreamDestroy_v2(void*) { return 0; }
 int cuStreamSynchronize(void*) { return wait(); }
+int cuEventCreate(void** handle, unsigned) { return *handle = &stream, 0; }
+int cuEventRecord(void*, void*) { return 0; }
+int cuEventSynchronize(void*) { return wait(); }
+int cuEventDestroy_v2(void*) { return 0; }
 
 int cuMemAlloc_v2(void** address, size_t bytes) { return capture ? wait() : posix_memalign(address, 256, bytes); }
 int cuMemFree_v2(void* address) { return std::free(address), 0; }
+int cuMemHostAlloc(void** address, size_t bytes, unsigned) { return posix_memalign(address, 4096, bytes); }
+int cuMemFreeHost(void* address) { return std::free(address), 0; }
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void*) { return std::memcpy(to, from, bytes), 0; }
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void*) { return std::memcpy(to, from, bytes), 0; }
 
