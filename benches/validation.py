@@ -13,7 +13,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -117,19 +116,19 @@ class Bench:
             "run", jobs, "--out", self.folder / "results", "--case", *ids
         )
 
-    def run(self, cases: list[Case]) -> None:
-        """Starting te-check's workers is left out, as the peer's import is: it is the time of as many empty cases."""
+    def run(self, case: Case) -> None:
+        """Starting te-check's workers is left out, as the peer's import and first call are.
+
+        What counts is the time that a run takes longer for twice as many cases.
+        """
         count = self.options.cases
-        empty = partial(self.run_cases, replace(CASES[0], shape=(1, 8)), count)
-        empty()
-        start = self.best(empty)
-        print(f"Each of {count} cases in one run, less {start.seconds:.2f} s to start")
-        for case in cases:
-            # This compiles the kernels.
-            self.run_cases(case, 1)
-            whole = self.run_cases(case, count)
-            ours = Usage(*((a - b) / count for a, b in zip(whole, start)))
-            report(case, ours, self.peer(partial(case.validate_whole, DEVICE)))
+        # This compiles the kernels.
+        self.run_cases(case, 1)
+        once, twice = (self.run_cases(case, n) for n in (count, 2 * count))
+        ours = Usage(*((long - short) / count for long, short in zip(twice, once)))
+        report(case, ours, self.peer(partial(case.validate_whole, DEVICE)))
+        each = twice.seconds / (2 * count)
+        print(f"{'':11}{each:.3f} s for each of {2 * count}, with the start of the run")
 
 
 def report(case: Case, ours: Usage, peer: Usage) -> None:
@@ -167,7 +166,7 @@ def main() -> None:
     add("--no-growth", action="store_true", help="check: skip ten times the work")
     add("--backend", default="cuda", help="run: te-check's backend")
     add("--arch", default=arch_here(), help="run: its arch")
-    add("--cases", type=int, default=8, help="run: the cases of each op")
+    add("--cases", type=int, default=32, help="run: the cases of the shorter run")
     options = parser.parse_args()
 
     torch.set_num_threads(options.threads)
@@ -178,11 +177,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options, options.keep or Path(scratch))
         bench.folder.mkdir(parents=True, exist_ok=True)
-        if options.mode == "run":
-            bench.run(cases)
-        else:
-            for case in cases:
-                bench.check(case)
+        measure = bench.run if options.mode == "run" else bench.check
+        for case in cases:
+            measure(case)
 
 
 if __name__ == "__main__":

@@ -81,6 +81,15 @@ fn an_exception_or_a_death_costs_one_case_and_only_a_death_costs_the_process() {
 }
 
 #[test]
+fn small_cases_that_differ_only_in_their_fill_go_to_one_process() {
+    let scratch = Scratch::new();
+    scratch.write("fills.yaml", "tests: {op: rmsnorm_fwd, shape: 3x17, fill: [normal, uniform, positive, negative]}");
+    let source = rmsnorm("time.sleep(0.3)") + "print(file=open('starts', 'a'))";
+    assert_mentions(&run_function(&scratch, &source, "--suite fills.yaml -j 4").expect(0).stdout, &["4 pass"]);
+    assert_eq!(scratch.read("starts").len(), 1);
+}
+
+#[test]
 fn a_hang_is_a_timeout_and_ends_the_adapter() {
     let scratch = Scratch::new();
     let hang = rmsnorm("print(os.getpid(), file=open('pid', 'w'), flush=True); time.sleep(600)");

@@ -97,6 +97,15 @@ fn a_broken_kernel_costs_its_own_case() {
 }
 
 #[test]
+fn one_worker_probes_the_gpu_after_every_crash() {
+    let (scratch, suite) = (Scratch::new(), "tests: {op: dequantize, shape: [20x77, 21x77, 22x77]}");
+    scratch.patch_kernel("quantize.cu", STORE, "__builtin_abort();");
+    let ran = run(&scratch, &[GFX942], "", suite, "--kernels kernels -j 1").expect(1);
+    assert_mentions(&ran.stdout, &["3 fail"]);
+    assert_eq!(calls(&scratch, "hipStreamCreateWithFlags").len(), 3 + 1);
+}
+
+#[test]
 fn each_error_of_the_runtime_is_named_even_one_that_hip_sys_lacks() {
     let failures = [
         ("hipMalloc=2", "allocating `x` failed with hipErrorOutOfMemory (2)"),

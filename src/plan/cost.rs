@@ -9,7 +9,7 @@ use te_check_references::{Mode, Problem, Role};
 use super::{Case, Work};
 use crate::backend::trials;
 
-/// A tensor exists in the runner, in the arena, and as the worker's copies before and after a launch.
+/// At worst a tensor is in the runner, the arena, a CPU backend's memory and three results that a worker compares.
 const COPIES: usize = 6;
 
 /// A fixed time for each case, and nanoseconds for each unit of cost.
