@@ -46,7 +46,7 @@ impl Tensor {
     }
 
     fn encode_runs(dtype: Dtype, shape: &[usize], fill: &(dyn Fn(usize, &mut [f64]) + Sync)) -> Self {
-        Self::build(dtype, shape, &|start, codes| {
+        Self::from_code_runs(dtype, shape, &|start, codes| {
             let mut values = [0.0; TILE];
             let values = &mut values[..codes.len()];
             fill(start, values);
@@ -65,13 +65,13 @@ impl Tensor {
 
     /// Stores the low bits of `code(index)` for each flat index.
     pub fn from_codes(dtype: Dtype, shape: &[usize], code: impl Fn(usize) -> u64 + Sync) -> Self {
-        Self::build(dtype, shape, &|start, codes| {
+        Self::from_code_runs(dtype, shape, &|start, codes| {
             codes.iter_mut().enumerate().for_each(|(i, slot)| *slot = code(start + i));
         })
     }
 
-    /// Not generic, so that the parallel loop is compiled once.
-    fn build(dtype: Dtype, shape: &[usize], fill: &(dyn Fn(usize, &mut [u64]) + Sync)) -> Self {
+    /// Like [`Self::from_codes`], a run at a time. Not generic, so that the parallel loop is compiled once.
+    pub(crate) fn from_code_runs(dtype: Dtype, shape: &[usize], fill: &(dyn Fn(usize, &mut [u64]) + Sync)) -> Self {
         let len: usize = shape.iter().product();
         let mut bytes = vec![0; dtype.bytes(len)];
         bytes.par_chunks_mut(dtype.bytes(TILE)).enumerate().with_min_len(64).for_each(|(tile, bytes)| {

@@ -81,9 +81,10 @@ pub fn run(backend: &mut dyn Backend, job: &Job, rounds: u32) -> Result<Computed
     for trial in later.into_iter().chain(repeats) {
         let other = backend.compute(job, trial)?;
         let mut seen = other.failures;
-        seen.extend(unwritten(&first.outputs, &other.outputs).filter(|failure| !padded(failure.output.as_deref())));
+        let changes = changes(&first.outputs, &other.outputs);
+        seen.extend(unwritten(&changes).filter(|failure| !padded(failure.output.as_deref())));
         envelopes.iter_mut().for_each(|(name, envelope)| envelope.add(&other.outputs[name]));
-        let difference = difference(job, &first.outputs, &other.outputs);
+        let difference = difference(job, &changes);
         if let Some(difference) = &difference {
             first.failures.insert(0, explain(backend, job, &first.outputs, trial, difference)?);
         }
@@ -97,17 +98,26 @@ pub fn run(backend: &mut dyn Backend, job: &Job, rounds: u32) -> Result<Computed
     Ok(first)
 }
 
+/// An output's name, and its bits in two trials that differ.
+type Change<'a> = (&'a str, &'a Tensor, &'a Tensor);
+
+fn changes<'a>(first: &'a Tensors, other: &'a Tensors) -> Vec<Change<'a>> {
+    let pairs = first.iter().map(|(name, tensor)| (name.as_str(), tensor, &other[name]));
+    pairs.filter(|(_, first, other)| !bulk::equal(first.bytes(), other.bytes())).collect()
+}
+
 /// The elements at which two trials disagree, each with whether both left their poison there.
 fn disagreements<'a>(first: &'a Tensor, other: &'a Tensor) -> impl Iterator<Item = (usize, bool)> + 'a {
-    let len = if bulk::equal(first.bytes(), other.bytes()) { 0 } else { first.len() };
     let poisons = (Poison::Nan.code(first.dtype()), Poison::Finite.code(first.dtype()));
-    (0..len).filter(|&i| first.code(i) != other.code(i)).map(move |i| (i, (first.code(i), other.code(i)) == poisons))
+    (0..first.len())
+        .filter(|&i| first.code(i) != other.code(i))
+        .map(move |i| (i, (first.code(i), other.code(i)) == poisons))
 }
 
 /// The verdict sees most of these too, but not where NaN is the right answer.
-fn unwritten<'a>(first: &'a Tensors, other: &'a Tensors) -> impl Iterator<Item = Failure> + 'a {
-    first.iter().filter_map(|(name, tensor)| {
-        let mut left = disagreements(tensor, &other[name]).filter(|&(_, unwritten)| unwritten);
+fn unwritten(changes: &[Change]) -> impl Iterator<Item = Failure> {
+    changes.iter().filter_map(|&(name, tensor, other)| {
+        let mut left = disagreements(tensor, other).filter(|&(_, unwritten)| unwritten);
         let (index, _) = left.next()?;
         let message = format!("{} elements were never written, first {:?}", 1 + left.count(), tensor.position(index));
         Some(Failure::new(FailureKind::Mismatch, Some(name), message))
@@ -119,17 +129,17 @@ struct Difference {
     figures: String,
 }
 
-fn difference(job: &Job, first: &Tensors, other: &Tensors) -> Option<Difference> {
+fn difference(job: &Job, changes: &[Change]) -> Option<Difference> {
     let specs = job.problem.tensors().unwrap_or_default();
     let is_atomic = |name: &str| specs.iter().any(|spec| spec.atomic && spec.name == name);
-    first.iter().filter(|(name, _)| !is_atomic(name)).find_map(|(name, tensor)| {
-        let mut changed = disagreements(tensor, &other[name]).filter(|&(_, unwritten)| !unwritten);
+    changes.iter().filter(|(name, ..)| !is_atomic(name)).find_map(|&(name, tensor, other)| {
+        let mut changed = disagreements(tensor, other).filter(|&(_, unwritten)| !unwritten);
         let (index, _) = changed.next()?;
         let (count, place) = (1 + changed.count(), tensor.position(index));
-        let (before, after) = (tensor.value(index) as f32, other[name].value(index) as f32);
+        let (before, after) = (tensor.value(index) as f32, other.value(index) as f32);
         let figures =
             format!("{count} of {} elements differ, first {place:?}: {before:?}, then {after:?}", tensor.len());
-        Some(Difference { output: name.clone(), figures })
+        Some(Difference { output: name.to_owned(), figures })
     })
 }
 
@@ -156,7 +166,7 @@ fn explain(
     let repoisoned = Trial { poison: trial.poison, ..FIRST };
     let changed = outputs(repoisoned)?;
     let reordered = outputs(Trial { order: trial.order, ..FIRST })?;
-    let same = |one: &Tensors, other: &Tensors| difference(job, one, other).is_none();
+    let same = |one: &Tensors, other: &Tensors| difference(job, &changes(one, other)).is_none();
     if !same(first, &changed) && same(first, &reordered) && same(&changed, &outputs(repoisoned)?) {
         let cause = "the result depends on memory that nothing wrote: an output, a workspace, shared memory or padding";
         return Ok(failure(FailureKind::Memory, cause));

@@ -1,9 +1,12 @@
 //! Named ways to make input values. Each element is a function of a key and its own index alone.
 
-use std::f64::consts::{LN_2, PI};
+mod random;
+mod tabled;
 
-use crate::budget::TILE;
-use crate::number::elementary::{exp, ln};
+use std::f64::consts::LN_2;
+
+pub(crate) use self::random::Random;
+use crate::number::elementary::exp;
 use crate::number::pow2;
 use crate::simd::vectorised_into;
 use crate::{Dtype, Tensor, named_enum};
@@ -78,6 +81,7 @@ impl Fill {
             _ => (-9.0, 7.0, pow2(-6)),
         };
         match self {
+            Self::Normal if tabled::pays(dtype, shape) => tabled::normal(random, shape),
             Self::Normal => shaped_normal(random, dtype, shape, |_, normal| normal),
             Self::Uniform => generate(dtype, shape, |i| random.between(i, -2.0, 1.0)),
             Self::Offset if dtype == Dtype::F32 => {
@@ -183,66 +187,5 @@ fn is_kept(random: Random, row: usize, col: usize, cols: usize) -> bool {
         2 => col == 0 || random.other().bits(row * cols + col) & 1 == 0,
         3 => col + 1 == cols,
         _ => col <= cols / 3,
-    }
-}
-
-/// A counter-based generator: the SplitMix64 sequence, entered at any index.
-#[derive(Clone, Copy)]
-pub(crate) struct Random(pub u64);
-
-impl Random {
-    #[inline(always)]
-    pub fn bits(self, index: usize) -> u64 {
-        let z = self.0.wrapping_add((index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15));
-        let z = (z ^ (z >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-        let z = (z ^ (z >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-        z ^ (z >> 31)
-    }
-
-    /// An unrelated sequence.
-    #[inline(always)]
-    fn other(self) -> Self {
-        Self(self.bits(usize::MAX))
-    }
-
-    #[inline(always)]
-    pub fn between(self, index: usize, low: f64, high: f64) -> f64 {
-        let unit = f64::from_bits(1f64.to_bits() | self.bits(index) >> 12) - 1.0;
-        low + unit * (high - low)
-    }
-
-    /// One of `0..count`, or 0 if there are none.
-    pub fn below(self, index: usize, count: usize) -> usize {
-        (self.bits(index) % count.max(1) as u64) as usize
-    }
-
-    /// From the lowest bit, which [`Self::between`] leaves unused.
-    #[inline(always)]
-    fn sign(self, index: usize) -> f64 {
-        f64::from_bits(1f64.to_bits() | self.bits(index) << 63)
-    }
-
-    /// Normal draws for up to [`TILE`] indices, by Winitzki's closed form for the inverse error function, which is
-    /// right to 0.2%. As one loop, its chain of dependent steps would be too long for a CPU to overlap.
-    fn normals(self, start: usize, run: &mut [f64]) {
-        const A: f64 = 0.147;
-        vectorised_into(
-            run,
-            #[inline(always)]
-            move |run| {
-                let mut logs = [0.0; TILE];
-                for (i, (sign, log)) in run.iter_mut().zip(&mut logs).enumerate() {
-                    let u = self.between(start + i, 0.0, 1.0);
-                    (*sign, *log) = (self.sign(start + i), 1.0 - u * u);
-                }
-                for log in &mut logs[..run.len()] {
-                    *log = ln(*log);
-                }
-                for (value, log) in run.iter_mut().zip(&logs) {
-                    let t = 2.0 / (PI * A) + log / 2.0;
-                    *value *= (2.0 * ((t * t - log * (1.0 / A)).sqrt() - t).abs()).sqrt();
-                }
-            },
-        );
     }
 }
