@@ -62,8 +62,8 @@ policies:
     expect: mismatch
     reason: Unfused causal attention takes no window for one of sk keys, which hides keys where there are more queries.
   - when: {<<: *te, op: attention_bwd, mode: graph, path: "fused*", params: {lengths: full}, not: {shape: {sk: "%128"}}}
-    expect: crash
-    reason: With cuDNN up to 9.15.0, a captured backward of fused attention faults, unless the keys come in 128s or have lengths.
+    expect: [crash, mismatch]
+    reason: With cuDNN up to 9.15.0, a captured backward of fused attention faults or gives zeros, unless the keys come in 128s or have lengths.
   - when: {<<: *te, op: router_fwd, params: {expert_bias: true}, fill: spike}
     expect: mismatch
     reason: The router adds the bias to a score and takes it off again, which loses a small score.

@@ -140,9 +140,6 @@ policies:
       fill: [special, minus_inf]
     expect: mismatch
     reason: The router's softmax is NaN where the first logit that a thread takes is minus infinity.
-  - when: {<<: *cuda, backend_version: ">=2.16,<=2.17", op: router_aux_loss_fwd}
-    expect: nondeterministic
-    reason: The auxiliary loss is summed with atomics.
   - when:
       <<: *to-2-17
       op: [permute_bwd, unpermute, unpermute_bwd]

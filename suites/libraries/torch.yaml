@@ -56,6 +56,16 @@ policies:
     reason: LayerNorm's backward multiplies by rsigma last, and so overflows in a row that holds the largest numbers.
 
   # On a GPU
+  - when:
+      <<: *cuda
+      op: rmsnorm_bwd
+      dtype: {x: [f32, bf16]}
+      shape: {rows: ">13"}
+      fill: special
+      output: dx
+      not: *compiled
+    expect: mismatch
+    reason: RMSNorm's backward multiplies by rsigma last, and so overflows in a row that holds the largest numbers.
   - when: {<<: *cuda, path: [flash, cudnn], params: {scale: "<0"}}
     expect: mismatch
     reason: Flash and cuDNN attention are NaN for a negative scale.

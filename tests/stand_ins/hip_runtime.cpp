@@ -157,7 +157,10 @@ int hipSetDevice(int ordinal) {
   return current = ordinal, enter(__func__);
 }
 
-int hipStreamCreateWithFlags(void** stream, unsigned) { return *stream = &queued, kSuccess; }
+int hipStreamCreateWithFlags(void** stream, unsigned) {
+  ENTER();
+  return *stream = &queued, kSuccess;
+}
 
 int hipStreamSynchronize(void* stream) {
   ENTER();
