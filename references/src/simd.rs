@@ -110,6 +110,29 @@ pub(crate) fn sum_pairs(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) ->
     a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b)).chain(lanes).sum()
 }
 
+/// Several sums over pairs, each with the bits of [`sum_lanes`]. A CPU overlaps their chains of additions.
+#[inline(always)]
+pub(crate) fn sums_of_pairs<const N: usize>(a: &[f64], b: &[f64], terms: impl Fn(f64, f64) -> [f64; N]) -> [f64; N] {
+    let ((a_chunks, a_rest), (b_chunks, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let (mut lanes, mut sums) = ([[0.0; 8]; N], [0.0; N]);
+    for (a, b) in a_chunks.iter().zip(b_chunks) {
+        for (sum, lanes) in lanes.iter_mut().enumerate() {
+            for lane in 0..8 {
+                lanes[lane] += terms(a[lane], b[lane])[sum];
+            }
+        }
+    }
+    for (&a, &b) in a_rest.iter().zip(b_rest) {
+        sums.iter_mut().zip(terms(a, b)).for_each(|(sum, term)| *sum += term);
+    }
+    // Or the compiler would put the sums side by side in a vector, and not their lanes.
+    let lanes = std::hint::black_box(lanes);
+    for lane in 0..8 {
+        sums.iter_mut().zip(&lanes).for_each(|(sum, lanes)| *sum += lanes[lane]);
+    }
+    sums
+}
+
 /// How many values are such.
 #[inline(always)]
 pub(crate) fn count(values: &[f64], is_such: impl Fn(f64) -> bool) -> usize {
@@ -139,4 +162,19 @@ pub(crate) fn largest(values: &[f64]) -> f64 {
         lanes.iter_mut().zip(chunk).for_each(|(lane, &value)| *lane = greater(value, *lane));
     }
     rest.iter().chain(&lanes).fold(f64::NEG_INFINITY, |top, &value| greater(value, top))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fill::Random;
+
+    #[test]
+    fn sums_taken_together_have_the_bits_of_sums_taken_apart() {
+        for len in [0, 5, 8, 77, 256] {
+            let [a, b] = [1, 2].map(|key| (0..len).map(|i| Random(key).between(i, -1e3, 1e3)).collect::<Vec<_>>());
+            let apart = [sum_lanes(&a), fold_lanes(&a, f64::abs, |a, b| a + b), sum_lanes(&b)];
+            assert_eq!(sums_of_pairs(&a, &b, |a, b| [a, a.abs(), b]).map(f64::to_bits), apart.map(f64::to_bits));
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::ball::{EXACT_INTEGERS, is_integer};
 use super::{Ball, TINY, Tile, UNIT_ROUNDOFF, spans};
-use crate::simd::{finite_size, fold_lanes, lesser, sum_lanes, vectorised};
+use crate::simd::{count, finite_size, lesser, sums_of_pairs, vectorised};
 
 /// The terms of one sum, as far as its budget depends on them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,8 +13,8 @@ pub struct Sum {
     /// The sum of the finite terms' magnitudes.
     size: f64,
     radius: f64,
-    /// Terms that are not integers.
-    fractions: f64,
+    /// Some term is not an integer.
+    has_fraction: bool,
     /// Terms that equal the one before and have enough bits to be rounded when added.
     repeats: f64,
 }
@@ -27,14 +27,7 @@ impl Sum {
     /// From sums over the terms that were taken elsewhere. `equal` is the part that repeat their predecessor.
     #[inline(always)]
     pub(super) fn summarised(length: usize, total: f64, size: f64, integers: bool, equal: f64) -> Self {
-        Self {
-            length,
-            total,
-            size,
-            radius: 0.0,
-            fractions: if integers { 0.0 } else { 1.0 },
-            repeats: equal * length as f64,
-        }
+        Self { length, total, size, radius: 0.0, has_fraction: !integers, repeats: equal * length as f64 }
     }
 
     pub fn of(length: usize, term: impl Fn(usize) -> Ball) -> Self {
@@ -82,10 +75,11 @@ impl Sum {
         vectorised(
             #[inline(always)]
             || {
-                self.total += sum_lanes(values);
-                self.size += fold_lanes(values, finite_size, |a, b| a + b);
-                self.radius += sum_lanes(terms.radii());
-                self.fractions += values.iter().filter(|&&value| !is_integer(value)).count() as f64;
+                let [total, size, radius] = sums_of_pairs(values, terms.radii(), |a, b| [a, finite_size(a), b]);
+                self.total += total;
+                self.size += size;
+                self.radius += radius;
+                self.has_fraction = self.has_fraction || count(values, |value| !is_integer(value)) > 0;
                 let pairs = values.iter().skip(1).zip(values);
                 self.repeats += pairs.filter(|&(&value, &before)| is_repeat(value, before, mask)).count() as f64;
             },
@@ -99,7 +93,7 @@ impl Sum {
             total: self.total + part.total,
             size: self.size + part.size,
             radius: self.radius + part.radius,
-            fractions: self.fractions + part.fractions,
+            has_fraction: self.has_fraction || part.has_fraction,
             repeats: self.repeats + part.repeats,
         }
     }
@@ -107,7 +101,7 @@ impl Sum {
     /// The sum. It is exact if the terms are exact integers whose every partial sum f32 holds.
     #[inline(always)]
     pub fn total(&self) -> Ball {
-        let exact = self.radius == 0.0 && self.fractions == 0.0 && self.size < EXACT_INTEGERS;
+        let exact = self.radius == 0.0 && !self.has_fraction && self.size < EXACT_INTEGERS;
         if exact { Ball::exact(self.total) } else { self.rounded_total() }
     }
 
@@ -196,7 +190,14 @@ impl ColumnSums {
 
     pub fn total(&self, col: usize) -> Ball {
         let (total, size, radius) = (self.total[col], self.size[col], self.radius[col]);
-        Sum { length: self.rows, total, size, radius, fractions: self.fractions[col], repeats: self.repeats[col] }
-            .total()
+        Sum {
+            length: self.rows,
+            total,
+            size,
+            radius,
+            has_fraction: self.fractions[col] > 0.0,
+            repeats: self.repeats[col],
+        }
+        .total()
     }
 }

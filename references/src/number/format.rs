@@ -9,6 +9,12 @@ pub(crate) const fn pow2(exponent: i32) -> f64 {
     f64::from_bits(((1023 + exponent) as u64) << 52)
 }
 
+/// Exact, and far faster than a division.
+#[inline(always)]
+pub(crate) fn reciprocal_of_pow2(power: f64) -> f64 {
+    f64::from_bits(2 * 1f64.to_bits() - power.to_bits())
+}
+
 /// What a format spends its odd codes on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Specials {

@@ -6,4 +6,4 @@ mod format;
 
 pub use dtype::{Dtype, DtypeChoice, Fp8Flavour};
 pub use format::FloatFormat;
-pub(crate) use format::pow2;
+pub(crate) use format::{pow2, reciprocal_of_pow2};

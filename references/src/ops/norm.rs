@@ -161,13 +161,11 @@ fn statistics(x: &Tensor, problem: &Problem, eps: f64) -> Vec<Statistics> {
         let drift = if centred { 2.0 * UNIT_ROUNDOFF } else { 0.0 };
         let widest = Cell::new(0f64);
         let squares = Sum::over(cols, |col, len| {
-            let squares = x(col, len).map(
+            let deviations = x(col, len).map(
                 #[inline(always)]
-                move |x| {
-                    let deviation = Ball { value: x.value, radius: drift * x.size() } - Ball::exact(mu.value);
-                    deviation * deviation
-                },
+                move |x| Ball { value: x.value, radius: drift * x.size() } - Ball::exact(mu.value),
             );
+            let squares = deviations.map(|deviation| deviation * deviation);
             widest.set(widest.get().max(vectorised(
                 #[inline(always)]
                 || largest(squares.values()),

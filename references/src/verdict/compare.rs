@@ -8,6 +8,7 @@ use super::tally::Tally;
 use super::{SHARE_CAP, Slack, noise, quick};
 use crate::FloatFormat;
 use crate::budget::{Ball, SIGMAS, TILE, Tile};
+use crate::number::reciprocal_of_pow2;
 use crate::simd::{fold_lanes, greater, lesser, sum_lanes, vectorised_into};
 
 /// The least share of an element that fails, so that it never prints as 1.
@@ -52,7 +53,7 @@ pub(super) fn reach(grid: impl Grid, slack: Slack, ball: Ball, noise: f64) -> f6
 #[inline(always)]
 pub(super) fn squared_ulps(grid: impl Grid, nearest: f64, radius: f64, error: f64) -> f64 {
     // Near a cancellation an ULP of the value means nothing, so the reach stands in for it.
-    lesser(error / grid.ulp(greater(radius, nearest.abs())), SHARE_CAP).powi(2)
+    lesser(error * reciprocal_of_pow2(grid.ulp(greater(radius, nearest.abs()))), SHARE_CAP).powi(2)
 }
 
 fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expected: &Expected, tally: &mut Tally) {
