@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Outcome> {
-    let suites = Suites::load_archs(&args.suite)?;
+    let suites = if args.suite.is_empty() { Suites::built_in_archs() } else { Suites::load_archs(&args.suite) }?;
     let check = |path: &PathBuf| match judge(path, &suites) {
         Ok((problem, record)) => {
             terminal::print(&terminal::checked_file(&path.display().to_string(), &problem, &record));

@@ -8,7 +8,7 @@ use te_check_references::{Candidate, Mode, Problem, Role, Tensors};
 use te_check_reports::{Record, Status};
 
 use super::composed;
-use super::judgement::{Standing, enter_verdict};
+use super::judgement::{Standing, enter_hashes, enter_verdict};
 use super::worker::{Attempt, Request};
 use super::{Runner, default_timeout};
 use crate::backend::Stop;
@@ -157,6 +157,7 @@ impl Runner<'_> {
                     let (verdict, tolerances) = verdicts.next().expect("a verdict for each candidate");
                     (record.failures, record.tolerances) = (computed.failures.clone(), tolerances);
                     enter_verdict(&mut record, verdict, &computed.outputs);
+                    enter_hashes(&mut record, &computed.outputs);
                     record.warnings.extend(unjudged(problem, &computed.outputs, case.target.backend.name()));
                     standing.settle(&mut record);
                 }

@@ -110,6 +110,13 @@ pub fn enter_verdict(record: &mut Record, verdict: Verdict, outputs: &Tensors) {
     }
 }
 
+/// Apart from [`enter_verdict`], because only a stored record needs them.
+pub fn enter_hashes(record: &mut Record, outputs: &Tensors) {
+    for figures in &mut record.outputs {
+        figures.hash = format!("{:016x}", outputs[figures.name.as_str()].hash());
+    }
+}
+
 fn mismatch(output: &str, fault: &Fault) -> Failure {
     let mut failure = Failure::new(FailureKind::Mismatch, Some(output), fault.to_string());
     if let Fault::Interval(mismatch) = fault {
@@ -130,7 +137,7 @@ fn figures(output: &OutputVerdict, outputs: &Tensors) -> OutputFigures {
         elements: output.elements,
         share: output.share,
         rms_ulps: output.rms_ulps,
-        hash: format!("{:016x}", outputs[output.name].hash()),
+        hash: String::new(),
         wrong: mismatch.map_or(0, |mismatch| mismatch.wrong),
         undefined: output.undefined,
         worst: mismatch.map(|mismatch| Worst {

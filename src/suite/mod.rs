@@ -116,6 +116,11 @@ impl Suites {
         )?)
     }
 
+    /// With no library's backends, whose policies are most of what [`Self::load_archs`] reads.
+    pub fn built_in_archs() -> Result<Self> {
+        Self::defined_by(&File::parse_all(files::built_in("arch/"), &[])?)
+    }
+
     fn vocabulary(&self, tests: impl Iterator<Item = String>) -> Vocabulary {
         Vocabulary {
             archs: self.archs.iter().map(|arch| arch.name().to_owned()).chain([CPU.to_owned()]).collect(),
