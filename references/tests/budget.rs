@@ -64,6 +64,22 @@ proptest! {
     }
 
     #[test]
+    fn an_argument_that_may_have_either_sign(
+        x in -1f32..1.0, radius in 0f32..2.0, place in -1f32..1.0, exponent in -3..100, fast_math: bool,
+    ) {
+        let [x, radius] = [x, radius].map(|part| part * 2f32.powi(exponent));
+        let ball = Ball { value: x.into(), radius: f64::from(radius + 1e-6 * (radius + x.abs())) };
+        let (at, tile) = (x + place * radius, Tile::from_fn(1, |_| ball));
+        prop_assert!(holds(ball.sigmoid(fast_math).value, 1.0 / (1.0 + (-at).exp())));
+
+        let gelu = Activation::Gelu.apply(&tile, fast_math).at(0);
+        prop_assert!(holds(gelu, at * (0.5 + 0.5 * (at * (0.797_884_6 + 0.035_677_41 * at * at)).tanh())));
+        // Only what reaches above zero can come through.
+        let through = ball.radius.min(ball.value + ball.radius).max(0.0);
+        prop_assert!(gelu.radius < 1.001 * through + 1e-6 * gelu.value.abs() + 0.2, "{gelu:?}");
+    }
+
+    #[test]
     fn a_flushed_subnormal(a in 1e-22f32..1e-19, b in moderate()) {
         prop_assert!(holds(exact(a) * exact(a) * exact(b), 0.0) && holds(exact(a) * exact(a) * exact(b), a * a * b));
     }

@@ -29,12 +29,6 @@ fn above_exp(x: f64) -> f64 {
     f64::from_bits((lesser(x, 600.0) * LOG2_E + INTEGER_SHIFTER).to_bits().wrapping_add(1024) << 52)
 }
 
-/// A cheap bound on `exp(r) - 1`, for `r` from 0.
-#[inline(always)]
-fn growth(r: f64) -> f64 {
-    if r <= 1.0 { r * (1.0 + r) } else { above_exp(r) }
-}
-
 impl Ball {
     /// Allows `__expf`, which is right to 2 + 1.17|x| ULP. At minus infinity it is exactly zero.
     #[inline(always)]
@@ -99,7 +93,10 @@ impl Ball {
         let (value, complement) = if x.value < 0.0 { (small, large) } else { (large, small) };
 
         // The slope is `large * small`, and changes by at most `exp(r)` over a distance `r`.
-        let inherited = lesser(large * small * growth(x.radius), 1.0);
+        // For a wide ball the exponents are added first, since the slope at its centre may underflow.
+        let r = x.radius;
+        let inherited =
+            if r <= 1.0 { large * small * (r * (1.0 + r)) } else { lesser(above_exp(r - x.value.abs()), 1.0) };
         // `__expf` is right to 2 + 1.17|x| ULP; the addition and an approximate division add 3.
         let by_exp = Self::exact(value).within_ulps(5.0 + 1.2 * greater(-x.value, 0.0)).radius;
         let by_tanh = lesser(large - small, 1.0) * tanh_error / 2.0 + UNIT_ROUNDOFF * value;

@@ -6,6 +6,7 @@ use super::cast::{self, Cast, Values};
 use super::scaling::Recipe;
 use super::{FAST_MATH, MATRIX, Op, WIDE_OR_FP8, WIDE_X, adopt_matrix, matrix_dims};
 use crate::budget::{Ball, Sigmoid, Tile, Unary};
+use crate::simd::{greater, lesser};
 use crate::verdict::Sheet;
 use crate::{Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, named_enum};
 
@@ -68,12 +69,23 @@ const SQRT_2_OVER_PI: Ball = Ball::constant(FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
 const GELU_CUBIC: f64 = 0.044715;
 /// Beyond this, GELU's tanh is ±1 to a hundred digits, and its cubic must not be left to overflow.
 const GELU_FLAT: f64 = 16.0;
+/// GELU is at most 0.1701 below ReLU, and the approximate `tanh` adds up to 0.0014.
+const GELU_DIP: f64 = 0.172;
 const QUICK_GELU_SLOPE: Ball = Ball::constant(1.702);
 
 /// Each smooth activation is `x * s`, with `s` a sigmoid of something. This is GELU's `s`.
 #[inline(always)]
 fn gelu_gate(x: Ball, fast_math: bool) -> Sigmoid {
     (x * SQRT_2_OVER_PI * (x * x * Ball::constant(GELU_CUBIC) + ONE)).shifted_tanh(fast_math)
+}
+
+/// The product counts the radius of `x` in both factors. Where that is wide, GELU's nearness to ReLU bounds it better.
+#[inline(always)]
+fn gelu(x: Ball, fast_math: bool) -> Ball {
+    let Ball { value, radius } = gated_by(x, gelu_gate(x.clamped(GELU_FLAT), fast_math));
+    let through_relu = lesser(greater(x.value + x.radius, 0.0), x.radius);
+    let by_relu = Ball { value, radius: through_relu + GELU_DIP }.within_ulps(0.5);
+    Ball { value, radius: if x.value.is_finite() { lesser(by_relu.radius, radius) } else { radius } }
 }
 
 /// At minus infinity the formula is infinity times zero: libraries give either NaN or the limit.
@@ -106,7 +118,7 @@ impl Activation {
         match self {
             Self::Gelu => x.map(
                 #[inline(always)]
-                |x| gated_by(x, gelu_gate(x.clamped(GELU_FLAT), fast_math)),
+                |x| gelu(x, fast_math),
             ),
             Self::QuickGelu => x.map(
                 #[inline(always)]
