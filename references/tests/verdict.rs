@@ -146,6 +146,15 @@ fn mismatches_say_where_and_how() {
 }
 
 #[test]
+fn no_factor_is_named_for_a_reference_of_next_to_nothing() {
+    let message = |value| one("f32", 8.0, value, 0.25).fault.unwrap().to_string();
+    assert!(message(4.0).contains("2.0 times the reference"), "{}", message(4.0));
+    for value in [0.0, 1e-290] {
+        assert!(!message(value).contains("times"), "{}", message(value));
+    }
+}
+
+#[test]
 fn quantize_keeps_the_sign_of_zero_and_nan_out_of_amax() {
     let inputs = [("x", &[-0.0, f64::NAN, -3.0][..]), ("scale", &[1.0])];
     let with = |zero, amax| accepts("quantize/f32/1x3", &inputs, &[("y", &[zero, f64::NAN, -3.0]), ("amax", &[amax])]);

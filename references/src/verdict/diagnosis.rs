@@ -196,7 +196,7 @@ impl Misses {
             () if all(Trait::NextValue) && many && all(Trait::AwayFromZero) => "all away from zero, by one step",
             () if all(Trait::NextValue) => "off by one step",
             () => match self.ratios {
-                Some([low, high]) if low <= high && (many || self.count == 1) => {
+                Some([low, high]) if low <= high && (high - low).is_finite() && (many || self.count == 1) => {
                     return Some(format!("{:?} times the reference", simplest(low, high)));
                 }
                 _ if many && all(Trait::TowardZero) => "all toward zero",
