@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The slower checks that need no GPU: level 3, every arch, other seeds, planted bugs, installing, shards, the workflow,
-# and Slurm (as root).
+# The slower checks that need no GPU: levels 2 and 3, every arch, other seeds, planted bugs, installing, shards, the
+# workflow, and Slurm (as root).
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
