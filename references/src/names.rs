@@ -9,19 +9,24 @@ impl UnknownName {
     /// `what` is a noun such as "fill" or "parameter of gemm".
     pub fn new<S: AsRef<str>>(what: impl std::fmt::Display, given: &str, valid: impl IntoIterator<Item = S>) -> Self {
         let valid: Vec<String> = valid.into_iter().map(|name| name.as_ref().to_owned()).collect();
-        let lower = given.to_lowercase();
-        let likeness = |name: &str| {
-            let one_slip = name.len() > 2 && strsim::damerau_levenshtein(&lower, name) == 1;
-            strsim::jaro_winkler(&lower, name) + f64::from(one_slip)
-        };
-        let nearest = valid.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        let hint = match nearest {
-            None => "there are none".to_owned(),
-            Some(name) if likeness(name) > 0.7 => format!("did you mean `{name}`? Valid: {}", valid.join(", ")),
-            Some(_) => format!("valid: {}", valid.join(", ")),
+        let hint = match nearest(given, valid.iter().map(String::as_str)) {
+            Some(name) => format!("did you mean `{name}`? Valid: {}", valid.join(", ")),
+            None if valid.is_empty() => "there are none".to_owned(),
+            None => format!("valid: {}", valid.join(", ")),
         };
         Self(format!("unknown {what} `{given}`; {hint}"))
     }
+}
+
+/// The valid name that is most like `given`, if one is like it at all. The first wins a tie.
+pub fn nearest<'a>(given: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let lower = given.to_lowercase();
+    let likeness = |name: &str| {
+        let one_slip = name.len() > 2 && strsim::damerau_levenshtein(&lower, name) == 1;
+        strsim::jaro_winkler(&lower, name) + f64::from(one_slip)
+    };
+    let alike = valid.into_iter().map(|name| (likeness(name), name)).filter(|(likeness, _)| *likeness > 0.7);
+    alike.reduce(|best, next| if next.0 > best.0 { next } else { best }).map(|(_, name)| name)
 }
 
 /// The position of `given` among `valid`.

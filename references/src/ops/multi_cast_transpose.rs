@@ -57,8 +57,8 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
         TensorSpec::per_group("scale", Role::In, count),
         TensorSpec::flat("y", Role::Out, problem.dtype("y"), elements),
         TensorSpec::flat("y_t", Role::Out, problem.dtype("y"), elements),
-        TensorSpec::per_group("amax", Role::Zeroed, count),
-        TensorSpec::per_group("scale_inv", Role::Out, count),
+        TensorSpec::per_group("amax", Role::Zeroed, count).side(),
+        TensorSpec::per_group("scale_inv", Role::Out, count).side(),
     ])
 }
 

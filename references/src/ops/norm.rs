@@ -92,7 +92,7 @@ fn forward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
         TensorSpec::per_column("gamma", Role::In, problem.dtype("gamma"), cols),
         TensorSpec::per_column("beta", Role::In, problem.dtype("gamma"), cols),
     ])?;
-    tensors.extend(["mu", "rsigma"].map(|name| TensorSpec::per_row(name, Role::Out, Dtype::F32, rows)));
+    tensors.extend(["mu", "rsigma"].map(|name| TensorSpec::per_row(name, Role::Out, Dtype::F32, rows).side()));
     tensors.extend((cast.is_plain() && problem.flag("amax")).then(|| TensorSpec::scalar("amax", Role::Zeroed)));
     for_this_norm(problem, tensors)
 }

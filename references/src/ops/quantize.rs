@@ -51,7 +51,7 @@ pub(super) const GROUPED_QUANTIZE: Op = Op {
             TensorSpec { dtype: Dtype::I32, ..TensorSpec::per_group("layout_alone", Role::Out, groups.elements()) };
         let mut all = tensors(problem)?;
         all.push(groups);
-        all.extend((problem.choice("scale_layout") == "any").then_some(alone));
+        all.extend((problem.choice("scale_layout") == "any").then_some(alone.side()));
         Ok(all)
     },
     adopt: |problem, tensors| {

@@ -215,6 +215,9 @@ pub struct TensorSpec {
     pub transposed: bool,
     /// A case file may leave this input out.
     pub optional: bool,
+    /// A kernel may leave this output out, as it may a statistic that is saved for the backward pass. Every other
+    /// output is a main output, without which a case cannot pass.
+    pub side: bool,
     /// Parts of this output may be left unwritten. The reference knows which.
     pub has_padding: bool,
     /// This output may be summed with atomics, and so differ in its last bits from run to run.
@@ -230,8 +233,18 @@ impl TensorSpec {
         shape: &[usize],
         axes: &'static [&'static str],
     ) -> Self {
-        let shape = shape.to_vec();
-        Self { name, role, dtype, shape, axes, transposed: false, optional: false, has_padding: false, atomic: false }
+        Self {
+            name,
+            role,
+            dtype,
+            shape: shape.to_vec(),
+            axes,
+            transposed: false,
+            optional: false,
+            side: false,
+            has_padding: false,
+            atomic: false,
+        }
     }
 
     /// The axis that follows a dimension, given the same tensor of a problem in which that dimension is larger.
@@ -272,6 +285,15 @@ impl TensorSpec {
 
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
+    }
+
+    /// Makes an output a side output. An input stays as it is.
+    pub fn side(self) -> Self {
+        Self { side: self.role != Role::In, ..self }
+    }
+
+    pub fn is_main_output(&self) -> bool {
+        self.role != Role::In && !self.side
     }
 
     pub fn atomic(self) -> Self {

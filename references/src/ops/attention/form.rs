@@ -179,7 +179,7 @@ impl<'a> Form<'a> {
         specs.push(self.spec(Operand::O, "o", Role::Out, problem.dtype("o")));
         specs.extend((!problem.flag("inference")).then(|| self.lse_spec(Role::Out)));
         if problem.dtype("o").bits() == 8 {
-            specs.extend([TensorSpec::scalar("o_scale", Role::In), TensorSpec::scalar("amax", Role::Zeroed)]);
+            specs.extend([TensorSpec::scalar("o_scale", Role::In), TensorSpec::scalar("amax", Role::Zeroed).side()]);
         }
         Ok(specs)
     }

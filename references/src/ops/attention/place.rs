@@ -162,6 +162,9 @@ impl Form<'_> {
     pub(super) fn lse_spec(self, role: Role) -> TensorSpec {
         let skip = usize::from(self.format == Format::Thd);
         let (shape, axes) = ([self.batch, self.heads, self.sq], &["batch", "head", "query"]);
-        TensorSpec { has_padding: true, ..TensorSpec::shaped("lse", role, Dtype::F32, &shape[skip..], &axes[skip..]) }
+        TensorSpec {
+            has_padding: true,
+            ..TensorSpec::shaped("lse", role, Dtype::F32, &shape[skip..], &axes[skip..]).side()
+        }
     }
 }

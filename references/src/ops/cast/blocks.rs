@@ -54,7 +54,7 @@ pub(super) fn tensors(cast: &Cast) -> Result<Vec<TensorSpec>, Invalid> {
         }
     }
     if cast.problem.choice("scale_layout") != "logical" {
-        tensors.push(TensorSpec::flat("scale_layout", Role::Out, Dtype::I32, 1));
+        tensors.push(TensorSpec::flat("scale_layout", Role::Out, Dtype::I32, 1).side());
     }
     Ok(tensors)
 }

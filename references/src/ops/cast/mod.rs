@@ -142,8 +142,11 @@ impl<'a> Cast<'a> {
         if self.recipe().block().is_some() {
             tensors.extend(blocks::tensors(self)?);
         } else if !self.is_plain() {
-            tensors.extend((self.recipe() == Recipe::Delayed).then(|| self.per_group("scale", Role::In).optional()));
-            tensors.extend([self.per_group("amax", Role::Zeroed), self.per_group("scale_inv", Role::Out)]);
+            let delayed = self.recipe() == Recipe::Delayed;
+            tensors.extend(delayed.then(|| self.per_group("scale", Role::In).optional()));
+            // With delayed scaling the caller knows the scale. Otherwise the data means nothing without `scale_inv`.
+            let scale_inv = TensorSpec { side: delayed, ..self.per_group("scale_inv", Role::Out) };
+            tensors.extend([self.per_group("amax", Role::Zeroed).side(), scale_inv]);
         }
         Ok(tensors)
     }

@@ -192,14 +192,14 @@ impl<'a> Form<'a> {
             problem.dtype("d"),
         ));
         match epilogue {
-            Epilogue::Gelu | Epilogue::BiasGelu => tensors.push(like_d("aux", Role::Out, side_dtype)),
+            Epilogue::Gelu | Epilogue::BiasGelu => tensors.push(like_d("aux", Role::Out, side_dtype).side()),
             Epilogue::BiasGradient => tensors.push(TensorSpec::per_row("dbias", Role::Out, side_dtype, m)),
             Epilogue::GeluAndBiasGradient => tensors.push(TensorSpec::per_column("dbias", Role::Out, side_dtype, n)),
             _ => {}
         }
         if problem.dtype("d").bits() == 8 {
             let scalars = [("d_scale", Role::In), ("amax", Role::Zeroed), ("d_scale_inv", Role::Out)];
-            tensors.extend(scalars.map(|(name, role)| TensorSpec::scalar(name, role)));
+            tensors.extend(scalars.map(|(name, role)| TensorSpec::scalar(name, role).side()));
         }
         Ok(tensors)
     }

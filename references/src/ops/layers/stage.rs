@@ -54,12 +54,21 @@ impl Stage {
     }
 }
 
-/// The layer's tensors: what no stage gives is an input. A case file need hold only those of the stages that it has.
+/// What a layer gives to its caller.
+const RESULTS: &[&str] = &["y", "dx", "dweight", "dbias", "dw1", "db1", "dw2", "db2", "dgamma", "dbeta"];
+
+/// The layer's tensors: what no stage gives is an input. The main outputs are the layer's results and whatever a later
+/// stage reads, since that stage cannot be judged without it.
 pub(super) fn tensors(stages: &[Stage]) -> Vec<TensorSpec> {
     let mut all: Vec<TensorSpec> = Vec::new();
     for (spec, name) in stages.iter().flat_map(Stage::tensors) {
-        if all.iter().all(|known| known.name != name) {
-            all.push(TensorSpec { name, optional: spec.role == Role::In, ..spec.clone() });
+        let is_input = spec.role == Role::In;
+        match all.iter_mut().find(|known| known.name == name) {
+            Some(known) => known.side &= !is_input,
+            None => {
+                let side = !is_input && !RESULTS.contains(&name);
+                all.push(TensorSpec { name, optional: is_input, side, ..spec.clone() });
+            }
         }
     }
     all

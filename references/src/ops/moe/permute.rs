@@ -28,7 +28,7 @@ pub(in crate::ops) const PERMUTE: Op = Op {
     tensors: |problem| {
         let shapes = Shapes::new(problem)?;
         let indices = TensorSpec { dtype: Dtype::I32, ..shapes.by_slot("indices", Role::In) };
-        Ok(vec![shapes.tokens("x", Role::In), indices, shapes.rows("y", Role::Out), shapes.map(Role::Out)])
+        Ok(vec![shapes.tokens("x", Role::In), indices, shapes.rows("y", Role::Out), shapes.map(Role::Out).side()])
     },
     input,
     adopt: adopt_permute,

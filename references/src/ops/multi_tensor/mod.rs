@@ -56,7 +56,7 @@ fn adopt_optimizer(problem: &mut Problem, tensors: &Tensors) -> Result<(), Inval
 
 /// One i32 that is set to 1, or left at 0.
 fn found_inf() -> TensorSpec {
-    TensorSpec::flat("found_inf", Role::Zeroed, Dtype::I32, 1)
+    TensorSpec::flat("found_inf", Role::Zeroed, Dtype::I32, 1).side()
 }
 
 /// The lists of an optimizer. Each of `moments` is the name of an input, and of the output that updates it.
