@@ -19,12 +19,14 @@ mod record;
 mod results;
 pub mod scripts;
 mod subtests;
+mod symptom;
 pub mod terminal;
 pub mod text;
 
 pub use baseline::{Baseline, Changes};
 pub use errors::Errors;
 pub use merge::{Overlap, merge};
-pub use record::{COMMAND, Case, Execution, Failure, FailureKind, Number, OutputFigures, Record, Status, Worst};
+pub use record::{COMMAND, Case, Execution, Failure, FailureKind, Grade, Number, OutputFigures, Record, Status, Worst};
 pub use results::{Counts, Gap, GapKind, Outcome, Part, Results, Run, ShardMark, Target, VERSION};
 pub use subtests::{Subtest, SubtestStatus};
+pub use symptom::{MOST_ULPS, Symptom, SymptomClass, WrongElements};

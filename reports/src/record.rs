@@ -1,11 +1,12 @@
 //! What is known about one case. These types are the format of `results.json`.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Errors, Subtest};
+use crate::{Errors, Subtest, Symptom, SymptomClass};
 
 /// The `op` of a command test.
 pub const COMMAND: &str = "command";
@@ -137,6 +138,16 @@ impl FailureKind {
     }
 }
 
+/// Whether further roundings explain a mismatch. Both grades fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grade {
+    /// Named roundings that the formula does not have explain it.
+    Imprecise,
+    /// Nothing that was found explains it.
+    Wrong,
+}
+
 /// One thing that went wrong. A case may have several.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
@@ -147,17 +158,54 @@ pub struct Failure {
     pub message: String,
     /// The message without its figures. Failures of one op with the same cause are printed once.
     pub cause: String,
+    #[serde(default)]
+    pub symptom: Symptom,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grade: Option<Grade>,
     /// The reason of the policy that ignores or expects it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excuse: Option<String>,
+    /// That policy states the symptom and its size, and so would not excuse another failure of this kind.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub limited: bool,
 }
 
 impl Failure {
-    /// Takes the cause from the message's first line.
+    /// Takes the cause and the symptom from the message's first line.
     pub fn new(kind: FailureKind, output: Option<&str>, message: impl Into<String>) -> Self {
         let message = message.into();
         let cause = crate::text::without_figures(message.lines().next().unwrap_or_default());
-        Self { kind, output: output.map(str::to_owned), message, cause, excuse: None }
+        let symptom = Symptom::error(&message);
+        Self {
+            kind,
+            output: output.map(str::to_owned),
+            message,
+            cause,
+            symptom,
+            grade: None,
+            excuse: None,
+            limited: false,
+        }
+    }
+
+    pub fn with_symptom(self, symptom: Symptom) -> Self {
+        Self { symptom, ..self }
+    }
+
+    /// Whether `new`, from a later run of the same case, is this failure again and has not grown well past its size.
+    pub fn covers(&self, new: &Self) -> bool {
+        let turned_wrong = (self.grade, new.grade) == (Some(Grade::Imprecise), Some(Grade::Wrong));
+        (self.kind, &self.output) == (new.kind, &new.output) && !turned_wrong && self.symptom.covers(&new.symptom)
+    }
+
+    /// Sorts the more serious failure first: crashes, NaNs and other errors, then by the class of the symptom, and
+    /// within a class by its size. An `imprecise` mismatch comes after all others.
+    pub fn by_seriousness(&self, other: &Self) -> Ordering {
+        let rank = |it: &Self| {
+            let class = it.symptom.class();
+            (it.grade == Some(Grade::Imprecise), it.kind != FailureKind::Crash, class != SymptomClass::Nan, class)
+        };
+        rank(self).cmp(&rank(other)).then(other.symptom.size().total_cmp(&self.symptom.size()))
     }
 
     /// Its kind, its output and the first line of its message.
@@ -224,6 +272,8 @@ pub struct OutputFigures {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// The derived code becomes two plain functions, which the implementations below call.
+#[serde(remote = "Self")]
 pub struct Record {
     #[serde(flatten)]
     pub case: Case,
@@ -244,6 +294,9 @@ pub struct Record {
     pub tolerances: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<OutputFigures>,
+    /// The op's side outputs that the backend did not return, and that were therefore not judged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
     /// The kernels that a failed case launched.
@@ -270,6 +323,24 @@ pub struct Record {
     pub runner: Option<String>,
 }
 
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+/// Derives the symptoms of failures that were stored without one.
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut record = Self::deserialize(deserializer)?;
+        for failure in record.failures.iter_mut().filter(|failure| failure.symptom == Symptom::Unrecorded) {
+            let figures = record.outputs.iter().find(|figures| Some(&figures.name) == failure.output.as_ref());
+            failure.symptom = Symptom::derived(failure, figures);
+        }
+        Ok(record)
+    }
+}
+
 impl Record {
     pub fn new(case: Case, status: Status) -> Self {
         Self {
@@ -281,6 +352,7 @@ impl Record {
             warnings: Vec::new(),
             tolerances: Vec::new(),
             outputs: Vec::new(),
+            left_out: Vec::new(),
             device: None,
             kernels: Vec::new(),
             path: None,

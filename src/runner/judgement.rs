@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use te_check_references::verdict::{Fault, OutputVerdict, Scatter};
+use te_check_references::verdict::{Fault, Groups, OutputVerdict, Scatter};
 use te_check_references::{Precision, Problem, Slack, Tensors, Verdict};
-use te_check_reports::{Errors, Failure, FailureKind, Number, OutputFigures, Record, Status, Worst};
+use te_check_reports::{
+    Errors, Failure, FailureKind, Number, OutputFigures, Record, Status, Symptom, SymptomClass, Worst, WrongElements,
+};
 
 use crate::arch::Arch;
 use crate::suite::{Rules, Setting, Treatment};
@@ -96,13 +98,12 @@ impl<'a> Standing<'a> {
 /// Adds a verdict's figures, failures and warnings to a record that holds what the guards saw.
 pub fn enter_verdict(record: &mut Record, verdict: Verdict, outputs: &Tensors) {
     for output in verdict.outputs {
-        if let Some(fault) = &output.fault {
+        if matches!(&output.fault, Some(Fault::Interval(mismatch)) if mismatch.groups.unwritten > 0) {
             // The guards' count of unwritten elements adds nothing to this.
-            record
-                .failures
-                .retain(|seen| (seen.kind, seen.output.as_deref()) != (FailureKind::Mismatch, Some(output.name)));
-            record.failures.push(mismatch(output.name, fault));
+            let unwritten = (SymptomClass::Unwritten, Some(output.name));
+            record.failures.retain(|seen| (seen.symptom.class(), seen.output.as_deref()) != unwritten);
         }
+        record.failures.extend(output.fault.iter().chain(&output.further_fault).map(|fault| mismatch(&output, fault)));
         if output.vacuous {
             record.warnings.push(format!("vacuous: `{}` would also pass as all zeros", output.name));
         }
@@ -117,11 +118,22 @@ pub fn enter_hashes(record: &mut Record, outputs: &Tensors) {
     }
 }
 
-fn mismatch(output: &str, fault: &Fault) -> Failure {
-    let mut failure = Failure::new(FailureKind::Mismatch, Some(output), fault.to_string());
+fn mismatch(output: &OutputVerdict, fault: &Fault) -> Failure {
+    let symptom = match fault {
+        Fault::Interval(mismatch) => {
+            let Groups { nan, unwritten, lost_nan, finite } = mismatch.groups;
+            let (elements, ulps, relative) = (mismatch.elements, mismatch.ulps, Some(mismatch.relative));
+            Symptom::Elements(WrongElements { elements, nan, unwritten, lost_nan, finite, ulps, relative })
+        }
+        Fault::Spread(spread) => Symptom::Spread { times: *spread },
+        Fault::Bias(bias) => Symptom::Bias { times: bias.abs() },
+        Fault::Rule(rule) => Symptom::Property { property: rule.clone(), times: output.rule_share },
+    };
+    let mut failure = Failure::new(FailureKind::Mismatch, Some(output.name), fault.to_string()).with_symptom(symptom);
     if let Fault::Interval(mismatch) = fault {
         // Where the wrong elements lie varies with the shape, and the finer points of how with the values.
-        failure.cause = if mismatch.unwritten { "never written" } else { "outside the interval" }.to_owned();
+        let unwritten = mismatch.groups.unwritten == mismatch.wrong;
+        failure.cause = if unwritten { "never written" } else { "outside the interval" }.to_owned();
     }
     failure
 }

@@ -4,7 +4,7 @@ use super::diagnosis::Miss;
 use super::grid::{Grid, Unrounded, Unsigned};
 use super::quick::Rule;
 use super::sheet::Output;
-use super::tally::Tally;
+use super::tally::{Census, Tally};
 use super::{SHARE_CAP, Slack, noise, quick};
 use crate::FloatFormat;
 use crate::budget::{Ball, SIGMAS, TILE, Tile};
@@ -72,6 +72,7 @@ fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expe
             reach,
             ulp: grid.ulp(got.at(i).value),
             step: grid.ulp(value),
+            error: (got.at(i).value - grid.saturated(value)).abs(),
             ulps: squared_ulps.sqrt(),
             share,
         }
@@ -83,7 +84,7 @@ fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expe
         false => Rule::Rounded { signed },
     };
     if let Some(squared_ulps) = harmless.and_then(|share| quick::passing(grid, rule(share), [&got, balls], noise)) {
-        tally.count(len, 0, 0, 0, squared_ulps);
+        tally.count_plain(balls.values(), squared_ulps);
     } else {
         let mut figures = [[0.0; TILE]; 2];
         let worst = in_full(grid, signed, slack, [&got, balls], noise, &mut figures, tally);
@@ -120,7 +121,8 @@ fn in_full(
         figures,
         #[inline(always)]
         move |[shares, squares]| {
-            let (mut undefined, mut nonzero, mut reject_zero) = (0, 0, 0);
+            let (mut undefined, mut finite, mut nonzero, mut reject_zero) = (0, 0, 0, 0);
+            let mut sizes = [0.0; TILE];
             for i in 0..len {
                 let (ball, got) = (Ball { value: values[i], radius: radii[i] }, got[i]);
                 let reach = reach(grid, slack, ball, noise[i]);
@@ -141,10 +143,13 @@ fn in_full(
                 squares[i] = if measurable | !inside { squared_ulps(grid, nearest, ball.radius, error) } else { 0.0 };
 
                 undefined += usize::from(!ball.is_defined());
+                finite += usize::from(ball.is_defined() & ball.value.is_finite());
+                sizes[i] = if ball.is_defined() { ball.value } else { 0.0 };
                 nonzero += usize::from((ball.value != 0.0) | !ball.is_defined());
                 reject_zero += usize::from(ball.is_defined() & !((low <= 0.0) & (0.0 <= high)));
             }
-            tally.count(len, undefined, nonzero, reject_zero, sum_lanes(&squares[..len]));
+            tally.count(Census { marked: len, undefined, finite, nonzero, reject_zero }, sum_lanes(&squares[..len]));
+            tally.note_sizes(&sizes[..len]);
             fold_lanes(&shares[..len], |share| share, greater)
         },
     )

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::SHARE_CAP;
 use super::sheet::Output;
 use crate::{Dtype, Fp8Flavour};
 
@@ -22,8 +23,23 @@ pub struct Mismatch {
     pub place: Option<String>,
     /// Such as "never written" or "2.0 times the reference".
     pub manner: Option<String>,
-    /// Every wrong element still holds its poison.
-    pub unwritten: bool,
+    pub groups: Groups,
+    /// The largest error among the finite wrong elements, in ULPs of the output at that element.
+    pub ulps: f64,
+    /// The same elements' largest error, over the largest finite magnitude in the reference.
+    pub relative: f64,
+}
+
+/// The wrong elements by what they hold. Each is in one group.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Groups {
+    /// NaN or infinite.
+    pub nan: usize,
+    /// They still hold the poison that the output was filled with.
+    pub unwritten: usize,
+    /// Finite, where the reference is NaN or infinite.
+    pub lost_nan: usize,
+    pub finite: usize,
 }
 
 impl fmt::Display for Mismatch {
@@ -57,7 +73,9 @@ pub(super) struct Miss {
     /// The output type's step at `got`, and at `expected`.
     pub ulp: f64,
     pub step: f64,
-    /// Its error, as the RMS counts it.
+    /// The distance from `got` to `expected`, or to the limit at which the output's type saturates.
+    pub error: f64,
+    /// That error in ULPs, as the RMS counts it.
     pub ulps: f64,
     pub share: f64,
 }
@@ -74,6 +92,8 @@ enum Trait {
     SignFlipped,
     TowardZero,
     AwayFromZero,
+    /// It is finite, and so is its error.
+    Finite,
     NextValue,
 }
 
@@ -88,6 +108,9 @@ pub(super) struct Misses {
     traits: [usize; TRAITS],
     /// The factors that would explain every miss so far.
     ratios: Option<[f64; 2]>,
+    /// The largest finite error, and the largest in ULPs.
+    error: f64,
+    ulps: f64,
 }
 
 /// Calls `visit(axis, index)` for a flat index, in the output's own axes.
@@ -113,8 +136,16 @@ impl Misses {
         locate(output, miss.index, |axis, index| self.touched[axis][index / 64] |= 1 << (index % 64));
 
         let Miss { got, expected, reach, ulp, allowed: [low, high], .. } = miss;
+        let dtype = output.tensor.dtype();
+        let poisoned = output.tensor.code(miss.index) == dtype.poison();
+        // The poison of an integer type is a finite number.
+        let finite = miss.error.is_finite() && !(poisoned && has_own_poison(dtype));
+        if finite {
+            (self.error, self.ulps) = (self.error.max(miss.error), self.ulps.max(miss.ulps));
+        }
         for (which, holds) in [
-            (Trait::Poison, output.tensor.code(miss.index) == output.tensor.dtype().poison()),
+            (Trait::Poison, poisoned),
+            (Trait::Finite, finite),
             (Trait::Nan, got.is_nan()),
             (Trait::Infinite, got.is_infinite()),
             (Trait::Zero, got == 0.0),
@@ -139,6 +170,7 @@ impl Misses {
             return;
         }
         self.count += other.count;
+        (self.error, self.ulps) = (self.error.max(other.error), self.ulps.max(other.ulps));
         self.touched
             .iter_mut()
             .flatten()
@@ -160,7 +192,21 @@ impl Misses {
         }
     }
 
-    pub fn describe(&self, output: &Output) -> Mismatch {
+    fn groups(&self, dtype: Dtype) -> Groups {
+        let [poisoned, nan, infinite, finite] =
+            [Trait::Poison, Trait::Nan, Trait::Infinite, Trait::Finite].map(|which| self.traits[which as usize]);
+        if poisoned == self.count {
+            return Groups { unwritten: poisoned, ..Groups::default() };
+        }
+        let unwritten = if has_own_poison(dtype) { poisoned } else { 0 };
+        let nan = nan + infinite - if dtype.format().is_some() { unwritten } else { 0 };
+        Groups { nan, unwritten, lost_nan: self.count - nan - unwritten - finite, finite }
+    }
+
+    /// `largest` is the largest finite magnitude in the reference.
+    pub fn describe(&self, output: &Output, largest: f64) -> Mismatch {
+        let groups = self.groups(output.tensor.dtype());
+        let [error, ulps] = if groups.finite > 0 { [self.error, self.ulps] } else { [0.0; 2] };
         let worst = self.worst.expect("misses are made by adding one");
         let axes = output.spec.axes.iter().zip(&output.spec.shape).zip(&self.touched);
         let places: Vec<_> = axes.filter_map(|((noun, &size), bits)| place(noun, size, bits, self.count)).collect();
@@ -172,7 +218,9 @@ impl Misses {
             expected: worst.expected,
             allowed: worst.allowed,
             place: (!places.is_empty()).then(|| format!("only {}", places.join(" and "))),
-            unwritten: self.traits[Trait::Poison as usize] == self.count,
+            groups,
+            ulps,
+            relative: if error > 0.0 { (error / largest).min(SHARE_CAP) } else { 0.0 },
             manner: self.manner(output.tensor.dtype()),
         }
     }
@@ -206,6 +254,11 @@ impl Misses {
         };
         Some(text.to_owned())
     }
+}
+
+/// Whether no kernel computes the poison of this type. Types of 8 bits or fewer have no code to spare.
+fn has_own_poison(dtype: Dtype) -> bool {
+    dtype.bits() > 8
 }
 
 /// The number in `low..=high` with the fewest digits.

@@ -14,7 +14,7 @@ mod tally;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use diagnosis::{Mismatch, short};
+pub use diagnosis::{Groups, Mismatch, short};
 pub use forgery::Forgery;
 pub use inspect::{Inspection, Terms, inspect};
 pub use scatter::Scatter;
@@ -75,9 +75,15 @@ pub struct OutputVerdict {
     pub rms_ulps: f64,
     /// Elements for which any result passes.
     pub undefined: usize,
+    /// Elements that are held to an interval around a finite reference.
+    pub finite: usize,
     /// All zeros would pass too, although the reference is not zero.
     pub vacuous: bool,
     pub fault: Option<Fault>,
+    /// A fault of the finite elements taken together, where `fault` is only about NaNs or unwritten elements.
+    pub further_fault: Option<Fault>,
+    /// The largest share of its limit that a rule reached which is no interval.
+    pub rule_share: f64,
     /// Of the elements outside their intervals. For a fault of spread or bias, of those that are more than two
     /// standard deviations off.
     pub scatter: Option<Box<Scatter>>,

@@ -170,12 +170,15 @@ impl Marker<'_> {
 
     /// [`Self::expect`], with no call of `balls` if the sketch settles every element.
     pub fn expect_sketched(&mut self, start: usize, sketch: Option<Sketch>, balls: impl FnOnce() -> Tile) {
-        let settle = |sketch: Sketch| {
-            let squares = self.marks.iter().map(|(output, tally)| quick::sketched(output, tally, start, &sketch));
-            Some((sketch.balls.len(), squares.collect::<Option<Vec<_>>>()?))
+        let settle = |sketch: &Sketch| {
+            let squares = self.marks.iter().map(|(output, tally)| quick::sketched(output, tally, start, sketch));
+            squares.collect::<Option<Vec<_>>>()
         };
-        let Some((len, squares)) = sketch.and_then(settle) else { return self.expect(start, &balls()) };
-        self.marks.iter_mut().zip(squares).for_each(|((_, tally), squares)| tally.count(len, 0, 0, 0, squares));
+        let (Some(sketch), Some(squares)) = (&sketch, sketch.as_ref().and_then(settle)) else {
+            return self.expect(start, &balls());
+        };
+        let values = sketch.balls.values();
+        self.marks.iter_mut().zip(squares).for_each(|((_, tally), squares)| tally.count_plain(values, squares));
     }
 
     /// With `signed_zeros`, the recipe fixes every bit: where the radius is zero, so is the sign of a zero.

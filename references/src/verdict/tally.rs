@@ -7,6 +7,7 @@ use super::sheet::Output;
 use super::{Fault, OutputVerdict, SHARE_CAP};
 use crate::budget::Draws;
 use crate::number::pow2;
+use crate::simd::{finite_size, fold_lanes, greater, vectorised};
 
 const FIXED_ONE: f64 = pow2(32);
 /// Fewer noisy elements than this say too little about their spread and bias.
@@ -43,14 +44,23 @@ pub(super) struct NoiseSums {
     pub chance: f64,
 }
 
-#[derive(Default)]
-pub(super) struct Tally {
-    marked: usize,
-    undefined: usize,
+/// The elements that have been marked, by what their reference is.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Census {
+    pub marked: usize,
+    pub undefined: usize,
+    pub finite: usize,
     /// Elements whose reference is not zero, and those among them for which zero would fail. Counting may stop
     /// at the first of those.
-    nonzero: usize,
-    reject_zero: usize,
+    pub nonzero: usize,
+    pub reject_zero: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    census: Census,
+    /// The largest finite magnitude in the reference.
+    largest: f64,
     squared_ulps: i128,
     pub share: f64,
     /// The share that other markers had found when this one began, if they had also found that zero would fail.
@@ -90,12 +100,27 @@ impl Tally {
         Self { earlier_share: self.rejects_zero().then_some(self.share), ..Self::default() }
     }
 
-    pub fn count(&mut self, marked: usize, undefined: usize, nonzero: usize, reject_zero: usize, squared_ulps: f64) {
-        self.marked += marked;
-        self.undefined += undefined;
-        self.nonzero += nonzero;
-        self.reject_zero += reject_zero;
+    pub fn count(&mut self, census: Census, squared_ulps: f64) {
+        self.census.marked += census.marked;
+        self.census.undefined += census.undefined;
+        self.census.finite += census.finite;
+        self.census.nonzero += census.nonzero;
+        self.census.reject_zero += census.reject_zero;
         self.squared_ulps += fixed(squared_ulps);
+    }
+
+    /// Counts elements that a shortcut has passed, given their exact values.
+    pub fn count_plain(&mut self, values: &[f64], squared_ulps: f64) {
+        self.count(Census { marked: values.len(), finite: values.len(), ..Census::default() }, squared_ulps);
+        vectorised(
+            #[inline(always)]
+            || self.note_sizes(values),
+        );
+    }
+
+    #[inline(always)]
+    pub fn note_sizes(&mut self, values: &[f64]) {
+        self.largest = greater(self.largest, fold_lanes(values, finite_size, greater));
     }
 
     pub fn begin_draws(&mut self, draws: Draws, elements: usize) {
@@ -110,7 +135,7 @@ impl Tally {
 
     /// Whether the output is known not to be vacuous.
     pub fn rejects_zero(&self) -> bool {
-        self.reject_zero > 0
+        self.census.reject_zero > 0
     }
 
     pub fn add_noise(&mut self, sums: NoiseSums) {
@@ -132,7 +157,8 @@ impl Tally {
     }
 
     pub fn merge(&mut self, other: Self) {
-        self.count(other.marked, other.undefined, other.nonzero, other.reject_zero, 0.0);
+        self.count(other.census, 0.0);
+        self.largest = self.largest.max(other.largest);
         self.squared_ulps += other.squared_ulps;
         self.share = self.share.max(other.share);
         self.noisy += other.noisy;
@@ -166,18 +192,28 @@ impl Tally {
 
     pub fn verdict(&self, output: &Output) -> OutputVerdict {
         let elements = output.tensor.len();
-        assert_eq!(self.marked, elements, "the reference must mark each element of `{}` once", output.spec.name);
+        let Census { marked, undefined, finite, nonzero, reject_zero } = self.census;
+        assert_eq!(marked, elements, "the reference must mark each element of `{}` once", output.spec.name);
 
         let (spread, spread_share, bias, bias_share) = self.statistics().map_or_else(Default::default, |it| {
             (it.spread, it.spread / it.spread_limit, it.bias, it.bias.abs() / it.bias_limit)
         });
-        let fault = match (&self.misses, &self.broken_rule) {
-            (Some(misses), _) => Some(Fault::Interval(Box::new(misses.describe(output)))),
-            (None, Some(why)) => Some(Fault::Rule(why.clone())),
-            (None, None) if bias_share > 1.0 => Some(Fault::Bias(bias)),
-            (None, None) if spread_share > 1.0 => Some(Fault::Spread(spread)),
-            (None, None) => None,
+        let overall = match &self.broken_rule {
+            Some(why) => Some(Fault::Rule(why.clone())),
+            None if bias_share > 1.0 => Some(Fault::Bias(bias)),
+            None if spread_share > 1.0 => Some(Fault::Spread(spread)),
+            None => None,
         };
+        let saturation = output.tensor.dtype().format().map_or(f64::INFINITY, |format| format.overflow());
+        let (fault, further_fault) =
+            match self.misses.as_ref().map(|it| it.describe(output, self.largest.min(saturation))) {
+                Some(mismatch) => {
+                    // Finite misses enter the overall figures too, which then say nothing new.
+                    let further = overall.filter(|_| mismatch.groups.finite == 0);
+                    (Some(Fault::Interval(Box::new(mismatch))), further)
+                }
+                None => (overall, None),
+            };
         let scatter = match fault {
             Some(Fault::Interval(_)) => self.missed.as_ref(),
             Some(Fault::Bias(_) | Fault::Spread(_)) => self.far.as_ref(),
@@ -187,10 +223,13 @@ impl Tally {
             name: output.spec.name,
             elements,
             share: self.share.max(spread_share).max(bias_share).min(SHARE_CAP),
-            rms_ulps: mean(self.squared_ulps, elements - self.undefined).sqrt(),
-            undefined: self.undefined,
-            vacuous: self.nonzero > 0 && self.reject_zero == 0,
+            rms_ulps: mean(self.squared_ulps, elements - undefined).sqrt(),
+            undefined,
+            finite,
+            vacuous: nonzero > 0 && reject_zero == 0,
             fault,
+            further_fault,
+            rule_share: self.rule_share.unwrap_or(0.0).min(SHARE_CAP),
             scatter: scatter.map(|counts| Box::new(counts.describe(output))),
         }
     }

@@ -5,7 +5,7 @@ mod envelope;
 use std::collections::BTreeMap;
 
 use te_check_references::{Dtype, Mode, Tensor, Tensors};
-use te_check_reports::{Failure, FailureKind};
+use te_check_reports::{Failure, FailureKind, Symptom, WrongElements};
 
 use self::envelope::Envelope;
 use super::{Backend, Computed, Job, Stop};
@@ -119,14 +119,16 @@ fn unwritten(changes: &[Change]) -> impl Iterator<Item = Failure> {
     changes.iter().filter_map(|&(name, tensor, other)| {
         let mut left = disagreements(tensor, other).filter(|&(_, unwritten)| unwritten);
         let (index, _) = left.next()?;
-        let message = format!("{} elements were never written, first {:?}", 1 + left.count(), tensor.position(index));
-        Some(Failure::new(FailureKind::Mismatch, Some(name), message))
+        let wrong = WrongElements { elements: tensor.len(), unwritten: 1 + left.count(), ..WrongElements::default() };
+        let message = format!("{} elements were never written, first {:?}", wrong.unwritten, tensor.position(index));
+        Some(Failure::new(FailureKind::Mismatch, Some(name), message).with_symptom(Symptom::Elements(wrong)))
     })
 }
 
 struct Difference {
     output: String,
     figures: String,
+    symptom: Symptom,
 }
 
 fn difference(job: &Job, changes: &[Change]) -> Option<Difference> {
@@ -139,7 +141,8 @@ fn difference(job: &Job, changes: &[Change]) -> Option<Difference> {
         let (before, after) = (tensor.value(index) as f32, other.value(index) as f32);
         let figures =
             format!("{count} of {} elements differ, first {place:?}: {before:?}, then {after:?}", tensor.len());
-        Some(Difference { output: name.to_owned(), figures })
+        let symptom = Symptom::Varies { differing: count, elements: tensor.len() };
+        Some(Difference { output: name.to_owned(), figures, symptom })
     })
 }
 
@@ -151,7 +154,10 @@ fn explain(
     trial: Trial,
     found: &Difference,
 ) -> Result<Failure, Stop> {
-    let failure = |kind, cause: &str| Failure::new(kind, Some(&found.output), format!("{cause}\n{}", found.figures));
+    let failure = |kind, cause: &str| {
+        Failure::new(kind, Some(&found.output), format!("{cause}\n{}", found.figures))
+            .with_symptom(found.symptom.clone())
+    };
     let cause = if backend.controls_order() {
         match backend.compute(job, Trial { order: Order::Traced, ..FIRST }) {
             Err(Stop::Failed(race)) if race.kind == FailureKind::Nondeterministic => {
