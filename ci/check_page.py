@@ -1,4 +1,4 @@
-"""Drives report.html in headless Chromium: a real run with failures, hostile text, and 50,000 cases.
+"""Drives report.html in headless Chromium: a real run with failures, many causes, hostile text, and 50,000 cases.
 
 Usage: python3 ci/check_page.py TE_CHECK [SCREENSHOT_FOLDER]
 CHROMIUM names the browser, if it is not `chromium` on the PATH.
@@ -73,11 +73,16 @@ class Checker:
 
     @contextmanager
     def page(
-        self, name: str, scheme: Literal["light", "dark"] = "light", width: int = 1180
+        self,
+        name: str,
+        scheme: Literal["light", "dark"] = "light",
+        size: tuple[int, int] = (1180, 1040),
     ) -> Iterator[Page]:
         """The page must raise no error, and ask for nothing but itself."""
         page = self.browser.new_page(
-            color_scheme=scheme, viewport={"width": width, "height": 1040}, offline=True
+            color_scheme=scheme,
+            viewport={"width": size[0], "height": size[1]},
+            offline=True,
         )
         address, seen = (self.folder / name / "report.html").as_uri(), set()
         page.on("request", lambda request: seen.add(request.url.split("#")[0]))
@@ -107,7 +112,7 @@ class Checker:
                 assert page.evaluate(LEAST_CONTRAST) >= 4.5, scheme
                 self.shoot(page, scheme)
                 self.shoot(page, f"{scheme}-top", whole=False)
-        with self.page("run", width=390) as page:
+        with self.page("run", size=(390, 1040)) as page:
             assert page.evaluate("document.documentElement.scrollWidth") <= 390
             self.shoot(page, "narrow")
         with self.page("run") as page:
@@ -124,6 +129,23 @@ class Checker:
             expect(page.locator("svg .away")).to_have_count(0)
             by_keyboard(page)
 
+    def many_causes(self) -> None:
+        results = self.results("run")
+        template = next(it for it in results["cases"] if it["status"] == "fail")
+        results["cases"] = cases_of_many_causes(template)
+        self.merged("causes", results)
+        for check in (
+            every_cause_is_shown,
+            every_filter_narrows_everything,
+            the_address_is_followed,
+            shares_and_dtypes_filter_rightly,
+            the_repeat_command_is_copied,
+            unsupported_cases_are_grouped,
+        ):
+            with self.page("causes", size=(1280, 720)) as page:
+                check(page)
+                self.shoot(page, check.__name__, whole=False)
+
     def hostile_text(self) -> None:
         results = self.results("run")
         results["notes"], results["started"] = [HOSTILE], HOSTILE
@@ -132,13 +154,23 @@ class Checker:
         for key in ("id", "op", "arch", "backend", "runner", "reason", "repeat"):
             case[key] = HOSTILE
         case["warnings"], case["tolerances"] = [HOSTILE], [HOSTILE]
+        case["left_out"] = [HOSTILE]
+        case["failures"][0]["symptom"]["nan"] = 1
         case["failures"][0]["message"], case["execution"] = HOSTILE, "hardware"
         output = case["outputs"][0]
         output["name"], output["dtype"], output["share"] = HOSTILE, HOSTILE, 1e6
         output["errors"]["axes"] = [HOSTILE, HOSTILE]
         self.merged("hostile", results)
         with self.page("hostile") as page:
-            for part in ("#settings", "#causes", "#matrix", "#notes", "pre", "svg"):
+            for part in (
+                "#settings",
+                "#causes",
+                "#matrix",
+                "#notes",
+                "pre",
+                ".repeat",
+                "svg",
+            ):
                 expect(page.locator(part).first).to_contain_text(HOSTILE[:-1])
             expect(page.locator("img, #hit")).to_have_count(0)
             assert page.evaluate("window.hit") is None
@@ -176,6 +208,123 @@ class Checker:
             f"50,000 cases: {size / 1e6:.1f} MB, open in {loaded - started:.2f} s,"
             f" filtered in {filtered - typed:.2f} s"
         )
+
+
+def cases_of_many_causes(template: Any) -> list[Any]:
+    """Nine causes of 18 failures, with the mildest first, then 2 passes and 7 unsupported cases."""
+    cases: list[Any] = []
+
+    def add(op: str, dtype: str, status: str, **rest: Any) -> None:
+        case_id = f"{op}/{dtype}/{len(cases) + 1}x8/normal/s0/sm90/emu"
+        own = {"id": case_id, "op": op, "arch": "sm90", "status": status}
+        bare = {"failures": [], "outputs": [], "kind": None, "case_file": None}
+        repeat = f"te-check run --case {case_id}" if status == "fail" else None
+        cases.append({**template, **own, **bare, "repeat": repeat, **rest})
+
+    def mismatch(op: str, dtype: str, message: str, **symptom: float) -> None:
+        wrong = {"type": "elements", "elements": 64, **symptom}
+        failure = {**template["failures"][0], "message": message, "symptom": wrong}
+        add(op, dtype, "fail", failures=[failure], outputs=template["outputs"])
+
+    for op in ("rope", "softmax", "gemm", "swiglu", "adam", "cast", "norm"):
+        mismatch(op, "bf16", "off by one step", finite=1, ulps=1)
+        mismatch(op, "f16", "twice the reference", finite=64, ulps=1024)
+    crash = {"kind": "crash", "message": "a trap", "cause": "a trap"}
+    for dtype in ("bf16", "f32"):
+        mismatch("norm", dtype, "a row of NaN", nan=8)
+        add("attention", dtype, "fail", failures=[crash])
+        outputs = [{**template["outputs"][0], "share": 0.1, "errors": None}]
+        add("norm", dtype, "pass", outputs=outputs, left_out=["rsigma"])
+    for op in ("permute", "swizzle", "router", "dropout"):
+        add(op, "f32", "unsupported", reason=f"mine.py has no {op}")
+    for width in (3, 5, 7):
+        add("gemm", "f32", "unsupported", reason=f"k is {width}, and must be even")
+    return cases
+
+
+def every_cause_is_shown(page: Page) -> None:
+    expect(page.locator("#cause-count")).to_have_text("9 causes of 18 failures")
+    worst = ["a trap", "[NaN or infinite] mismatch in y: a row of NaN"]
+    causes = page.locator("#causes button")
+    expect(causes).to_contain_text(worst + ["[up to 1024 ULPs]"] * 7)
+    for cause in causes.all():
+        expect(cause).to_be_in_viewport(ratio=1)
+    expect(page.locator("#matrix")).to_contain_text("(rsigma left out)")
+
+
+def every_filter_narrows_everything(page: Page) -> None:
+    failures, active = page.locator("#status-fail"), page.locator("#active button")
+    page.get_by_role("button", name="norm, sm90/emu").click()
+    expect(failures).to_have_text("✗ fail 4")
+    expect(page.locator("#cause-count")).to_have_text("2 causes of 4 failures")
+    page.get_by_role("searchbox").fill("rope")
+    expect(page.locator("#list")).to_contain_text("No case matches")
+    expect(failures).to_have_text("✗ fail 0")
+    expect(page.locator("#causes button, #matrix button")).to_have_count(0)
+    expect(active).to_contain_text(["cell: norm, sm90/emu", "words: rope"])
+    active.first.click()
+    expect(failures).to_have_text("✗ fail 2")
+    active.click()
+
+    page.locator("#causes button").last.click()
+    expect(failures).to_have_text("✗ fail 2")
+    expect(page.locator("#matrix button")).to_have_count(1)
+    active.click()
+    failures.click()
+    page.locator("#list > details").last.scroll_into_view_if_needed()
+    assert page.evaluate("scrollY") > 0
+    expect(active).to_be_in_viewport(ratio=1)
+
+
+def the_address_is_followed(page: Page) -> None:
+    page.evaluate("location.hash = 'text=rope&status=fail'")
+    expect(page.locator("#count")).to_contain_text("2 of 27")
+    expect(page.get_by_role("searchbox")).to_have_value("rope")
+    # An address from another run's report may name what this one lacks.
+    page.evaluate("location.hash = 'cause=99&cell=99.9&reason=length&other=1'")
+    expect(page.locator("#active button")).to_have_count(3)
+    page.go_back()
+    expect(page.locator("#count")).to_contain_text("2 of 27")
+
+
+def shares_and_dtypes_filter_rightly(page: Page) -> None:
+    page.get_by_label("Share of budget").select_option("0.9")
+    expect(page.locator("#count")).to_contain_text("18 of 27")
+    expect(page.locator("#causes button").first).to_contain_text("a trap")
+    for words, count in (("f16", 7), ("bf16", 9), ("oftma", 2), ("(", 18)):
+        page.get_by_role("searchbox").fill(words)
+        expect(page.locator("#count")).to_contain_text(f"{count} of 27")
+    # The worst case of this cause is now another.
+    page.get_by_role("searchbox").fill("rope bf16")
+    expect(page.locator("#causes button")).to_contain_text(["[up to 1 ULP]"])
+
+
+def the_repeat_command_is_copied(page: Page) -> None:
+    # A page that is served over plain HTTP has no clipboard API.
+    no_api = "Object.defineProperty(navigator, 'clipboard', {value: undefined})"
+    for op, setting in (("rope", "0"), ("adam", no_api)):
+        page.evaluate(setting)
+        page.get_by_role("searchbox").fill(op)
+        command = page.locator(".repeat code").inner_text()
+        assert command.startswith(f"te-check run --case {op}/f16/"), command
+        page.get_by_role("button", name="Copy").click()
+        expect(page.locator(".copy")).to_have_text("Copied")
+        page.get_by_role("searchbox").clear()
+        page.keyboard.press("Control+V")
+        expect(page.get_by_role("searchbox")).to_have_value(command)
+    page.get_by_role("searchbox").fill("adam")
+
+
+def unsupported_cases_are_grouped(page: Page) -> None:
+    title = "2 reasons for 7 unsupported cases"
+    expect(page.locator("#reason-count")).to_have_text(title)
+    expect(page.locator("#reason-count")).to_be_in_viewport()
+    reasons = page.locator("#reasons button")
+    ops = "mine.py has no … (dropout, permute, router, swizzle)"
+    expect(reasons).to_contain_text([ops, "must be even (gemm)"])
+    expect(page.locator("#matrix")).not_to_contain_text("swizzle")
+    reasons.last.click()
+    expect(page.locator("#list .badge")).to_have_text(["– unsupported"] * 3)
 
 
 def by_keyboard(page: Page) -> None:
@@ -217,6 +366,7 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=program, args=no_network)
         checker = Checker(Path(sys.argv[1]).resolve(), Path(folder), browser)
         checker.a_run_with_failures()
+        checker.many_causes()
         checker.hostile_text()
         checker.fifty_thousand_cases()
     print("report.html works in Chromium")

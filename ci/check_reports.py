@@ -66,6 +66,10 @@ def check_junit(path: Path) -> None:
     cases = [case for suite in JUnitXml.fromfile(str(path)) for case in suite]
     by_name = {case.name: case for case in cases}
     assert len(by_name) == len(cases) == len(OUTCOMES) + 4, list(by_name)
+    for suite in JUnitXml.fromfile(str(path)):
+        stated = (suite.tests, suite.failures, suite.errors, suite.skipped)
+        suite.update_statistics()
+        assert stated == (suite.tests, suite.failures, suite.errors, suite.skipped)
     for status, expected in OUTCOMES.items():
         outcomes = by_name[f"command/{status}/cpu/plain"].result
         assert [type(outcome).__name__ for outcome in outcomes] == expected, status

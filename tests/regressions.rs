@@ -86,6 +86,22 @@ fn shrink_does_not_slip_to_another_bug_or_out_of_a_tolerance() {
     assert_mentions(&shrunk(&scratch, &format!("{id} --tries 2")).0, &["cut short (2 cases run)"]);
 }
 
+#[test]
+fn shrink_keeps_a_nan_and_a_large_error_from_slipping_to_a_small_one() {
+    for fault in ["float('nan')", "x[0, 0] * 3 + 1"] {
+        let scratch = Scratch::new();
+        let source = "def transpose(x, y):
+    for r, row in enumerate(x):
+        for c, v in enumerate(row):
+            y[c, r] = v
+    y[0, 0] = FAULT if len(x) > 4 else x[0, 0] * 1.000001
+";
+        scratch.write("kernel.py", source.replace("FAULT", fault));
+        let ran = scratch.run("shrink transpose/f32/9x3/normal/s0/cpu/adapter --adapter kernel.py").expect(0);
+        assert_mentions(ran.stdout.lines().last().unwrap(), &["/5x1/"]);
+    }
+}
+
 /// The figure on the first line that starts with `term`.
 #[track_caller]
 fn term(stdout: &str, term: &str) -> f64 {

@@ -1,7 +1,7 @@
 //! The results folder. Each file is replaced whole or not at all.
 
 use std::collections::HashSet;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -39,11 +39,21 @@ pub fn prepare(folder: &Path) -> Result<(), FileError> {
 
 /// Writes beside `path` and renames, so that a reader or a full disk never leaves half a file.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
+    stream_atomically(path, |out| out.write_all(bytes))
+}
+
+/// Like [`write_atomically`], for a file that is too large to be made in memory first.
+fn stream_atomically(
+    path: &Path,
+    content: impl FnOnce(&mut BufWriter<&std::fs::File>) -> io::Result<()>,
+) -> Result<(), FileError> {
     let write = || {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
-        file.write_all(bytes)?;
+        let file = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+        let mut out = BufWriter::new(file.as_file());
+        content(&mut out)?;
+        out.into_inner()?;
         file.persist(path).map(drop).map_err(|error| error.error)
     };
     write().map_err(failed("write", path))
@@ -52,14 +62,15 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
 /// Writes every report, then removes the case files and logs that only the replaced results referred to.
 pub fn write_all(folder: &Path, results: &Results) -> Result<(), FileError> {
     let replaced = read(&folder.join(RESULTS)).map(|earlier| earlier.cases).unwrap_or_default();
-    let json = serde_json::to_string_pretty(results).expect("records have string keys") + "\n";
-    let reports = [
-        (RESULTS, json),
-        (JUNIT, junit::render(results)),
-        (SUMMARY, markdown::render(results)),
-        (PAGE, html::render(results)),
+    let written = [
+        stream_atomically(&folder.join(RESULTS), |out| {
+            serde_json::to_writer_pretty(&mut *out, results)?;
+            writeln!(out)
+        }),
+        stream_atomically(&folder.join(JUNIT), |out| junit::write(results, out)),
+        write_atomically(&folder.join(SUMMARY), markdown::render(results).as_bytes()),
+        stream_atomically(&folder.join(PAGE), |out| html::write(results, out)),
     ];
-    let written = reports.map(|(name, text)| write_atomically(&folder.join(name), text.as_bytes()));
     written.into_iter().collect::<Result<(), _>>()?;
 
     for file in attachments(&replaced).difference(&attachments(&results.cases)).filter(|file| is_attachment(file)) {

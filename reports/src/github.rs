@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::files::{FileError, failed};
-use crate::{Results, Status, causes, markdown, text};
+use crate::{Changes, Results, Status, causes, markdown, remarks, text};
 
 /// GitHub shows this many errors of a step, and as many warnings.
 const MOST_OF_A_LEVEL: usize = 10;
@@ -22,40 +22,52 @@ pub fn append_step_summary(path: &Path, results: &Results) -> Result<(), FileErr
     append().map_err(failed("write the step summary", path))
 }
 
+struct Annotation {
+    title: String,
+    message: String,
+    tells_of_nan: bool,
+}
+
+impl Annotation {
+    fn new(title: &str, message: String) -> Self {
+        Self { title: title.to_owned(), message, tells_of_nan: false }
+    }
+}
+
 /// Workflow commands, a line each: an error for each cause of failure, and a warning for each that was forgiven.
 pub fn annotations(results: &Results) -> Vec<String> {
     let by_cause = |status: Status| {
-        causes::failures(results, status).into_iter().map(move |group| {
-            let (first, cases) = (group[0], text::plural(group.len(), "case"));
-            let title =
-                format!("{} {}: {} in {cases}", status.name(), first.case.subject(), first.failures[0].kind.name());
-            (title, format!("{}\n{}", first.case.id, first.details()))
+        causes::failures(results, status).into_iter().map(move |group| Annotation {
+            title: format!("{} {}", status.name(), group.title()),
+            message: format!("{}\n{}", group.records[0].case.id, group.records[0].details()),
+            tells_of_nan: causes::is_nan(group.failure),
         })
     };
-    let titled = |title: &str, text: &String| (title.to_owned(), text.clone());
-    let unreached = results.cases.iter().find(|record| record.status == Status::NotRun).map(|first| {
-        let title = format!("{} not run", text::plural(results.counts().of(Status::NotRun), "case"));
-        (title, first.reason.clone().unwrap_or_default())
-    });
-    let missing = results.run.missing.iter().map(|gap| titled("missing", &gap.message));
-    let errors = unreached.into_iter().chain(missing).chain(by_cause(Status::Fail));
+    // One for all of these, so that they cannot crowd out the failures.
+    let gaps = Some(remarks::why_incomplete(results)).filter(|gaps| !gaps.is_empty());
+    let gaps = gaps.map(|gaps| Annotation::new("incomplete", gaps.join("\n")));
+    let losses = results.run.baseline.iter().flat_map(Changes::losses);
+    let losses = losses.map(|(title, ids)| Annotation::new(&title, ids.join("\n")));
+    let errors = gaps.into_iter().chain(by_cause(Status::Fail)).chain(losses);
 
-    let lost = results.run.baseline.iter().filter(|changes| !changes.now_unsupported.is_empty());
-    let lost = lost.map(|changes| titled("from passing to unsupported", &changes.now_unsupported.join("\n")));
-    let notes = results.run.notes.iter().map(|note| titled("note", note));
-    let warnings = lost.chain(notes).chain(by_cause(Status::Flaky)).chain(by_cause(Status::Ignored));
-    [commands("error", errors.collect()), commands("warning", warnings.collect())].concat()
+    let notes = results.run.notes.iter().map(|note| Annotation::new("note", note.clone()));
+    let warnings = notes.chain(by_cause(Status::Flaky)).chain(by_cause(Status::Ignored));
+    [commands("error", errors), commands("warning", warnings)].concat()
 }
 
-fn commands(level: &str, mut items: Vec<(String, String)>) -> Vec<String> {
+fn commands(level: &str, annotations: impl Iterator<Item = Annotation>) -> Vec<String> {
+    let shortened = |it: Annotation| Annotation { message: text::shortened(&it.message, MOST_MESSAGE_BYTES), ..it };
+    let mut items: Vec<_> = annotations.map(shortened).collect();
     if items.len() > MOST_OF_A_LEVEL {
-        let left_out = items.split_off(MOST_OF_A_LEVEL - 1).len();
-        items.push(("and more".to_owned(), format!("{left_out} more are in the summary")));
+        let rest = items.split_off(MOST_OF_A_LEVEL - 1);
+        let nans = rest.iter().filter(|it| it.tells_of_nan).map(|it| format!("\n{}", it.title));
+        let message = format!("{} more are in the summary{}", rest.len(), nans.collect::<String>());
+        items.push(Annotation::new("and more", message));
     }
     let data = |text: &str| text::printable(text).replace('%', "%25").replace('\n', "%0A");
-    let command = |(title, message): &(String, String)| {
+    let command = |Annotation { title, message, .. }: &Annotation| {
         let title = data(title).replace(':', "%3A").replace(',', "%2C");
-        format!("::{level} title={title}::{}", data(&text::shortened(message, MOST_MESSAGE_BYTES)))
+        format!("::{level} title={title}::{}", data(message))
     };
     items.iter().map(command).collect()
 }

@@ -3,7 +3,7 @@
 //! Reports see records and nothing else: no tensor, no device and no suite.
 
 mod baseline;
-mod causes;
+pub mod causes;
 pub mod diff;
 mod errors;
 pub mod files;
@@ -16,8 +16,11 @@ pub mod markdown;
 mod matrix;
 mod merge;
 mod record;
+mod regression;
+pub mod remarks;
 mod results;
 pub mod scripts;
+mod selected;
 mod subtests;
 mod symptom;
 pub mod terminal;
@@ -28,5 +31,6 @@ pub use errors::Errors;
 pub use merge::{Overlap, merge};
 pub use record::{COMMAND, Case, Execution, Failure, FailureKind, Grade, Number, OutputFigures, Record, Status, Worst};
 pub use results::{Counts, Gap, GapKind, Outcome, Part, Results, Run, ShardMark, Target, VERSION};
+pub use selected::Selected;
 pub use subtests::{Subtest, SubtestStatus};
 pub use symptom::{MOST_ULPS, Symptom, SymptomClass, WrongElements};

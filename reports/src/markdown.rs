@@ -1,12 +1,17 @@
 //! `summary.md`: failures first, and never more than GitHub's step summary takes.
 
-use crate::{Changes, Record, Results, Status, causes, matrix, text};
+use crate::causes::{self, Group};
+use crate::{Changes, Results, Status, matrix, remarks, text};
 
 /// GitHub drops a step summary of more than 1 MiB whole.
 pub(crate) const MOST_BYTES: usize = 1_000_000;
 const MOST_DETAIL_BYTES: usize = 8_000;
 const MOST_IDS_PER_CAUSE: usize = 5;
 const MOST_IDS_PER_CHANGE: usize = 100;
+/// With more causes than this, a list of them comes before their details.
+const FEW_CAUSES: usize = 3;
+const MOST_LISTED_CAUSES: usize = 100;
+const MOST_LINE_BYTES: usize = 300;
 /// For the line that says what was cut.
 const CUT_NOTICE_BYTES: usize = 100;
 
@@ -18,48 +23,68 @@ pub fn render(results: &Results) -> String {
 pub(crate) fn render_within(results: &Results, bytes: usize) -> String {
     let head = format!("# te-check\n\n**{}**\n", escape(&results.headline()));
     let targets = results.run.targets.iter().map(|target| format!("- {}\n", escape(&target.to_string())));
-    let grid = table(matrix::cells(results)).concat();
+    let grid = table(matrix::cells(results).into_iter()).collect::<String>();
     let mut tail = format!("\n## Matrix\n\n{grid}\n{}\n\n{}", matrix::LEGEND, targets.collect::<String>());
 
-    let mut parts: Vec<_> =
-        results.run.missing.iter().map(|gap| format!("\n**Missing: {}**\n", escape(&gap.message))).collect();
-    for (status, title) in [(Status::Fail, "Failures"), (Status::Flaky, "Flaky"), (Status::Ignored, "Ignored failures")]
-    {
-        let groups = causes::failures(results, status);
-        parts.extend((!groups.is_empty()).then(|| format!("\n## {title}\n")));
-        parts.extend(groups.iter().map(|group| failure(group)));
-    }
-    parts.extend(results.run.baseline.iter().map(changes));
-    let remarks = causes::remarks(results);
-    parts.extend((!remarks.is_empty()).then(|| "\n## Remarks\n\n".to_owned()));
-    parts.extend(remarks.iter().map(|remark| format!("- {}\n", escape(&text::shortened(remark, MOST_DETAIL_BYTES)))));
     // The matrix is kept whatever else is cut, unless it would crowd out the failures.
-    if tail.len() > bytes / 2 {
-        parts.push(std::mem::take(&mut tail));
-    }
-    if !results.run.parts.is_empty() {
-        parts.push("\n## Cases by arch\n\n".to_owned());
-        parts.extend(table(matrix::cells_by_case(results)));
-    }
+    let large_matrix = (tail.len() > bytes / 2).then(|| std::mem::take(&mut tail));
+
+    // Parts are made one by one, since most of them are cut from the summary of a large run.
+    let gaps = remarks::why_incomplete(results)
+        .into_iter()
+        .map(|gap| format!("\n**{}**\n", escape(&text::shortened(&text::capitalized(&gap), MOST_DETAIL_BYTES))));
+    let losses = results.run.baseline.iter().flat_map(Changes::losses);
+    let losses = losses.map(|(title, _)| format!("\n**Against the baseline, {title}**\n"));
+    let sections = [(Status::Fail, "Failures"), (Status::Flaky, "Flaky"), (Status::Ignored, "Ignored failures")];
+    let failures = sections.into_iter().flat_map(|(status, title)| {
+        let groups = causes::failures(results, status);
+        let heading = (!groups.is_empty()).then(|| format!("\n## {title}\n"));
+        heading.into_iter().chain(overview(&groups)).chain(groups.into_iter().map(|group| failure(&group)))
+    });
+    let remarks = remarks::lines(results, usize::MAX);
+    let remarks_heading = (!remarks.is_empty()).then(|| "\n## Remarks\n\n".to_owned());
+    let remarks = remarks.iter().map(|remark| format!("- {}\n", escape(&text::shortened(remark, MOST_DETAIL_BYTES))));
+    let by_case = (!results.run.parts.is_empty())
+        .then(|| std::iter::once("\n## Cases by arch\n\n".to_owned()).chain(table(matrix::cells_by_case(results))));
+    let parts = gaps.chain(losses).chain(failures).chain(results.run.baseline.iter().map(changes));
+    let mut parts =
+        parts.chain(remarks_heading).chain(remarks).chain(large_matrix).chain(by_case.into_iter().flatten());
 
     let mut page = head;
-    for (done, part) in parts.iter().enumerate() {
+    while let Some(part) = parts.next() {
         if page.len() + part.len() + CUT_NOTICE_BYTES + tail.len() > bytes {
-            page += &format!("\n*Cut to fit: {} more entries are in results.json.*\n", parts.len() - done);
+            page += &format!("\n*Cut to fit: {} more entries are in results.json.*\n", parts.count() + 1);
             break;
         }
-        page += part;
+        page += &part;
     }
     page + &tail
 }
 
 /// The lines of a table whose first row is its header.
-fn table(rows: Vec<Vec<String>>) -> Vec<String> {
-    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-    let mut rows = rows.into_iter().map(|row| row.iter().map(|cell| escape(cell)).collect::<Vec<_>>());
+fn table(mut rows: impl Iterator<Item = Vec<String>>) -> impl Iterator<Item = String> {
+    let line =
+        |cells: Vec<String>| format!("| {} |\n", cells.iter().map(|it| escape(it)).collect::<Vec<_>>().join(" | "));
     let header = rows.next().unwrap_or_default();
     let rule = vec!["---".to_owned(); header.len()];
-    [header, rule].into_iter().chain(rows).map(line).collect()
+    [header, rule].into_iter().chain(rows).map(line)
+}
+
+/// A line for each cause, so that no NaN is lost where the details are cut.
+fn overview(groups: &[Group]) -> Vec<String> {
+    if groups.len() <= FEW_CAUSES {
+        return Vec::new();
+    }
+    let (listed, left_out) = causes::limited(groups, MOST_LISTED_CAUSES, |group| causes::is_nan(group.failure));
+    let lines = listed.into_iter().map(|group| {
+        let (op, cases) = (escape(group.records[0].case.subject()), text::plural(group.records.len(), "case"));
+        format!("- {op}, {cases}: {}\n", escape(&text::shortened(&causes::headline(group.failure), MOST_LINE_BYTES)))
+    });
+    let rest = (left_out > 0).then(|| format!("- and {left_out} more\n"));
+    std::iter::once(format!("\n{} causes, the most serious first:\n\n", groups.len()))
+        .chain(lines)
+        .chain(rest)
+        .collect()
 }
 
 fn changes(changes: &Changes) -> String {
@@ -72,14 +97,13 @@ fn changes(changes: &Changes) -> String {
     format!("\n## Against the baseline\n\n{}", if text.is_empty() { "No change.\n" } else { &text })
 }
 
-fn failure(group: &[&Record]) -> String {
-    let (first, others) = (group[0], &group[1..]);
+fn failure(group: &Group) -> String {
+    let (first, others) = (group.records[0], &group.records[1..]);
     let mut body = format!("{}\n{}", first.case.id, text::shortened(&first.details(), MOST_DETAIL_BYTES));
     others.iter().take(MOST_IDS_PER_CAUSE).for_each(|other| body += &format!("\nlikewise: {}", other.case.id));
     // A fence is closed only by one that is at least as long.
     let fence = "`".repeat(body.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    let (op, kind) = (escape(first.case.subject()), first.failures[0].kind.name());
-    format!("\n### {op}: {kind} in {}\n\n{fence}text\n{body}\n{fence}\n", text::plural(group.len(), "case"))
+    format!("\n### {}\n\n{fence}text\n{body}\n{fence}\n", escape(&group.title()))
 }
 
 /// Keeps text from being read as markup, HTML or a table's edge.

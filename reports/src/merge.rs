@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::{Gap, GapKind, Part, Record, Results, Run, Status, Target};
+use crate::{Changes, Gap, GapKind, Part, Record, Results, Run, Selected, Status, Target};
 
 /// Missing shards beyond this many are only counted.
 const MOST_NAMED: usize = 20;
@@ -99,6 +99,8 @@ fn joined(runs: &[&Run]) -> Run {
         seed: runs.first().map_or(0, |run| run.seed),
         level: runs.iter().map(|run| run.level).max_by_key(|level| level.unwrap_or(u32::MAX)).flatten(),
         targets,
+        selected: Selected::joined(runs),
+        baseline: Changes::joined(runs),
         notes: notes.into_iter().collect(),
         parts: runs.iter().flat_map(parts).collect(),
         ..Run::default()

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Changes, Execution, Record, Status};
+use crate::{Changes, Execution, Record, Selected, Status};
 
 /// The version of the `results.json` format.
 pub const VERSION: u32 = 1;
@@ -28,6 +28,9 @@ pub struct Run {
     pub seed: u64,
     pub level: Option<u32>,
     pub targets: Vec<Target>,
+    /// What the options selected. A merge has that of each of its runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub selected: Vec<Selected>,
     /// Things to know about the run as a whole, such as an expired policy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
@@ -163,6 +166,7 @@ impl Results {
             () if counts.of(Status::NotRun) > 0 || counts.executed() == 0 => Outcome::Incomplete,
             () if !self.run.missing.is_empty() => Outcome::Incomplete,
             () if counts.of(Status::Fail) > 0 => Outcome::Failed,
+            () if self.run.baseline.as_ref().is_some_and(Changes::has_loss) => Outcome::Failed,
             () => Outcome::NothingFailed,
         }
     }
@@ -189,6 +193,7 @@ impl Results {
             0 => String::new(),
             count => format!("; {count} under a tolerance exception"),
         };
-        format!("{word}: {counts} in {:.1} s ({place}){widened}", self.run.seconds)
+        let lost: String = self.run.baseline.iter().map(Changes::headline).collect();
+        format!("{word}: {counts} in {:.1} s ({place}){widened}{lost}", self.run.seconds)
     }
 }

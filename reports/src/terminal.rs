@@ -8,11 +8,11 @@ use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::causes::{self, Cause};
-use crate::{Changes, Counts, Record, Results, Status, matrix, text};
+use crate::{Changes, Counts, Record, Results, Status, matrix, remarks, text};
 
 /// How often a log gets a line of progress.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
-/// Causes and remarks beyond this many are left to the files.
+/// Causes and remarks beyond this many are left to the files, unless they tell of a NaN.
 const MOST_SHOWN: usize = 40;
 const MOST_IDS_PER_CHANGE: usize = 10;
 
@@ -55,7 +55,8 @@ impl Progress {
     /// Counts a record, and prints it if it is the first failure with its cause.
     pub fn finished(&mut self, record: &Record) {
         self.counts.add(record.status);
-        let worth_showing = record.status == Status::Fail && self.shown.len() < MOST_SHOWN;
+        let has_room = self.shown.len() < MOST_SHOWN || causes::worst(record).is_some_and(causes::is_nan);
+        let worth_showing = record.status == Status::Fail && has_room;
         if worth_showing && Cause::of(record).is_some_and(|cause| self.shown.insert(cause)) {
             let block = failure_block(record);
             self.bar.as_ref().map_or_else(|| print(&block), |bar| bar.suspend(|| print(&block)));
@@ -102,24 +103,23 @@ pub fn table(rows: Vec<Vec<String>>) -> String {
     table.trim_fmt()
 }
 
-/// The matrix, a line for each cause of failure and each remark, and the headline.
+/// The matrix, a line for each remark and each cause of failure, and the headline.
 pub fn summary(results: &Results) -> String {
-    let failures = causes::failures(results, Status::Fail).into_iter().map(|group| {
-        let first_line = group[0].failures[0].summary();
-        format!("fail: {}, such as {}\n  {first_line}", text::plural(group.len(), "case"), group[0].case.id)
-    });
     let mut lines = vec![table(matrix::cells(results)), matrix::LEGEND.to_owned()];
-    for section in [causes::remarks(results), failures.collect()] {
-        let left_out = section.len().saturating_sub(MOST_SHOWN);
-        lines.extend(section.into_iter().take(MOST_SHOWN));
-        lines.extend((left_out > 0).then(|| format!("... and {left_out} more, in results.json")));
-    }
+    lines.extend(remarks::lines(results, MOST_SHOWN));
+    let groups = causes::failures(results, Status::Fail);
+    let (shown, left_out) = causes::limited(&groups, MOST_SHOWN, |group| causes::is_nan(group.failure));
+    lines.extend(shown.into_iter().map(|group| {
+        let (cases, worst) = (text::plural(group.records.len(), "case"), &group.records[0].case.id);
+        format!("fail: {cases}, such as {worst}\n  {}", causes::headline(group.failure))
+    }));
+    lines.extend((left_out > 0).then(|| format!("... and {}, in report.html", text::plural(left_out, "more cause"))));
     for (heading, ids) in results.run.baseline.iter().flat_map(Changes::sections) {
         lines.push(format!("baseline, {heading}"));
         lines.extend(ids.iter().take(MOST_IDS_PER_CHANGE).map(|id| format!("  {}", text::one_line(id))));
         lines.extend((ids.len() > MOST_IDS_PER_CHANGE).then(|| "  ... and more, in results.json".to_owned()));
     }
-    lines.extend(results.run.missing.iter().map(|gap| format!("missing: {}", text::one_line(&gap.message))));
+    lines.extend(remarks::why_incomplete(results));
     lines.push(results.headline());
     lines.join("\n")
 }

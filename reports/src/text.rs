@@ -24,6 +24,18 @@ pub(crate) fn shortened(text: &str, bytes: usize) -> String {
     if text.len() <= bytes { text.to_owned() } else { format!("{} [cut]", &text[..text.floor_char_boundary(bytes)]) }
 }
 
+/// The text that `write` gives to a writer.
+pub(crate) fn written(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> String {
+    let mut bytes = Vec::new();
+    write(&mut bytes).expect("writing to memory");
+    String::from_utf8(bytes).expect("reports are UTF-8")
+}
+
+pub(crate) fn capitalized(text: &str) -> String {
+    let mut chars = text.chars();
+    chars.next().into_iter().flat_map(char::to_uppercase).chain(chars).collect()
+}
+
 pub fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

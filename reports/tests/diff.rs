@@ -1,7 +1,7 @@
 //! What a diff reports, in which order, and what it takes for noise.
 
-use te_check_reports::diff::{Change, Diff};
-use te_check_reports::{Case, Errors, Failure, FailureKind, OutputFigures, Record, Status, growth};
+use te_check_reports::diff::{Change, Diff, Side};
+use te_check_reports::{Case, Errors, Failure, FailureKind, OutputFigures, Record, Results, Run, Status, growth};
 
 fn record(name: &str, status: Status, (dtype, elements): (&str, usize), (share, rms_ulps): (f64, f64)) -> Record {
     let (id, arch, backend) = (format!("{name}/sm90/emu"), "sm90".to_owned(), "emu".to_owned());
@@ -44,7 +44,7 @@ fn every_kind_of_change_is_listed_with_the_worst_first() {
         ("same", Pass, 0.1),
         ("broke", Fail, 3.0),
         ("broke-badly", Fail, 900.0),
-        ("hidden", Ignored, 3.0),
+        ("hidden", Ignored, 1.5),
         ("grew", Pass, 0.3),
         ("grew-more", Pass, 0.9),
         ("bits", Pass, 0.12),
@@ -55,15 +55,22 @@ fn every_kind_of_change_is_listed_with_the_worst_first() {
         ("added", Pass, 0.1),
         ("added-broken", Fail, 1.5),
     ]);
+    new[4].failures[0].excuse = Some("a rule".to_owned());
     new[0].failures.push(Failure::new(FailureKind::Memory, Some("y"), "a stray write"));
-    let diff = Diff::new(&old.iter().collect::<Vec<_>>(), &new.iter().collect::<Vec<_>>(), 2.0).unwrap();
-    assert!(diff.has_new_failure());
+    let results = |records: &[Record]| Results::new(Run::default(), records.to_vec());
+    let sides = [results(&old), results(&new)];
+    let diff = Diff::new(&Side::whole(&sides[0]), &Side::whole(&sides[1]), 2.0).unwrap();
+    assert!(diff.has_regression());
     insta::assert_snapshot!(diff.render(10));
 
     // A failure that a baseline made `known` is still new beside results that lack it.
     let known = Record { status: Known, reason: Some("it fails in the baseline too".to_owned()), ..new[2].clone() };
-    assert_eq!(Diff::new(&[&old[1]], &[&known], 2.0).unwrap().entries[0].change, Change::NewlyFailing);
-    assert!(Diff::new(&[&old[0]], &[&new[2]], 2.0).is_err());
+    let first_change = |old: &[Record], new: Record| {
+        let sides = [results(old), results(&[new])];
+        Diff::new(&Side::whole(&sides[0]), &Side::whole(&sides[1]), 2.0).map(|diff| diff.entries[0].change).ok()
+    };
+    assert_eq!(first_change(&old[1..2], known), Some(Change::NewlyFailing));
+    assert_eq!(first_change(&old[..1], new[2].clone()), None);
 }
 
 #[test]

@@ -57,9 +57,9 @@ fn junit_parses_with_unique_names_times_and_one_outcome_each() {
     let cases: Vec<_> = document.descendants().filter(|node| node.has_tag_name("testcase")).collect();
     assert_eq!(cases.iter().map(|case| case.attribute("name")).collect::<HashSet<_>>().len(), 10);
     let children = |case: &roxmltree::Node| case.children().map(|node| node.tag_name().name()).collect::<String>();
-    let expected = "system-out failure skipped skipped system-out skipped skipped error error error";
+    let expected = "failure error error skipped skipped system-out system-out skipped skipped error";
     assert_eq!(cases.iter().map(children).collect::<Vec<_>>().join(" "), expected);
-    assert!(cases[1].first_element_child().unwrap().text().unwrap().contains("a <b> | ``` &"));
+    assert!(cases[0].first_element_child().unwrap().text().unwrap().contains("a <b> | ``` &"));
 }
 
 #[test]

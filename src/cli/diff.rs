@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
-use te_check_reports::diff::Diff;
-use te_check_reports::{Outcome, Record, Results, Status, files, growth, terminal};
+use te_check_reports::diff::{Diff, Side};
+use te_check_reports::{Outcome, Record, Results, Status, files, growth, remarks, terminal};
 
 use crate::arch::canonical_name;
 
@@ -14,7 +14,8 @@ const MOST_CASES_PER_CHANGE: usize = 10;
 /// Compare two runs, or two archs or backends: what fails, what was fixed, and whose error grew. Needs no GPU
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exits 1 if NEW has a failure that OLD has not, and 2 if it is incomplete.
+Exits 1 if NEW has a failure that OLD has not or a worse one, or no longer judges something that passed in OLD.
+Exits 2 if NEW is incomplete.
 
 Examples:
   te-check diff main-results/ te-check-results/
@@ -55,24 +56,28 @@ pub fn main(args: Args) -> Result<Outcome> {
     let sides = [side(&old, &args.old_results, args.old.as_deref())?, side(&new, new_path, args.new.as_deref())?];
     let diff = Diff::new(&sides[0], &sides[1], args.factor)
         .context("both sides need the same seed, and the same targets unless --old and --new name one each")?;
-    for (word, results, records) in [("old", &old, &sides[0]), ("new", &new, &sides[1])] {
+    for (word, Side { results, records }) in [("old", &sides[0]), ("new", &sides[1])] {
         let taken = records.iter().map(|it| (&it.case.arch, &it.case.backend)).unique().collect_vec();
         for target in results.run.targets.iter().filter(|it| taken.contains(&(&it.arch, &it.backend))) {
             terminal::print(&format!("{word}: {target}"));
         }
-        results.run.missing.iter().for_each(|gap| terminal::print(&format!("{word}: missing: {}", gap.message)));
+        remarks::gaps(results).iter().for_each(|gap| terminal::print(&format!("{word}: {gap}")));
     }
     terminal::print(&diff.render(if args.all { usize::MAX } else { MOST_CASES_PER_CHANGE }));
-    let unreached = sides[1].iter().any(|record| record.status == Status::NotRun);
-    ensure!(!unreached && new.run.missing.is_empty(), "{} is incomplete, and may hide a failure", new_path.display());
-    Ok(if diff.has_new_failure() { Outcome::Failed } else { Outcome::NothingFailed })
+    let unreached = sides[1].records.iter().any(|record| record.status == Status::NotRun);
+    ensure!(
+        !unreached && remarks::gaps(&new).is_empty(),
+        "{} is incomplete, and may hide a failure",
+        new_path.display()
+    );
+    Ok(if diff.has_regression() { Outcome::Failed } else { Outcome::NothingFailed })
 }
 
-fn side<'a>(results: &'a Results, path: &Path, target: Option<&str>) -> Result<Vec<&'a Record>> {
-    let Some(target) = target else { return Ok(results.cases.iter().collect()) };
+fn side<'a>(results: &'a Results, path: &Path, target: Option<&str>) -> Result<Side<'a>> {
+    let Some(target) = target else { return Ok(Side::whole(results)) };
     let has = |record: &Record, part: &str| record.case.arch == canonical_name(part) || record.case.backend == part;
     let taken = results.cases.iter().filter(|record| target.split('/').all(|part| has(record, part))).collect_vec();
     let present = || results.cases.iter().map(|it| format!("{}/{}", it.case.arch, it.case.backend)).unique().join(", ");
     ensure!(!taken.is_empty(), "{} has no case on `{target}`; it has {}", path.display(), present());
-    Ok(taken)
+    Ok(Side { results, records: taken })
 }

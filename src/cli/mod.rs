@@ -20,6 +20,7 @@ mod rerun;
 mod resume;
 mod run;
 mod schema;
+mod selected;
 mod selection;
 mod shrink;
 mod variables;

@@ -82,6 +82,7 @@ fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
             .map_or(selection.seed.unwrap_or(0), |problem| problem.seed),
         level: selection.level,
         targets: plan.targets.iter().map(|target| describe(target, &runner.pool)).collect(),
+        selected: super::selected::describe(&args.execution.selection.suite, &selection, &suites, &plan),
         runner: selection.runner.as_ref().map(|runner| runner.name.clone()),
         shard: plan.shard.clone(),
         rerun,

@@ -2,16 +2,18 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
 use crate::causes::{self, Cause};
-use crate::{Changes, Record, Results, Status, matrix, text};
+use crate::{Changes, Record, Results, Status, matrix, remarks, text};
 
 const MOST_DETAIL_BYTES: usize = 8_000;
 const MOST_SUBTESTS: usize = 50;
 const MOST_REMARKS: usize = 200;
 const MOST_IDS_PER_CHANGE: usize = 100;
+const SCRIPT: &str = concat!(include_str!("plots.js"), include_str!("filters.js"), include_str!("page.js"));
 
 /// Numbers distinct things in order of first appearance, so that each is written once.
 struct Table<K> {
@@ -19,11 +21,13 @@ struct Table<K> {
     entries: Vec<Value>,
 }
 
-impl<K: Eq + Hash> Table<K> {
-    fn new() -> Self {
+impl<K> Default for Table<K> {
+    fn default() -> Self {
         Self { places: HashMap::new(), entries: Vec::new() }
     }
+}
 
+impl<K: Eq + Hash> Table<K> {
     fn place(&mut self, key: K, entry: impl FnOnce() -> Value) -> usize {
         *self.places.entry(key).or_insert_with(|| {
             self.entries.push(entry());
@@ -32,58 +36,93 @@ impl<K: Eq + Hash> Table<K> {
     }
 }
 
-pub fn render(results: &Results) -> String {
-    // With no `<` in it, nothing in the data can end its element.
-    let data = data(results).to_string().replace('<', "\\u003c");
-    let (style, plots, script) = (include_str!("style.css"), include_str!("plots.js"), include_str!("page.js"));
-    format!(include_str!("page.html"), style = style, plots = plots, script = script, data = data)
+/// What the cases refer to by number.
+#[derive(Default)]
+struct Tables<'a> {
+    subjects: Table<&'a str>,
+    columns: Table<String>,
+    causes: Table<Cause>,
+    messages: Table<String>,
+    reasons: Table<String>,
 }
 
-fn data(results: &Results) -> Value {
-    let (mut subjects, mut columns, mut faults) = (Table::new(), Table::new(), Table::new());
-    let mut cases = Vec::new();
-    for record in &results.cases {
+pub fn render(results: &Results) -> String {
+    text::written(|out| write(results, out))
+}
+
+/// Writes one case at a time, since a run may have hundreds of thousands.
+pub fn write(results: &Results, out: &mut impl Write) -> io::Result<()> {
+    let page = format!(include_str!("page.html"), style = include_str!("style.css"), script = SCRIPT, data = '\0');
+    let (before, after) = page.split_once('\0').expect("the page has a place for its data");
+    // With no `<` in it, nothing in the data can end its element.
+    let inert = |value: Value| value.to_string().replace('<', "\\u003c");
+
+    let mut tables = Tables::default();
+    // The matrix keeps the order of the run, whereas the cases go by seriousness.
+    results.cases.iter().for_each(|record| _ = tables.cell(record));
+    let mut records: Vec<_> = results.cases.iter().collect();
+    records.sort_by(|a, b| causes::by_seriousness(a, b));
+    write!(out, "{before}{{\"cases\":[")?;
+    for (at, record) in records.into_iter().enumerate() {
+        write!(out, "{}{}", if at > 0 { "," } else { "" }, inert(tables.case(record)))?;
+    }
+    write!(out, "],\"run\":{}}}{after}", inert(tables.into_run(results)))
+}
+
+impl<'a> Tables<'a> {
+    fn cell(&mut self, record: &'a Record) -> (usize, usize) {
         let case = &record.case;
         let column = || json!({"name": format!("{}/{}", case.arch, case.backend), "execution": case.execution, "runner": record.runner});
-        let cause = || json!([case.subject(), record.failures[0].summary()]);
+        let subject = self.subjects.place(case.subject(), || case.subject().into());
+        (subject, self.columns.place(matrix::column_name(record), column))
+    }
+
+    fn case(&mut self, record: &'a Record) -> Value {
+        let (subject, column) = self.cell(record);
+        let worst = causes::worst(record);
+        let cause = Cause::of(record).zip(worst).map(|(cause, failure)| {
+            self.causes.place(cause, || json!([record.case.subject(), causes::label(failure)]))
+        });
+        let message = worst.map(causes::headline).map(|line| self.messages.place(line.clone(), || line.into()));
+        let reason = record.reason.as_deref().filter(|_| record.status == Status::Unsupported).map(|reason| {
+            let lacking = remarks::lacks_op(record).map(|reason| format!("{reason} …"));
+            let words = text::one_line(lacking.as_deref().unwrap_or(reason));
+            self.reasons.place(text::without_figures(&words), || json!([words, lacking.is_some()]))
+        });
         let outputs: Vec<_> = (record.outputs.iter())
             .map(|it| {
                 json!([it.name, it.dtype, it.elements, it.wrong, figure(it.share), figure(it.rms_ulps), it.errors])
             })
             .collect();
-        cases.push(json!([
-            case.id,
-            subjects.place(case.subject(), || case.subject().into()),
-            columns.place(matrix::column_name(record), column),
-            record.status as usize,
-            Cause::of(record).map(|key| faults.place(key, cause)),
-            details(record),
-            outputs,
-        ]));
+        let (id, status, details) = (&record.case.id, record.status as usize, details(record));
+        json!([id, subject, column, status, cause, message, reason, details, record.repeat, outputs, record.left_out])
     }
-    let gaps: Vec<_> = results.run.missing.iter().map(|gap| &gap.message).collect();
-    let changes = results.run.baseline.iter().flat_map(Changes::sections);
-    let changes: Vec<_> =
-        changes.map(|(title, ids)| json!([title, ids[..ids.len().min(MOST_IDS_PER_CHANGE)]])).collect();
-    let mut remarks = causes::remarks(results);
-    remarks.truncate(MOST_REMARKS);
-    json!({
-        "headline": results.headline(),
-        "outcome": results.outcome() as u8,
-        "tool": results.run.tool,
-        "started": results.run.started,
-        "seed": results.run.seed.to_string(),
-        "level": results.run.level,
-        "targets": results.run.targets.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        "missing": gaps,
-        "changes": changes,
-        "remarks": remarks,
-        "statuses": Status::ALL.map(Status::name),
-        "subjects": subjects.entries,
-        "columns": columns.entries,
-        "causes": faults.entries,
-        "cases": cases,
-    })
+
+    fn into_run(self, results: &Results) -> Value {
+        let losses = results.run.baseline.iter().flat_map(Changes::losses);
+        let losses = losses.map(|(title, ids)| format!("against the baseline, {title}, such as {}", ids[0]));
+        let changes = results.run.baseline.iter().flat_map(Changes::sections);
+        let changes: Vec<_> =
+            changes.map(|(title, ids)| json!([title, ids[..ids.len().min(MOST_IDS_PER_CHANGE)]])).collect();
+        json!({
+            "headline": results.headline(),
+            "outcome": results.outcome() as u8,
+            "tool": results.run.tool,
+            "started": results.run.started,
+            "seed": results.run.seed.to_string(),
+            "level": results.run.level,
+            "targets": results.run.targets.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "alarms": remarks::why_incomplete(results).into_iter().chain(losses).map(|it| text::capitalized(&it)).collect::<Vec<_>>(),
+            "changes": changes,
+            "remarks": remarks::lines(results, MOST_REMARKS),
+            "statuses": Status::ALL.map(Status::name),
+            "subjects": self.subjects.entries,
+            "columns": self.columns.entries,
+            "causes": self.causes.entries,
+            "messages": self.messages.entries,
+            "reasons": self.reasons.entries,
+        })
+    }
 }
 
 /// Four digits are all that the page shows, and a failing share keeps its 1.001.
@@ -92,8 +131,13 @@ fn figure(x: f64) -> f64 {
 }
 
 fn details(record: &Record) -> String {
+    let mut details = record.details();
+    // The page shows the command apart, with a button that copies it.
+    if let Some(command) = &record.repeat {
+        details = details.replace(&text::printable(&format!("\nrepeat: {command}")), "");
+    }
     let failed = record.subtests.iter().filter(|subtest| subtest.failed()).take(MOST_SUBTESTS);
-    let lines: Vec<_> = std::iter::once(text::shortened(&record.details(), MOST_DETAIL_BYTES))
+    let lines: Vec<_> = std::iter::once(text::shortened(&details, MOST_DETAIL_BYTES))
         .filter(|details| !details.is_empty())
         .chain(record.reason.iter().map(|reason| format!("{}: {reason}", record.status.name())))
         .chain(record.warnings.iter().map(|warning| format!("warning: {warning}")))

@@ -1,7 +1,9 @@
-// The filters, the matrix and the list. Only one page of cases is in the document at a time.
+// The causes, the matrix and the list, all drawn from the cases that the filters keep.
+// Only one page of cases is in the document at a time.
 
 const PAGE = 50;
-const MOST_CAUSES = 100;
+// A longer list of reasons for `unsupported` starts closed, so that the matrix stays near.
+const MOST_OPEN_REASONS = 8;
 // A passing share from here on is shown as close to its limit.
 const NEAR = 0.75;
 // In the order of the list: each status with its sign and its tone.
@@ -10,27 +12,30 @@ const LOOKS = {
   pass: ["✓", "good"], unsupported: ["–", "idle"], skipped: ["–", "idle"],
 };
 const ORDER = Object.keys(LOOKS);
+const INPUTS = ["text", "share"];
 const PLACES = { hardware: "hardware", emulated: "emulated", cpu: "CPU" };
 
 const byId = (id) => document.getElementById(id);
-const run = JSON.parse(byId("data").textContent);
-const cases = run.cases.map(([id, subject, column, status, cause, details, outputs]) => ({
-  id, subject, column, cause, details, outputs,
+const data = JSON.parse(byId("data").textContent);
+const run = data.run;
+const cases = data.cases.map(([id, subject, column, status, cause, message, reason, details, repeat, outputs, leftOut]) => ({
+  id, subject, column, cause, message, reason, details, repeat, outputs, leftOut,
   status: run.statuses[status],
   rank: ORDER.indexOf(run.statuses[status]),
   share: outputs.length ? Math.max(...outputs.map((output) => output[4])) : null,
 }));
-cases.sort((a, b) => a.rank - b.rank || (b.share ?? 1e9) - (a.share ?? 1e9));
+// The data has the most serious failure first, and the sort keeps that order.
+cases.sort((a, b) => a.rank - b.rank || (a.status === "pass" ? (b.share ?? 0) - (a.share ?? 0) : 0));
 
-const unfiltered = () => ({ text: "", share: "", status: "", cell: "", cause: "" });
-// The filters are kept in the address, so that a view can be reloaded or passed on.
-let filters = { ...unfiltered(), ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
+let filters = new Map();
 let [shown, page] = [[], 0];
 
 const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const number = (x) => (x >= 1000 ? whole(Math.round(x)) : x.toFixed(x > 1 && x < 1.01 ? 3 : 2));
 const signed = (status) => `${LOOKS[status][0]} ${status.replace("_", " ")}`;
+const lacksOp = (it) => it.reason !== null && run.reasons[it.reason][1];
 const cellOf = (it) => `${it.subject}.${it.column}`;
+const columnName = ({ name, runner }) => (runner ? `${name} on ${runner}` : name);
 const place = ({ execution }) => html("span", { class: `place ${execution}` }, PLACES[execution]);
 
 function groups(items, key) {
@@ -39,14 +44,19 @@ function groups(items, key) {
   return found;
 }
 
+function setFilter(name, value) {
+  if (value) filters.set(name, value);
+  else filters.delete(name);
+  update();
+}
+
 // A button that sets one filter to `value`, or clears it again.
 function toggle(filter, value, tone, ...children) {
-  const attributes = { type: "button", id: `${filter}-${value}`, class: tone, "aria-pressed": filters[filter] === value };
+  const attributes = { type: "button", id: `${filter}-${value}`, class: tone, "aria-pressed": filters.get(filter) === value };
   const button = html("button", attributes, ...children);
   button.onclick = () => {
-    filters[filter] = filters[filter] === value ? "" : value;
-    update();
-    (filter === "cell" && filters.cell ? byId("cases") : byId(button.id))?.focus();
+    setFilter(filter, filters.get(filter) === value ? "" : value);
+    byId(button.id)?.focus();
   };
   return button;
 }
@@ -56,7 +66,9 @@ function matrixCell(key, own, name) {
   const counts = [...groups(own, (it) => it.status)];
   const share = own.find((it) => it.status === "pass" && it.share !== null)?.share;
   const tone = LOOKS[counts[0][0]][1];
-  const words = counts.map(([status, those]) => `${whole(those.length)} ${status.replace("_", " ")}`).join(", ");
+  const leftOut = [...new Set(own.flatMap((it) => it.leftOut))];
+  const words = counts.map(([status, those]) => `${whole(those.length)} ${status.replace("_", " ")}`).join(", ")
+    + (leftOut.length ? ` (${leftOut.join(", ")} left out)` : "");
   const button = toggle("cell", key, tone === "good" && share >= NEAR ? "near" : tone, `${LOOKS[counts[0][0]][0]} ${words}`);
   if (share !== undefined) {
     button.append(html("span", {}, number(share)), html("span", { class: "bar", style: `width: ${share * 100}%` }));
@@ -67,34 +79,72 @@ function matrixCell(key, own, name) {
 
 function showMatrix(taken) {
   const cells = groups(taken, cellOf);
-  const columnName = ({ name, runner }) => (runner ? `${name} on ${runner}` : name);
+  // Ops that the backends do not have are named among the reasons for `unsupported`.
+  const present = new Set(taken.filter((it) => !lacksOp(it)).map((it) => it.subject));
   const heads = () => run.columns.map((column) => html("th", { scope: "col" }, columnName(column), " ", place(column)));
   const rows = run.subjects.flatMap((subject, row) => {
     const keys = run.columns.map((_, column) => `${row}.${column}`);
     const name = (column) => `${subject}, ${columnName(column)}, ${PLACES[column.execution]}`;
     const own = keys.map((key, column) => matrixCell(key, cells.get(key), name(run.columns[column])));
-    return keys.some((key) => cells.has(key)) ? html("tr", {}, html("th", { scope: "row" }, subject), own) : [];
+    return present.has(row) ? html("tr", {}, html("th", { scope: "row" }, subject), own) : [];
   });
   const head = () => html("thead", {}, html("tr", {}, html("th", { scope: "col" }, "op"), heads()));
   // A long and narrow matrix stands in two halves, so that the cases stay near.
   const half = Math.ceil(rows.length / 2);
   const parts = run.columns.length <= 2 && rows.length > 10 ? [rows.slice(0, half), rows.slice(half)] : [rows];
+  byId("matrix").parentNode.hidden = !rows.length;
   byId("matrix").replaceChildren(...parts.map((part) => html("table", {}, head(), html("tbody", {}, part))));
 }
 
+// Each cause stands under the message of its worst case among those that are shown.
 function showCauses(taken) {
-  const causes = [...groups(taken.filter((it) => it.status === "fail" && it.cause !== null), (it) => it.cause)];
-  const items = causes.slice(0, MOST_CAUSES).map(([cause, own]) => {
-    const [subject, message] = run.causes[cause];
+  const failed = taken.filter((it) => it.status === "fail" && it.cause !== null);
+  const items = [...groups(failed, (it) => it.cause)].map(([cause, own]) => {
     const count = html("span", { class: "badge bad" }, `✗ ${plural(own.length, "case")}`);
-    return html("li", {}, toggle("cause", `${cause}`, "", count, html("b", {}, subject), html("span", {}, message)));
+    const [subject, message] = [html("b", {}, run.causes[cause][0]), html("span", {}, run.messages[own[0].message])];
+    return html("li", {}, toggle("cause", `${cause}`, "", count, subject, message));
   });
-  if (causes.length > MOST_CAUSES) items.push(html("li", {}, `and ${whole(causes.length - MOST_CAUSES)} more`));
   byId("failures").hidden = !items.length;
-  byId("causes").replaceChildren(...items);
+  byId("cause-count").textContent = `${plural(items.length, "cause")} of ${plural(failed.length, "failure")}`;
+  fillList(byId("causes"), items);
 }
 
-function caseBody({ details, outputs }) {
+function showReasons(taken) {
+  const refused = taken.filter((it) => it.reason !== null);
+  const reasons = [...groups(refused, (it) => it.reason)].sort((a, b) => b[1].length - a[1].length);
+  const items = reasons.map(([reason, own]) => {
+    const count = html("span", { class: "badge idle" }, `– ${plural(own.length, "case")}`);
+    const ops = [...new Set(own.map((it) => run.subjects[it.subject]))].join(", ");
+    const words = html("span", {}, run.reasons[reason][0], " ", html("span", { class: "quiet" }, `(${ops})`));
+    return html("li", {}, toggle("reason", `${reason}`, "", count, words));
+  });
+  byId("unsupported").hidden = !items.length;
+  byId("reason-count").textContent = `${plural(items.length, "reason")} for ${plural(refused.length, "unsupported case")}`;
+  fillList(byId("reasons"), items);
+}
+
+// One by one, because a call takes only so many arguments.
+function fillList(list, items) {
+  list.replaceChildren();
+  items.forEach((item) => list.append(item));
+}
+
+function repeatLine(command) {
+  const [code, button] = [html("code", {}, command), html("button", { type: "button", class: "copy" }, "Copy")];
+  button.onclick = async () => {
+    try {
+      await navigator.clipboard.writeText(command);
+      button.textContent = "Copied";
+    } catch {
+      // A page served over plain HTTP, as by many CI servers, has no clipboard API.
+      getSelection().selectAllChildren(code);
+      button.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl-C";
+    }
+  };
+  return html("p", { class: "repeat" }, button, code);
+}
+
+function caseBody({ details, repeat, outputs, leftOut }) {
   const row = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
   const rows = outputs.map(([name, dtype, elements, wrong, share, ulps]) =>
     row("td", [name, dtype, whole(elements), whole(wrong), number(share), number(ulps)]));
@@ -104,8 +154,9 @@ function caseBody({ details, outputs }) {
     return html("div", { class: "plots" }, errorMap(caption, errors), histogram(errors));
   });
   const table = rows.length ? html("div", { class: "scroll" }, html("table", {}, head, rows)) : null;
+  const omitted = leftOut.length ? html("p", { class: "quiet" }, `Left out, and not judged: ${leftOut.join(", ")}`) : null;
   const text = details || !table ? html("pre", {}, details || "Nothing more is recorded.") : null;
-  return html("div", { class: "body" }, text, table, plots);
+  return html("div", { class: "body" }, text, repeat ? repeatLine(repeat) : null, table, omitted, plots);
 }
 
 function caseRow(it, at) {
@@ -134,24 +185,44 @@ function showPage(wanted) {
   byId("next").setAttribute("aria-disabled", page === pages - 1);
 }
 
-function update() {
-  const { text, share, status, cell, cause } = filters;
-  const words = text.toLowerCase().match(/\S+/g) ?? [];
-  const has = (it) => (word) => (it.words ??= `${it.id} ${it.details}`.toLowerCase()).includes(word);
-  const found = cases.filter((it) => (!share || it.share >= share) && words.every(has(it)));
-  const taken = found.filter((it) => !status || it.status === status);
-  shown = taken.filter((it) => (!cell || cellOf(it) === cell) && (!cause || `${it.cause}` === cause));
+function showFilters() {
+  const counts = groups(shown, (it) => it.status);
+  const chosen = filters.get("status");
+  // While one status is chosen the others have no cases to count, and are only a way to switch.
+  const count = (name) => (chosen && name !== chosen ? "" : ` ${whole(counts.get(name)?.length ?? 0)}`);
+  const chip = (name) => toggle("status", name, LOOKS[name][1], `${signed(name)}${count(name)}`);
+  byId("statuses").replaceChildren(...ORDER.filter((name) => cases.some((it) => it.status === name)).map(chip));
 
-  const counts = groups(found, (it) => it.status);
-  const chip = (name) => toggle("status", name, LOOKS[name][1], `${signed(name)} ${whole(counts.get(name)?.length ?? 0)}`);
-  byId("statuses").replaceChildren(...ORDER.filter((name) => counts.has(name) || name === status).map(chip));
-  showCauses(taken);
-  showMatrix(taken);
+  const remover = ([name, value]) => {
+    const label = FILTERS[name].label(value);
+    const button = html("button", { type: "button", "aria-label": `Remove the filter ${label}` }, `${label} ✕`);
+    button.onclick = () => {
+      setFilter(name, "");
+      (byId("active").firstChild ?? byId("text")).focus();
+    };
+    return button;
+  };
+  byId("active").replaceChildren(...[...filters].map(remover));
+  byId("active").hidden = !filters.size;
+  for (const name of INPUTS) {
+    if (byId(name).value !== (filters.get(name) ?? "")) byId(name).value = filters.get(name) ?? "";
+  }
+}
+
+function update() {
+  shown = filtered(cases, filters);
+  showFilters();
+  showCauses(shown);
+  showReasons(shown);
+  showMatrix(shown);
   showPage(0);
   byId("count").textContent = `${whole(shown.length)} of ${whole(cases.length)}, the worst first`;
-  const address = new URLSearchParams(Object.entries(filters).filter(([, value]) => value));
-  // A sandboxed frame has no history to write to.
-  try { history.replaceState(null, "", `#${address}`); } catch {}
+  writeAddress(filters);
+}
+
+function followAddress() {
+  filters = filtersInAddress();
+  update();
 }
 
 function showRun() {
@@ -162,7 +233,8 @@ function showRun() {
   byId("headline").textContent = rest.join(": ");
   byId("settings").textContent = `Started ${run.started} · level ${run.level ?? "all"} · seed ${run.seed} · te-check ${run.tool}`;
   const items = (lines) => lines.map((line) => html("li", {}, line));
-  byId("missing").append(...items(run.missing.map((gap) => `Missing: ${gap}`)));
+  byId("missing").append(...items(run.alarms));
+  byId("unsupported").open = run.reasons.length <= MOST_OPEN_REASONS;
   const changes = run.changes.map(([title, ids]) => [`Against the baseline, ${title}`, ids]);
   for (const [title, lines] of [...changes, ["Remarks", run.remarks], ["Devices and versions", run.targets]]) {
     const section = html("details", { open: "" }, html("summary", {}, title), html("ul", {}, items(lines)));
@@ -170,17 +242,7 @@ function showRun() {
   }
 }
 
-const inputs = ["text", "share"];
-function reset() {
-  inputs.forEach((name) => (byId(name).value = filters[name]));
-  update();
-}
-for (const name of inputs) {
-  byId(name).oninput = () => {
-    filters[name] = byId(name).value;
-    update();
-  };
-}
+for (const name of INPUTS) byId(name).oninput = () => setFilter(name, byId(name).value);
 for (const [id, step] of [["previous", -1], ["next", 1]]) {
   byId(id).onclick = () => {
     showPage(page + step);
@@ -188,8 +250,8 @@ for (const [id, step] of [["previous", -1], ["next", 1]]) {
   };
 }
 byId("clear").onclick = () => {
-  filters = unfiltered();
-  reset();
+  filters.clear();
+  update();
 };
 byId("skip").onclick = (event) => {
   event.preventDefault();
@@ -200,5 +262,6 @@ document.onkeydown = (event) => {
   event.preventDefault();
   byId("text").focus();
 };
+window.onhashchange = followAddress;
 showRun();
-reset();
+followAddress();

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
-use te_check_reports::{Failure, Record, diff, growth};
+use te_check_reports::{Failure, Record, causes, diff, growth};
 
 use super::Trial;
 
@@ -12,7 +12,7 @@ pub enum By {
     Fail,
     /// An output's bits differ from those at the good end
     Bits,
-    /// An output's error is --factor times that at the good end, or the case has come to fail
+    /// An output's error is --factor times that at the good end, or the case has a failure that is new or worse
     Growth,
 }
 
@@ -46,14 +46,21 @@ impl Mark {
     }
 }
 
-fn first_failure(record: &Record) -> Option<String> {
-    record.failures.first().map(Failure::summary)
+fn worst_failure(record: &Record) -> Option<String> {
+    causes::worst(record).map(Failure::summary)
+}
+
+/// The most serious failure of `record` that `good` lacks, or has with another symptom or at a much smaller size.
+fn new_failure(good: &Record, record: &Record) -> Option<String> {
+    let new = record.failures.iter().filter(|now| !good.failures.iter().any(|old| old.covers(now)));
+    new.min_by(|a, b| a.by_seriousness(b)).map(Failure::summary)
 }
 
 impl Criterion {
     pub fn accept_as_good(&self, record: &Record) -> Result<()> {
-        match first_failure(record) {
-            Some(failure) if self.by == By::Fail || record.outputs.is_empty() => bail!(failure),
+        match worst_failure(record) {
+            Some(failure) if record.outputs.is_empty() => bail!(failure),
+            Some(failure) if self.by == By::Fail => bail!("{failure}; --by growth finds where a failure became worse"),
             _ if self.by != By::Fail && record.outputs.is_empty() => bail!("it has no outputs to compare with"),
             _ => Ok(()),
         }
@@ -65,14 +72,14 @@ impl Criterion {
             Trial::Ran(record) => record,
             Trial::Untestable(why) => return Mark::Skip(why.clone()),
         };
-        let failure = first_failure(record);
+        let failure = worst_failure(record);
         let symptom = match good.filter(|_| self.by != By::Fail) {
             None => failure.clone(),
             // A crash hides whether the numbers had changed.
             Some(_) if record.outputs.is_empty() => return Mark::Skip(failure.unwrap_or_default()),
             Some(good) if self.by == By::Bits => self.changed_bits(good, record),
             Some(good) => (growth::between(good, record, self.factor).map(|growth| growth.to_string()))
-                .or(failure.clone().filter(|_| good.failures.is_empty())),
+                .or_else(|| new_failure(good, record)),
         };
         let passing = || format!("it passes with a share of {:.3}", record.share().unwrap_or_default());
         symptom.map_or_else(|| Mark::Good(failure.unwrap_or_else(passing)), Mark::Bad)

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use te_check_reports::text::one_line;
-use te_check_reports::{Execution, Record, files, terminal};
+use te_check_reports::{Execution, Record, causes, files, terminal};
 
 pub use self::criterion::{By, Criterion, Mark};
 use self::git::Progress;
@@ -101,7 +101,7 @@ pub fn search(
             Trial::Untestable(why) => format!("{word}: {}", one_line(&why)),
         });
     }
-    let way = |record: &Record| record.failures.first().map(|it| (it.kind, it.output.clone()));
+    let way = |record: &Record| causes::worst(record).map(|it| (it.kind, it.output.clone(), it.symptom.class()));
     if criterion.by == By::Fail && matches!(trials.of(culprit)?, Trial::Ran(record) if way(&record) != way(&after)) {
         lines
             .push("note: it fails otherwise than --bad does, so a later commit may have a fault of its own".to_owned());

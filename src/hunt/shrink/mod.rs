@@ -6,11 +6,14 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use te_check_references::Problem;
-use te_check_reports::{Failure, FailureKind, Record};
+use te_check_reports::{Failure, FailureKind, Record, Symptom, SymptomClass, causes};
 
 use self::moves::Stride;
 use crate::plan::Case;
 use crate::runner::{Runner, Specimen, interrupt};
+
+/// The same failure may be this many times smaller in a smaller case.
+const MOST_FALL: f64 = 16.0;
 
 pub struct Shrunk {
     pub problem: Problem,
@@ -26,10 +29,22 @@ pub fn elements(problem: &Problem) -> usize {
     problem.tensors().unwrap_or_default().iter().map(|spec| spec.elements()).max().unwrap_or(0)
 }
 
+/// Whether `record` has the most serious failure of `original`, so that a NaN does not shrink to a rounding error.
 /// A case that fails only because a tolerance no longer matches its shape does not fail in the same way.
 fn fails_alike(original: &Record, record: &Record) -> bool {
-    let way = |failure: &Failure| (failure.kind, failure.output.clone(), failure.cause.clone());
-    record.tolerances == original.tolerances && record.failures.iter().any(|it| way(it) == way(&original.failures[0]))
+    let Some(wanted) = causes::worst(original) else { return false };
+    let way = |it: &Failure| (it.kind, it.output.clone(), it.cause.clone(), it.symptom.class(), it.grade);
+    let is_alike = |it: &Failure| way(it) == way(wanted) && !is_far_smaller(&it.symptom, &wanted.symptom);
+    record.tolerances == original.tolerances && record.failures.iter().any(is_alike)
+}
+
+/// A finite error is that of another bug if it is far smaller both in ULPs and beside the largest reference value.
+fn is_far_smaller(symptom: &Symptom, original: &Symptom) -> bool {
+    let (Symptom::Elements(now), Symptom::Elements(old)) = (symptom, original) else { return false };
+    let has_fallen = |now: f64, old: f64| now * MOST_FALL < old;
+    original.class() == SymptomClass::Finite
+        && has_fallen(now.ulps, old.ulps)
+        && now.relative.zip(old.relative).is_none_or(|(now, old)| has_fallen(now, old))
 }
 
 /// Takes the first simpler problem that still fails, again and again. `stepped` hears of each.
@@ -37,7 +52,7 @@ pub fn shrink(runner: &Runner, case: &Case, most_tries: usize, stepped: impl Fn(
     let Some(problem) = case.stated() else { bail!("{} is a command test, which has no shape", case.id) };
     let specimen = runner.examine_one(case);
     let original = specimen.record.clone();
-    match original.failures.first() {
+    match causes::worst(&original) {
         None if original.status.is_executed() => bail!("{} passes, so there is nothing to shrink", case.id),
         None => bail!("{} was not executed: {}", case.id, original.reason.unwrap_or_default()),
         Some(failure) if matches!(failure.kind, FailureKind::Compile | FailureKind::Unsupported) => {

@@ -1,0 +1,122 @@
+//! Everything short of a failure that a reader must see: what was excused, skipped or unsupported, and warnings.
+
+use crate::causes::{self, group, is_nan};
+use crate::{Failure, Gap, GapKind, Record, Results, Status, SymptomClass, text};
+
+/// Further symptoms under one rule are only counted, unless they are NaN.
+const MOST_SYMPTOMS: usize = 4;
+const MOST_ERROR_BYTES: usize = 100;
+const MOST_REASONS_NOT_RUN: usize = 20;
+
+struct Remark {
+    line: String,
+    tells_of_nan: bool,
+}
+
+/// What the run lacks as a whole, a line for each.
+pub fn gaps(results: &Results) -> Vec<String> {
+    let line = |gap: &Gap| {
+        let is_absent = matches!(gap.kind, GapKind::Shard | GapKind::Runner { .. } | GapKind::Folder);
+        format!("{}: {}", if is_absent { "missing" } else { "incomplete" }, text::one_line(&gap.message))
+    };
+    results.run.missing.iter().map(line).collect()
+}
+
+/// Why the run is incomplete: its gaps, and a line for each reason for which cases were not run.
+pub(crate) fn why_incomplete(results: &Results) -> Vec<String> {
+    let unreached = results.cases.iter().filter(|record| record.status == Status::NotRun);
+    let reason = |record: &Record| record.reason.clone().unwrap_or_default();
+    let groups = group(unreached.map(|record| (text::without_figures(&reason(record)), record)));
+    let lines = groups.iter().take(MOST_REASONS_NOT_RUN).map(|(_, records)| {
+        text::one_line(&format!("not run: {} ({})", reason(records[0]), cases(records.len(), records[0])))
+    });
+    let left_out = groups.len().saturating_sub(MOST_REASONS_NOT_RUN);
+    let rest = (left_out > 0).then(|| format!("not run: {left_out} more reasons are in results.json"));
+    gaps(results).into_iter().chain(lines).chain(rest).collect()
+}
+
+/// For a case whose backend lacks its whole op: the reason up to the op's name, such as "adapter.py has no".
+pub(crate) fn lacks_op(record: &Record) -> Option<&str> {
+    let reason = record.reason.as_deref().filter(|_| record.status == Status::Unsupported)?;
+    reason.strip_suffix(&record.case.op)?.strip_suffix(' ')
+}
+
+/// The run's notes, then a line for each rule that excused something, and one for each other distinct text.
+fn all(results: &Results) -> Vec<Remark> {
+    let plain = |line: String| Remark { line: text::one_line(&line), tells_of_nan: false };
+    let notes = results.run.notes.iter().map(|note| plain(format!("note: {note}")));
+    notes.chain(excuses(results)).chain(lacking_ops(results).chain(others(results)).map(plain)).collect()
+}
+
+/// The first `most` remarks and every later one that tells of a NaN, and a last line that counts the rest.
+pub(crate) fn lines(results: &Results, most: usize) -> Vec<String> {
+    let remarks = all(results);
+    let (kept, left_out) = causes::limited(&remarks, most, |remark| remark.tells_of_nan);
+    let rest = (left_out > 0).then(|| format!("... and {left_out} more, in results.json"));
+    kept.into_iter().map(|remark| remark.line.clone()).chain(rest).collect()
+}
+
+fn cases(count: usize, example: &Record) -> String {
+    if count == 1 { example.case.id.clone() } else { format!("{count} cases, such as {}", example.case.id) }
+}
+
+/// The reason of the rule, baseline or retry that keeps `failure` from failing its case.
+fn excuse<'a>(record: &'a Record, failure: &'a Failure) -> Option<(&'static str, &'a str)> {
+    match (record.status, &failure.excuse) {
+        (Status::Flaky, _) => Some(("flaky", "it passed on a retry")),
+        (Status::Known | Status::Ignored, excuse) => {
+            Some((record.status.name(), excuse.as_ref().or(record.reason.as_ref())?))
+        }
+        (_, excuse) => Some(("excused in a failing case", excuse.as_ref()?)),
+    }
+}
+
+fn excuses(results: &Results) -> impl Iterator<Item = Remark> {
+    let failures = results.cases.iter().flat_map(|record| record.failures.iter().map(move |it| (record, it)));
+    let mut excused: Vec<_> =
+        failures.filter_map(|(record, failure)| Some((excuse(record, failure)?, (record, failure)))).collect();
+    excused.sort_by(|(_, (_, a)), (_, (_, b))| a.by_seriousness(b));
+    group(excused.into_iter()).into_iter().map(|((status, reason), failures)| {
+        let count = group(failures.iter().map(|&(record, _)| (std::ptr::from_ref(record), ()))).len();
+        let line = format!("{status}: {reason} ({}): {}", cases(count, failures[0].0), symptoms(&failures));
+        Remark { line: text::one_line(&line), tells_of_nan: failures.iter().any(|(_, failure)| is_nan(failure)) }
+    })
+}
+
+/// Each symptom with its largest size, for failures that are sorted with the most serious first.
+fn symptoms(failures: &[(&Record, &Failure)]) -> String {
+    let groups = group(
+        failures
+            .iter()
+            .map(|&(record, it)| ((record.case.subject(), &it.output, it.kind, it.symptom.class(), it.grade), it)),
+    );
+    let (kept, left_out) = causes::limited(&groups, MOST_SYMPTOMS, |(_, alike)| is_nan(alike[0]));
+    let described = kept.into_iter().map(|((op, _, _, class, _), alike)| {
+        let error = text::shortened(&alike[0].symptom.to_string(), MOST_ERROR_BYTES);
+        let error = if *class == SymptomClass::Error { format!(", {error}") } else { String::new() };
+        format!("{op} {}{error} ({})", causes::label(alike[0]), alike.len())
+    });
+    described.chain((left_out > 0).then(|| format!("and {left_out} more"))).collect::<Vec<_>>().join("; ")
+}
+
+fn lacking_ops(results: &Results) -> impl Iterator<Item = String> {
+    let lacking = results.cases.iter().filter_map(|record| Some((lacks_op(record)?, &*record.case.op)));
+    group(lacking).into_iter().map(|(reason, ops)| {
+        let names: Vec<_> = group(ops.iter().map(|op| (*op, ()))).into_iter().map(|(op, _)| op).collect();
+        format!("unsupported: {reason} {} ({})", names.join(", "), text::plural(ops.len(), "case"))
+    })
+}
+
+fn others(results: &Results) -> impl Iterator<Item = String> {
+    let remarks = results.cases.iter().flat_map(|record| {
+        let has_own_line = !record.failures.is_empty() || record.status == Status::NotRun || lacks_op(record).is_some();
+        let reason = record.reason.as_ref().filter(|_| !has_own_line).into_iter();
+        let warnings = record.warnings.iter().map(|warning| ("warning", warning));
+        let tolerances = record.tolerances.iter().map(|reason| ("tolerance", reason));
+        let keys = reason.map(|reason| (record.status.name(), reason)).chain(warnings).chain(tolerances);
+        keys.map(move |key| (key, record))
+    });
+    let line =
+        |((label, remark), records): (_, Vec<_>)| format!("{label}: {remark} ({})", cases(records.len(), records[0]));
+    group(remarks).into_iter().map(line)
+}
