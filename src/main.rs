@@ -1,5 +1,6 @@
 //! The te-check command. `docs/architecture.md` is the map.
 
+mod allocator;
 mod arch;
 mod backend;
 mod bench;
@@ -12,10 +13,6 @@ mod plan;
 mod runner;
 mod shared_memory;
 mod suite;
-
-/// It keeps freed memory for a moment, and asks for huge pages. Faulting in each tensor anew took longer than judging it.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
     cli::main()

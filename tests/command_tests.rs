@@ -21,13 +21,12 @@ tests:
   - {name: ok, command: [sh, -c, 'setsid sleep 999 & echo $! >left']}
   - {name: wrong, command: [sh, -c, 'echo the cause; exit 3']}
   - {name: killed, command: [sh, -c, 'kill -SEGV $$']}
-  - {name: hangs, command: [sleep, 999], timeout: 0.1}
-  - {name: garbled, command: [sh, -c, 'echo \"<testsuite\" >$TE_CHECK_JUNIT']}";
+  - {name: hangs, command: [sleep, 999], timeout: 0.1}";
     let ran = scratch.run_suite(suite, "").expect(1);
-    assert_mentions(&ran.stdout, &["exited with code 3", "the cause", "SIGSEGV", "within 0.1 s", "cannot be read"]);
+    assert_mentions(&ran.stdout, &["exited with code 3", "the cause", "SIGSEGV", "within 0.1 s"]);
     use FailureKind::*;
     let kinds: Vec<_> = scratch.results().cases.iter().map(|record| record.kind).collect();
-    assert_eq!(kinds, [None, Some(Mismatch), Some(Crash), Some(Timeout), Some(Crash)]);
+    assert_eq!(kinds, [None, Some(Mismatch), Some(Crash), Some(Timeout)]);
     assert!(!is_alive(&scratch.read("left")));
 
     let wrong = scratch.record("wrong");
@@ -71,24 +70,73 @@ fn a_program_gets_flags_and_numbers_as_they_are_spelled() {
 #[test]
 fn its_junit_is_merged_in_and_outranks_its_exit_code() {
     let scratch = Scratch::new();
-    scratch.write("some.xml", JUNIT).write("stale.xml", JUNIT);
-    scratch.write("skips.xml", "<testsuite><testcase name='t'><skipped message='no FP8'/></testcase></testsuite>");
+    scratch.write("some.xml", JUNIT).write("own.xml", JUNIT);
+    scratch.write("good.xml", "<testsuite><testcase name='t'/><testcase name='u'><skipped/></testcase></testsuite>");
     let suite = "
 tests:
   - {name: told, command: [cp, some.xml, '{junit}']}
-  - {name: fixed, command: [cp, skips.xml, own.xml], junit: own.xml}
-  - {name: stale, command: ['true'], junit: stale.xml}";
-    assert_mentions(
-        &scratch.run_suite(suite, "").expect(1).stdout,
-        &["1 of its 3 tests", "m::bad: 1 != 2", "no JUnit"],
-    );
-    assert_eq!(scratch.statuses(OUT), "told=fail fixed=unsupported stale=pass");
+  - {name: fixed, command: [sh, -c, 'sleep 0.1; cp good.xml own.xml'], junit: own.xml}";
+    assert_mentions(&scratch.run_suite(suite, "").expect(1).stdout, &["1 of its 3 tests", "m::bad: 1 != 2"]);
+    assert_eq!(scratch.statuses(OUT), "told=fail fixed=pass");
 
     let xml = scratch.read("te-check-results/junit.xml");
     let document = roxmltree::Document::parse(&xml).unwrap();
     let cases = document.descendants().filter(|node| node.has_tag_name("testcase"));
     let names: HashSet<_> = cases.map(|case| case.attribute("name").unwrap()).collect();
     assert!(names.len() == 7 && names.contains("command/told/sm90/emu::m::bad"), "{names:?}");
+}
+
+#[test]
+fn a_command_that_owed_tests_and_reported_none_is_incomplete_whatever_the_policies_say() {
+    let copy = "command: [cp, report.xml, '{junit}']";
+    let silent = [
+        ("command: ['true', '{junit}']", "", "it wrote no JUnit"),
+        ("command: [sh, -c, 'exit 4', '{junit}']", "", "exited with code 4 and reported no test"),
+        ("command: [sh, -c, 'true $TE_CHECK_JUNIT']", "", "it wrote no JUnit"),
+        ("command: ['true'], junit: report.xml", "<testsuite><testcase name='t'/></testsuite>", "from an earlier run"),
+        (copy, "", "its JUnit cannot be read"),
+        (copy, "<testsuite><testcase name='t'/>", "its JUnit cannot be read"),
+        (copy, "<testsuites><testsuite tests='0'/></testsuites>", "its JUnit has no test"),
+        (copy, "<testsuite><testcase time='0.000'/></testsuite>", "its JUnit has no test"),
+        (copy, "<testsuite><testcase name='t'><skipped message='no FP8'/></testcase></testsuite>", "t: no FP8"),
+        (copy, "<testsuite><testcase name='DISABLED_t' status='notrun'/></testsuite>", "skipped all of its tests"),
+    ];
+    for (entry, xml, cause) in silent {
+        let scratch = Scratch::new();
+        let suite = format!(
+            "tests: [{{name: silent, {entry}}}, {{command: ['true']}}]\n\
+             policies: {{ignore: [crash, mismatch], retries: 1, reason: r}}"
+        );
+        assert_mentions(&scratch.write("report.xml", xml).run_suite(&suite, "").expect(2).stdout, &[cause]);
+        assert_eq!(scratch.statuses(OUT), "silent=not_run true=pass");
+        assert!(scratch.record("silent").log.is_some());
+    }
+}
+
+#[test]
+fn a_failure_anywhere_in_its_junit_fails_a_command_that_exits_0() {
+    for xml in [
+        "<testsuite name='s'><error message='set-up failed'/><testcase name='t'/></testsuite>",
+        "<testsuites failures='1'><testsuite><testcase name='t'/></testsuite></testsuites>",
+        "<testsuite><testcase name='t' status='fail'/></testsuite>",
+    ] {
+        Scratch::new()
+            .write("report.xml", xml)
+            .run_suite("tests: {command: [cp, report.xml, '{junit}']}", "")
+            .expect(1);
+    }
+}
+
+#[test]
+fn a_command_is_not_judged_by_the_junit_of_another_that_has_the_same_file() {
+    let scratch = Scratch::new();
+    scratch.write("good.xml", "<testsuite><testcase name='t'/></testsuite>");
+    let suite = "
+tests:
+  - {name: silent, command: [sleep, 1], junit: shared.xml}
+  - {name: writes, command: [sh, -c, 'sleep 0.2; cp good.xml shared.xml'], junit: ./shared.xml}";
+    scratch.run_suite(suite, "--jobs 2").expect(2);
+    assert_eq!(scratch.statuses(OUT), "silent=not_run writes=pass");
 }
 
 #[test]

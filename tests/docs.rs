@@ -22,7 +22,19 @@ fn tensors(op: &Op, problems: &[Problem], inputs: bool) -> String {
         problems.iter().filter(|problem| problem.op == op).map(|problem| problem.tensors().unwrap()).collect_vec();
     let names = own.iter().flatten().filter(|spec| (spec.role == Role::In) == inputs).map(|spec| spec.name).unique();
     let always = |name| own.iter().all(|specs| specs.iter().any(|spec| spec.name == name));
-    names.map(|name| if always(name) { format!("`{name}`") } else { format!("[`{name}`]") }).join(", ")
+    let mark = |name| match own
+        .iter()
+        .flatten()
+        .filter(|spec| spec.name == name && spec.role != Role::In)
+        .map(|spec| spec.side)
+        .all_equal_value()
+    {
+        Ok(false) => "",
+        Ok(true) => "†",
+        Err(_) => "‡",
+    };
+    let shown = |name| format!("`{name}`{}", if inputs { "" } else { mark(name) });
+    names.map(|name| if always(name) { shown(name) } else { format!("[{}]", shown(name)) }).join(", ")
 }
 
 fn table(problems: &[Problem]) -> String {
@@ -65,7 +77,12 @@ fn the_page_of_ops_is_current() {
     let problems = ids.lines().map(|id| id.strip_suffix("/sm90/emu").unwrap().parse().unwrap()).collect_vec();
     let head = "# Ops\n\n<!-- Generated from the code: UPDATE_DOCS=1 cargo test --release --test docs -->\n\n\
                 `check` judges every op. Tensors in brackets depend on the parameters. The hosted backends are `cuda`, `hip` and\n\
-                `emu`. Another backend may refuse some of an op's dtypes and parameters. `te-check ops` prints a short form.\n\n";
+                `emu`. Another backend may refuse some of an op's dtypes and parameters. `te-check ops` prints a short form.\n\n\
+                † marks a side output, such as a statistic that is saved for the backward pass. A kernel or a case file may leave it\n\
+                out, and it is judged if it is there. Every other output is a main output, without which a case cannot pass.\n\n\
+                ‡ marks an output that is a side output only with some parameters. `scale_inv` is a side output with delayed scaling,\n\
+                where the caller chose the scale. `amax` is a side output, except with NVFP4, whose data needs it, and where a norm's\n\
+                parameter `amax` asks for it. In a layer, an intermediate is a main output if a later stage reads it.\n\n";
     let page = head.to_owned() + &table(&problems) + &ops::ALL.iter().map(|op| section(op)).join("");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(doc_path("ops.md"), &page).unwrap();

@@ -1,12 +1,12 @@
 //! `te-check check`.
 
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use itertools::Itertools;
+use rustix::fs::{MemfdFlags, memfd_create};
 use te_check_references::case_file::CaseFile;
 use te_check_references::{Candidate, Fp8Flavour, Precision, Problem, Verdict};
 use te_check_reports::{Outcome, Record, Status, terminal};
@@ -30,22 +30,64 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<Outcome> {
     let suites = if args.suite.is_empty() { Suites::built_in_archs() } else { Suites::load_archs(&args.suite) }?;
-    let check = |path: &PathBuf| match judge(path, &suites) {
-        Ok((problem, record)) => {
-            terminal::print(&terminal::checked_file(&path.display().to_string(), &problem, &record));
-            if record.status == Status::Pass { Outcome::NothingFailed } else { Outcome::Failed }
-        }
-        Err(error) => {
-            terminal::complain(&format!("error: cannot judge {}: {error:#}", path.display()));
-            Outcome::Incomplete
-        }
+    let check = |path: &PathBuf| {
+        let (outcome, causes) = match judge(path, &suites) {
+            Ok(checked) => (checked.print(path), checked.gaps),
+            Err(error) => (Outcome::Incomplete, vec![format!("{error:#}")]),
+        };
+        causes.iter().for_each(|cause| terminal::complain(&format!("error: cannot judge {}: {cause}", path.display())));
+        outcome
     };
     Ok(args.files.iter().map(check).max().unwrap_or(Outcome::Incomplete))
 }
 
-/// What the file holds, in words, and its record.
-fn judge(path: &Path, suites: &Suites) -> Result<(String, Record)> {
+/// The verdict on one file.
+struct Checked {
+    /// The op, its dtypes and its shape.
+    problem: String,
+    /// Of the outputs that the file holds.
+    record: Record,
+    /// What was not judged, and keeps the file from passing.
+    gaps: Vec<String>,
+}
+
+impl Checked {
+    /// A file with gaps never shows as a pass, but a failure in what it does hold is worth seeing.
+    fn print(&self, path: &Path) -> Outcome {
+        let failed = self.record.status != Status::Pass;
+        if failed || self.gaps.is_empty() {
+            terminal::print(&terminal::checked_file(&path.display().to_string(), &self.problem, &self.record));
+        }
+        match () {
+            () if !self.gaps.is_empty() => Outcome::Incomplete,
+            () if failed => Outcome::Failed,
+            () => Outcome::NothingFailed,
+        }
+    }
+}
+
+fn judge(path: &Path, suites: &Suites) -> Result<Checked> {
     let file = CaseFile::parse(read(path)?)?;
+    let (mut gaps, unused) =
+        (file.omissions(), file.unused().iter().map(|name| format!("`{}`", name.escape_debug())).join(", "));
+    let (problem, verdict) = best_verdict(&file, suites).map_err(|error| match unused.is_empty() {
+        true => error,
+        false => anyhow!("{error:#}; the file also holds {unused}, which {} does not use", file.problem.op.name),
+    })?;
+    if verdict.passed() {
+        gaps.extend(file.inconclusive(&verdict));
+    }
+    let mut record = Record::new(Default::default(), if verdict.passed() { Status::Pass } else { Status::Fail });
+    enter_verdict(&mut record, verdict, &file.tensors);
+    if !unused.is_empty() {
+        record.warnings.push(format!("not used by {} with these parameters: {unused}", problem.op.name));
+    }
+    let problem = format!("{} {} {}", problem.op.name, problem.dtype_label(), problem.shape_label());
+    Ok(Checked { problem, record, gaps })
+}
+
+/// The verdict for the file's arch. If it names none, that of the arch which its outputs fit best.
+fn best_verdict(file: &CaseFile, suites: &Suites) -> Result<(Problem, Verdict)> {
     let of = |arch: &Arch| (file.problem.pinned(arch.fp8), arch.precision.clone());
     let mut settings = match file.arch.as_deref() {
         None => suites.archs.iter().map(|arch| of(arch)).collect(),
@@ -54,26 +96,18 @@ fn judge(path: &Path, suites: &Suites) -> Result<(String, Record)> {
     };
     // With no arch, whatever any arch may produce is right. Those that the op cannot tell apart count once.
     settings.dedup_by(|(a, precise), (b, other)| a == b && (!a.has_matrix_products() || precise == other));
-    let mut best: Option<(Problem, Verdict)> = None;
+    let mut verdicts = Vec::new();
     for (problem, precision) in settings {
         let candidate = Candidate { outputs: &file.tensors, precision: &precision, slack: Default::default() };
         let verdict = te_check_references::judge(&problem, &file.tensors, &[candidate])?.remove(0);
-        let passed = verdict.passed();
-        if passed || best.as_ref().is_none_or(|(_, best)| verdict.share() < best.share()) {
-            best = Some((problem, verdict));
+        if verdict.passed() && file.inconclusive(&verdict).is_empty() {
+            return Ok((problem, verdict));
         }
-        if passed {
-            break;
-        }
+        verdicts.push((problem, verdict));
     }
-    let (problem, verdict) = best.context("no arch is defined")?;
-    let mut record = Record::new(Default::default(), if verdict.passed() { Status::Pass } else { Status::Fail });
-    enter_verdict(&mut record, verdict, &file.tensors);
-    if let unused @ [_, ..] = &file.unused()[..] {
-        let names = unused.iter().map(|name| format!("`{}`", name.escape_debug())).join(", ");
-        record.warnings.push(format!("not used by {} with these parameters: {names}", problem.op.name));
-    }
-    Ok((format!("{} {} {}", problem.op.name, problem.dtype_label(), problem.shape_label()), record))
+    let order =
+        |one: &Verdict, other: &Verdict| other.passed().cmp(&one.passed()).then(one.share().total_cmp(&other.share()));
+    verdicts.into_iter().min_by(|(_, one), (_, other)| order(one, other)).context("no arch is defined")
 }
 
 /// Tools report `gfx942:sramecc+:xnack-` and `sm_90a`, whose numbers are those of the plain arch unless a file says.
@@ -82,15 +116,16 @@ fn without_variant(arch: &str) -> &str {
     if plain.to_lowercase().starts_with("sm") { plain.trim_end_matches(['a', 'f']) } else { plain }
 }
 
-/// Maps a regular file, and reads anything else, such as a pipe.
+/// Maps a regular file. Anything else, such as a pipe, is first copied to a file in memory, because a buffer that
+/// grows by doubling would need up to three times the address space.
 fn read(path: &Path) -> Result<Bytes> {
     let mut file = File::open(path)?;
-    if file.metadata()?.is_file() {
-        // SAFETY: the bytes are only read as numbers. If another process rewrites the file meanwhile,
-        // the verdict is void, as it would be after any other way of reading it.
-        return Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file) }?));
+    if !file.metadata()?.is_file() {
+        let mut copy = File::from(memfd_create("case file", MemfdFlags::CLOEXEC)?);
+        std::io::copy(&mut file, &mut copy)?;
+        file = copy;
     }
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    Ok(bytes.into())
+    // SAFETY: the bytes are only read as numbers. If another process rewrites the file meanwhile,
+    // the verdict is void, as it would be after any other way of reading it.
+    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&file) }?))
 }

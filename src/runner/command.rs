@@ -1,9 +1,11 @@
 //! Takes a command test from its arguments to a record.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -45,17 +47,22 @@ impl Runner<'_> {
         files::write_atomically(&path, b"")?;
         let log = File::options().read(true).append(true).open(&path)?;
 
-        let mut record = self.attempt_command(case, test, &log)?;
+        let (mut record, untested) = self.attempt_command(case, test, &log)?;
         self.retry(case, None, &mut record, || {
             writeln!(&log, "\n== te-check tries again")?;
-            self.attempt_command(case, test, &log)
+            Ok(self.attempt_command(case, test, &log)?.0)
         });
+        // As a failure, it could hide behind a policy or a baseline.
+        if let Some(reason) = untested.filter(|_| record.status == Status::Fail) {
+            (record.status, record.reason) = (Status::NotRun, Some(reason));
+        }
         record.log = Some(name);
         self.evidence.attach_repeat(&mut record);
         Ok(record)
     }
 
-    fn attempt_command(&self, case: &Case, test: &CommandTest, log: &File) -> Result<Record> {
+    /// The record, and the reason if the command owed tests and reported none. That counts as a failure for retries.
+    fn attempt_command(&self, case: &Case, test: &CommandTest, log: &File) -> Result<(Record, Option<String>)> {
         let (standing, target) = (self.standing(case, None), &case.target);
         let claim = if case.origin.scope == Scope::MultiGpu { Claim::All } else { Claim::Whole };
         let lease = self.pool.gpus.lease(&target.gpus, claim)?;
@@ -72,7 +79,9 @@ impl Runner<'_> {
         ]);
         let cwd = PathBuf::from(test.cwd.as_deref().map_or(".".to_owned(), |cwd| facts.fill(cwd)));
         let junit = test.junit.as_deref().map_or(own_junit, |junit| cwd.join(facts.fill(junit)));
-        // What an earlier run left must not pass for this one's.
+        // What an earlier run left must not pass for this one's, and neither must what another command writes meanwhile.
+        let writers = writers_of(&junit);
+        let _alone = writers.lock().unwrap_or_else(PoisonError::into_inner);
         let modified = || junit.metadata().and_then(|metadata| metadata.modified()).ok();
         let before = modified();
 
@@ -96,24 +105,40 @@ impl Runner<'_> {
         (record.attempts, record.seconds) = (1, started.elapsed().as_secs_f64());
         record.device = Some(target.devices(&lease.ordinals).join(", "));
         let report = if modified() == before { Ok(None) } else { read_junit(&junit) };
-        let promised =
-            test.junit.is_some() || test.arguments.iter().chain(test.env.values()).any(|text| text.contains("{junit}"));
-        enter_outcome(&mut record, &ending, report, promised, &tail(log));
+        let names_junit = |text: &String| text.contains("{junit}") || text.contains("TE_CHECK_JUNIT");
+        let promised = test.junit.is_some() || test.arguments.iter().chain(test.env.values()).any(names_junit);
+        let absence = match &report {
+            Ok(None) if before.is_some() && junit.exists() => {
+                Some(format!("{} is left from an earlier run", junit.display()))
+            }
+            Ok(None) => promised.then(|| "it wrote no JUnit".to_owned()),
+            Ok(Some(subtests)) => why_none_ran(subtests),
+            Err(why) => Some(format!("its JUnit cannot be read: {why:#}")),
+        };
+        record.subtests = report.ok().flatten().unwrap_or_default();
+        // A crash or a hang is the reason why there is no report, and stays a failure of its own kind.
+        let untested = absence.filter(|_| kind_of_abort(&ending).is_none()).map(|absence| {
+            format!("the command {ending} and reported no test: {absence}\n{}", tail(log)).trim_end().to_owned()
+        });
+        if untested.is_none() {
+            enter_failures(&mut record, &ending, &tail(log));
+        }
         // A framework turns a device error into an ordinary failed test, so any failure casts doubt on the GPU.
-        if !record.failures.is_empty() {
+        if !record.failures.is_empty() || !matches!(ending, Ending::Exited(0)) {
             self.pool.probe_afresh(&lease, case);
         }
-
-        let all_skipped = record.subtests.iter().all(|subtest| subtest.status == SubtestStatus::Skipped);
-        match record.subtests.first().filter(|_| all_skipped && record.failures.is_empty()) {
-            Some(first) => {
-                let why = format!("it skipped all of its tests: {}", first.message);
-                standing.unsupported(&mut record, why);
-            }
-            None => standing.settle(&mut record),
+        if untested.is_none() {
+            standing.settle(&mut record);
         }
-        Ok(record)
+        Ok((record, untested))
     }
+}
+
+/// The lock that commands with this JUnit file hold while they run.
+fn writers_of(junit: &Path) -> Arc<Mutex<()>> {
+    static LOCKS: Mutex<BTreeMap<PathBuf, Arc<Mutex<()>>>> = Mutex::new(BTreeMap::new());
+    let path = std::path::absolute(junit).unwrap_or_else(|_| junit.to_owned());
+    LOCKS.lock().unwrap_or_else(PoisonError::into_inner).entry(path).or_default().clone()
 }
 
 fn read_junit(path: &Path) -> Result<Option<Vec<Subtest>>> {
@@ -126,35 +151,38 @@ fn read_junit(path: &Path) -> Result<Option<Vec<Subtest>>> {
     Subtest::parse_all(&String::from_utf8_lossy(&bytes)).map(Some).map_err(|why| anyhow!(why))
 }
 
-/// Failed tests and a bad ending are separate failures, so that ignoring hangs hides no wrong number.
-fn enter_outcome(
-    record: &mut Record,
-    ending: &Ending,
-    report: Result<Option<Vec<Subtest>>>,
-    promised: bool,
-    output: &str,
-) {
-    let mut fail = |kind, message: String| record.failures.push(Failure::new(kind, None, message.trim_end()));
-    let subtests = report.as_ref().ok().and_then(Option::as_deref).unwrap_or_default();
-    let failed = subtests.iter().filter(|subtest| subtest.failed()).collect_vec();
-    if !failed.is_empty() {
-        let line =
-            |subtest: &&Subtest| format!("{}: {}", subtest.name, subtest.message.lines().next().unwrap_or_default());
-        let lines = failed.iter().take(MOST_NAMED_SUBTESTS).map(line).join("\n");
-        fail(FailureKind::Mismatch, format!("{} of its {} tests failed\n{lines}", failed.len(), subtests.len()));
-    }
-    let kind = match ending {
+fn why_none_ran(subtests: &[Subtest]) -> Option<String> {
+    let all_skipped = subtests.iter().all(|subtest| subtest.status == SubtestStatus::Skipped);
+    all_skipped.then(|| match subtests.first() {
+        Some(first) => format!("it skipped all of its tests, such as {}", summary(first)),
+        None => "its JUnit has no test".to_owned(),
+    })
+}
+
+fn summary(subtest: &Subtest) -> String {
+    format!("{}: {}", subtest.name, subtest.message.lines().next().unwrap_or_default())
+}
+
+/// For a command that did not come to an exit of its own.
+fn kind_of_abort(ending: &Ending) -> Option<FailureKind> {
+    match ending {
         Ending::Late(_) => Some(FailureKind::Timeout),
         // A shell reports a signal as 128 and its number.
         Ending::Exited(129..=159) | Ending::Signalled(_) | Ending::Unstarted(_) => Some(FailureKind::Crash),
-        Ending::Exited(code) => (*code != 0 && failed.is_empty()).then_some(FailureKind::Mismatch),
-    };
-    match (kind, &report) {
-        (Some(kind), _) => fail(kind, format!("the command {ending}\n{output}")),
-        (None, Err(why)) => fail(FailureKind::Crash, format!("the JUnit that it wrote cannot be read: {why:#}")),
-        (None, Ok(None)) if promised => record.warnings.push("it wrote no JUnit".to_owned()),
-        (None, Ok(Some(subtests))) if subtests.is_empty() => record.warnings.push("its JUnit has no test".to_owned()),
-        (None, Ok(_)) => {}
+        Ending::Exited(_) => None,
     }
-    record.subtests = report.ok().flatten().unwrap_or_default();
+}
+
+/// Failed tests and a bad ending are separate failures, so that ignoring hangs hides no wrong number.
+fn enter_failures(record: &mut Record, ending: &Ending, output: &str) {
+    let mut fail = |kind, message: String| record.failures.push(Failure::new(kind, None, message.trim_end()));
+    let failed = record.subtests.iter().filter(|subtest| subtest.failed()).collect_vec();
+    if !failed.is_empty() {
+        let lines = failed.iter().take(MOST_NAMED_SUBTESTS).map(|subtest| summary(subtest)).join("\n");
+        fail(FailureKind::Mismatch, format!("{} of its {} tests failed\n{lines}", failed.len(), record.subtests.len()));
+    }
+    let unexplained = !matches!(ending, Ending::Exited(0)) && failed.is_empty();
+    if let Some(kind) = kind_of_abort(ending).or(unexplained.then_some(FailureKind::Mismatch)) {
+        fail(kind, format!("the command {ending}\n{output}"));
+    }
 }

@@ -1,6 +1,6 @@
 //! Finds NVRTC, and compiles kernels to cubins with it.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_void};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,7 +11,7 @@ use libloading::Library;
 use crate::arch::Feature;
 use crate::backend::Stop;
 use crate::backend::device::Unit;
-use crate::backend::hosted::cache;
+use crate::backend::hosted::{cache, toolchain};
 
 const NEWEST_MAJOR: i32 = 13;
 const FOLDER_VARIABLE: &str = "TE_CHECK_NVRTC";
@@ -20,6 +20,8 @@ const WHEEL_FOLDERS: &str = "import glob, sys\nfor p in sys.path: print(*glob.gl
 
 pub struct Nvrtc {
     pub version: String,
+    /// Of the library, since its version leaves out the patch level.
+    fingerprint: String,
     /// From 12.9 on it has a cache of its own, and a hit in that has no log.
     has_cache: bool,
     /// Held open, so that cudarc's search by name finds these.
@@ -53,7 +55,15 @@ impl Nvrtc {
             major <= newest_major,
             "NVRTC {major}.{minor} is newer than the driver, which is for CUDA {newest_major}"
         );
-        Ok(Self { version: format!("{major}.{minor}"), has_cache: (major, minor) >= (12, 9), _preloaded: preloaded })
+        // SAFETY: the library is loaded, and only the symbol's address is used.
+        let library = toolchain::library_at(*unsafe { sys::culib().get::<*const c_void>("nvrtcVersion") }?);
+        let fingerprint = library.as_deref().map(toolchain::fingerprint).unwrap_or_default();
+        Ok(Self {
+            version: format!("{major}.{minor}"),
+            fingerprint,
+            has_cache: (major, minor) >= (12, 9),
+            _preloaded: preloaded,
+        })
     }
 
     /// For a GPU that need not be here, and so for no driver in particular.
@@ -76,9 +86,8 @@ impl Nvrtc {
         let arch = format!("--gpu-architecture={}", arch.replacen("sm", "sm_", 1));
         let mut options = vec![&arch, "--std=c++17", "--generate-line-info", "--ptxas-options=-v", "-DTE_TARGET_CUDA"];
         options.extend(self.has_cache.then_some("--no-cache"));
-        let entry = cache::compiled(&[&["nvrtc", &self.version, source], &options[..]].concat(), || {
-            log_and_cubin(source, &options)
-        })?;
+        let key = [&["nvrtc", &self.version, &self.fingerprint], &options[..]].concat();
+        let entry = toolchain::compiled_by_library(&key, source, || log_and_cubin(source, &options))?;
         let log = CStr::from_bytes_until_nul(&entry).map_err(|error| error.to_string())?;
         Ok((entry[log.count_bytes() + 1..].to_vec(), log.to_string_lossy().into_owned()))
     }

@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::process::Command;
 
 use anyhow::{Result, bail};
 
 use crate::backend::Stop;
 use crate::backend::device::Unit;
 use crate::backend::hosted::cache;
+use crate::backend::hosted::toolchain::Driver;
 use crate::backend::trials::Order;
 
 /// No headers and no start-up files, so that .bss holds shared memory and nothing else. Contraction is
@@ -23,8 +23,7 @@ const CLANG_OPTIONS: &str = "-fsanitize=alignment,array-bounds -fno-sanitize-lin
 const TRACE_OPTIONS: &str = "-fsanitize=thread -DTE_TRACE";
 
 pub struct Compiler {
-    /// The program and its own arguments, as in `ccache g++`.
-    command: Vec<OsString>,
+    driver: Driver,
     /// `gcc` or `clang`.
     pub family: &'static str,
     pub version: String,
@@ -44,32 +43,25 @@ impl Compiler {
     }
 
     fn ask(command: &str) -> io::Result<Self> {
-        let command: Vec<OsString> = command.split_whitespace().map(OsString::from).collect();
-        let output =
-            Command::new(&command[0]).args(&command[1..]).args(["-x", "c++", "-E", "-dM", "/dev/null"]).output()?;
-        let macros = String::from_utf8_lossy(&output.stdout);
+        let command = command.split_whitespace().map(OsString::from).collect();
+        // `-v` shows the real compiler and its options, also behind a wrapper.
+        let driver = Driver::new(command, &["-x", "c++", "-nostdinc", "-v"])?;
+        let macros = &driver.predefined;
         let value = |name: &str| macros.lines().find_map(|line| line.strip_prefix(&format!("#define {name} ")));
         let version = |names: [&str; 3]| Some(names.map(value).into_iter().collect::<Option<Vec<_>>>()?.join("."));
         let clang =
             version(["__clang_major__", "__clang_minor__", "__clang_patchlevel__"]).map(|version| ("clang", version));
         let gcc = version(["__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"]).map(|version| ("gcc", version));
         let (family, version) = clang.or(gcc).ok_or_else(|| io::Error::other("it is neither g++ nor clang++"))?;
-        Ok(Self { command, family, version })
+        Ok(Self { driver, family, version })
     }
 
     /// The bytes of a shared library.
     pub fn compile(&self, unit: &Unit) -> Result<Vec<u8>, Stop> {
         let own = if self.family == "gcc" { GCC_OPTIONS } else { CLANG_OPTIONS };
         let options = [OPTIONS, own, if unit.order == Order::Traced { TRACE_OPTIONS } else { "" }].join(" ");
-        let command = self.command.join(" ".as_ref());
-        let key =
-            [&command.to_string_lossy(), self.family, &self.version, std::env::consts::ARCH, &options, unit.source];
-        let compile = || {
-            let mut command = Command::new(&self.command[0]);
-            command.args(&self.command[1..]).args(options.split_whitespace());
-            command.args(["kernel.cu", "-o", "kernel.so", "-lm", "-lc", "-lgcc"]);
-            cache::run_compiler(&mut command, ("kernel.cu", unit.source), "kernel.so")
-        };
-        cache::compiled(&key, compile).map_err(|log| cache::compile_failure(unit.label, &log))
+        let options: Vec<_> = options.split_whitespace().collect();
+        let compiled = self.driver.compile(unit.source, &options, &["-lm", "-lc", "-lgcc"]);
+        compiled.map_err(|log| cache::compile_failure(unit.label, &log))
     }
 }

@@ -8,9 +8,10 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use super::hiprtc;
-use crate::backend::Stop;
 use crate::backend::device::Unit;
 use crate::backend::hosted::cache;
+use crate::backend::hosted::toolchain::{self, Driver};
+use crate::backend::{Stop, environment};
 
 const INPUT: &str = "kernel.cu";
 const OUTPUT: &str = "kernel.co";
@@ -18,6 +19,9 @@ const OPTIONS: [&str; 4] = ["-O3", "-std=c++17", "-w", "-DTE_TARGET_HIP"];
 /// It needs no part of ROCm. Version 5 is the newest code object that every ROCm 6 and 7 loads.
 const CLANG_OPTIONS: &str = "-x hip --offload-device-only --no-gpu-bundle-output -nogpuinc -nogpulib \
                              -mcode-object-version=5 -fno-color-diagnostics -fno-crash-diagnostics";
+/// hipRTC takes further options from these, and an option such as `-include` adds a header.
+const HIPRTC_OPTION_VARIABLES: [&str; 3] =
+    ["HIPRTC_COMPILE_OPTIONS_APPEND", "HIPRTC_LINK_OPTIONS_APPEND", "AMD_COMGR_DRIVER_OPTIONS_APPEND"];
 const PROBE: &str = "extern \"C\" __attribute__((global)) void probe() {}\n";
 
 /// A compiler for one arch.
@@ -25,8 +29,19 @@ pub struct Compiler {
     /// `hiprtc` or `clang`.
     pub family: &'static str,
     pub version: String,
-    program: PathBuf,
-    arguments: Vec<OsString>,
+    tool: Tool,
+}
+
+enum Tool {
+    /// The arguments of `te-check`, and the fingerprints of hipRTC and comgr.
+    Hiprtc {
+        arguments: Vec<OsString>,
+        fingerprints: String,
+    },
+    Clang {
+        driver: Driver,
+        options: String,
+    },
 }
 
 impl Compiler {
@@ -64,10 +79,11 @@ impl Compiler {
         let library = hiprtc::find(runtime)?;
         let name = library.file_name()?.to_string_lossy();
         let version = name.split_once(".so.").map_or("0", |(_, version)| version).to_owned();
+        let files = [Some(library.clone()), hiprtc::comgr_beside(&library)];
+        let fingerprints = files.iter().flatten().map(|file| toolchain::fingerprint(file)).join(" ");
         let rest = [arch, INPUT, OUTPUT, "--"].into_iter().chain(OPTIONS).map(OsString::from);
         let arguments = ["hiprtc".into(), library.into()].into_iter().chain(rest).collect();
-        // By this name it is the same program even if the file has been rebuilt since the run began.
-        Some(Self { family: "hiprtc", version, program: format!("/proc/{}/exe", std::process::id()).into(), arguments })
+        Some(Self { family: "hiprtc", version, tool: Tool::Hiprtc { arguments, fingerprints } })
     }
 
     /// The newest `clang` or `clang-NN`, and of equals the first on the PATH.
@@ -86,10 +102,9 @@ impl Compiler {
         let (version, program) = programs
             .filter_map(|entry| with_version(std::path::absolute(entry.path()).ok()?))
             .min_by(|one, other| other.0.cmp(&one.0))?;
-        let target = format!("--offload-arch={arch}");
-        let arguments = CLANG_OPTIONS.split_whitespace().chain(OPTIONS).chain([&target, INPUT, "-o", OUTPUT]);
-        let arguments = arguments.map(OsString::from).collect();
-        Some(Self { family: "clang", version: version.iter().join("."), program, arguments })
+        let options = format!("{CLANG_OPTIONS} {} --offload-arch={arch}", OPTIONS.join(" "));
+        let driver = Driver::new(vec![program.into()], &options.split_whitespace().collect_vec()).ok()?;
+        Some(Self { family: "clang", version: version.iter().join("."), tool: Tool::Clang { driver, options } })
     }
 
     pub fn compile(&self, unit: &Unit) -> Result<Vec<u8>, Stop> {
@@ -98,9 +113,18 @@ impl Compiler {
 
     /// The error is the compiler's log.
     fn cached(&self, source: &str) -> Result<Vec<u8>, String> {
-        let arguments = self.arguments.join(" ".as_ref());
-        cache::compiled(&[self.family, &self.version, &arguments.to_string_lossy(), source], || {
-            cache::run_compiler(Command::new(&self.program).args(&self.arguments), (INPUT, source), OUTPUT)
-        })
+        match &self.tool {
+            Tool::Clang { driver, options } => driver.compile(source, &options.split_whitespace().collect_vec(), &[]),
+            Tool::Hiprtc { arguments, fingerprints } => {
+                // By this name it is the same program even if the file has been rebuilt since the run began.
+                let program = format!("/proc/{}/exe", std::process::id());
+                let compile = || cache::run_compiler(Command::new(program).args(arguments), (INPUT, source), OUTPUT);
+                if HIPRTC_OPTION_VARIABLES.into_iter().any(|name| environment::variable(name).is_some()) {
+                    return compile();
+                }
+                let arguments = arguments.join(" ".as_ref());
+                toolchain::compiled_by_library(&[fingerprints, &*arguments.to_string_lossy()], source, compile)
+            }
+        }
     }
 }

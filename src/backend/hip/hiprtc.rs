@@ -11,25 +11,20 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use libloading::Library;
 
+use crate::backend::hosted::toolchain::library_at;
+
 const NAMES: [&str; 3] = ["libhiprtc.so", "libhiprtc.so.7", "libhiprtc.so.6"];
 /// The compiler behind hipRTC, which lies beside it.
 const COMGR_NAMES: [&str; 3] = ["libamd_comgr.so", "libamd_comgr.so.3", "libamd_comgr.so.2"];
 
 type Program = *mut c_void;
 
-/// The file of the loaded library that holds `address`.
-pub fn library_at(address: *const c_void) -> Option<PathBuf> {
-    // SAFETY: all zeros is a valid `Dl_info`, `dladdr` only compares the address, and the name that it gives lives
-    // as long as the library is loaded.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        let found = libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null();
-        found.then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into_owned().into())
-    }
-}
-
 fn file_in(folder: &Path, names: [&str; 3]) -> Option<PathBuf> {
     names.into_iter().map(|name| folder.join(name)).find(|path| path.is_file())
+}
+
+pub fn comgr_beside(library: &Path) -> Option<PathBuf> {
+    file_in(library.parent()?, COMGR_NAMES)
 }
 
 /// It stays loaded, since LLVM registers handlers for the exit.
@@ -87,8 +82,7 @@ pub struct Compilation {
 impl Compilation {
     /// The error is the compiler's log.
     pub fn run(&self) -> Result<()> {
-        let comgr = self.library.parent().and_then(|folder| file_in(folder, COMGR_NAMES));
-        let comgr = comgr.context("there is no libamd_comgr beside it")?;
+        let comgr = comgr_beside(&self.library).context("there is no libamd_comgr beside it")?;
         ensure!(knows(load(&comgr)?, &self.arch)?, "it does not know {}", self.arch);
 
         let source = CString::new(std::fs::read(&self.input)?).context("the source holds a NUL byte")?;

@@ -70,7 +70,7 @@ macro_rules! call {
 
 /// The library that these calls go to.
 pub fn library() -> Option<PathBuf> {
-    super::hiprtc::library_at(sys::hipGetDeviceCount as *const c_void)
+    crate::backend::hosted::toolchain::library_at(sys::hipGetDeviceCount as *const c_void)
 }
 
 /// Such as `6.3.42134`.

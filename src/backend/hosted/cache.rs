@@ -17,10 +17,11 @@ pub fn folder() -> Option<PathBuf> {
     variable("TE_CHECK_CACHE").or_else(|| Some(standard()?.join("te-check")))
 }
 
-/// The binary for `key`, which must hold the compiler, its options and the source.
+/// The binary for `key`, which must hold the compiler, its options, the source and its headers. `toolchain.rs`
+/// makes such keys.
 ///
 /// A cache that cannot be used only costs time, so its errors are not reported.
-pub fn compiled<E>(key: &[&str], compile: impl FnOnce() -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
+pub(super) fn compiled<E>(key: &[&str], compile: impl FnOnce() -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
     let Some(folder) = folder() else { return compile() };
     let name = format!("{:032x}", xxh3_128(key.join("\0").as_bytes()));
     let path = folder.join(&name);

@@ -10,7 +10,7 @@ use crate::backend::staging::Staging;
 use crate::backend::trials::FIRST;
 use crate::backend::{Job, Stop, open_gpu};
 
-const FILE: &str = "ceiling.cu";
+pub(super) const FILE: &str = "ceiling.cu";
 /// Enough to keep every matrix core busy.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
 

@@ -5,9 +5,11 @@ pub(super) mod cache;
 mod ceiling;
 mod huge;
 mod launcher;
+mod outside;
 mod plans;
 mod sources;
 mod survey;
+pub(super) mod toolchain;
 
 use te_check_references::{HUGE_ELEMENTS, Mode};
 

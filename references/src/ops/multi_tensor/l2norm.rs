@@ -27,7 +27,9 @@ pub(in crate::ops) const L2NORM: Op = Op {
     },
     input: |problem, spec, _| draw_list(problem, spec, problem.fill),
     adopt: |problem, tensors| {
-        problem.set_param("per_tensor", &tensors.contains_key("norms").to_string())?;
+        if tensors.contains_key("norms") {
+            problem.set_param("per_tensor", "true")?;
+        }
         adopt_list(problem, tensors)
     },
     products: |_| 0,

@@ -1,6 +1,8 @@
 //! Case files: one op's inputs and outputs in a safetensors file. `docs/case-files.md` has the format.
 
-use std::collections::HashMap;
+mod gaps;
+
+use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use safetensors::Dtype as Stored;
@@ -31,16 +33,18 @@ pub struct CaseFile {
     pub problem: Problem,
     /// Where the outputs were computed, if the file says.
     pub arch: Option<String>,
-    /// Inputs and outputs, and whatever else the file holds.
+    /// Inputs and outputs, and whatever else the file holds. A tensor of a dtype that no op takes is its bytes, as `u8`.
     pub tensors: Tensors,
 }
 
 impl CaseFile {
     /// The tensors share `file`, so a mapped file is never copied.
+    ///
+    /// A file passes only if its verdict does, and [`Self::omissions`] and [`Self::inconclusive`] find nothing.
     pub fn parse(file: Bytes) -> Result<Self, Invalid> {
         let (mut header, data) = split(&file)?;
-        let metadata = header.remove("__metadata__").unwrap_or_default();
-        let text = |key: &str| metadata.get(key).and_then(Json::as_str);
+        let metadata = read_metadata(header.remove("__metadata__"))?;
+        let text = |key: &str| metadata.get(key).map(String::as_str);
         let op = text("op").ok_or_else(|| Invalid("its metadata has no `op`".to_owned()))?;
         let mut problem = Problem::new(ops::find(op)?);
 
@@ -48,39 +52,35 @@ impl CaseFile {
         for (name, entry) in header {
             match read_tensor(&name, entry, &data)? {
                 Ok(tensor) => drop(tensors.insert(name, tensor)),
-                Err(stored) => unreadable.push((name, stored)),
+                Err((stored, bytes)) => unreadable.push((name, stored, bytes)),
             }
         }
         // A tensor of a foreign dtype is harmless unless the op wants it, and then it is the cause.
         let blame = |wanted: &dyn Fn(&str) -> bool| {
-            let (name, stored) = unreadable.iter().find(|(name, _)| wanted(name))?;
+            let (name, stored, _) = unreadable.iter().find(|(name, ..)| wanted(name))?;
             Some(Invalid(format!("`{name}` has dtype {stored}, which no op takes")))
         };
         set_params(&mut problem, text("params").unwrap_or("{}"))?;
         let specs = adopt(&mut problem, &tensors)
             .and_then(|()| problem.tensors())
             .map_err(|error| blame(&|name| error.0.contains(&format!("`{name}`"))).unwrap_or(error))?;
-        if let Some(error) = blame(&|name| specs.iter().any(|spec| spec.name == name)) {
+        let is_wanted =
+            |name: &str| problem.op.outputs.contains(&name) || gaps::possible_inputs(&problem).contains(name);
+        if let Some(error) = blame(&is_wanted) {
             return Err(error);
         }
         specs.iter().try_for_each(|spec| settle_dtype(spec, &mut tensors))?;
+        metadata.iter().try_for_each(|(key, text)| gaps::check_note(&problem, key, text)).map_err(Invalid)?;
+        tensors.extend(
+            unreadable.into_iter().map(|(name, _, bytes)| (name, Tensor::from_bytes(Dtype::U8, &[bytes.len()], bytes))),
+        );
+
+        let file = Self { problem, arch: text("arch").map(str::to_owned), tensors };
         let outputs: Vec<_> = specs.iter().filter(|spec| spec.role != Role::In).map(|spec| spec.name).collect();
-        if !outputs.iter().any(|&name| tensors.contains_key(name)) {
+        if file.unused().is_empty() && !outputs.iter().any(|&name| file.tensors.contains_key(name)) {
             return Err(Invalid(format!("it holds none of the outputs of {op}: `{}`", outputs.join("`, `"))));
         }
-        Ok(Self { problem, arch: text("arch").map(str::to_owned), tensors })
-    }
-
-    /// The tensors that play no part in the verdict.
-    pub fn unused(&self) -> Vec<&str> {
-        let specs = self.problem.tensors().unwrap_or_default();
-        // A GEMM applies per-tensor scales to operands of any dtype.
-        let is_scale =
-            |name: &str| self.problem.op.slots.iter().any(|slot| name.strip_prefix(slot.name) == Some("_scale_inv"));
-        let used = |name: &str| {
-            specs.iter().any(|spec| spec.name == name) || (self.problem.has_matrix_products() && is_scale(name))
-        };
-        self.tensors.keys().map(String::as_str).filter(|name| !used(name)).collect()
+        Ok(file)
     }
 
     /// `notes` go into the metadata, for people to read.
@@ -114,14 +114,28 @@ fn split(file: &Bytes) -> Result<(Map<String, Json>, Bytes), Invalid> {
     Ok((parsed, file.slice(8 + header.len()..)))
 }
 
-/// The inner error is a dtype that no op takes.
-fn read_tensor(name: &str, entry: Json, data: &Bytes) -> Result<Result<Tensor, Stored>, Invalid> {
+/// The format has only strings here. A value of another type, such as `params` as a JSON object, is read as its JSON.
+fn read_metadata(metadata: Option<Json>) -> Result<BTreeMap<String, String>, Invalid> {
+    let entries: Option<Map<String, Json>> = serde_json::from_value(metadata.unwrap_or_default())
+        .map_err(|error| Invalid(format!("its metadata is damaged: {error}")))?;
+    let stated = entries.into_iter().flatten().filter(|(_, value)| !value.is_null());
+    Ok(stated.map(|(key, value)| (key, as_text(&value))).collect())
+}
+
+fn as_text(value: &Json) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// The inner error is a dtype that no op takes, with the tensor's bytes.
+fn read_tensor(name: &str, entry: Json, data: &Bytes) -> Result<Result<Tensor, (Stored, Bytes)>, Invalid> {
     let TensorInfo { dtype: stored, shape, data_offsets: (start, end) } = serde_json::from_value(entry)
         .map_err(|error| Invalid(format!("the header of `{name}` is damaged: {error}")))?;
     if end > data.len() {
         return Err(Invalid(format!("it is truncated: `{name}` ends at byte {end} of {}", data.len())));
     }
-    let Some(&(dtype, _)) = STORED.iter().find(|(_, known)| *known == stored) else { return Ok(Err(stored)) };
+    let Some(&(dtype, _)) = STORED.iter().find(|(_, known)| *known == stored) else {
+        return Ok(Err((stored, data.slice(start.min(end)..end))));
+    };
     let fits = shape.iter().try_fold(64usize, |product, &size| product.checked_mul(size.max(1))).is_some();
     if !fits || end.checked_sub(start) != Some(dtype.bytes(shape.iter().product())) {
         return Err(Invalid(format!("the bytes of `{name}` do not fit its shape {shape:?} and dtype {dtype}")));
@@ -148,7 +162,7 @@ fn set_params(problem: &mut Problem, json: &str) -> Result<(), Invalid> {
     let params: Map<String, Json> =
         serde_json::from_str(json).map_err(|error| Invalid(format!("`params` is not a JSON object: {error}")))?;
     for (name, value) in params.iter().filter(|(_, value)| !value.is_null()) {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = as_text(value);
         if problem.op.has_slot(name) {
             problem.set_dtype(Some(name), text.parse()?)?;
         } else if problem.op.dims.contains(&name.as_str()) {
