@@ -102,13 +102,12 @@ fn a_hang_is_a_timeout_and_ends_the_adapter() {
 fn what_a_function_does_not_name_is_unsupported_or_reported_as_not_judged() {
     let scratch = Scratch::new();
     let source = "def rmsnorm_fwd(x, gamma):
-    return {'rsigma': [(sum(v * v for v in row) / len(row) + 1e-5) ** -0.5 for row in x]}";
-    let [other_eps, graph] = ["eps=0.5", "mode=graph"].map(|setting| CASE.replace("layout=padded", setting));
-    let cases = format!("--case {CASE} {other_eps} {graph} transpose/f32/2x2/normal/s0/cpu/adapter");
-    let ran = run_function(&scratch, source, &cases).expect(0);
-    let remarks = ["not judged: `y` of rmsnorm_fwd", "takes no `eps`", "graphs only", "kernel.py has no transpose"];
+    return [[v * g * (sum(v * v for v in row) / len(row) + 1e-5) ** -0.5 for v, g in zip(row, gamma)] for row in x]";
+    let tests =
+        "x-a: &a {op: rmsnorm_fwd, shape: 3x17}\ntests: [*a, {<<: *a, params: {eps: 0.5}}, {<<: *a, mode: graph}]";
+    let ran = run_function(scratch.write("more.yaml", tests), source, "--suite more.yaml").expect(0);
+    let remarks = ["not judged: `rsigma` of rmsnorm_fwd", "takes no `eps`", "graphs only", "1 pass, 2 unsupported"];
     assert_mentions(&ran.stdout, &remarks);
-    assert_mentions(&ran.stdout, &["1 pass, 3 unsupported"]);
 }
 
 #[test]
@@ -152,11 +151,12 @@ fn a_program_is_held_to_the_protocol() {
         ("yes | tr -d '\\n'", "the line is \"yyy"),
         ("sleep 600 & exit 4", "exit status: 4"),
         (&always(r#"{"reply": "done"}"#), "never written"),
-        (&always(r#"{"reply": "done", "omitted": ["y", "rsigma"]}"#), "gave none of the outputs"),
         (&always(r#"{"reply": "done", "omitted": ["x"]}"#), "omitted `x`"),
     ] {
         assert_mentions(&run_script(&scratch, READY, rest).expect(1).stdout, &[message]);
     }
+    let nothing = always(r#"{"reply": "done", "omitted": ["y", "rsigma"]}"#);
+    assert_mentions(&run_script(&scratch, READY, &nothing).expect(2).stderr, &["a main output is missing: `y`"]);
 }
 
 #[test]

@@ -51,10 +51,10 @@ fn every_op_has_cases_at_each_level_and_declares_its_outputs() {
 }
 
 #[test]
-fn a_run_that_cannot_be_done_exits_2_with_the_cause_and_keeps_the_last_results() {
+fn a_run_that_cannot_be_done_exits_2_with_the_cause_and_sets_the_last_results_aside() {
     let scratch = Scratch::new();
     scratch.write("file", "").run(&format!("run --case {SMALL}")).expect(0);
-    let before = scratch.results();
+    let before = scratch.read("te-check-results/results.json");
     for (arguments, cause) in [
         ("--backend emu --filter 'nothing*'", "`nothing*` matches none"),
         ("--backend emu --filter transpose --dtype e8m0", "none has --dtype e8m0"),
@@ -75,7 +75,7 @@ fn a_run_that_cannot_be_done_exits_2_with_the_cause_and_keeps_the_last_results()
     ] {
         assert_mentions(&scratch.run(&format!("run {arguments}")).expect(2).stderr, &[cause]);
     }
-    assert_eq!(scratch.results(), before);
+    assert_eq!(scratch.read("te-check-results/results.json.previous"), before);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod common;
 
 use std::process::{Command, Stdio};
 
+use common::transpose::RIGHT;
 use common::{Ran, Scratch, assert_mentions, finish};
 use itertools::Itertools;
 
@@ -46,9 +47,12 @@ fn hostile_suites_are_refused() {
 }
 
 #[test]
-fn a_case_that_needs_more_memory_than_there_is_is_skipped_with_that_reason() {
-    let case = "run -j 1 --emu-limit 9999999999 --case transpose/f32/16384x16384/normal/s0/sm90/emu";
-    assert_mentions(&capped(&Scratch::new(), case).expect(2).stdout, &["GiB of host memory, and a run may use 1.5"]);
+fn a_case_that_needs_more_memory_than_there_is_makes_the_run_incomplete() {
+    let scratch = Scratch::with_adapter(RIGHT);
+    scratch.write("s.yaml", "tests: {op: transpose, dtype: f32, shape: [2x3, 16384x16384]}");
+    let ran = capped(&scratch, "run -j 1 --adapter a.py --arch cpu --suite s.yaml").expect(2);
+    assert_mentions(&ran.stdout, &["INCOMPLETE: 1 pass, 1 not_run"]);
+    assert_mentions(&ran.stderr, &["GiB of host memory, and a run may use 1.5"]);
 }
 
 #[test]

@@ -50,6 +50,7 @@ fn a_signal_leaves_valid_reports_that_list_what_was_not_reached() {
         assert_eq!(scratch.statuses(OUT), "transpose=not_run first=fail second=not_run");
         let xml = scratch.read("te-check-results/junit.xml");
         assert_eq!(roxmltree::Document::parse(&xml).unwrap().root_element().attribute("errors"), Some("2"));
+        assert_mentions(&scratch.run(&format!("diff {OUT} {OUT}")).expect(2).stderr, &["has not finished"]);
         assert_resumes(&scratch);
     }
 }
@@ -64,7 +65,15 @@ fn a_killed_run_resumes_from_its_journal() {
     run.wait().unwrap();
     eventually(|| !processes.iter().any(|pid| is_alive(pid)));
 
-    assert_mentions(&scratch.run("merge te-check-results --out m").expect(2).stderr, &["has not finished"]);
+    for reader in [
+        "merge te-check-results --out m",
+        "diff te-check-results/results.json.previous te-check-results",
+        "diff te-check-results/results.json te-check-results/results.json.previous",
+        &format!("{RUN} --baseline te-check-results --out other"),
+        &format!("{RUN} --rerun-failed"),
+    ] {
+        assert_mentions(&scratch.run(reader).expect(2).stderr, &["has not finished"]);
+    }
     assert_mentions(
         &scratch.run(&format!("{RUN} --resume --seed 1")).expect(2).stderr,
         &["differs in the selected cases"],
@@ -78,9 +87,10 @@ fn a_killed_run_resumes_from_its_journal() {
 fn a_full_disk_is_an_error_that_spoils_neither_the_old_reports_nor_the_journal() {
     let scratch = Scratch::new();
     let preload = format!("LD_PRELOAD={}", scratch.stand_in("full_disk.cpp", "full.so").display());
-    let reports = || ["results.json", "junit.xml", "summary.md"].map(|name| scratch.read(&format!("{OUT}/{name}")));
+    let reports =
+        |ending| ["results.json", "junit.xml", "summary.md"].map(|name| scratch.read(&format!("{OUT}/{name}{ending}")));
     scratch.run("run --case transpose/bf16/1x1/normal/s0/sm90/emu").expect(0);
-    let before = reports();
+    let before = reports("");
 
     let fill = "until grep -q command/first te-check-results/journal.jsonl; do sleep 0.02; done; touch full";
     scratch.write(
@@ -90,6 +100,31 @@ fn a_full_disk_is_an_error_that_spoils_neither_the_old_reports_nor_the_journal()
     let ran = scratch.run_with(&preload, RUN).expect(2);
     assert_mentions(&ran.stderr, &["journal.jsonl: No space left", "results.json: No space left", "Detected 1 script"]);
     assert_mentions(&ran.stdout, &["2 pass, 1 fail"]);
-    assert_eq!(reports(), before);
+    assert_eq!(reports(".previous"), before);
+    assert!(!scratch.path("te-check-results/junit.xml").exists());
     assert_resumes(&scratch);
+}
+
+#[test]
+fn a_disk_that_is_full_from_the_start_leaves_no_green_report() {
+    let scratch = Scratch::new();
+    let preload = format!("LD_PRELOAD={}", scratch.stand_in("full_disk.cpp", "full.so").display());
+    let run = "run --case transpose/bf16/1x1/normal/s0/sm90/emu";
+    scratch.run(run).expect(0);
+    assert_mentions(&scratch.write("full", "").run_with(&preload, run).expect(2).stderr, &["No space left"]);
+    assert!(!scratch.path("te-check-results/junit.xml").exists());
+    assert_mentions(&scratch.run("merge te-check-results --out m").expect(2).stderr, &["has not finished"]);
+    scratch.run(run).expect(0);
+}
+
+#[test]
+fn an_interrupted_run_keeps_the_baseline_in_its_own_folder() {
+    let scratch = Scratch::new();
+    scratch.write("s.yaml", SUITE).write("go", "").run(RUN).expect(1);
+    std::fs::remove_file(scratch.path("go")).unwrap();
+    let (mut run, _) = hanging_run(&scratch);
+    kill_process(Pid::from_child(&run), Signal::TERM).unwrap();
+    run.wait().unwrap();
+    scratch.write("go", "").run(&format!("{RUN} --resume --baseline {OUT}")).expect(0);
+    assert_eq!(scratch.statuses(OUT), "transpose=pass first=known second=pass");
 }

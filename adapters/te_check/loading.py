@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,6 +14,8 @@ from typing import Any
 from .binding import Binding, Function
 from .call import Unsupported, require
 from .frameworks import Framework
+from .imports import Imports
+from .spelling import misspelt_ops, used_names
 
 #: The module of each built-in library, and what to install for it.
 LIBRARIES = {
@@ -33,6 +36,7 @@ class Adapter:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         if arch == "cpu":
             os.environ["JAX_PLATFORMS"] = "cpu"
+        self.imports = Imports(None if target in LIBRARIES else Path(target).resolve().parent)
         try:
             self.module = _built_in(target) if target in LIBRARIES else _from_file(Path(target))
             kind = importlib.import_module(f"{__package__}.frameworks.{_framework(self.module)}")
@@ -44,7 +48,10 @@ class Adapter:
         self.framework: Framework = kind.Tensors(arch != "cpu")
         found = {op: getattr(self.module, op, None) for op in ops}
         self.functions: dict[str, Function] = {op: it for op, it in found.items() if callable(it)}
-        require(self.functions, f"{target} has no function named after an op: {', '.join(ops)}")
+        self.misspelt = {} if target in LIBRARIES else misspelt_ops(self.module, ops)
+        self.used = [] if target in LIBRARIES else sorted(used_names(self.module).intersection(self.functions))
+        hints = "".join(f"; did you mean `{op}` for `{name}`?" for op, name in self.misspelt.items())
+        require(self.functions, f"{target} has no function named after an op{hints or ': ' + ', '.join(ops)}")
         # A built-in library may refuse the device or its variables, and stands between te-check and its functions.
         self.invoke: Function = self.module.prepare(self.framework) if target in LIBRARIES else Binding.invoke
 
@@ -57,6 +64,8 @@ class Adapter:
             "version": str(getattr(self.module, "__version__", "")),
             "versions": framework.versions,
             "ops": list(self.functions),
+            "misspelt": self.misspelt,
+            "used": self.used,
             "notes": framework.notes,
         }
 
@@ -66,14 +75,31 @@ def _built_in(name: str) -> ModuleType:
 
 
 def _from_file(path: Path) -> ModuleType:
-    # Cached bytecode goes by the second and the size, and so would miss a checkout during a bisection.
+    # A run leaves no files in the user's checkout.
     sys.dont_write_bytecode = True
-    sys.path.append(str(path.parent))
+    _search_as_a_script_does(path)
     spec = importlib.util.spec_from_file_location("te_check_adapter", path)
     assert spec and spec.loader, "a `.py` file has a loader"
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def _search_as_a_script_does(path: Path) -> None:
+    """Puts the file's folder first on `sys.path`, so that a working copy wins over an installed release."""
+    folder = str(path.resolve().parent)
+    sys.argv = [str(path)]
+    sys.path.append(sys.path.pop(0))
+    if getattr(sys.flags, "safe_path", False):
+        sys.path.append(folder)
+        return
+    sys.path.insert(0, folder)
+    # A script starts without the standard modules that this package has imported, so its own `token.py` would win.
+    for name in {name.partition(".")[0] for name in sys.modules} - {"__main__", "te_check"}:
+        own = PathFinder.find_spec(name, [folder])
+        if own and own.has_location and name not in sys.builtin_module_names:
+            for loaded in [it for it in sys.modules if it.partition(".")[0] == name]:
+                del sys.modules[loaded]
 
 
 def _framework(module: ModuleType) -> str:

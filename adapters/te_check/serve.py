@@ -9,12 +9,13 @@ import os
 import traceback
 from typing import Any, TextIO
 
-from .binding import Binding
+from .binding import Binding, as_mapping
 from .call import Call, Unsupported
 from .loading import Adapter
 
 PROTOCOL = 1
 MOST_FRAMES = 6
+MOST_FILES_PER_MESSAGE = 200
 MOST_MESSAGE_CHARS = 4000
 #: Frames in these files are the same in every traceback.
 OWN_FILES = ("serve.py", "loading.py", "frameworks")
@@ -27,7 +28,9 @@ def serve(target: str) -> None:
     requests, replies = _take_standard_streams()
     server = Server(target, replies)
     for line in requests:
-        server.send(server.answer(json.loads(line)))
+        reply = server.answer(json.loads(line))
+        server.report_imports()
+        server.send(reply)
 
 
 def _take_standard_streams() -> tuple[TextIO, TextIO]:
@@ -50,6 +53,11 @@ class Server:
 
     def send(self, message: Message) -> None:
         print(json.dumps(message), file=self.replies, flush=True)
+
+    def report_imports(self) -> None:
+        files = self.adapter.imports.news() if self.is_open else []
+        for start in range(0, len(files), MOST_FILES_PER_MESSAGE):
+            self.send({"reply": "loaded", "files": files[start : start + MOST_FILES_PER_MESSAGE]})
 
     def answer(self, request: Message) -> Message:
         try:
@@ -75,16 +83,21 @@ class Server:
     def compute(self, request: Message) -> Message:
         call, framework = Call(request, lambda reply: self.send({"reply": reply})), self.adapter.framework
         binding = self.binding = Binding(self.adapter.functions[call.op], call)
-        given = binding.written() if framework.in_place else set()
+        given: set[str] = set()
+        keys: list[str] = []
 
         def work() -> None:
-            for name, value in binding.results(self.adapter.invoke(binding)).items():
+            returned = self.adapter.invoke(binding)
+            results = binding.results(returned)
+            keys.extend(_printable(str(key)) for key in as_mapping(returned) or ())
+            given.update(results, binding.written(returned) if framework.in_place else ())
+            for name, value in results.items():
                 framework.store(call, name, value)
-                given.add(name)
 
         call.tensors = framework.stage(self.map(request["memory"]), call)
         (framework.capture if call.capturing else framework.run)(work)
-        return {"reply": "done", "omitted": [name for name in call.outputs if name not in given], "path": call.path}
+        omitted = [name for name in call.outputs if name not in given]
+        return {"reply": "done", "omitted": omitted, "keys": keys, "path": call.path}
 
     def map(self, memory: Message) -> memoryview:
         """The file is the same for the life of the process, and only grows."""

@@ -2,11 +2,14 @@
 //!
 //! Reports see records and nothing else: no tensor, no device and no suite.
 
+pub mod asked;
 mod baseline;
 pub mod causes;
+pub mod code;
 pub mod diff;
 mod errors;
 pub mod files;
+pub mod folder;
 pub mod github;
 pub mod growth;
 pub mod html;
@@ -15,6 +18,7 @@ pub mod junit;
 pub mod markdown;
 mod matrix;
 mod merge;
+pub mod ownership;
 mod record;
 mod regression;
 pub mod remarks;
@@ -30,7 +34,7 @@ pub use baseline::{Baseline, Changes};
 pub use errors::Errors;
 pub use merge::{Overlap, merge};
 pub use record::{COMMAND, Case, Execution, Failure, FailureKind, Grade, Number, OutputFigures, Record, Status, Worst};
-pub use results::{Counts, Gap, GapKind, Outcome, Part, Results, Run, ShardMark, Target, VERSION};
+pub use results::{Counts, Gap, GapKind, INTERRUPTED, Outcome, Part, Results, Run, ShardMark, Target, VERSION};
 pub use selected::Selected;
 pub use subtests::{Subtest, SubtestStatus};
 pub use symptom::{MOST_ULPS, Symptom, SymptomClass, WrongElements};

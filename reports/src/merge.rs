@@ -1,8 +1,8 @@
 //! Joins the results of shards and runners, and tells what is missing from them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::{Changes, Gap, GapKind, Part, Record, Results, Run, Selected, Status, Target};
+use crate::{Changes, Gap, GapKind, Part, Record, Results, Run, Selected, Status, Target, asked, code};
 
 /// Missing shards beyond this many are only counted.
 const MOST_NAMED: usize = 20;
@@ -21,18 +21,28 @@ pub fn merge(mut inputs: Vec<(String, Results)>, expected_runners: &[String]) ->
     inputs.sort_by_key(|(_, results)| results.run.rerun.then(|| results.run.started.clone()));
     let mut run = joined(&inputs.iter().map(|(_, results)| &results.run).collect::<Vec<_>>());
     run.missing = missing_shards(&run.parts).into_iter().map(|message| Gap { kind: GapKind::Shard, message }).collect();
-    let absent = |name: &String| !run.parts.iter().any(|part| part.runner.as_ref() == Some(name));
+    let records = || inputs.iter().flat_map(|(_, results)| &results.cases);
+    let active: BTreeSet<_> = records().filter(|it| it.status.is_executed()).flat_map(|it| &it.runner).collect();
+    let absent = |name: &String| !active.contains(name);
+    let present: BTreeSet<_> = run.parts.iter().filter_map(|part| part.runner.clone()).collect();
     run.missing.extend(expected_runners.iter().filter(|name| absent(name)).map(|name| Gap {
         kind: GapKind::Runner { runner: name.clone() },
-        message: format!("the runner {name} has no results"),
+        message: match Vec::from_iter(present.iter().map(String::as_str)) {
+            _ if present.contains(name) => format!("the runner {name} executed no case"),
+            others if others.is_empty() => format!("the runner {name} has no results"),
+            others => format!("the runner {name} has no results; there are results of {}", others.join(", ")),
+        },
     }));
+    run.missing.extend(mixed_code(&inputs));
 
     // What an earlier merge could not read or find stays missing, unless these inputs supply it.
     let remains = |gap: &&Gap| match &gap.kind {
         // Its parts are among these, so its shards were counted again.
         GapKind::Shard => false,
         GapKind::Runner { runner } => absent(runner),
-        GapKind::Folder => true,
+        GapKind::Folder | GapKind::Code => true,
+        // `asked` is judged again below.
+        GapKind::Unjudged => false,
     };
     let inherited = inputs.iter().flat_map(|(_, results)| &results.run.missing).filter(remains);
     let inherited: BTreeSet<_> = inherited.filter(|gap| !run.missing.contains(gap)).cloned().collect();
@@ -40,8 +50,15 @@ pub fn merge(mut inputs: Vec<(String, Results)>, expected_runners: &[String]) ->
 
     let (mut cases, mut places) = (Vec::<Record>::new(), HashMap::<_, (usize, String)>::new());
     for (name, results) in inputs {
+        let key = |record: &Record| (record.case.id.clone(), record.runner.clone());
+        // A rerun alone has only the failures, and lacks whatever else its run found or left out.
+        let amended: HashSet<_> = places.keys().filter(|_| results.run.rerun).map(|(id, _): &(String, _)| id).collect();
+        if results.run.rerun && results.cases.iter().any(|record| !amended.contains(&record.case.id)) {
+            let message = format!("{name} is a rerun, and the results that it amends were not given");
+            run.missing.push(Gap { kind: GapKind::Folder, message });
+        }
         for record in results.cases {
-            let key = (record.case.id.clone(), record.runner.clone());
+            let key = key(&record);
             match places.get(&key) {
                 Some(&(at, _)) if results.run.rerun => amend(&mut cases[at], record),
                 Some((_, first)) => return Err(Overlap { first: first.clone(), second: name, id: key.0 }),
@@ -53,7 +70,29 @@ pub fn merge(mut inputs: Vec<(String, Results)>, expected_runners: &[String]) ->
         }
     }
     cases.sort_by(|a, b| (&a.case.id, &a.runner).cmp(&(&b.case.id, &b.runner)));
+    run.missing.extend(asked::gaps(&run.asked, &cases));
     Ok(Results::new(run, cases))
+}
+
+/// A gap for each input that tested other code than one before it.
+fn mixed_code(inputs: &[(String, Results)]) -> Vec<Gap> {
+    let mut distinct = Vec::<(&String, &Run)>::new();
+    let mut gaps = Vec::new();
+    for (name, Results { run, .. }) in inputs {
+        if distinct.iter().any(|(_, earlier)| earlier.tested == run.tested) {
+            continue;
+        }
+        let mut differing = distinct.iter().map(|(first, it)| (first, code::differences(&it.tested, &run.tested)));
+        gaps.extend(differing.find(|(_, names)| !names.is_empty()).map(|(first, names)| Gap {
+            kind: GapKind::Code,
+            message: format!(
+                "{first} and {name} tested different code, in {}; run the older one again",
+                code::listed(names)
+            ),
+        }));
+        distinct.push((name, run));
+    }
+    gaps
 }
 
 /// A failure that passes on a rerun is flaky, as it is after a retry. One that the rerun did not execute stands.
@@ -101,6 +140,9 @@ fn joined(runs: &[&Run]) -> Run {
         targets,
         selected: Selected::joined(runs),
         baseline: Changes::joined(runs),
+        tested: Vec::from_iter(runs.iter().flat_map(|run| run.tested.clone()).collect::<BTreeSet<_>>()),
+        // Where a rerun executed nothing, the earlier result stands.
+        asked: runs.iter().filter(|run| !run.rerun).flat_map(|run| run.asked.clone()).collect(),
         notes: notes.into_iter().collect(),
         parts: runs.iter().flat_map(parts).collect(),
         ..Run::default()
@@ -117,7 +159,7 @@ fn missing_shards(parts: &[Part]) -> Vec<String> {
     for ((runner, count, plan), present) in &splits {
         let mut whose = runner.as_ref().map_or(String::new(), |runner| format!(" of {runner}"));
         if splits.keys().filter(|(other, ..)| other == runner).count() > 1 {
-            whose += &format!(" (of the split {plan}: these shards differ in their selection or number)");
+            whose += &format!(" (of the split {plan}: these shards differ in their selection, suites or number)");
         }
         let mut absent = (1..=*count).filter(|index| !present.contains(index));
         missing.extend(absent.by_ref().take(MOST_NAMED).map(|index| format!("shard {index}/{count}{whose}")));

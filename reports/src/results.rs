@@ -5,10 +5,19 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::asked::Asked;
+use crate::code::Tested;
 use crate::{Changes, Execution, Record, Selected, Status};
 
 /// The version of the `results.json` format.
 pub const VERSION: u32 = 1;
+
+/// The reason of a case that Ctrl-C or SIGTERM kept from running.
+pub const INTERRUPTED: &str = "the run was interrupted";
+
+pub(crate) fn is_interruption(status: Status, reason: Option<&str>) -> bool {
+    status == Status::NotRun && reason.is_some_and(|reason| reason.ends_with(INTERRUPTED))
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Results {
@@ -31,6 +40,12 @@ pub struct Run {
     /// What the options selected. A merge has that of each of its runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub selected: Vec<Selected>,
+    /// The code behind the targets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tested: Vec<Tested>,
+    /// What was asked for and not judged, and in a shard what other shards may have judged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub asked: Vec<Asked>,
     /// Things to know about the run as a whole, such as an expired policy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
@@ -46,12 +61,12 @@ pub struct Run {
     /// The runs that were merged into this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
-    /// The shards and runners that the merge lacked.
+    /// What makes the run incomplete, besides the cases that were not run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<Gap>,
 }
 
-/// Something that a merge lacked.
+/// Something that a run or a merge lacks.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Gap {
     #[serde(flatten)]
@@ -68,6 +83,17 @@ pub enum GapKind {
     },
     /// A folder that was given, and held nothing that could be read.
     Folder,
+    /// A backend, a filter, an op or a case that was asked for, and of which nothing was executed.
+    Unjudged,
+    /// The cases were not all computed by the same code.
+    Code,
+}
+
+impl GapKind {
+    /// Whether it is a part that a merge lacked.
+    pub fn is_of_a_part(&self) -> bool {
+        matches!(self, Self::Shard | Self::Runner { .. } | Self::Folder)
+    }
 }
 
 /// Which share of a selection a run took.
@@ -115,7 +141,7 @@ impl fmt::Display for Target {
 pub enum Outcome {
     NothingFailed = 0,
     Failed = 1,
-    /// Cases were not run or are missing, or none was executed.
+    /// Cases were not run, none was executed, or the run has a [`Gap`].
     Incomplete = 2,
 }
 
@@ -158,6 +184,10 @@ impl Results {
         let mut counts = Counts::default();
         self.cases.iter().for_each(|record| counts.add(record.status));
         counts
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.cases.iter().any(|record| is_interruption(record.status, record.reason.as_deref()))
     }
 
     pub fn outcome(&self) -> Outcome {

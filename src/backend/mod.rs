@@ -2,6 +2,7 @@
 
 pub mod adapter;
 pub mod build;
+pub mod code;
 mod cuda;
 mod device;
 mod emu;
@@ -20,6 +21,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use te_check_references::ops::layers;
 use te_check_references::{Op, Problem, Tensors, named_enum};
+use te_check_reports::code::Code;
 use te_check_reports::{Failure, FailureKind};
 
 pub use self::emu::{DEADLINE_SIGNAL, report_faults};
@@ -155,7 +157,7 @@ pub struct Computed {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Stop {
     Unsupported(String),
-    /// The backend has the op, but this machine lacks the room.
+    /// The backend has the op, but this machine lacks the room, or an output is missing. The case is `not_run`.
     Skipped(String),
     Failed(Failure),
 }
@@ -171,6 +173,16 @@ pub trait Backend {
 
     /// What the reports must say about it, such as what is not guarded.
     fn notes(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The ops that a user's adapter defines or nearly spells. Each of them must run if it is selected.
+    fn defined_ops(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The code that it has loaded since it was last asked, beyond what its description names.
+    fn take_loaded(&mut self) -> Vec<Code> {
         Vec::new()
     }
 

@@ -7,9 +7,11 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use serde_json::json;
 use te_check_reports::text::plural;
-use te_check_reports::{Execution, Outcome, Results, Status, terminal};
+use te_check_reports::{Execution, Outcome, Results, Run, Status, asked, terminal};
 
+use super::asked::Request;
 use super::execution::ExecutionArgs;
+use super::publish;
 use crate::bench::Comparison;
 use crate::plan::{Case, Presence};
 use crate::runner::interrupt;
@@ -78,7 +80,10 @@ pub fn main(args: &Args) -> Result<Outcome> {
         let cases = comparisons.iter().flat_map(Comparison::json).collect_vec();
         terminal::print_json(&format!("{:#}", json!({"version": 1, "targets": targets, "cases": cases})));
     }
-    let outcome = Results::new(Default::default(), records.into_values().collect()).outcome();
+    let records = records.into_values().collect_vec();
+    let asked = Request { selection: &selection, suites: &suites, plan: &plan, runner: &runner }.asked(&records);
+    let run = Run { missing: asked::gaps(&asked, &records), ..Run::default() };
+    let outcome = publish::conclude(&Results::new(run, records))?;
     let timed = comparisons.iter().flat_map(|comparison| &comparison.entries).any(|entry| entry.times.is_ok());
     ensure!(timed || outcome == Outcome::Failed, "no case was timed");
     Ok(outcome)

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use te_check_reports::{Outcome, files, growth, terminal};
 
+use super::bisect_logs::{ensure_own_bisection_log, with_own_log};
 use super::execution::{ExecutionArgs, Prepared, for_one_case};
 use super::{diff, give_up};
 use crate::hunt::bisect::{self, Build, By, Criterion, Mark, Repository, Revision};
@@ -120,7 +121,8 @@ fn whole(mut args: Args) -> Result<Outcome> {
     let worktree = repository.add_worktree(&good)?;
     let (revision, prepared, criterion) = args.enter(&repository, &worktree.tree)?;
     let open = || args.execution.examiner(&prepared, &args.out);
-    let attempt = |log: &Path| revision.attempt(&prepared.plan.cases[0], open, log);
+    let attempt = |log: &Path| with_own_log(log, || revision.attempt(&prepared.plan.cases[0], open, log));
+    ensure_own_bisection_log(&args.out)?;
     terminal::print(&format!("te-check: bisecting {}, with logs in {}", prepared.plan.cases[0].id, args.out.display()));
     bisect::search(&worktree.tree, [&good, &bad], args.first_parent, &criterion, &args.out, attempt)?;
     Ok(Outcome::NothingFailed)
@@ -141,7 +143,8 @@ fn step(mut args: Args) -> Result<Mark> {
         good = Some(record);
     }
     let open = || args.execution.examiner(&prepared, &args.out);
-    let mark = criterion.mark(good.as_ref(), &revision.attempt(case, open, &bisect::log_of(&args.out, &commit))?);
+    let log = bisect::log_of(&args.out, &commit);
+    let mark = criterion.mark(good.as_ref(), &with_own_log(&log, || revision.attempt(case, open, &log))?);
     bisect::report(&repository, &commit, &mark);
     Ok(mark)
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::selection::{DEFAULT_EMU_LIMIT, SelectionArgs};
 use crate::backend::Sources;
-use crate::plan::{Plan, Presence, Selection};
+use crate::plan::{Case, Plan, Presence, Selection};
 use crate::runner::{Evidence, MemoryBudget, Options, Pool, Runner, interrupt};
 use crate::suite::{self, RunnerType, Suites};
 
@@ -84,6 +84,11 @@ impl ExecutionArgs {
     /// Starts the workers. From here on, Ctrl-C only asks for an end.
     pub fn runner<'a>(&self, selection: &Selection, suites: &'a Suites, plan: &Plan, out: &Path) -> Result<Runner<'a>> {
         self.kernels.as_deref().map(Sources::from_folder).transpose()?;
+        let is_hosted = |case: &Case| case.target.backend.spec().is_some_and(|spec| spec.engine.is_hosted());
+        ensure!(
+            self.kernels.is_none() || selection.is_rerun || plan.cases.iter().chain(&plan.elsewhere).any(is_hosted),
+            "--kernels would never be compiled, because this run has none of the backends cuda, hip and emu"
+        );
         interrupt::catch()?;
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let gpus = plan.targets.iter().flat_map(|target| &target.gpus).unique().count();

@@ -1,8 +1,10 @@
 //! The command line, with a file for each command.
 
+mod asked;
 mod audit;
 mod bench;
 mod bisect;
+mod bisect_logs;
 mod build;
 mod check;
 mod completions;
@@ -15,6 +17,7 @@ mod matrix;
 mod merge;
 mod mutate;
 mod ops;
+mod out;
 mod publish;
 mod rerun;
 mod resume;
@@ -84,7 +87,12 @@ pub fn main() -> ExitCode {
             let _ = error.print();
             return ExitCode::from(bisect::ABORT);
         }
-        Err(error) => error.exit(),
+        Err(error) => {
+            if error.use_stderr() {
+                out::after_bad_usage(&arguments);
+            }
+            error.exit()
+        }
     };
     let outcome = match cli.command {
         Command::Run(args) => Ok(run::main(&args)),

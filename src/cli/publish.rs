@@ -3,41 +3,63 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use te_check_reports::{Baseline, Results, files, github, scripts, terminal};
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use te_check_reports::folder::Folder;
+use te_check_reports::scripts::JunitByTag;
+use te_check_reports::text::{one_line, plural};
+use te_check_reports::{Baseline, Outcome, Results, Status, files, github, terminal};
 
-use super::variables;
+use super::{out, variables};
 
 #[derive(clap::Args)]
 pub struct PublishArgs {
     /// Fail only on what does not fail in these earlier results, and report what changed
     #[arg(long, value_name = "RESULTS")]
-    baseline: Option<PathBuf>,
+    pub baseline: Option<PathBuf>,
 
     /// Also write a JUnit file for each tag, to PREFIX + tag + SUFFIX [default: JUNITXML_PREFIX]
     #[arg(long, value_name = "PREFIX")]
-    junit_prefix: Option<String>,
+    pub junit_prefix: Option<String>,
 
     /// See --junit-prefix [default: JUNITXML_SUFFIX]
     #[arg(long, value_name = "SUFFIX")]
-    junit_suffix: Option<String>,
+    pub junit_suffix: Option<String>,
 }
 
 impl PublishArgs {
-    pub fn baseline(&self) -> Result<Option<Baseline>> {
-        let results = self.baseline.as_deref().map(files::read).transpose().context("bad --baseline")?;
-        Ok(results.map(Baseline::new))
+    /// Whether the baseline is in `out`. Ask before the folder is claimed, which renames the results there.
+    pub fn has_baseline_in(&self, out: &Path) -> bool {
+        self.baseline.as_ref().is_some_and(|baseline| out::is_in(baseline, out))
+    }
+
+    /// `in_place` is the folder of this run, if the baseline is there.
+    pub fn baseline(&self, in_place: Option<&Folder>) -> Result<Option<Baseline>> {
+        let read = |path| in_place.map_or_else(|| files::read(path), Folder::last_finished);
+        Ok(self.baseline.as_deref().map(read).transpose().context("bad --baseline")?.map(Baseline::new))
+    }
+
+    pub fn junit_by_tag(&self) -> Option<JunitByTag> {
+        let affix = |flag: &Option<String>, name| flag.clone().or_else(|| variables::get(name)).unwrap_or_default();
+        let (prefix, suffix) =
+            (affix(&self.junit_prefix, "JUNITXML_PREFIX"), affix(&self.junit_suffix, "JUNITXML_SUFFIX"));
+        (!prefix.is_empty() || !suffix.is_empty()).then_some(JunitByTag { prefix, suffix })
+    }
+
+    /// After a failure to start, sets aside the JUnit files by tag that the last run in the folder wrote.
+    pub fn withdraw_last(&self, folder: &Folder) {
+        if let Some(by_tag) = self.junit_by_tag()
+            && let Ok(last) = folder.last_finished()
+        {
+            // The failure to start is the error to report.
+            let _ = by_tag.set_aside(last.cases.iter().map(|record| record.case.tag()), last.run.shard.as_ref());
+        }
     }
 
     /// One place that cannot be written does not keep the results from the others.
     pub fn publish(&self, out: &Path, results: &Results) -> Result<()> {
         let written = files::write_all(out, results);
-        let affix = |flag: &Option<String>, name| flag.clone().or_else(|| variables::get(name)).unwrap_or_default();
-        let by_tag = match (affix(&self.junit_prefix, "JUNITXML_PREFIX"), affix(&self.junit_suffix, "JUNITXML_SUFFIX"))
-        {
-            (prefix, suffix) if prefix.is_empty() && suffix.is_empty() => Ok(()),
-            (prefix, suffix) => scripts::write_junit_by_tag(&prefix, &suffix, results),
-        };
+        let by_tag = self.junit_by_tag().map_or(Ok(()), |by_tag| by_tag.write(results));
         if let Some(Err(error)) =
             variables::get("GITHUB_STEP_SUMMARY").map(|path| github::append_step_summary(Path::new(&path), results))
         {
@@ -53,4 +75,16 @@ impl PublishArgs {
         terminal::print(&format!("Reports are in {}", out.display()));
         Ok(())
     }
+}
+
+/// The outcome, or an error that says why the results are incomplete.
+pub fn conclude(results: &Results) -> Result<Outcome> {
+    let mut not_run = results.cases.iter().filter(|record| record.status == Status::NotRun);
+    let not_run = not_run.next().map(|first| {
+        let (count, reason) = (plural(1 + not_run.count(), "case"), first.reason.as_deref().unwrap_or_default());
+        format!("{count} could not be judged, such as {}: {reason}", first.case.id)
+    });
+    let causes = not_run.into_iter().chain(results.run.missing.iter().map(|gap| gap.message.clone())).collect_vec();
+    ensure!(causes.is_empty(), "the results are incomplete:\n  {}", causes.iter().map(|it| one_line(it)).join("\n  "));
+    Ok(results.outcome())
 }

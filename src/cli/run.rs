@@ -1,23 +1,23 @@
 //! `te-check run`.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
+use te_check_reports::folder::Folder;
 use te_check_reports::terminal::{self, Progress};
 use te_check_reports::text::plural;
-use te_check_reports::{self as reports, Counts, Execution, Outcome, Results, Run, Status, files, scripts};
+use te_check_reports::{self as reports, Counts, Execution, Outcome, Results, Run, Status, asked, code, scripts};
 
+use super::asked::Request;
 use super::execution::ExecutionArgs;
-use super::publish::PublishArgs;
+use super::publish::{self, PublishArgs};
 use super::resume::{self, Ledger};
-use super::{give_up, rerun, variables};
-use crate::plan::{EVERY_LEVEL, Plan, Presence, Selection, Shard, Target};
+use super::{give_up, out, rerun, variables};
+use crate::plan::{EVERY_LEVEL, Plan, Presence, Selection, Target};
 use crate::runner::{Pool, interrupt};
-
-pub const DEFAULT_OUT: &str = "te-check-results";
 
 /// Run cases, judge their outputs, and write results.json, junit.xml, summary.md and report.html
 #[derive(clap::Args)]
@@ -33,11 +33,11 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 
-    /// Go on from the journal that an unfinished run of the same cases left in --out
+    /// Go on from the journal that an unfinished run of the same cases and code left in --out
     #[arg(long)]
     resume: bool,
 
-    /// Take only the cases that failed or were not run in these results [default: those in --out]
+    /// Take only the cases that failed or were not run in these results, of the same code [default: those in --out]
     #[arg(long, value_name = "RESULTS", conflicts_with_all = ["case", "seed"])]
     rerun_failed: Option<Option<PathBuf>>,
 
@@ -58,19 +58,71 @@ pub fn main(args: &Args) -> Outcome {
     outcome
 }
 
+/// Takes the folder before anything else can fail, so that the reports of an earlier run never pass for this one's.
 fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
+    let chosen = &args.execution.selection;
+    let path = out::folder_of_run(args.out.as_deref(), chosen.shard, !chosen.case.is_empty());
+    let source = args.rerun_failed.as_ref().map(|named| named.as_ref().unwrap_or(&path));
+    let in_place = InPlace {
+        rerun: source.is_some_and(|source| *source == path || out::is_in(source, &path)),
+        baseline: args.publish.has_baseline_in(&path),
+    };
+    let mut folder = Folder::claim(&path)?;
+    let results = match judge(args, &mut folder, source, in_place) {
+        Ok(Some(results)) => results,
+        Ok(None) => {
+            in_place.rerun.then(|| folder.give_back()).transpose()?;
+            bail!("no case selected: {} has no failure to run again", source.unwrap_or(&path).display());
+        }
+        Err(error) => {
+            args.publish.withdraw_last(&folder);
+            return Err(error);
+        }
+    };
+
+    *counts = results.counts();
+    args.publish.publish(&path, &results)?;
+    if !in_place.rerun {
+        rerun::clear_shelf(&path);
+    }
+    if counts.of(Status::NotRun) == 0 {
+        folder.journal.remove()?;
+    }
+    ensure!(!results.was_interrupted(), "{}; --resume goes on from here", interrupt::REASON);
+    let first = results.cases.first().context("no case selected: there are more shards than problems and commands")?;
+    let outcome = publish::conclude(&results);
+    let outcome = if counts.executed() == 0 { outcome.context("no case was executed") } else { outcome }?;
+    ensure!(counts.executed() > 0, "no case was executed: {}", first.reason.as_deref().unwrap_or_default());
+    Ok(outcome)
+}
+
+/// Which of the earlier results that a run reads are in its own folder.
+#[derive(Clone, Copy)]
+struct InPlace {
+    rerun: bool,
+    baseline: bool,
+}
+
+/// Plans and runs the cases. There are no results if `source`, whose failures are to be run again, has none.
+fn judge(args: &Args, folder: &mut Folder, source: Option<&PathBuf>, in_place: InPlace) -> Result<Option<Results>> {
     let (clock, started) = (Instant::now(), jiff::Timestamp::now());
     let suites = args.execution.selection.suites()?;
     let mut selection = args.execution.selection.selection(&suites)?;
-    let out = out_folder(args, selection.shard);
-    let source = args.rerun_failed.as_ref().map(|named| named.as_ref().unwrap_or(&out));
-    source.map(|source| rerun::take_failures(source, &mut selection)).transpose()?;
-    let (rerun, in_place) = (source.is_some(), source.is_some_and(|source| rerun::is_in(source, &out)));
-    let baseline = args.publish.baseline()?;
+    let take = |source: &PathBuf| rerun::take_failures(source, in_place.rerun.then_some(folder), &mut selection);
+    let earlier = source.map(take).transpose()?;
+    let rerun = earlier.is_some();
+    if rerun && selection.ids.is_empty() {
+        return Ok(None);
+    }
+    let baseline = args.publish.baseline(in_place.baseline.then_some(folder))?;
     let plan = selection.plan(&suites, Presence::Required)?;
+    if let Some(by_tag) = args.publish.junit_by_tag() {
+        by_tag.set_aside(plan.cases.iter().map(|case| case.describe().tag()), plan.shard.as_ref())?;
+    }
 
-    let runner = args.execution.runner(&selection, &suites, &plan, &out)?;
-    files::prepare(&out)?;
+    let mut runner = args.execution.runner(&selection, &suites, &plan, &folder.path)?;
+    runner.evidence.replaceable = folder.attachments();
+    runner.note_commands(&plan);
     let mut run = Run {
         tool: env!("CARGO_PKG_VERSION").to_owned(),
         // Fine enough to tell this run from the one before it in the same folder.
@@ -88,13 +140,14 @@ fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
         rerun,
         ..Run::default()
     };
-    let settings = resume::settings(&run, &plan, &suites, &runner.options);
-    let (mut ledger, earlier) = Ledger::open(&out, &mut run.started, settings, args.resume)?;
-    if in_place {
-        rerun::shelve(&out)?;
+    earlier.iter().try_for_each(|earlier| earlier.ensure_same_code(&runner.pool.tested(run.runner.as_deref())))?;
+    if in_place.rerun {
+        rerun::shelve(folder)?;
     }
-    let mut records: HashMap<_, _> = earlier.into_iter().map(|record| (record.case.id.clone(), record)).collect();
-    let left = plan.cases.iter().filter(|case| !records.contains_key(&case.id)).collect_vec();
+    let settings = resume::settings(&run, &plan, &suites, &runner.options);
+    let (mut ledger, mut records) = Ledger::open(folder, &runner, &mut run, settings, args.resume)?;
+    let done: HashSet<_> = records.iter().map(|record| &record.case.id).collect();
+    let left = plan.cases.iter().filter(|case| !done.contains(&case.id)).collect_vec();
     terminal::print(&opening_line(&plan, &selection));
     run.targets.iter().for_each(|target| terminal::print(&format!("  {target}")));
     if args.resume {
@@ -102,50 +155,34 @@ fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
     }
 
     let mut progress = Progress::new(left.len());
+    records.reserve_exact(left.len());
     runner.run(&left, |mut record| {
         record.runner = run.runner.clone();
         ledger.enter(&record);
         baseline.iter().for_each(|baseline| baseline.excuse(&mut record));
         progress.finished(&record);
-        records.insert(record.case.id.clone(), record);
+        records.push(record);
     });
     drop(progress);
+    let places: HashMap<_, _> = plan.cases.iter().map(|case| &case.id).zip(0..).collect();
+    records.sort_by_cached_key(|record| places.get(&record.case.id).copied().unwrap_or(usize::MAX));
 
     run.seconds = clock.elapsed().as_secs_f64();
     let unknown = plan.targets.iter().filter_map(|target| suites.note_on(target.arch())).unique().collect();
     run.notes = [suites.notes.clone(), unknown, runner.pool.notes()].concat();
-    let mut results = Results::new(run, plan.cases.iter().filter_map(|case| records.remove(&case.id)).collect());
+    run.tested = runner.pool.tested(run.runner.as_deref());
+    run.asked = Request { selection: &selection, suites: &suites, plan: &plan, runner: &runner }.asked(&records);
+    run.missing = asked::gaps(&run.asked, &records);
+    run.missing.extend(code::changed_during_run(&run.tested));
+    run.missing.extend(earlier.into_iter().flat_map(|earlier| earlier.gaps(&run.tested)));
+    let mut results = Results::new(run, records);
     if let Some(baseline) = &baseline {
         // Other archs are other jobs' business, and a rerun leaves out most cases on purpose.
         let has_arch = |case: &reports::Case| plan.targets.iter().any(|target| target.arch_name() == case.arch);
-        baseline.apply(&mut results, |case| !rerun && has_arch(case) && !plan.elsewhere.contains(&case.id));
+        let elsewhere: HashSet<_> = plan.elsewhere.iter().map(|case| &case.id).collect();
+        baseline.apply(&mut results, |case| !rerun && has_arch(case) && !elsewhere.contains(&case.id));
     }
-    *counts = results.counts();
-    args.publish.publish(&out, &results)?;
-    if !in_place {
-        rerun::clear_shelf(&out);
-    }
-    if counts.of(Status::NotRun) == 0 {
-        ledger.close()?;
-    }
-    ensure!(
-        !interrupt::requested() || results.outcome() != Outcome::Incomplete,
-        "{}; --resume goes on from here",
-        interrupt::REASON
-    );
-    let first = results.cases.first().context("no case selected: there are more shards than problems and commands")?;
-    ensure!(counts.executed() > 0, "no case was executed: {}", first.reason.as_deref().unwrap_or_default());
-    Ok(results.outcome())
-}
-
-/// The tasks of a Slurm job have one command line, so by default each gets a subfolder.
-fn out_folder(args: &Args, shard: Option<Shard>) -> PathBuf {
-    let word = shard.unwrap_or(Shard { index: 1, count: 1 }).word();
-    match &args.out {
-        Some(out) => out.to_str().map_or_else(|| out.clone(), |out| out.replace("{shard}", &word).into()),
-        None if shard != args.execution.selection.shard => Path::new(DEFAULT_OUT).join(word),
-        None => DEFAULT_OUT.into(),
-    }
+    Ok(Some(results))
 }
 
 fn opening_line(plan: &Plan, selection: &Selection) -> String {

@@ -23,7 +23,7 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "PATH", num_args = 1..)]
     pub suite: Vec<PathBuf>,
 
-    /// Keep the cases whose op, test name, suite name, tag or id matches one of these [default: TEST_FILTER]
+    /// Keep the cases whose op, test name, suite name, tag or id matches one of these. Each must match [default: TEST_FILTER]
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     filter: Vec<Glob>,
 
@@ -101,6 +101,7 @@ impl SelectionArgs {
             dtypes: self.dtype.clone(),
             seed: self.seed,
             emu_limit: self.emu_limit,
+            is_rerun: false,
             runner: self.runner.as_ref().map(|name| self.enter_runner(name, suites)).transpose()?,
         })
     }

@@ -8,7 +8,7 @@ use te_check_reports::text::plural;
 use te_check_reports::{Outcome, files, terminal};
 
 use super::execution::{ExecutionArgs, for_one_case};
-use super::run::DEFAULT_OUT;
+use super::out::DEFAULT_OUT;
 use crate::hunt::shrink::{Shrunk, elements, shrink};
 use crate::plan::Case;
 use crate::runner::save_case_file;

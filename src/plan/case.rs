@@ -108,7 +108,7 @@ impl Case {
     }
 
     /// Whether it matches the id, the op, a test's or suite's name, or the tag.
-    pub(super) fn matches(&self, filter: &Glob) -> bool {
+    pub fn matches(&self, filter: &Glob) -> bool {
         let (op, stems) = match &self.work {
             Work::Problem(problem) => (problem.op.name, &self.origin.suites[..]),
             Work::Command(command) => (COMMAND, std::slice::from_ref(&command.name)),

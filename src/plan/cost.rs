@@ -41,8 +41,12 @@ impl Size {
         COPIES * self.bytes + cases * self.output_bytes
     }
 
+    pub fn is_above(self, emu_limit: usize) -> bool {
+        self.cost > emu_limit
+    }
+
     pub fn too_large_for(self, case: &Case, emu_limit: usize) -> bool {
-        case.target.backend.emulates() && self.cost > emu_limit
+        case.target.backend.emulates() && self.is_above(emu_limit)
     }
 }
 

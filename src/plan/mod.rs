@@ -3,11 +3,12 @@
 mod case;
 pub mod cost;
 pub mod machine;
+mod narrow;
 mod shard;
 pub mod slurm;
 mod targets;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -42,6 +43,8 @@ pub struct Selection {
     pub runner: Option<RunnerType>,
     pub shard: Option<Shard>,
     pub emu_limit: usize,
+    /// The ids are the failures of an earlier run, so one of several filters may well match none of them.
+    pub is_rerun: bool,
 }
 
 pub struct Plan {
@@ -52,8 +55,8 @@ pub struct Plan {
     /// No GPU driver was found, so the run fell back to emulation.
     pub fell_back: bool,
     pub shard: Option<ShardMark>,
-    /// The ids that went to other shards.
-    pub elsewhere: HashSet<String>,
+    /// The cases that went to other shards.
+    pub elsewhere: Vec<Case>,
 }
 
 impl Selection {
@@ -77,11 +80,11 @@ impl Selection {
         if let Some(offered) = &offered {
             self.keep_to_runner(&mut candidates, offered)?;
         }
-        let mut cases = self.narrow(candidates)?;
+        let mut cases = self.narrow(candidates, suites)?;
 
-        let (own, shard) = self.shard.map(|shard| shard.split(&cases, self.emu_limit)).unzip();
+        let (own, shard) = self.shard.map(|shard| shard.split(&cases, self.emu_limit, suites.digest)).unzip();
         let mut own = own.into_iter().flatten();
-        let elsewhere = cases.extract_if(.., |_| own.next() == Some(false)).map(|case| case.id).collect();
+        let elsewhere = cases.extract_if(.., |_| own.next() == Some(false)).collect();
         let used = cases.iter().map(|case| &case.target).unique_by(|target| Arc::as_ptr(target)).cloned().collect();
         Ok(Plan { cases, targets: used, fell_back: targets.fell_back, shard, elsewhere })
     }
@@ -175,33 +178,6 @@ impl Selection {
             cases.extend(targets.iter().map(|target| Case::new(&work, target, &origin)));
         }
         Ok(cases.into_iter().unique_by(|case| case.id.clone()).collect())
-    }
-
-    fn narrow(&self, mut cases: Vec<Case>) -> Result<Vec<Case>> {
-        if !self.scopes.is_empty() {
-            cases.retain(|case| self.scopes.contains(&case.origin.scope));
-            ensure!(!cases.is_empty(), "no case selected: none has the scope {}", self.scopes.iter().join(" or "));
-        }
-        let (total, example) = (cases.len(), cases[0].id.clone());
-        if !self.filters.is_empty() {
-            cases.retain(|case| self.filters.iter().any(|filter| case.matches(filter)));
-            if cases.is_empty() {
-                let filters = self.filters.iter().map(|filter| format!("`{}`", filter.as_str())).join(", ");
-                bail!(
-                    "no case selected: the filter {filters} matches none of {total} cases. A filter is a glob that must \
-                     match a whole op, test name, suite name, tag or id, such as {example}"
-                );
-            }
-        }
-        if !self.dtypes.is_empty() {
-            cases.retain(|case| {
-                let Work::Problem(problem) = &case.work else { return false };
-                let mut dtypes = problem.dtypes().map(|(_, dtype)| dtype.resolve(case.target.arch().fp8));
-                dtypes.any(|dtype| self.dtypes.iter().any(|wanted| wanted.covers(dtype)))
-            });
-            ensure!(!cases.is_empty(), "no case selected: none has --dtype {}", self.dtypes.iter().join(","));
-        }
-        Ok(cases)
     }
 }
 

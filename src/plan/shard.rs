@@ -45,7 +45,9 @@ impl Shard {
     }
 
     /// Whether each case is this shard's. The longest work left goes to the shard that has the least.
-    pub(super) fn split(self, cases: &[Case], emu_limit: usize) -> (Vec<bool>, ShardMark) {
+    ///
+    /// `suites` is a hash of the suites, so that shards which ran under different rules do not belong together.
+    pub(super) fn split(self, cases: &[Case], emu_limit: usize, suites: u64) -> (Vec<bool>, ShardMark) {
         // The cases of a problem share their inputs and reference, so they stay together.
         let key = |case: &Case| match &case.work {
             Work::Problem(problem) => problem.to_string(),
@@ -58,7 +60,7 @@ impl Shard {
 
         let mut loads: BinaryHeap<_> =
             (1..=self.count).take(cases.len()).map(|index| Reverse((Duration::ZERO, index))).collect();
-        let (mut own, mut plan) = (vec![false; cases.len()], Xxh3::new());
+        let (mut own, mut plan) = (vec![false; cases.len()], Xxh3::with_seed(suites));
         for (time, group) in groups {
             let Reverse((load, index)) = loads.pop().expect("each shard is put back");
             loads.push(Reverse((load.saturating_add(time), index)));

@@ -43,6 +43,7 @@ impl Runner<'_> {
         }
         let name =
             format!("{}/{}.{}.{}.log", files::LOGS, test.name, case.target.arch_name(), case.target.backend.name());
+        let name = self.evidence.free_name(&name);
         let path = self.evidence.folder.join(&name);
         files::write_atomically(&path, b"")?;
         let log = File::options().read(true).append(true).open(&path)?;

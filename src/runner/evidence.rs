@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use te_check_references::case_file::CaseFile;
 use te_check_references::{Problem, Tensors};
-use te_check_reports::{FailureKind, Record, Status, files};
+use te_check_reports::{FailureKind, Record, Status, files, ownership};
 
 use crate::backend::{Engine, adapter};
 
@@ -19,6 +19,8 @@ type Kept = (Tensors, Option<Tensors>);
 
 pub struct Evidence {
     pub folder: PathBuf,
+    /// The logs that earlier runs wrote there, which this one may replace.
+    pub replaceable: HashSet<String>,
     /// The options of this run that a repeat needs too, quoted for a shell, each after a space.
     options: String,
     /// `--timeout`, if it was given.
@@ -32,12 +34,24 @@ pub struct Evidence {
 impl Evidence {
     pub fn new(folder: PathBuf, options: &[String], timeout: Option<Duration>) -> Self {
         let quoted = options.iter().map(|option| format!(" {}", shlex::try_quote(option).unwrap_or_default()));
-        Self { folder, options: quoted.collect(), timeout, saved: Mutex::default(), kept: None }
+        Self {
+            folder,
+            replaceable: HashSet::new(),
+            options: quoted.collect(),
+            timeout,
+            saved: Mutex::default(),
+            kept: None,
+        }
     }
 
     /// Writes no case file, and keeps each case's tensors until they are [taken](Self::take).
     pub fn in_memory(self) -> Self {
         Self { kept: Some(Mutex::default()), ..self }
+    }
+
+    /// `name`, or a name like it if a file of the user's has that one.
+    pub(super) fn free_name(&self, name: &str) -> String {
+        ownership::free_name(&self.folder, name, |name| self.replaceable.contains(name))
     }
 
     pub(super) fn take(&self, id: &str) -> Option<Kept> {
@@ -95,6 +109,11 @@ pub fn save_case_file(
 ) -> Result<String, files::FileError> {
     let hash = xxhash_rust::xxh3::xxh3_64(record.case.id.as_bytes());
     let name = format!("{}/{prefix}{}-{:08x}.safetensors", files::CASES, record.case.op, hash >> 32);
+    let is_of_this_case = |name: &str| {
+        let header = ownership::head(&folder.join(name));
+        header.is_some_and(|header| header.contains(&format!(r#""id":"{}""#, record.case.id)))
+    };
+    let name = ownership::free_name(folder, &name, is_of_this_case);
     let file = CaseFile { problem: problem.clone(), arch: Some(record.case.arch.clone()), tensors };
     files::write_atomically(&folder.join(&name), &file.to_bytes(&[("id", &record.case.id)])).map(|()| name)
 }

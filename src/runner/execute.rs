@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use itertools::Itertools;
-use te_check_references::{Candidate, Mode, Problem, Role, Tensors};
+use te_check_references::{Candidate, Mode, Problem, Role, TensorSpec, Tensors};
 use te_check_reports::{Record, Status};
 
 use super::composed;
@@ -20,12 +20,16 @@ pub fn unexecuted(case: &Case, status: Status, reason: String) -> Record {
     Record { reason: Some(reason), ..Record::new(case.describe(), status) }
 }
 
-/// A warning that names the outputs which a backend left out.
-fn unjudged(problem: &Problem, outputs: &Tensors, backend: &str) -> Option<String> {
+/// The outputs that a backend did not give.
+fn left_out(problem: &Problem, outputs: &Tensors) -> impl Iterator<Item = TensorSpec> {
     let specs = problem.tensors().unwrap_or_default();
-    let absent = specs.iter().filter(|spec| spec.role != Role::In && !outputs.contains_key(spec.name));
-    let names = absent.map(|spec| format!("`{}`", spec.name)).join(", ");
-    (!names.is_empty()).then(|| format!("not judged: {names} of {}, which {backend} does not give", problem.op.name))
+    specs.into_iter().filter(|spec| spec.role != Role::In && !outputs.contains_key(spec.name))
+}
+
+/// Such as "`rsigma` of rmsnorm_fwd, which torch does not give".
+fn not_given(specs: impl Iterator<Item = TensorSpec>, problem: &Problem, case: &Case) -> Option<String> {
+    let (names, backend) = (specs.map(|spec| format!("`{}`", spec.name)).join(", "), case.target.backend.name());
+    (!names.is_empty()).then(|| format!("{names} of {}, which {backend} does not give", problem.op.name))
 }
 
 impl Runner<'_> {
@@ -36,8 +40,8 @@ impl Runner<'_> {
         let live: Vec<_> = cases.iter().zip(&skips).filter(|(_, skip)| skip.is_none()).map(|(&case, _)| case).collect();
         let mut records =
             if live.is_empty() { Vec::new() } else { self.run_with_retries(problem, size, &live)? }.into_iter();
-        let record = |(case, skip): (&&Case, Option<String>)| match skip {
-            Some(reason) => unexecuted(case, Status::Skipped, reason),
+        let record = |(case, skip): (&&Case, Option<(Status, String)>)| match skip {
+            Some((status, reason)) => unexecuted(case, status, reason),
             None => records.next().expect("a record for each live case"),
         };
         Ok(cases.iter().zip(skips).map(record).collect())
@@ -63,21 +67,23 @@ impl Runner<'_> {
             .is_some_and(|problem| selector.matches(Some(&problem), Some(&self.standing(case, Some(&problem)).setting)))
     }
 
-    fn reason_to_skip(&self, case: &Case, problem: &Problem, size: Size) -> Option<String> {
+    /// A case that the machine is too small for is `not_run`, since nobody chose to leave it out.
+    fn reason_to_skip(&self, case: &Case, problem: &Problem, size: Size) -> Option<(Status, String)> {
         let gibibytes = |bytes: usize| bytes as f64 / f64::from(1 << 30);
         if let Some(reason) = self.standing(case, Some(problem)).treatment(None).skip {
-            Some(reason.to_owned())
+            Some((Status::Skipped, reason.to_owned()))
         } else if problem.mode == Mode::Huge && !case.target.backend.spec().is_some_and(|spec| spec.engine.is_hosted())
         {
-            Some("`mode: huge` is for the hosted kernels".to_owned())
+            Some((Status::Skipped, "`mode: huge` is for the hosted kernels".to_owned()))
         } else if size.too_large_for(case, self.options.emu_limit) {
-            Some(format!(
-                "too large to emulate: its cost is above {}, which --emu-limit raises",
-                self.options.emu_limit
+            let limit = self.options.emu_limit;
+            Some((
+                Status::Skipped,
+                format!("too large to emulate: its cost is above {limit}, which --emu-limit raises"),
             ))
         } else if size.host_bytes(1) > self.memory.total {
             let (needed, available) = (gibibytes(size.host_bytes(1)), gibibytes(self.memory.total));
-            Some(format!("it needs {needed:.1} GiB of host memory, and a run may use {available:.1}"))
+            Some((Status::NotRun, format!("it needs {needed:.1} GiB of host memory, and a run may use {available:.1}")))
         } else {
             None
         }
@@ -119,7 +125,15 @@ impl Runner<'_> {
         let timeout = timeout.or(self.options.timeout).unwrap_or(default_timeout(false));
         let (hardware, rounds) = (&case.target.arch().hardware, self.options.repeat);
         composed::compute(problem, inputs, &|rank, problem, inputs| {
-            self.pool.compute(case, rank, &Request { problem, inputs, hardware, rounds, samples, timeout })
+            let mut attempt =
+                self.pool.compute(case, rank, &Request { problem, inputs, hardware, rounds, samples, timeout })?;
+            let judged = attempt.outcome.as_ref().ok().filter(|_| samples == 0);
+            let missing =
+                judged.into_iter().flat_map(|it| left_out(problem, &it.outputs)).filter(TensorSpec::is_main_output);
+            if let Some(missing) = not_given(missing, problem, case) {
+                attempt.outcome = Err(Stop::Skipped(format!("a main output is missing: {missing}")));
+            }
+            Ok(attempt)
         })
     }
 
@@ -158,14 +172,16 @@ impl Runner<'_> {
                     (record.failures, record.tolerances) = (computed.failures.clone(), tolerances);
                     enter_verdict(&mut record, verdict, &computed.outputs);
                     enter_hashes(&mut record, &computed.outputs);
-                    record.warnings.extend(unjudged(problem, &computed.outputs, case.target.backend.name()));
+                    record.left_out = left_out(problem, &computed.outputs).map(|spec| spec.name.to_owned()).collect();
+                    let unjudged = not_given(left_out(problem, &computed.outputs), problem, case);
+                    record.warnings.extend(unjudged.map(|outputs| format!("not judged: {outputs}")));
                     standing.settle(&mut record);
                 }
                 Err(Stop::Failed(failure)) => {
                     record.failures.push(failure.clone());
                     standing.settle(&mut record);
                 }
-                Err(Stop::Skipped(why)) => return unexecuted(case, Status::Skipped, why.clone()),
+                Err(Stop::Skipped(why)) => return unexecuted(case, Status::NotRun, why.clone()),
                 Err(Stop::Unsupported(why)) => standing.unsupported(&mut record, why.clone()),
             }
             if !record.failures.is_empty() {

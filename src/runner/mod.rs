@@ -2,6 +2,7 @@
 
 mod arena;
 mod command;
+mod command_code;
 mod composed;
 mod crew;
 mod evidence;

@@ -1,8 +1,8 @@
 //! The workers and GPUs of a run. A worker lives for many cases, and is replaced when it crashes or hangs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -10,6 +10,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use te_check_references::ops::ranks::ranks;
 use te_check_reports::FailureKind;
+use te_check_reports::code::{Code, Tested};
 
 use super::composed::HOST_EXCHANGE;
 use super::crew::Crew;
@@ -28,6 +29,10 @@ pub struct Pool {
     descriptions: HashMap<Place, Description>,
     crews: HashMap<Place, Crew>,
     notes: Vec<String>,
+    /// By the backend's name.
+    defined_ops: HashMap<String, Vec<String>>,
+    /// All that any worker has loaded, by arch and backend.
+    loaded: Mutex<BTreeMap<(String, String), BTreeSet<Code>>>,
     /// By arch, or why there is none.
     probes: HashMap<String, Result<Probe>>,
 }
@@ -40,8 +45,9 @@ fn places(target: &Target) -> impl Iterator<Item = Place> {
 impl Pool {
     /// Starts a worker for each backend and GPU that has problems, so that one that cannot work is an error up front.
     pub fn open(plan: &Plan, kernels: Option<PathBuf>, probe: Option<&[String]>, shares: usize) -> Result<Self> {
-        let (descriptions, crews, notes, probes) = Default::default();
-        let mut pool = Self { gpus: Gpus::new(shares), kernels, descriptions, crews, notes, probes };
+        let (descriptions, crews, notes, defined_ops, loaded, probes) = Default::default();
+        let mut pool =
+            Self { gpus: Gpus::new(shares), kernels, descriptions, crews, notes, defined_ops, loaded, probes };
         let sharded = plan.cases.iter().any(|case| matches!(&case.work, Work::Problem(problem) if ranks(problem) > 1));
         pool.notes.extend(sharded.then(|| HOST_EXCHANGE.to_owned()));
         let computing = plan.cases.iter().filter(|case| case.stated().is_some()).map(|case| &case.target);
@@ -53,9 +59,14 @@ impl Pool {
             Ok((pool.start(target, place.1)?, clock.elapsed()))
         };
         let workers = wanted.par_iter().map(start).collect::<Result<Vec<_>>>()?;
-        for ((target, place), (worker, start_up)) in wanted.into_iter().zip(workers) {
+        for ((target, place), (mut worker, start_up)) in wanted.into_iter().zip(workers) {
             pool.notes.extend(worker.notes.iter().map(|note| format!("{}: {note}", target.backend.name())));
             pool.descriptions.insert(place.clone(), worker.description.clone());
+            pool.defined_ops.insert(place.0.clone(), worker.defined_ops.clone());
+            // Two archs that one backend emulates share their workers.
+            let sharing = computing.iter().filter(|other| places(other).contains(&place));
+            sharing.for_each(|target| pool.note_loaded(target.arch_name(), &place.0, worker.loaded.clone()));
+            worker.loaded.clear();
             pool.crews.insert(place, Crew::new(worker, start_up));
         }
 
@@ -80,6 +91,31 @@ impl Pool {
         places(target).filter_map(|place| self.descriptions.get(&place))
     }
 
+    /// The ops that the target's adapter defines or nearly spells, if it is a user's.
+    pub fn defined_ops(&self, target: &Target) -> &[String] {
+        self.defined_ops.get(target.backend.name()).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn note_loaded(&self, arch: &str, backend: &str, code: impl IntoIterator<Item = Code>) {
+        let mut code = code.into_iter().peekable();
+        if code.peek().is_some() {
+            let key = (arch.to_owned(), backend.to_owned());
+            self.loaded.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().extend(code);
+        }
+    }
+
+    /// A count that grows whenever [`Self::tested`] does.
+    pub fn loaded_count(&self) -> usize {
+        self.loaded.lock().unwrap_or_else(PoisonError::into_inner).values().map(BTreeSet::len).sum()
+    }
+
+    /// The code behind each target so far.
+    pub fn tested(&self, runner: Option<&str>) -> Vec<Tested> {
+        let loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let tested = |((arch, backend), code)| Tested { runner: runner.map(str::to_owned), arch, backend, code };
+        loaded.into_iter().map(tested).collect()
+    }
+
     /// Waits for a GPU that can run the case, and has a worker there compute the request. Ranks take the GPUs in turn.
     pub fn compute(&self, case: &Case, rank: Option<usize>, request: &Request) -> Result<Attempt> {
         loop {
@@ -95,6 +131,7 @@ impl Pool {
                 Err(_) => continue,
             };
             let attempt = worker.compute(request)?;
+            self.note_loaded(case.target.arch_name(), &place.0, worker.loaded.drain(..));
             if worker.healthy {
                 shift.end(worker);
                 return Ok(attempt);

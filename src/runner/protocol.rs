@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use te_check_reports::Failure;
+use te_check_reports::code::Code;
 
 use crate::arch::Hardware;
 use crate::backend::{Activity, Description, Engine, Stop};
@@ -29,10 +30,20 @@ pub struct Compute {
     pub samples: u32,
 }
 
+/// What a worker says once its backend is open.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Opened {
+    pub description: Description,
+    pub notes: Vec<String>,
+    pub defined_ops: Vec<String>,
+    pub loaded: Vec<Code>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    /// With the backend's notes.
-    Opened(Result<(Description, Vec<String>), String>),
+    Opened(Result<Opened, String>),
+    /// The backend has loaded more code.
+    Loaded(Vec<Code>),
     Started(Activity),
     /// The named outputs are in the arena. The failures are those that the guards saw.
     Computed {

@@ -14,8 +14,8 @@ use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group};
 use te_check_references::Problem;
 
 use super::arena::Arena;
-use super::protocol::{self, Compute, Open, Reply};
-use crate::backend::{self, Computed, Job, trials};
+use super::protocol::{self, Compute, Open, Opened, Reply};
+use crate::backend::{self, Computed, Job, code, trials};
 use crate::shared_memory::SharedMemory;
 
 /// How long an idle worker gets to close its backend, which lets a profiler or a sanitizer finish.
@@ -38,8 +38,12 @@ pub fn serve() -> Result<()> {
     let mut requests = BufReader::new(runner).lines();
     let open: Open = serde_json::from_str(&requests.next().context("the runner said nothing")??)?;
     let mut arena = Arena(SharedMemory::open(&open.arena).context("cannot open the memory shared with the runner")?);
-    let opened = open.engine.open(open.gpu, open.kernels.as_deref());
-    let described = opened.as_ref().map(|backend| (backend.describe(), backend.notes()));
+    let mut opened = open.engine.open(open.gpu, open.kernels.as_deref());
+    let described = opened.as_mut().map(|backend| {
+        let description = backend.describe();
+        let loaded = if open.engine.is_adapter() { backend.take_loaded() } else { code::described(&description) };
+        Opened { description, notes: backend.notes(), defined_ops: backend.defined_ops(), loaded }
+    });
     reply(&Reply::Opened(described.map_err(|error| format!("{error:#}"))));
     let mut backend = opened?;
 
@@ -51,7 +55,11 @@ pub fn serve() -> Result<()> {
         let announce = |activity| reply(&Reply::Started(activity));
         let (hardware, samples) = (&request.hardware, request.samples);
         let job = Job { problem: &problem, inputs: &inputs, hardware, samples, announce: &announce };
-        match trials::run(&mut *backend, &job, request.rounds) {
+        let computed = trials::run(&mut *backend, &job, request.rounds);
+        if let loaded @ [_, ..] = &backend.take_loaded()[..] {
+            reply(&Reply::Loaded(loaded.to_vec()));
+        }
+        match computed {
             Ok(Computed { outputs, failures }) => {
                 arena.put(&specs, &outputs)?;
                 reply(&Reply::Computed { outputs: outputs.into_keys().collect(), failures });

@@ -13,11 +13,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use te_check_references::{Problem, Tensors};
+use te_check_reports::code::Code;
 use te_check_reports::{Failure, FailureKind};
 
 use super::arena::Arena;
 use super::interrupt;
-use super::protocol::{self, Compute, Open, Reply};
+use super::protocol::{self, Compute, Open, Opened, Reply};
 use crate::arch::Hardware;
 use crate::backend::timing::Times;
 use crate::backend::{Activity, BackendSpec, Computed, DEADLINE_SIGNAL, Description, Engine, Stop};
@@ -34,6 +35,9 @@ const TICK: Duration = Duration::from_millis(50);
 pub struct Worker {
     pub description: Description,
     pub notes: Vec<String>,
+    pub defined_ops: Vec<String>,
+    /// The code that it has loaded, until the pool takes note of it.
+    pub loaded: Vec<Code>,
     engine: Engine,
     child: Child,
     replies: BufReader<UnixStream>,
@@ -98,6 +102,8 @@ impl Worker {
         let mut worker = Self {
             description,
             notes: Vec::new(),
+            defined_ops: Vec::new(),
+            loaded: Vec::new(),
             engine,
             child,
             replies,
@@ -110,7 +116,14 @@ impl Worker {
         let open = Open { engine, gpu, kernels: kernels.map(Path::to_owned), arena: worker.arena.0.path() };
         protocol::send(worker.replies.get_ref(), &open)?;
         match worker.receive(SET_UP_LIMIT) {
-            Ok(Reply::Opened(opened)) => (worker.description, worker.notes) = opened.map_err(|why| anyhow!(why))?,
+            Ok(Reply::Opened(opened)) => {
+                Opened {
+                    description: worker.description,
+                    notes: worker.notes,
+                    defined_ops: worker.defined_ops,
+                    loaded: worker.loaded,
+                } = opened.map_err(|why| anyhow!(why))?;
+            }
             Err(Silence::Interrupted) => bail!(interrupt::REASON),
             Err(Silence::Late) => bail!("its worker did not start within {} s", SET_UP_LIMIT.as_secs()),
             _ => bail!("{}", worker.obituary()),
@@ -137,6 +150,7 @@ impl Worker {
         let outcome = loop {
             let running = matches!(activity, Some(Activity::Running(_)));
             match self.receive(if running { request.timeout } else { SET_UP_LIMIT }) {
+                Ok(Reply::Loaded(code)) => self.loaded.extend(code),
                 Ok(Reply::Started(Activity::Took(taken))) => path = Some(taken),
                 Ok(Reply::Started(Activity::Timed(taken))) => times = Some(taken),
                 Ok(Reply::Started(next)) => {

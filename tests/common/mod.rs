@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test file uses its own part of this")]
 
 pub mod hip;
+pub mod transpose;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -103,7 +104,7 @@ impl Scratch {
 
     /// `name=status` of each command test in a results folder, in the order of the results.
     pub fn statuses(&self, folder: &str) -> String {
-        let cases = files::read(&self.path(folder)).unwrap().cases;
+        let cases = files::read_even_if_incomplete(&self.path(folder)).unwrap().cases;
         cases.iter().map(|record| format!("{}={}", record.case.subject(), record.status.name())).join(" ")
     }
 
@@ -113,7 +114,7 @@ impl Scratch {
     }
 
     pub fn results(&self) -> Results {
-        files::read(&self.path("te-check-results/results.json")).unwrap()
+        files::read_even_if_incomplete(&self.path("te-check-results/results.json")).unwrap()
     }
 
     /// The one record whose id holds `part`.

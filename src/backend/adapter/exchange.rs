@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 
 use te_check_reports::FailureKind;
 
-use super::messages::{Call, Memory, Placed, Reply, Request};
+use super::messages::{Call, Done, Memory, Placed, Reply, Request};
 use super::process::Process;
 use crate::backend::device::{Device, Fill, Kernel, Queue, Region, Unit, Visit};
 use crate::backend::staging::Staging;
@@ -23,8 +23,8 @@ pub struct Exchange<'a> {
     /// Where each region starts, and then where the last one ends.
     bounds: RefCell<Vec<usize>>,
     capturing: Cell<bool>,
-    /// The outputs that the adapter did not compute, sorted.
-    pub omitted: RefCell<Vec<String>>,
+    /// What the adapter said of the last call.
+    pub done: RefCell<Done>,
 }
 
 impl<'a> Exchange<'a> {
@@ -33,8 +33,8 @@ impl<'a> Exchange<'a> {
         memory: &'a RefCell<SharedMemory>,
         announce: &'a dyn Fn(Activity),
     ) -> Self {
-        let (capturing, omitted) = Default::default();
-        Self { process, memory, announce, bounds: RefCell::new(vec![0]), capturing, omitted }
+        let (capturing, done) = Default::default();
+        Self { process, memory, announce, bounds: RefCell::new(vec![0]), capturing, done }
     }
 
     fn end(&self) -> usize {
@@ -54,10 +54,7 @@ impl<'a> Exchange<'a> {
         let tensors = specs.into_iter().map(|spec| Placed::new(spec, |name| staging.view(name))).collect();
         let path = self.memory.borrow().path().display().to_string();
         let call = Call::new(job.problem, Memory { path, bytes: self.end() }, tensors);
-        let mut omitted = self.ask(&if self.capturing.get() { Request::Capture(call) } else { Request::Run(call) })?;
-        omitted.sort();
-        omitted.dedup();
-        self.omitted.replace(omitted);
+        self.done.replace(self.ask(&if self.capturing.get() { Request::Capture(call) } else { Request::Run(call) })?);
         Ok(())
     }
 
@@ -66,8 +63,7 @@ impl<'a> Exchange<'a> {
         self.ask(&Request::Time { samples }).map(drop)
     }
 
-    /// Returns the outputs that the adapter left out.
-    fn ask(&self, request: &Request) -> Result<Vec<String>, Stop> {
+    fn ask(&self, request: &Request) -> Result<Done, Stop> {
         let mut process = self.process.borrow_mut();
         let name = process.name.clone();
         let crash = |message| Stop::failed(FailureKind::Crash, message);
@@ -80,15 +76,16 @@ impl<'a> Exchange<'a> {
             match reply {
                 Reply::Compiling => (self.announce)(Activity::Compiling(name.clone())),
                 Reply::Running => (self.announce)(Activity::Running(name.clone())),
-                Reply::Done { omitted, path } => {
-                    path.into_iter().for_each(|path| (self.announce)(Activity::Took(path)));
-                    return Ok(omitted);
+                Reply::Loaded { .. } => unreachable!("`receive` handles it"),
+                Reply::Done(done) => {
+                    done.path.iter().for_each(|path| (self.announce)(Activity::Took(path.clone())));
+                    return Ok(done);
                 }
                 Reply::Timed { seconds } => {
                     let asked = matches!(request, Request::Time { samples } if *samples as usize == seconds.len());
                     let wrong = || crash(format!("{name} did not give one positive time for each sample asked for"));
                     (self.announce)(Activity::Timed(Times::new(seconds).filter(|_| asked).ok_or_else(wrong)?));
-                    return Ok(Vec::new());
+                    return Ok(Done::default());
                 }
                 Reply::Unsupported { reason } => return Err(Stop::Unsupported(reason)),
                 Reply::Error { message, recovered } => {

@@ -1,6 +1,7 @@
 //! The adapter protocol: a line of JSON a message. Keys may be added within a version, and unknown ones are ignored.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -90,12 +91,11 @@ pub enum Reply {
     /// The case's deadline stops until `running`.
     Compiling,
     Running,
-    Done {
-        #[serde(default)]
-        omitted: Vec<String>,
-        /// Which of its implementations the library took.
-        path: Option<String>,
+    /// It may come before any other reply.
+    Loaded {
+        files: Vec<LoadedFile>,
     },
+    Done(Done),
     Timed {
         seconds: Vec<f64>,
     },
@@ -108,6 +108,28 @@ pub enum Reply {
         #[serde(default)]
         recovered: bool,
     },
+}
+
+#[derive(Default, Deserialize)]
+pub struct Done {
+    #[serde(default)]
+    pub omitted: Vec<String>,
+    /// Those of the dict that a Python function returned.
+    #[serde(default)]
+    pub keys: Vec<String>,
+    /// Which of its implementations the library took.
+    pub path: Option<String>,
+}
+
+/// A file of the adapter's code.
+#[derive(Deserialize)]
+pub struct LoadedFile {
+    /// The same on every machine. By default it is the file's own.
+    pub name: Option<String>,
+    pub path: PathBuf,
+    /// It is an installed package, and `path` may be its folder.
+    #[serde(default)]
+    pub installed: bool,
 }
 
 #[derive(Clone, Deserialize)]
@@ -125,6 +147,12 @@ pub struct Greeting {
     pub versions: BTreeMap<String, String>,
     /// Without it, the adapter is asked for every op.
     pub ops: Option<Vec<String>>,
+    /// For an op that a Python file lacks, its function whose name is nearly that op's.
+    #[serde(default)]
+    pub misspelt: BTreeMap<String, String>,
+    /// Those of `ops` that a Python file also uses itself.
+    #[serde(default)]
+    pub used: Vec<String>,
     #[serde(default)]
     pub notes: Vec<String>,
 }

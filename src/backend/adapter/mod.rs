@@ -1,24 +1,31 @@
 //! Other people's kernels, in a process that speaks the protocol of `docs/adapters.md`.
 
 mod exchange;
+mod loaded;
 mod messages;
+mod outputs;
 mod process;
 mod program;
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use te_check_references::{Problem, ops};
+use itertools::Itertools;
+use te_check_references::names::nearest;
+use te_check_references::ops::layers;
+use te_check_references::{Mode, Problem, TensorSpec, ops};
 use te_check_reports::FailureKind;
+use te_check_reports::code::Code;
 
 use self::exchange::Exchange;
-use self::messages::{Greeting, PROTOCOL, Reply, Request};
+use self::messages::{Done, Greeting, PROTOCOL, Reply, Request};
 use self::process::Process;
 use self::program::Program;
 pub use self::program::has_op;
 pub use self::program::{PATH_VARIABLE, python_package};
 use super::staging::Staging;
-use super::trials::Trial;
+use super::trials::{Poison, Trial};
 use super::{Backend, Computed, Description, Engine, Job, Stop};
 use crate::arch::CPU;
 use crate::shared_memory::SharedMemory;
@@ -31,7 +38,9 @@ pub struct Adapter {
     memory: RefCell<SharedMemory>,
     greeting: Greeting,
     /// The last problem, and the outputs that the adapter left out of it.
-    omitted: Option<(Problem, Vec<String>)>,
+    left_out: Option<(Problem, Vec<String>)>,
+    /// The first case of an op may load further libraries.
+    ops_run: HashSet<&'static str>,
     /// It may own the files that the process runs from.
     program: Program,
 }
@@ -43,7 +52,7 @@ impl Adapter {
         let arch = std::env::var(ARCH_VARIABLE).unwrap_or_else(|_| CPU.to_owned());
         let ops = ops::ALL.iter().map(|op| op.name).collect();
         process.send(&Request::Open { protocol: PROTOCOL, arch: &arch, ops });
-        let greeting = match process.receive().map_err(|why| anyhow!(why))? {
+        let mut greeting = match process.receive().map_err(|why| anyhow!(why))? {
             Reply::Ready(greeting) => greeting,
             Reply::Error { message, .. } | Reply::Unsupported { reason: message } => bail!(message),
             _ => bail!("{} did not answer `open` with `ready`", program.name),
@@ -53,7 +62,66 @@ impl Adapter {
         ensure!(greeting.gpu || arch == CPU, "{name} computes on the CPU, and not on {arch}; give --arch {CPU}");
         ensure!(!greeting.gpu || arch != CPU, "{name} computes on a GPU, but the run's arch is {CPU}");
         let memory = RefCell::new(SharedMemory::new().context("cannot make shared memory")?);
-        Ok(Self { process: RefCell::new(process), memory, greeting, omitted: None, program })
+        let listed = greeting.ops.clone().unwrap_or_default();
+        for unknown in listed.iter().filter(|name| ops::find(name).is_err()) {
+            let meant =
+                nearest(unknown, ops::ALL.iter().map(|op| op.name)).filter(|op| !listed.iter().any(|it| it == op));
+            greeting.misspelt.extend(meant.map(|op| (op.to_owned(), unknown.clone())));
+        }
+        process.loaded.add_libraries(process.id());
+        if !program.is_python {
+            process.loaded.add_scripts(process.id());
+        }
+        Ok(Self { process: RefCell::new(process), memory, greeting, left_out: None, ops_run: HashSet::new(), program })
+    }
+
+    /// Has the adapter compute the job once. The outputs in `poisoned` start as poison, even if they should as zeros.
+    fn launch(&self, job: &Job, trial: Trial, poisoned: &[&str]) -> Result<(Computed, Done), Stop> {
+        let exchange = Exchange::new(&self.process, &self.memory, job.announce);
+        let computed = Staging::compute(&mut &exchange, &Job { samples: 0, ..*job }, trial, |staging, untimed| {
+            poisoned.iter().try_for_each(|name| staging.poison(name))?;
+            exchange.call(staging, untimed)?;
+            if job.samples > 0 { exchange.time(job.samples) } else { Ok(()) }
+        })?;
+        Ok((computed, exchange.done.take()))
+    }
+
+    /// Those of the `omitted` outputs that the adapter really did not write. They must be the same in every trial.
+    fn left_out(
+        &mut self,
+        job: &Job,
+        trial: Trial,
+        computed: &Computed,
+        omitted: &[String],
+    ) -> Result<Vec<String>, Stop> {
+        let crash = |what: String| Err(Stop::failed(FailureKind::Crash, format!("{} {what}", self.program.name)));
+        if let Some(unknown) = omitted.iter().find(|&output| !computed.outputs.contains_key(output)) {
+            return crash(format!("omitted `{unknown}`, which is no output of this case"));
+        }
+        let specs = if omitted.is_empty() { Vec::new() } else { job.problem.tensors().unwrap_or_default() };
+        let mut untouched = specs.iter().filter(|spec| omitted.iter().any(|name| name == spec.name)).collect_vec();
+        untouched.retain(|spec| outputs::is_untouched(spec, &computed.outputs[spec.name], job.inputs, trial.poison));
+
+        if let Some((_, earlier)) = self.left_out.as_ref().filter(|(problem, _)| problem == job.problem) {
+            let is_earlier = |spec: &TensorSpec| earlier.iter().any(|name| name == spec.name);
+            untouched.retain(|spec| is_earlier(spec) || !outputs::may_be_rewritten(spec));
+            if !untouched.iter().map(|spec| spec.name).eq(earlier) {
+                return crash("left out other outputs than the last time that it computed this case".to_owned());
+            }
+            return Ok(earlier.clone());
+        }
+        // One more launch, on other contents, shows whether the kernel stored just what the buffer held.
+        let doubtful =
+            untouched.iter().filter(|spec| outputs::may_be_rewritten(spec)).map(|spec| spec.name).collect_vec();
+        if !doubtful.is_empty() && job.problem.mode != Mode::Graph {
+            let (again, _) = self.launch(job, Trial { poison: Poison::Finite, ..trial }, &doubtful)?;
+            let kept_poison =
+                |spec: &TensorSpec| outputs::holds_only(&again.outputs[spec.name], Poison::Finite.code(spec.dtype));
+            untouched.retain(|spec| !doubtful.contains(&spec.name) || kept_poison(spec));
+        }
+        let names = untouched.iter().map(|spec| spec.name.to_owned()).collect_vec();
+        self.left_out = Some((job.problem.clone(), names.clone()));
+        Ok(names)
     }
 }
 
@@ -68,6 +136,23 @@ impl Backend for Adapter {
         self.greeting.notes.clone()
     }
 
+    fn defined_ops(&self) -> Vec<String> {
+        let Greeting { ops, misspelt, used, .. } = &self.greeting;
+        let is_meant = |name: &&String| {
+            let is_layer =
+                ops::find(name).is_ok_and(|op| layers::plain_problems(&Problem::new(op))[0].op.name != op.name);
+            // A helper that the file calls may happen to have the name of a layer, or a common word such as `scale`.
+            let is_helper = used.contains(name) && (is_layer || !name.contains('_'));
+            !is_helper && (self.program.is_python || !is_layer)
+        };
+        let defined = ops.iter().flatten().filter(is_meant).chain(misspelt.keys());
+        defined.filter(|_| self.program.file.is_some()).cloned().collect()
+    }
+
+    fn take_loaded(&mut self) -> Vec<Code> {
+        std::mem::take(&mut self.process.get_mut().loaded.news)
+    }
+
     fn controls_order(&self) -> bool {
         false
     }
@@ -79,29 +164,27 @@ impl Backend for Adapter {
     fn compute(&mut self, job: &Job, trial: Trial) -> Result<Computed, Stop> {
         let (op, name) = (job.problem.op.name, &self.program.name);
         if self.greeting.ops.as_ref().is_some_and(|ops| !ops.iter().any(|own| own == op)) {
-            return Err(Stop::Unsupported(format!("{name} has no {op}")));
+            return Err(Stop::Unsupported(match self.greeting.misspelt.get(op) {
+                Some(function) if function == op => format!("{name} sets `{op}` to None"),
+                Some(function) => format!("{name} has `{function}`, which is no op; did you mean `{op}`?"),
+                None => format!("{name} has no {op}"),
+            }));
         }
         if job.samples > 0 && !self.greeting.times {
             return Err(Stop::Unsupported(format!("{name} does not time its work")));
         }
-        let exchange = Exchange::new(&self.process, &self.memory, job.announce);
-        let mut computed = Staging::compute(&mut &exchange, &Job { samples: 0, ..*job }, trial, |staging, untimed| {
-            exchange.call(staging, untimed)?;
-            if job.samples > 0 { exchange.time(job.samples) } else { Ok(()) }
-        })?;
-
-        let omitted = exchange.omitted.take();
-        let crash = |what: String| Err(Stop::failed(FailureKind::Crash, format!("{name} {what}")));
-        if let Some(unknown) = omitted.iter().find(|&output| computed.outputs.remove(output).is_none()) {
-            return crash(format!("omitted `{unknown}`, which is no output of this case"));
+        let mut launched = self.launch(job, trial, &[]);
+        if self.ops_run.insert(op) {
+            let process = self.process.get_mut();
+            process.loaded.add_libraries(process.id());
         }
-        if computed.outputs.is_empty() {
-            return crash(format!("gave none of the outputs: {}", omitted.join(", ")));
+        if let Ok((computed, done)) = &mut launched {
+            let left_out = self.left_out(job, trial, computed, &done.omitted)?;
+            if let Some(complaint) = outputs::unknown_key(job.problem.op, &done.keys, &left_out) {
+                return Err(Stop::Skipped(format!("{} {complaint}", self.program.name)));
+            }
+            computed.outputs.retain(|name, _| !left_out.contains(name));
         }
-        let earlier = self.omitted.replace((job.problem.clone(), omitted.clone()));
-        if earlier.is_some_and(|(problem, earlier)| problem == *job.problem && earlier != omitted) {
-            return crash("omitted other outputs than the last time that it computed this case".to_owned());
-        }
-        Ok(computed)
+        launched.map(|(computed, _)| computed)
     }
 }

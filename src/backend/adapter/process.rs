@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::loaded::Loaded;
 use super::messages::{Reply, Request};
 use super::program::Program;
 use crate::log::{scratch_log, tail};
@@ -23,6 +24,7 @@ pub struct Process {
     pub name: String,
     /// False once it died, broke the protocol or lost its device.
     pub is_sound: bool,
+    pub loaded: Loaded,
     child: Child,
     replies: BufReader<ChildStdout>,
     /// Its standard error.
@@ -31,11 +33,11 @@ pub struct Process {
 
 impl Process {
     pub fn start(program: &mut Program) -> Result<Self> {
-        let log = scratch_log()?;
+        let (log, loaded) = (scratch_log()?, Loaded::new(program.file.as_deref()));
         let command = program.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?);
         let mut child = command.spawn().map_err(|error| anyhow!(program.why_not_started(&error)))?;
         let replies = BufReader::new(child.stdout.take().expect("a pipe was asked for"));
-        Ok(Self { name: program.name.clone(), is_sound: true, child, replies, log })
+        Ok(Self { name: program.name.clone(), is_sound: true, loaded, child, replies, log })
     }
 
     /// A process that is gone shows when its reply is read.
@@ -46,6 +48,19 @@ impl Process {
 
     /// The error is a message for the user.
     pub fn receive(&mut self) -> Result<Reply, String> {
+        loop {
+            match self.receive_any()? {
+                Reply::Loaded { files } => files.into_iter().for_each(|file| self.loaded.add(file)),
+                reply => return Ok(reply),
+            }
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    fn receive_any(&mut self) -> Result<Reply, String> {
         let mut line = Vec::new();
         if self.await_output() {
             let _ = (&mut self.replies).take(MOST_LINE_BYTES).read_until(b'\n', &mut line);

@@ -34,8 +34,10 @@ pub struct Program {
     pub name: String,
     /// A user's file and a hash of it, for the reports.
     pub label: Option<String>,
+    /// A user's file.
+    pub file: Option<PathBuf>,
     pub command: Command,
-    is_python: bool,
+    pub is_python: bool,
     /// Holds the Python package where there is no cache.
     _scratch: Option<TempDir>,
 }
@@ -52,9 +54,9 @@ impl Program {
         // A bare name would be looked up on the PATH.
         let path = std::path::absolute(path)?;
         if path.extension().is_some_and(|ending| ending == "py") {
-            return Self::python(name, label, path.into());
+            return Ok(Self { file: Some(path.clone()), ..Self::python(name, label, path.into())? });
         }
-        Ok(Self { name, label, command: Command::new(path), is_python: false, _scratch: None })
+        Ok(Self { name, label, command: Command::new(&path), file: Some(path), is_python: false, _scratch: None })
     }
 
     /// `target` is a built-in library's name, or a file of functions.
@@ -69,7 +71,7 @@ impl Program {
         let mut command = Command::new(python());
         // Running the folder keeps the working folder off `sys.path`, where a library's sources would hide its build.
         command.arg(package).arg(target);
-        Ok(Self { name, label, command, is_python: true, _scratch: scratch })
+        Ok(Self { name, label, file: None, command, is_python: true, _scratch: scratch })
     }
 
     pub fn why_not_started(&self, error: &io::Error) -> String {

@@ -139,6 +139,16 @@ impl<'a> Staging<'a> {
         self.buffers.iter().find(|buffer| buffer.spec.name == name).map_or_else(View::default, Buffer::view)
     }
 
+    /// Poisons an output that would start as zeros, to learn whether anything stores to it.
+    pub fn poison(&mut self, name: &str) -> Result<(), Stop> {
+        let mut named = self.buffers.iter_mut().filter(|buffer| buffer.spec.name == name);
+        named.try_for_each(|buffer| {
+            buffer.spec.role = Role::Out;
+            buffer.image.body = Body::Poison;
+            buffer.upload(self.device, None)
+        })
+    }
+
     /// Poisoned scratch memory of exactly this size.
     pub fn workspace(&mut self, name: &'static str, dtype: Dtype, rows: usize, cols: usize) -> Result<View, Stop> {
         self.place(TensorSpec::matrix(name, Role::Out, dtype, rows, cols), None, Layout::Contiguous, None)
