@@ -168,3 +168,10 @@ fn an_output_that_a_new_tolerance_makes_vacuous_is_no_longer_judged() {
     let ran = run_kernel(&scratch, "", "--suite wide.yaml --baseline base").expect(1);
     assert_mentions(&ran.stdout, &["`rsigma` is vacuous"]);
 }
+
+#[test]
+fn a_diff_of_two_runs_that_executed_nothing_is_no_pass() {
+    let scratch = Scratch::new();
+    scratch.run_suite(&suite(&[("a", SKIPS)]), "--out idle").expect(2);
+    assert_mentions(&scratch.run("diff idle idle").expect(2).stderr, &["idle is incomplete"]);
+}

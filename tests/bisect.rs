@@ -192,3 +192,23 @@ fn a_library_is_bisected_through_its_build_and_an_adapter() {
     assert_blames(with("", &format!("sh build.sh && cp build/libnorm.so {outside}"), &from_outside), "commit 23");
     assert_eq!(state(&scratch), before);
 }
+
+#[test]
+fn growth_finds_the_commit_at_which_an_old_failure_became_nan() {
+    let scratch = Scratch::new();
+    let source = "def transpose(x, y):
+    for r, row in enumerate(x):
+        for c, v in enumerate(row):
+            y[c, r] = v
+    y[0, 0] *= 1.01
+";
+    scratch.write("repo/kernel.py", source);
+    let history = "cd repo; git init -q; git add .; git commit -qm first; git tag first
+        step() { echo \"$2\" >>kernel.py; git commit -qam \"$1\"; }
+        step before '# a'; step poison '    y[1, 1] = float(\"nan\")'; step after '# b'";
+    shell(&scratch, history).expect(0);
+    let bisect = "bisect --repo repo --adapter kernel.py --case transpose/f32/3x4/normal/s0/cpu/adapter \
+                  --good first --bad HEAD";
+    assert_mentions(&scratch.run(bisect).expect(2).stderr, &["is not good", "--by growth"]);
+    assert_blames(scratch.run(&format!("{bisect} --by growth")), "poison");
+}

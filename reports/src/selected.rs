@@ -21,6 +21,8 @@ pub struct Selected {
     pub named_backends: BTreeSet<String>,
     /// The suites that had tests.
     pub suites: BTreeSet<String>,
+    /// Those of them in which a test keeps to some backends.
+    pub suites_with_backends: BTreeSet<String>,
     /// The values of `--suite`.
     pub suite_paths: BTreeSet<String>,
     pub filters: BTreeSet<String>,
@@ -55,7 +57,11 @@ impl Selected {
         let same_suites = |old: &Self| {
             old.suite_paths.is_empty() == self.suite_paths.is_empty() && old.suite_paths.is_subset(&self.suite_paths)
         };
+        // A record names the first test that has its problem. If that test keeps to other backends, the case came from
+        // a second test, which a lower level or fewer suites may leave out.
+        let origin_is_unsure = case.suite.as_ref().is_some_and(|suite| self.suites_with_backends.contains(suite));
         self.archs.contains(&case.arch)
+            && (!origin_is_unsure || was(&|old| same_backends(old) && same_suites(old)))
             && self.runner.as_deref().zip(runner).is_none_or(|(own, other)| own == other)
             && (self.backends.contains(&case.backend)
                 || self.named_backends.contains(&case.backend)

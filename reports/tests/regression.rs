@@ -210,6 +210,8 @@ fn an_absent_case_is_lost_only_if_it_is_still_selected() {
         (Selected { dtypes: one("bf16"), ..selected() }, true, "its own dtype"),
         (other_backend.clone(), true, "the same options, and its backend is gone"),
         (other_suite.clone(), true, "the same options, and its suite is gone"),
+        (Selected { suites_with_backends: one("norms"), ..selected() }, true, "the same options"),
+        (Selected { suites_with_backends: one("norms"), level: Some(2), ..selected() }, false, "a later test had it"),
         (Selected { level: Some(1), ..selected() }, false, "a lower level"),
         (Selected { filters: one("steady"), ..selected() }, false, "a filter"),
         (Selected { dtypes: one("f16"), ..selected() }, false, "another dtype"),

@@ -70,6 +70,8 @@ pub fn main(args: Args) -> Result<Outcome> {
         "{} is incomplete, and may hide a failure",
         new_path.display()
     );
+    let executed = sides[1].records.iter().any(|record| record.status.is_executed());
+    ensure!(executed, "{} is incomplete: none of its cases was executed", new_path.display());
     Ok(if diff.has_regression() { Outcome::Failed } else { Outcome::NothingFailed })
 }
 

@@ -6,7 +6,7 @@ use std::path::{Component, PathBuf};
 use te_check_reports::Selected;
 
 use crate::plan::{Plan, Selection};
-use crate::suite::Suites;
+use crate::suite::{Backends, Suites};
 
 /// Empty for a run of cases that were named by their ids, since it asks for nothing beyond them.
 pub fn describe(suite_paths: &[PathBuf], selection: &Selection, suites: &Suites, plan: &Plan) -> Vec<Selected> {
@@ -27,6 +27,9 @@ pub fn describe(suite_paths: &[PathBuf], selection: &Selection, suites: &Suites,
         backends: texts(plan.targets.iter().map(|target| target.backend.name())),
         named_backends: texts(&selection.backends),
         suites: texts(suites.tests.iter().map(|test| &test.suite)),
+        suites_with_backends: texts(
+            suites.tests.iter().filter(|test| !matches!(test.backends, Backends::All)).map(|test| &test.suite),
+        ),
         suite_paths: suite_paths.iter().map(|path| plain(path).display().to_string()).collect(),
         filters: texts(selection.filters.iter().map(|filter| filter.as_str())),
         dtypes: texts(&selection.dtypes),
