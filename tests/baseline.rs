@@ -6,7 +6,7 @@ use common::{Ran, Scratch, assert_mentions, finish};
 use te_check_reports::Changes;
 
 const OUT: &str = "te-check-results";
-const SKIPS: &str = "echo \"<testsuite><testcase name=\\\"t\\\"><skipped/></testcase></testsuite>\" >{junit}";
+const SKIP_LOST: &str = "policies: [{when: {test: lost}, skip: true, reason: later}]";
 
 fn suite(scripts: &[(&str, &str)]) -> String {
     let test = |(name, script): &(&str, &str)| format!("- {{name: {name}, command: [sh, -c, '{script}']}}\n");
@@ -18,16 +18,15 @@ fn only_what_is_new_fails_and_every_change_is_reported() {
     let scratch = Scratch::new();
     let before = suite(&[("old", "false"), ("mended", "false"), ("gone", "true"), ("lost", "true")]);
     scratch.run_suite(&before, "--out base").expect(1);
-    let after = suite(&[("old", "false"), ("mended", "true"), ("lost", SKIPS)]);
+    let after = suite(&[("old", "false"), ("mended", "true"), ("lost", "true")]) + SKIP_LOST;
     let ran = scratch.run_suite(&after, "--baseline base/results.json").expect(1);
-    let headings = ["fixed: 1 case", "although still selected: 1 case", "from passing to unsupported: 1 case"];
+    let headings = ["fixed: 1 case", "although still selected: 1 case", "from passing to skipped: 1 case"];
     assert_mentions(&ran.stdout, &headings);
     let id = |name| vec![format!("command/{name}/sm90/emu")];
     let (vanished, now_absent) = (id("gone"), id("gone"));
-    let changes =
-        Changes { fixed: id("mended"), vanished, now_absent, now_unsupported: id("lost"), ..Changes::default() };
+    let changes = Changes { fixed: id("mended"), vanished, now_absent, now_skipped: id("lost"), ..Changes::default() };
     assert_eq!(scratch.results().run.baseline, Some(changes));
-    assert_eq!(scratch.statuses(OUT), "old=known mended=pass lost=unsupported");
+    assert_eq!(scratch.statuses(OUT), "old=known mended=pass lost=skipped");
 
     scratch.run_suite(&after, "--baseline te-check-results").expect(0);
     scratch.run_suite(&after, "--baseline base --filter old mended").expect(0);
@@ -51,7 +50,7 @@ fn a_new_failure_within_a_failing_command_is_new() {
     run("a", "--baseline base").expect(0);
     assert!(!scratch.read("te-check-results/junit.xml").contains("<failure"));
     run("ac", "--baseline base").expect(1);
-    run("", "--baseline base").expect(1);
+    run("", "--baseline base").expect(2);
 }
 
 #[test]
@@ -172,6 +171,6 @@ fn an_output_that_a_new_tolerance_makes_vacuous_is_no_longer_judged() {
 #[test]
 fn a_diff_of_two_runs_that_executed_nothing_is_no_pass() {
     let scratch = Scratch::new();
-    scratch.run_suite(&suite(&[("a", SKIPS)]), "--out idle").expect(2);
+    scratch.run_suite(&(suite(&[("lost", "true")]) + SKIP_LOST), "--out idle").expect(2);
     assert_mentions(&scratch.run("diff idle idle").expect(2).stderr, &["idle is incomplete"]);
 }
