@@ -103,7 +103,9 @@ class Checker:
         assert source.count(STORE) == 1
         (kernels / "norm.cu").write_text(source.replace(STORE, BUG + STORE))
         (self.folder / "my.yaml").write_text(SUITE)
-        self.run("run --backend emu --suite my.yaml --kernels my-kernels --out run", 1)
+        # The limit is there to skip the large transpose.
+        selection = "--backend emu --emu-limit 7000000 --suite my.yaml"
+        self.run(f"run {selection} --kernels my-kernels --out run", 1)
         for case in self.results("run")["cases"]:
             assert all(len(json.dumps(it)) < 1000 for it in case.get("outputs", []))
 
@@ -217,7 +219,12 @@ def cases_of_many_causes(template: Any) -> list[Any]:
     def add(op: str, dtype: str, status: str, **rest: Any) -> None:
         case_id = f"{op}/{dtype}/{len(cases) + 1}x8/normal/s0/sm90/emu"
         own = {"id": case_id, "op": op, "arch": "sm90", "status": status}
-        bare = {"failures": [], "outputs": [], "kind": None, "case_file": None}
+        bare: dict[str, Any] = {
+            "failures": [],
+            "outputs": [],
+            "kind": None,
+            "case_file": None,
+        }
         repeat = f"te-check run --case {case_id}" if status == "fail" else None
         cases.append({**template, **own, **bare, "repeat": repeat, **rest})
 

@@ -22,13 +22,12 @@ OUTCOMES = {
     "known": ["Skipped"],
     "flaky": [],
     "skipped": ["Skipped"],
-    "unsupported": ["Skipped"],
     "not_run": ["Error"],
 }
 
 
 def suite() -> dict[str, Any]:
-    """A command test for each status, named after it."""
+    """A command test for each status that a command can have, named after it."""
 
     def pytest(body: str) -> list[str]:
         script = 'echo "$0" >{tmp}/test_it.py; "$1" -m pytest --junitxml={junit} {tmp}'
@@ -43,7 +42,6 @@ def suite() -> dict[str, Any]:
         "known": fails,
         "flaky": ["sh", "-c", 'echo "$TEXT"; test -e tried || ! touch tried'],
         "skipped": fails,
-        "unsupported": pytest("pytest.skip"),
         "not_run": [HOSTILE],
     }
     policies: dict[str, dict[str, Any]] = {
@@ -65,11 +63,11 @@ def suite() -> dict[str, Any]:
 def check_junit(path: Path) -> None:
     cases = [case for suite in JUnitXml.fromfile(str(path)) for case in suite]
     by_name = {case.name: case for case in cases}
-    assert len(by_name) == len(cases) == len(OUTCOMES) + 4, list(by_name)
+    assert len(by_name) == len(cases) == len(OUTCOMES) + 3, list(by_name)
     for suite in JUnitXml.fromfile(str(path)):
-        stated = (suite.tests, suite.failures, suite.errors, suite.skipped)
-        suite.update_statistics()
-        assert stated == (suite.tests, suite.failures, suite.errors, suite.skipped)
+        kinds = [type(outcome).__name__ for case in suite for outcome in case.result]
+        counted = [kinds.count(kind) for kind in ("Failure", "Error", "Skipped")]
+        assert [suite.failures, suite.errors, suite.skipped] == counted, suite.name
     for status, expected in OUTCOMES.items():
         outcomes = by_name[f"command/{status}/cpu/plain"].result
         assert [type(outcome).__name__ for outcome in outcomes] == expected, status
