@@ -35,8 +35,11 @@ fn is_vacuous(record: &Record, output: &str) -> bool {
     record.warnings.iter().any(|warning| warning.starts_with(&format!("vacuous: `{output}`")))
 }
 
+/// Its status, and whether its message mentions NaN or infinity.
+type SubtestSymptom = (SubtestStatus, bool);
+
 /// All that te-check can tell of a test's symptom. Its message may hold paths and random numbers, so it is not compared.
-fn subtest_symptom(subtest: &Subtest) -> (SubtestStatus, bool) {
+fn subtest_symptom(subtest: &Subtest) -> SubtestSymptom {
     let mut words = subtest.message.split(|c: char| !c.is_alphanumeric() && c != '_');
     (subtest.status, words.any(|word| ["nan", "inf"].iter().any(|it| word.eq_ignore_ascii_case(it))))
 }
@@ -56,7 +59,7 @@ pub(crate) struct Earlier {
     pub failed: bool,
     pub failures: Box<[Failure]>,
     passed_outputs: Box<[PassedOutput]>,
-    subtests: Box<[(Box<str>, (SubtestStatus, bool))]>,
+    subtests: Box<[(Box<str>, SubtestSymptom)]>,
 }
 
 /// Something that passed and is no longer judged.

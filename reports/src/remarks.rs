@@ -1,11 +1,13 @@
 //! Everything short of a failure that a reader must see: what was excused, skipped or unsupported, and warnings.
 
 use crate::causes::{self, group, is_nan};
-use crate::{Failure, Gap, GapKind, Record, Results, Status, SymptomClass, text};
+use crate::{Failure, Gap, Record, Results, Status, SymptomClass, text};
 
 /// Further symptoms under one rule are only counted, unless they are NaN.
 const MOST_SYMPTOMS: usize = 4;
 const MOST_ERROR_BYTES: usize = 100;
+/// A reason may end in all that a command printed.
+const MOST_REASON_BYTES: usize = 600;
 const MOST_REASONS_NOT_RUN: usize = 20;
 
 struct Remark {
@@ -16,8 +18,7 @@ struct Remark {
 /// What the run lacks as a whole, a line for each.
 pub fn gaps(results: &Results) -> Vec<String> {
     let line = |gap: &Gap| {
-        let is_absent = matches!(gap.kind, GapKind::Shard | GapKind::Runner { .. } | GapKind::Folder);
-        format!("{}: {}", if is_absent { "missing" } else { "incomplete" }, text::one_line(&gap.message))
+        format!("{}: {}", if gap.kind.is_of_a_part() { "missing" } else { "incomplete" }, text::one_line(&gap.message))
     };
     results.run.missing.iter().map(line).collect()
 }
@@ -28,7 +29,8 @@ pub(crate) fn why_incomplete(results: &Results) -> Vec<String> {
     let reason = |record: &Record| record.reason.clone().unwrap_or_default();
     let groups = group(unreached.map(|record| (text::without_figures(&reason(record)), record)));
     let lines = groups.iter().take(MOST_REASONS_NOT_RUN).map(|(_, records)| {
-        text::one_line(&format!("not run: {} ({})", reason(records[0]), cases(records.len(), records[0])))
+        let reason = text::shortened(&reason(records[0]), MOST_REASON_BYTES);
+        text::one_line(&format!("not run: {reason} ({})", cases(records.len(), records[0])))
     });
     let left_out = groups.len().saturating_sub(MOST_REASONS_NOT_RUN);
     let rest = (left_out > 0).then(|| format!("not run: {left_out} more reasons are in results.json"));
