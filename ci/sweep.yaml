@@ -60,3 +60,6 @@ tests:
   - {op: [permute, unpermute], dtype: f32, shape: 17x136, params: {top_k: [1, 4]}, fill: *fills}
   - {op: unpermute_bwd, dtype: f32, shape: 17x136, params: {top_k: [1, 4], probs: true}, fill: *fills}
   - {op: [scale, l2norm, adam, sgd], dtype: f32, shape: [2, 5], params: {sizes: 777+1+8200+61}, fill: *fills}
+policies:
+  - {when: {backend: te, op: cross_entropy}, skip: true, reason: Transformer Engine's C API has no cross entropy.}
+  - {when: {backend: torch, op: ["router_*", "*permute*"]}, skip: true, reason: PyTorch has no MoE kernels.}

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use common::transpose::RIGHT;
 use common::{Ran, Scratch, assert_mentions, finish};
 use itertools::Itertools;
+use te_check_reports::Record;
 
 /// With 2 GiB of address space.
 fn capped(scratch: &Scratch, arguments: &str) -> Ran {
@@ -66,4 +67,20 @@ fn two_runs_fill_one_cache_at_once() {
     let codes = ["a", "b"].map(start).map(|mut run| run.wait().unwrap().code());
     let entries = scratch.path("cache").read_dir().unwrap().filter(|entry| entry.as_ref().unwrap().path().is_file());
     assert_eq!((codes, entries.count()), ([Some(0); 2], 4));
+}
+
+#[test]
+fn the_results_of_120_000_cases_merge_against_a_baseline() {
+    let scratch = Scratch::with_adapter(&RIGHT.replace("x[r, c]", "x[r, c] * (x.shape[0] - 1)"));
+    scratch.run_adapter("").expect(1);
+    let mut results = scratch.results();
+    let numbered = |(number, record): (usize, &Record)| {
+        let mut record = Record { case_file: None, ..record.clone() };
+        record.case.id = record.case.id.replace("/s0/", &format!("/s{number}/"));
+        record
+    };
+    results.cases = results.cases.iter().cycle().take(120_000).enumerate().map(numbered).collect();
+    scratch.write("large/results.json", serde_json::to_vec(&results).unwrap());
+    let ran = capped(&scratch, "merge large --out merged --baseline large").expect(0);
+    assert_mentions(&ran.stdout, &["60000 pass, 60000 known"]);
 }
