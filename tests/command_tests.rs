@@ -40,7 +40,11 @@ fn a_program_that_is_absent_is_a_script_error_that_no_policy_hides() {
     let suite = "{tests: [{command: [no-such-program]}, {command: ['true']}], policies: {ignore: [crash], reason: r}}";
     let ran = Scratch::new().run_suite(suite, "").expect(2);
     assert_mentions(&ran.stdout, &["`no-such-program` cannot start"]);
-    assert_eq!(ran.stderr, "Detected 1 script errors during tests run at level 99\n");
+    assert!(
+        ran.stderr.ends_with("(os error 2)\nDetected 1 script errors during tests run at level 99\n"),
+        "{}",
+        ran.stderr
+    );
 }
 
 #[test]

@@ -85,6 +85,7 @@ pub fn conclude(results: &Results) -> Result<Outcome> {
         format!("{count} could not be judged, such as {}: {reason}", first.case.id)
     });
     let causes = not_run.into_iter().chain(results.run.missing.iter().map(|gap| gap.message.clone())).collect_vec();
-    ensure!(causes.is_empty(), "the results are incomplete:\n  {}", causes.iter().map(|it| one_line(it)).join("\n  "));
+    let what = if results.counts().executed() == 0 { "no case was executed" } else { "the results are incomplete" };
+    ensure!(causes.is_empty(), "{what}:\n  {}", causes.iter().map(|it| one_line(it)).join("\n  "));
     Ok(results.outcome())
 }

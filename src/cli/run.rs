@@ -90,8 +90,7 @@ fn run(args: &Args, counts: &mut Counts) -> Result<Outcome> {
     }
     ensure!(!results.was_interrupted(), "{}; --resume goes on from here", interrupt::REASON);
     let first = results.cases.first().context("no case selected: there are more shards than problems and commands")?;
-    let outcome = publish::conclude(&results);
-    let outcome = if counts.executed() == 0 { outcome.context("no case was executed") } else { outcome }?;
+    let outcome = publish::conclude(&results)?;
     ensure!(counts.executed() > 0, "no case was executed: {}", first.reason.as_deref().unwrap_or_default());
     Ok(outcome)
 }
