@@ -34,7 +34,38 @@ tests:
     dtype: &narrow [f16, bf16]
     shape: 1x67x150x2x64
     params: {mask: [none, causal_bottom_right]}
-    fill: [uniform, offset, outliers, positive, negative, equal, integers, spike, tiny, zeros, rising, far_negative, nan_rows]
+    fill: [uniform, offset, outliers, positive, negative, equal, integers, spike, zeros, rising, far_negative]
+  - name: attention-fills
+    op: *both
+    level: 2
+    dtype: f16
+    shape: 1x67x150x2x64
+    params: {mask: [none, causal_bottom_right]}
+    fill: tiny
+  # An average of many tiny bf16 values may be flushed to zero, so here each query sees only a few keys.
+  - name: attention-fills
+    op: *both
+    level: 2
+    dtype: bf16
+    shape: 1x67x150x2x64
+    params: {scale: 1, mask: causal_bottom_right, window_left: 2}
+    fill: tiny
+  - name: attention-fills
+    op: attention_fwd
+    level: 2
+    dtype: *narrow
+    shape: 1x67x150x2x64
+    params: {mask: [none, causal_bottom_right]}
+    fill: nan_rows
+  # One NaN query spoils `dk` and `dv` of its whole head. With three heads, only the second has NaNs. With two queries
+  # in each of three batches, the first and the last batch have a NaN query beside an ordinary one.
+  - name: attention-fills
+    op: attention_bwd
+    level: 2
+    dtype: *narrow
+    shape: [1x67x150x3x64, 3x2x150x1x64]
+    params: {mask: [none, causal_bottom_right]}
+    fill: nan_rows
   - name: attention-fills
     op: attention_fwd
     level: 2
@@ -47,10 +78,26 @@ tests:
     level: 2
     dtype: *narrow
     shape:
-      - {batch: 2, sq: [0, 1, 65], sk: [0, 1, 2, 129], heads: 2, d: 64}
+      - {batch: 2, sq: [0, 1, 65], sk: [1, 2, 129], heads: 2, d: 64}
+      - 2x0x0x2x64
       - 0x8x8x2x64
       - 1x128x128x1x64
       - 1x200x33x1x64
+    params: {mask: [none, causal, causal_bottom_right]}
+    fill: uniform
+  # Where no query sees a key, `lse` is undefined throughout. Inference does not return it.
+  - name: attention-lengths
+    op: attention_fwd
+    level: 2
+    dtype: *narrow
+    shape: &no-keys [2x1x0x2x64, 2x65x0x2x64]
+    params: {mask: [none, causal, causal_bottom_right], inference: true}
+    fill: uniform
+  - name: attention-lengths
+    op: attention_bwd
+    level: 2
+    dtype: *narrow
+    shape: *no-keys
     params: {mask: [none, causal, causal_bottom_right]}
     fill: uniform
   - name: attention-one-key
@@ -65,7 +112,23 @@ tests:
     level: 2
     dtype: *narrow
     shape: 1x16x3000x1x64
-    fill: [normal, offset, equal, positive, zeros]
+    fill: [normal, offset, equal, zeros]
+  # With positive keys and nearly equal weights, `dq` cancels to less than its rounding noise. A larger scale spreads
+  # the weights.
+  - name: attention-long-rows
+    op: attention_fwd
+    level: 2
+    dtype: *narrow
+    shape: 1x16x3000x1x64
+    fill: positive
+  - name: attention-long-rows
+    op: attention_bwd
+    level: 2
+    dtype: *narrow
+    shape: 1x16x3000x1x64
+    params: {scale: [0, 0.5]}
+    fill: positive
+    exclude: [{dtype: {q: bf16}, scale: 0}, {dtype: {q: f16}, scale: 0.5}]
   - name: attention-heads
     op: *both
     level: 2
@@ -135,15 +198,22 @@ tests:
   - name: attention-padding
     op: *both
     level: 2
-    shape: [3x3x2x1x256, 6x200x170x2x64]
+    shape: 6x200x170x2x64
     params:
-      format: [sbhd, thd]
-      lengths: with_empty
-      mask: causal_bottom_right
-      window_left: 20
+      <<: &ragged-window {lengths: with_empty, mask: causal_bottom_right, window_left: 20, dropout: [0, 0.1]}
+      format: thd
       bias_type: [none, alibi, post_scale]
-      dropout: [0, 0.1]
-    exclude: [{d: 256, bias_type: [alibi, post_scale]}, {format: sbhd, d: 64}]
+  # Each of three sequences lacks either its queries or its keys, so `lse` would be undefined throughout.
+  - name: attention-padding
+    op: attention_fwd
+    level: 2
+    shape: 3x3x2x1x256
+    params: {<<: *ragged-window, format: [sbhd, thd], inference: true}
+  - name: attention-padding
+    op: attention_bwd
+    level: 2
+    shape: 3x3x2x1x256
+    params: {<<: *ragged-window, format: [sbhd, thd]}
   - name: attention-strides
     op: *both
     level: 2
@@ -223,6 +293,14 @@ tests:
     dtype: *narrow
     shape: [1x128x32768x1x128, 1x16384x128x1x128]
     fill: [normal, uniform, offset, outliers, positive, equal]
+    exclude: [{dtype: {q: bf16}, sk: 32768, fill: positive}]
+  - name: attention-long-rows
+    op: *both
+    level: 3
+    dtype: bf16
+    shape: 1x128x32768x1x128
+    params: {scale: 0.5}
+    fill: positive
   - name: attention-fp8
     op: attention_fwd
     level: 3

@@ -101,13 +101,17 @@ tests:
   - {name: hidden, op: dequantize, shape: 3x6}
   - {name: unsafe, op: dequantize, shape: 3x7}
   - {name: vague, op: dequantize, shape: 3x8}
+  - {name: open, op: dequantize, shape: 3x4}
+  - {name: wide, op: dequantize, shape: 3x3}
   - {name: fixed, op: transpose, shape: 3x5}
   - {name: shunned, op: transpose, shape: 3x6}
   - {name: shaky, command: [sh, -c, 'test -e tried || ! touch tried']}
 policies:
-  - {when: {test: broken}, expect: [mismatch], reason: known}
+  - {when: {test: broken}, expect: [mismatch], symptom: {output: y, finite: 3, relative: 1000}, reason: known}
   - {when: {test: hidden}, ignore: [mismatch], reason: hidden}
   - {when: {test: vague}, expect: [mismatch, crash], reason: vague}
+  - {when: {test: open}, expect: [mismatch], reason: open}
+  - {when: {test: wide}, expect: [mismatch], symptom: {relative: 1000}, reason: wide}
   - {when: {test: fixed}, ignore: [timeout], retries: 2, timeout: 9000, reason: fixed}
   - {when: {test: unsafe}, skip: true, reason: unsafe}
   - {when: {test: shunned}, skip: true, reason: shunned}
@@ -118,6 +122,8 @@ policies:
     for (reason, words) in [
         ("known", &["SOUND"][..]),
         ("hidden", &["all zeros would pass"]),
+        ("open", &["no limit: all zeros would pass, as would NaN", "failure in `y` was: off by"]),
+        ("wide", &["twice the value would pass under {relative: 1000}"]),
         ("vague", &["`expect: [mismatch]` is enough"]),
         ("fixed", &["of the kind timeout", "passed on a retry", "the longest run took"]),
         ("unsafe", &["SOUND"]),

@@ -29,7 +29,8 @@ def cross_entropy(logits, target, dloss):
     def gradient(row, hot, upstream):
         total = sum(map(math.exp, row))
         return [cut(cut(math.exp(x) / total) - (i == hot)) * upstream for i, x in enumerate(row)]
-    return {'dlogits': [gradient(*row) for row in zip(logits, target, dloss)]}
+    loss = [math.log(sum(map(math.exp, row))) - row[hot] for row, hot in zip(logits, target)]
+    return {'loss': loss, 'dlogits': [gradient(*row) for row in zip(logits, target, dloss)]}
 
 def attention_fwd(q, k, v, d):
     q, k, v = ([token[0] for token in tensor.tolist()[0]] for tensor in (q, k, v))

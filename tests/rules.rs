@@ -104,6 +104,65 @@ fn an_expected_failure_is_known_and_an_unexpected_pass_is_a_warning() {
 }
 
 #[test]
+fn a_symptom_limits_what_an_expect_excuses() {
+    let scratch = Scratch::new();
+    // The number of rows chooses the fault.
+    let faults = "values[i] *= args.rows == 1 ? 1.01f * scale_inv : args.rows == 2 ? 2 * scale_inv : args.rows == 3 ? 0 \
+                  : args.rows == 4 || (args.rows > 4 && i == 0) ? __builtin_nanf(\"\") : args.rows == 5 ? scale_inv : 1.01f * scale_inv;";
+    scratch.patch_kernel("quantize.cu", SCALING, faults);
+    let excused = |policies: &str| {
+        let tests =
+            "tests: {op: dequantize, dtype: {y: f32}, shape: {rows: [1, 2, 3, 4, 5, 6], cols: 64}, fill: positive}";
+        scratch.run_suite(&format!("{tests}\npolicies: [{policies}]"), "--kernels kernels");
+        let names = ["one percent", "twice", "zeros", "NaN", "some NaN", "some NaN and one percent"];
+        let known =
+            (1..).zip(names).filter(|(rows, _)| scratch.record(&format!("/{rows}x64/")).status == Status::Known);
+        known.map(|(_, name)| name).collect::<Vec<_>>().join(", ")
+    };
+    let rule = |symptom: &str| format!("{{expect: mismatch, symptom: {symptom}, reason: bug 7}}");
+    let (small, some_nan) = (rule("{output: y, relative: 0.02}"), rule("{output: y, nan: 30%}"));
+    for (policies, expected) in [
+        (rule("{ulps: 200000}"), "one percent"),
+        (rule("{ulps: 1000}"), ""),
+        (rule("{finite: 10, relative: 0.02}"), ""),
+        (rule("{relative: 1.5}"), "one percent, twice"),
+        (rule("{zero: all}"), "zeros"),
+        (rule("{nan: all}"), "NaN, some NaN"),
+        (rule("{output: dx, nan: all}"), ""),
+        (rule("{when: {shape: {rows: 4}}, nan: all}"), "NaN"),
+        (format!("{small}, {some_nan}"), "one percent, some NaN, some NaN and one percent"),
+        (format!("{{expect: mismatch, reason: anything}}, {small}"), "one percent"),
+        (format!("{small}, {{expect: [], reason: nothing}}"), ""),
+        (some_nan, "some NaN"),
+    ] {
+        assert_eq!(excused(&policies), expected, "{policies}");
+    }
+    let (inside, outside) = (scratch.record("/5x64/"), scratch.record("/4x64/"));
+    assert!(inside.failures[0].limited);
+    assert_mentions(&outside.details(), &["NaN or infinite in 256 of 256", "only {output: y, nan: 30%} here: bug 7"]);
+}
+
+#[test]
+fn an_expected_crash_names_its_error() {
+    let status = |error| {
+        let rule = format!("policies: {{expect: crash, symptom: {{error: {error}}}, reason: r}}");
+        judged("__trap();", &rule, "").1.status
+    };
+    assert_eq!([status("trap"), status("misaligned")], [Status::Known, Status::Fail]);
+}
+
+#[test]
+fn a_case_with_only_vacuous_outputs_is_not_a_pass() {
+    let scratch = Scratch::new();
+    // Averages of tiny values may be flushed to zero, and inference has no other output.
+    let case = "attention_fwd/bf16/1x4x150x1x64/inference=true/tiny/s0/sm90/emu";
+    scratch.run(&format!("run --case {case}")).expect(2);
+    let record = scratch.record("attention_fwd");
+    assert_eq!(record.status, Status::Skipped);
+    assert_mentions(&record.reason.unwrap(), &["nothing could be judged"]);
+}
+
+#[test]
 fn a_tolerance_that_hides_everything_is_called_vacuous() {
     let (_, record) = judged(SCALING, "tolerances: {rtol: 15, reason: too lazy}", "");
     assert_eq!(record.tolerances, ["too lazy"]);

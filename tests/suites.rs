@@ -74,6 +74,7 @@ fn a_backend_gets_its_environment() {
 #[test]
 fn errors_give_the_place_and_the_nearest_name() {
     let test = |rest: &str| format!("tests:\n  - op: layernorm_fwd\n    shape: 2x8\n    {rest}");
+    let symptom = |text: &str| format!("policies:\n  - expect: mismatch\n    symptom: {text}\n    reason: r");
     let when = |selector: &str| format!("policies:\n  - skip: true\n    reason: r\n    when:\n      {selector}");
     let mut report = String::new();
     for suite in [
@@ -110,6 +111,17 @@ fn errors_give_the_place_and_the_nearest_name() {
         "tolerances: {atol: -1, reason: r}".to_owned(),
         "policies: {ignore: [timeouts], reason: r}".to_owned(),
         "policies: {skip: true, reason: r, expires: soon}".to_owned(),
+        "policies: {skip: true, symptom: {nan: all}, reason: r}".to_owned(),
+        symptom("nan"),
+        symptom("[]"),
+        symptom("{output: dx}"),
+        symptom("{output: dgama, nan: all}"),
+        symptom("{ulp: 4}"),
+        symptom("{nan: 0.25}"),
+        symptom("{finite: 10%}"),
+        symptom("{ulps: 1e7}"),
+        symptom("{relative: .inf}"),
+        symptom("{error: ''}"),
         when("arch: sm99"),
         when("arch: >=sm100"),
         when("arch: !=sm100"),

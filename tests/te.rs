@@ -109,7 +109,7 @@ fn a_signature_that_is_in_doubt_is_refused_by_name() {
         format!("the signature of {function} in {release} is not known; {advice}")
     };
     let (bare, rope) = (Machine::with_library(10), format!("--suite {SOURCES}/suite.yaml --filter 'r*'"));
-    bare.run("", &format!("--te-lib te.so {rope}")).expect(0);
+    bare.run("", &format!("--te-lib te.so {rope}")).expect(2);
     assert_eq!(bare.refusals(), [doubt("nvte_fused_rope_backward", "2.9 or 2.10")]);
     bare.run("", &format!("--te-lib te.so --te-version 2.10 {rope}")).expect(0);
     assert_eq!(bare.refusals(), [""; 0]);
@@ -118,7 +118,7 @@ fn a_signature_that_is_in_doubt_is_refused_by_name() {
     assert_ne!(bare.refusals(), [""; 0]);
 
     let between = Machine::with_wheel(10, "2.10.0.dev0+1a2b3c");
-    between.run("", &format!("--backend te {rope}")).expect(0);
+    between.run("", &format!("--backend te {rope}")).expect(2);
     assert_eq!(between.refusals(), [doubt("nvte_fused_rope_backward", "2.10.0.dev0+1a2b3c")]);
     let future = Machine::with_wheel(15, "2.99.0");
     assert_mentions(&future.run("", TRANSPOSE).expect(2).stderr, &[&doubt("nvte_transpose", "2.99.0")]);
@@ -158,7 +158,7 @@ fn unwritten_rows_fail_and_what_cannot_be_stated_is_unsupported() {
           - {op: cross_entropy, shape: 3x5}
 policies: [{require: pass, when: {op: softmax_bwd}, reason: the built-in policies expect it}]",
     );
-    let ran = machine.run("", "--te-lib te.so --suite suite.yaml").expect(1);
+    let ran = machine.run("", "--te-lib te.so --suite suite.yaml").expect(2);
     assert_mentions(&ran.stdout, &["only the last 2 rows; never written"]);
     for (op, reason) in [
         ("transpose", "the C API takes only contiguous, aligned tensors"),

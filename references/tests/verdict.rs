@@ -4,7 +4,7 @@ mod common;
 
 use common::{accepts, tensors, values, verdict};
 use te_check_references::budget::{Ball, Noisy};
-use te_check_references::verdict::{Fault, OutputVerdict, SHARE_CAP, Sheet, judge_with};
+use te_check_references::verdict::{Fault, Groups, Mismatch, OutputVerdict, SHARE_CAP, Sheet, judge_with};
 use te_check_references::{Candidate, Dtype, Fill, FloatFormat, Precision, Problem};
 
 /// Judges `y` of this dtype and shape by any reference.
@@ -112,6 +112,46 @@ fn with_an_exact_fill_one_dropped_term_in_a_million_shows() {
 fn a_pass_is_vacuous_if_zeros_would_pass_for_a_reference_that_is_not_zero() {
     let vacuous = |value, radius| one("f32", value, value, radius).vacuous;
     assert_eq!([vacuous(1.0, 2.0), vacuous(1.0, 0.5), vacuous(0.0, 2.0)], [true, false, false]);
+    assert!(!vacuous(1e-15, 0.1), "what f64 leaves of an exact cancellation is zero");
+}
+
+fn mismatch_of(output: OutputVerdict) -> Mismatch {
+    match output.fault {
+        Some(Fault::Interval(mismatch)) => *mismatch,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn wrong_elements_are_grouped_and_sized() {
+    let exact = [8.0, 1.0, 1.0, f64::NAN, 1.0 / 64.0, 1.0];
+    let got = [8.0, f64::NAN, f64::INFINITY, 3.0, 2.0 / 64.0, 1.0];
+    let mismatch = mismatch_of(judged("bf16", "1x6", &got, |sheet| sheet.expect("y", 6, |i| Ball::exact(exact[i]))));
+    assert_eq!(mismatch.groups, Groups { nan: 2, unwritten: 0, lost_nan: 1, finite: 1, zeroed: false });
+    assert_eq!((mismatch.ulps, mismatch.relative), (128.0, 1.0 / 512.0));
+
+    let zeros = mismatch_of(one("bf16", 0.0, 3.0, 1e-6));
+    assert_eq!((zeros.groups.zeroed, zeros.relative), (true, 1.0));
+}
+
+#[test]
+fn an_update_in_place_that_changed_nothing_was_never_written() {
+    let problem: Problem = "sgd/f32/1/sizes=40,lr=0.1/normal/s0".parse().unwrap();
+    let inputs = problem.inputs().unwrap();
+    let outputs = tensors(&problem, &[("p_out", &values(&inputs["p"]))]);
+    let candidate = Candidate { outputs: &outputs, precision: &Precision::default(), slack: Default::default() };
+    let output = te_check_references::judge(&problem, &inputs, &[candidate]).unwrap().remove(0).outputs.remove(0);
+    assert_eq!(mismatch_of(output).groups, Groups { unwritten: 40, ..Groups::default() });
+}
+
+#[test]
+fn a_nan_hides_no_bias_of_the_other_elements() {
+    let mut got = [1.003; 1024];
+    got[0] = f64::NAN;
+    let output =
+        judged("f32", "1x1024", &got, |sheet| sheet.marker(&["y"]).expect_noisy(0, &[through_bf16(1.0); 1024]));
+    assert!(matches!(output.further_fault, Some(Fault::Bias(_))), "{output:?}");
+    assert_eq!(mismatch_of(output).groups, Groups { nan: 1, ..Groups::default() });
 }
 
 #[test]

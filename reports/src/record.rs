@@ -381,6 +381,8 @@ impl Record {
         let mut lines = Vec::new();
         for failure in &self.failures {
             lines.push(failure.to_string().replace('\n', "\n  "));
+            let has_figures = !matches!(failure.symptom, Symptom::Error { .. } | Symptom::Property { .. });
+            lines.extend(has_figures.then(|| format!("  symptom: {}", failure.symptom)));
             lines.extend(failure.excuse.iter().map(|excuse| format!("  excused: {excuse}")));
         }
         lines.extend((!self.kernels.is_empty()).then(|| format!("kernels: {}", self.kernels.join(", "))));

@@ -53,6 +53,9 @@ pub struct WrongElements {
     /// Finite, and too far from a finite reference.
     #[serde(skip_serializing_if = "is_zero")]
     pub finite: usize,
+    /// All the `finite` ones are zero.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub zeroed: bool,
     /// The largest error among the `finite` ones, in ULPs of the output's dtype at that element, up to [`MOST_ULPS`].
     pub ulps: f64,
     /// Their largest error over the largest magnitude in the reference. An output of zeros has 1, and so has one of
@@ -81,23 +84,6 @@ pub enum SymptomClass {
 }
 
 impl SymptomClass {
-    pub const ALL: [Self; 9] = [
-        Self::Error,
-        Self::Nan,
-        Self::Unwritten,
-        Self::LostNan,
-        Self::Varies,
-        Self::Finite,
-        Self::Property,
-        Self::Bias,
-        Self::Spread,
-    ];
-
-    /// As a suite spells it.
-    pub fn name(self) -> &'static str {
-        ["error", "nan", "unwritten", "lost_nan", "varies", "finite", "property", "bias", "spread"][self as usize]
-    }
-
     /// As a report says it.
     pub fn words(self) -> &'static str {
         match self {
@@ -131,6 +117,7 @@ impl WrongElements {
             now == 0 || (old > 0 && !took_over && now <= (GROWTH * old as f64) as usize + SPARE_ELEMENTS)
         };
         self.counts().into_iter().zip(new.counts()).all(|((_, old), (_, now))| count_is_covered(old, now))
+            && (!self.zeroed || new.zeroed || new.finite <= SPARE_ELEMENTS)
             && new.ulps <= GROWTH * self.ulps
             && self.relative.zip(new.relative).is_none_or(|(old, now)| now <= GROWTH * old)
     }
@@ -154,6 +141,7 @@ impl WrongElements {
             unwritten,
             lost_nan: if is_lost { not_finite } else { 0 },
             finite,
+            zeroed: false,
             ulps: if finite > 0 { ulps.min(MOST_ULPS) } else { 0.0 },
             relative: None,
         }
@@ -170,6 +158,14 @@ impl Symptom {
             Self::Property { .. } => SymptomClass::Property,
             Self::Varies { .. } => SymptomClass::Varies,
             Self::Error { .. } | Self::Unrecorded => SymptomClass::Error,
+        }
+    }
+
+    /// Every class that it has, with the most serious first. An excuse must cover each.
+    pub fn classes(&self) -> Vec<SymptomClass> {
+        match self {
+            Self::Elements(wrong) if wrong.groups().count() > 1 => wrong.groups().map(|(class, _)| class).collect(),
+            _ => vec![self.class()],
         }
     }
 
@@ -251,11 +247,15 @@ pub(crate) fn rounded(x: f64) -> String {
 
 impl fmt::Display for WrongElements {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let ulps = match self.ulps {
+            MOST_ULPS.. => "over a million ULPs".to_owned(),
+            ulps => format!("up to {} ULPs", rounded(ulps)),
+        };
         for (position, (class, count)) in self.groups().enumerate() {
             f.write_str(if position > 0 { "; " } else { "" })?;
             match class {
-                SymptomClass::Finite if self.ulps >= MOST_ULPS => f.write_str("off by over a million ULPs")?,
-                SymptomClass::Finite => write!(f, "off by up to {} ULPs", rounded(self.ulps))?,
+                SymptomClass::Finite if self.zeroed => write!(f, "zero, and so off by {ulps},")?,
+                SymptomClass::Finite => write!(f, "off by {ulps}")?,
                 _ => f.write_str(class.words())?,
             }
             write!(f, " in {count} of {}", plural(self.elements, "element"))?;

@@ -18,6 +18,11 @@ pub trait Effect {
     fn cancels_earlier(&self) -> bool {
         false
     }
+
+    /// Whether its `key` stays in force beside that of a later rule.
+    fn adds_to(&self, _later: &Self, _key: &str) -> bool {
+        false
+    }
 }
 
 impl Effect for Tolerance {
@@ -37,6 +42,7 @@ impl Effect for Policy {
         let settings = [
             ("ignore", self.ignore.as_ref().map(kinds)),
             ("expect", self.expect.as_ref().map(kinds)),
+            ("symptom", (!self.symptom.is_empty()).then(|| format!("[{}]", self.symptom.iter().join(", ")))),
             ("skip", self.skip.map(|skip| skip.to_string())),
             ("retries", self.retries.map(|retries| retries.to_string())),
             ("timeout", self.timeout.map(|timeout| number(timeout.as_secs_f64()))),
@@ -47,6 +53,11 @@ impl Effect for Policy {
 
     fn cancels_earlier(&self) -> bool {
         self.require_pass
+    }
+
+    fn adds_to(&self, later: &Self, key: &str) -> bool {
+        let both_are_limited = !self.symptom.is_empty() && !later.symptom.is_empty();
+        key == "symptom" || (both_are_limited && matches!(key, "ignore" | "expect"))
     }
 }
 
@@ -68,12 +79,17 @@ pub fn title<T: Effect>(rule: &Rule<T>) -> String {
 /// The position of each rule that matches, in their order, with those of its keys that no later rule overrides.
 pub fn matching<T: Effect>(rules: &[Rule<T>], standing: &Standing, output: Option<&str>) -> Vec<(usize, Keys)> {
     let setting = Setting { output, ..standing.setting };
-    let (mut found, mut decided, mut cancelled) = (Vec::new(), Vec::new(), false);
+    let (mut found, mut set_later, mut cancelled) = (Vec::new(), Vec::new(), false);
     for (at, rule) in rules.iter().enumerate().rev().filter(|(_, it)| it.when.matches(standing.problem, Some(&setting)))
     {
-        let keys = rule.effect.settings().into_iter().map(|(key, _)| key);
-        let own = keys.filter(|key| !cancelled && !decided.contains(key)).collect_vec();
-        decided.extend(own.iter().copied());
+        let keys = rule.effect.settings().into_iter().map(|(key, _)| key).collect_vec();
+        let is_overridden = |key| set_later.iter().any(|&(set, later)| set == key && !rule.effect.adds_to(later, key));
+        let mut own = keys.iter().copied().filter(|&key| !cancelled && !is_overridden(key)).collect_vec();
+        // A `symptom` is in force for as long as the excuse that it limits.
+        if !own.iter().any(|key| matches!(*key, "ignore" | "expect")) {
+            own.retain(|&key| key != "symptom");
+        }
+        set_later.extend(keys.into_iter().map(|key| (key, &rule.effect)));
         cancelled |= rule.effect.cancels_earlier();
         found.push((at, own));
     }

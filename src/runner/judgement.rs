@@ -10,7 +10,7 @@ use te_check_reports::{
 };
 
 use crate::arch::Arch;
-use crate::suite::{Rules, Setting, Treatment};
+use crate::suite::{Excuse, Limit, Rules, Setting, Treatment};
 
 /// The rules as they apply to one case.
 pub struct Standing<'a> {
@@ -63,36 +63,84 @@ impl<'a> Standing<'a> {
         }
     }
 
+    /// The entries of an excuse's `symptom` that speak of this case and this output.
+    pub fn limits(&self, excuse: &Excuse<'a>, output: Option<&str>) -> Vec<&'a Limit> {
+        let setting = Setting { output, ..self.setting };
+        excuse.symptom.iter().filter(|limit| limit.applies(self.problem, &setting)).collect()
+    }
+
+    /// Whether an excuse covers the part of a failure that has this class.
+    pub fn covers(&self, excuse: &Excuse<'a>, failure: &Failure, class: SymptomClass) -> bool {
+        let limits = self.limits(excuse, failure.output.as_deref());
+        excuse.kinds.contains(&failure.kind)
+            && (excuse.symptom.is_empty() || limits.iter().any(|limit| limit.allows(&failure.symptom, class)))
+    }
+
+    /// Excuses a failure if every part of its symptom is covered, and says whether an `expect` did it.
+    fn excuse(&self, failure: &mut Failure) -> bool {
+        let Treatment { expect, ignore, .. } = self.treatment(failure.output.as_deref());
+        let excuses = expect.iter().rev().map(|it| (it, true)).chain(ignore.iter().rev().map(|it| (it, false)));
+        let covering = |class| excuses.clone().find(|(excuse, _)| self.covers(excuse, failure, class));
+        if let Some(parts) = failure.symptom.classes().into_iter().map(covering).collect::<Option<Vec<_>>>() {
+            failure.excuse = Some(parts[0].0.reason.to_owned());
+            failure.limited = parts.iter().all(|(excuse, _)| !excuse.symptom.is_empty());
+            return parts.iter().any(|&(_, is_expected)| is_expected);
+        }
+        for (excuse, _) in excuses.filter(|(excuse, _)| excuse.kinds.contains(&failure.kind)) {
+            let limits = self.limits(excuse, failure.output.as_deref());
+            if !limits.is_empty() {
+                let limits = limits.iter().join(" and ");
+                failure.message += &format!("\na policy excuses only {limits} here: {}", excuse.reason);
+            }
+        }
+        false
+    }
+
     /// Sets the status from the failures. A policy must excuse every one of them, or the case fails.
     pub fn settle(&self, record: &mut Record) {
         let mut expected = false;
         for failure in &mut record.failures {
-            let treatment = self.treatment(failure.output.as_deref());
-            let covering = |policy: Option<(&[FailureKind], &str)>| {
-                policy.filter(|(kinds, _)| kinds.contains(&failure.kind)).map(|(_, reason)| reason.to_owned())
-            };
-            expected |= covering(treatment.expect).is_some();
-            failure.excuse = covering(treatment.expect).or(covering(treatment.ignore));
+            expected |= self.excuse(failure);
         }
         record.failures.sort_by_key(|failure| failure.excuse.is_some());
         record.kind = record.failures.first().map(|failure| failure.kind);
         record.reason = record.failures.first().and_then(|failure| failure.excuse.clone());
         record.status = match (record.kind, &record.reason) {
+            // A tolerance that leaves nothing to judge is its author's choice, which `audit` flags.
+            (None, _) if is_vacuous(record) && record.tolerances.is_empty() => Status::Skipped,
             (None, _) => Status::Pass,
             (Some(_), None) => Status::Fail,
             (Some(_), Some(_)) if expected => Status::Known,
             (Some(_), Some(_)) => Status::Ignored,
         };
 
-        if record.status == Status::Pass {
+        if record.status == Status::Skipped {
+            record.reason = Some("nothing could be judged: every output would also pass as all zeros".to_owned());
+        } else if record.status == Status::Pass {
             let outputs = record.outputs.iter().map(|output| Some(output.name.as_str())).chain([None]);
-            let mut hopes =
-                outputs.filter_map(|output| self.treatment(output).expect).filter(|(kinds, _)| !kinds.is_empty());
-            if let Some((_, reason)) = hopes.next() {
+            let mut hopes = outputs.flat_map(|output| {
+                let speaks_of_it = move |it: &Excuse<'a>| it.symptom.is_empty() || !self.limits(it, output).is_empty();
+                self.treatment(output)
+                    .expect
+                    .into_iter()
+                    .rev()
+                    .filter(move |it| !it.kinds.is_empty() && speaks_of_it(it))
+            });
+            if let Some(Excuse { reason, .. }) = hopes.next() {
                 record.warnings.push(format!("it passed, although a policy expects it to fail: {reason}"));
             }
         }
     }
+}
+
+fn vacuity_warning(output: &str) -> String {
+    format!("vacuous: `{output}` would also pass as all zeros")
+}
+
+/// Whether a case has elements, and all of them are in vacuous outputs.
+fn is_vacuous(record: &Record) -> bool {
+    let mut outputs = record.outputs.iter().filter(|output| output.elements > 0).peekable();
+    outputs.peek().is_some() && outputs.all(|output| record.warnings.contains(&vacuity_warning(&output.name)))
 }
 
 /// Adds a verdict's figures, failures and warnings to a record that holds what the guards saw.
@@ -105,7 +153,7 @@ pub fn enter_verdict(record: &mut Record, verdict: Verdict, outputs: &Tensors) {
         }
         record.failures.extend(output.fault.iter().chain(&output.further_fault).map(|fault| mismatch(&output, fault)));
         if output.vacuous {
-            record.warnings.push(format!("vacuous: `{}` would also pass as all zeros", output.name));
+            record.warnings.push(vacuity_warning(output.name));
         }
         record.outputs.push(figures(&output, outputs));
     }
@@ -121,9 +169,9 @@ pub fn enter_hashes(record: &mut Record, outputs: &Tensors) {
 fn mismatch(output: &OutputVerdict, fault: &Fault) -> Failure {
     let symptom = match fault {
         Fault::Interval(mismatch) => {
-            let Groups { nan, unwritten, lost_nan, finite } = mismatch.groups;
+            let Groups { nan, unwritten, lost_nan, finite, zeroed } = mismatch.groups;
             let (elements, ulps, relative) = (mismatch.elements, mismatch.ulps, Some(mismatch.relative));
-            Symptom::Elements(WrongElements { elements, nan, unwritten, lost_nan, finite, ulps, relative })
+            Symptom::Elements(WrongElements { elements, nan, unwritten, lost_nan, finite, zeroed, ulps, relative })
         }
         Fault::Spread(spread) => Symptom::Spread { times: *spread },
         Fault::Bias(bias) => Symptom::Bias { times: bias.abs() },

@@ -3,6 +3,7 @@
 mod arch_file;
 mod backends;
 mod command;
+mod excuse;
 mod faults;
 mod files;
 mod node;
@@ -23,10 +24,11 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::backends::{Backend, Base};
 pub use self::command::CommandTest;
+pub use self::excuse::Limit;
 pub use self::faults::Fault;
 use self::node::{Fields, Node, Read};
 pub use self::pattern::Glob;
-pub use self::rules::{Policy, Rule, Rules, TOLERANCE_KEYS, Tolerance, Treatment, seconds};
+pub use self::rules::{Excuse, Policy, Rule, Rules, TOLERANCE_KEYS, Tolerance, Treatment, seconds};
 pub use self::runners::RunnerType;
 pub use self::schema::schema;
 use self::selector::Vocabulary;

@@ -1,4 +1,5 @@
-//! `precision`, `tolerances` and `policies`. For each setting, the last rule that matches and sets it wins.
+//! `precision`, `tolerances` and `policies`. For each setting, the last rule that matches and sets it wins, except
+//! that excuses with a `symptom` add up, because one case can show several known faults.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,12 +8,13 @@ use jiff::civil::Date;
 use te_check_references::{Concession, Precision, Problem, Slack, names};
 use te_check_reports::FailureKind;
 
+use super::excuse::Limit;
 use super::node::{Fields, Node, Read};
 use super::selector::{Selector, Setting, Vocabulary};
 use super::yaml::Document;
 
 pub const TOLERANCE_KEYS: &[&str] = &["widen", "atol", "rtol", "ulps"];
-const POLICY_KEYS: &[&str] = &["ignore", "expect", "skip", "retries", "timeout", "require"];
+const POLICY_KEYS: &[&str] = &["ignore", "expect", "symptom", "skip", "retries", "timeout", "require"];
 
 /// An exception, with the cases it applies to and why.
 pub struct Rule<T> {
@@ -29,6 +31,8 @@ pub type Tolerance = [Option<f64>; 4];
 pub struct Policy {
     pub ignore: Option<Vec<FailureKind>>,
     pub expect: Option<Vec<FailureKind>>,
+    /// What `ignore` and `expect` are limited to. With none, they excuse every failure of their kinds.
+    pub symptom: Vec<Limit>,
     pub skip: Option<bool>,
     pub retries: Option<u32>,
     pub timeout: Option<Duration>,
@@ -42,11 +46,28 @@ pub struct Expired {
     pub reason: String,
 }
 
+/// An `ignore` or an `expect` that is in force.
+#[derive(Clone, Copy)]
+pub struct Excuse<'a> {
+    pub kinds: &'a [FailureKind],
+    /// Empty if the rule has no limit.
+    pub symptom: &'a [Limit],
+    pub reason: &'a str,
+}
+
+impl<'a> Excuse<'a> {
+    /// An excuse with limits joins the earlier ones that have limits too. In every other case, the later one wins.
+    fn join(self, earlier: &mut Vec<Self>) {
+        earlier.retain(|it| !it.symptom.is_empty() && !self.symptom.is_empty());
+        earlier.push(self);
+    }
+}
+
 /// What the policies say about one case, with the reason of the rule that said it.
 #[derive(Default)]
 pub struct Treatment<'a> {
-    pub ignore: Option<(&'a [FailureKind], &'a str)>,
-    pub expect: Option<(&'a [FailureKind], &'a str)>,
+    pub ignore: Vec<Excuse<'a>>,
+    pub expect: Vec<Excuse<'a>>,
     pub skip: Option<&'a str>,
     pub retries: u32,
     pub timeout: Option<Duration>,
@@ -74,7 +95,8 @@ impl Rules {
             self.tolerances.push(Rule::read(node, document, arch, names, TOLERANCE_KEYS, tolerance)?);
         }
         for node in file.list("policies") {
-            self.policies.push(Rule::read(node, document, arch, names, POLICY_KEYS, policy)?);
+            self.policies
+                .push(Rule::read(node, document, arch, names, POLICY_KEYS, |fields| policy(fields, node, names))?);
         }
         Ok(())
     }
@@ -132,8 +154,11 @@ impl Rules {
             if effect.require_pass {
                 treatment = Treatment { require_pass: Some(reason), ..Treatment::default() };
             }
-            treatment.ignore = effect.ignore.as_deref().map(|kinds| (kinds, reason.as_str())).or(treatment.ignore);
-            treatment.expect = effect.expect.as_deref().map(|kinds| (kinds, reason.as_str())).or(treatment.expect);
+            for (kinds, earlier) in [(&effect.ignore, &mut treatment.ignore), (&effect.expect, &mut treatment.expect)] {
+                if let Some(kinds) = kinds {
+                    Excuse { kinds, symptom: &effect.symptom, reason }.join(earlier);
+                }
+            }
             treatment.skip = effect.skip.map_or(treatment.skip, |skip| (skip && !self.tries_skipped).then_some(reason));
             treatment.retries = effect.retries.unwrap_or(treatment.retries);
             treatment.timeout = effect.timeout.or(treatment.timeout);
@@ -166,7 +191,7 @@ impl<T> Rule<T> {
         arch: Option<&str>,
         names: &Vocabulary,
         effect_keys: &[&str],
-        effect: fn(Fields) -> Read<T>,
+        effect: impl FnOnce(Fields) -> Read<T>,
     ) -> Read<Self> {
         let fields = node.fields(&[&["when", "reason", "expires"], effect_keys].concat())?;
         if !effect_keys.iter().any(|key| node.get(key).is_some()) {
@@ -191,12 +216,20 @@ fn tolerance(fields: Fields) -> Read<Tolerance> {
     Ok([widen, number("atol")?, number("rtol")?, number("ulps")?])
 }
 
-fn policy(fields: Fields) -> Read<Policy> {
+fn policy(fields: Fields, rule: &Node, names: &Vocabulary) -> Read<Policy> {
     let kind = |name: &str| names::position("kind of failure", name, FailureKind::ALL.map(FailureKind::name));
     let kinds = |list: &Node| list.items().iter().map(|node| Ok(FailureKind::ALL[node.read(kind)?])).collect();
+    let (ignore, expect): (Option<Vec<_>>, _) = (fields.optional("ignore", kinds)?, fields.optional("expect", kinds)?);
+    let symptom = |node: &Node| match ignore.iter().chain(&expect).flatten().next() {
+        Some(_) => node.each(|entry| Limit::read(entry, rule, names)),
+        None => {
+            Err(node.error("`symptom` limits an excuse, and this rule has none; add `expect: mismatch` or the like"))
+        }
+    };
     Ok(Policy {
-        ignore: fields.optional("ignore", kinds)?,
-        expect: fields.optional("expect", kinds)?,
+        symptom: fields.optional("symptom", symptom)?.unwrap_or_default(),
+        ignore,
+        expect,
         skip: fields.optional("skip", Node::flag)?,
         retries: fields.optional("retries", Node::count)?,
         timeout: fields.optional("timeout", |node| node.read(seconds))?,

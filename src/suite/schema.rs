@@ -8,6 +8,7 @@ use te_check_references::{
 use te_check_reports::FailureKind;
 
 use super::Scope;
+use super::excuse::{AMOUNT_KEYS, SIZE_KEYS};
 use crate::arch::{Feature, Vendor};
 
 fn names<T: ToString>(all: impl IntoIterator<Item = T>) -> Value {
@@ -128,6 +129,17 @@ fn when() -> Value {
     object(&[], patterns.into_iter().chain(others))
 }
 
+fn symptom() -> Value {
+    let amount = || about("A number of elements, a percentage such as 25%, or all", number());
+    let others = [
+        ("output", some(text())),
+        ("when", defined("when")),
+        ("error", about("Words that the first line of the error must contain", some(text()))),
+    ];
+    let amounts = AMOUNT_KEYS.map(|key| (key, amount()));
+    object(&[], amounts.into_iter().chain(SIZE_KEYS.map(|key| (key, number()))).chain(others))
+}
+
 fn rules<'a>(effects: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
     let common =
         [("when", defined("when")), ("reason", text()), ("expires", about("A date such as 2027-03-01", text()))];
@@ -148,6 +160,7 @@ pub fn schema() -> Value {
     let policy = [
         ("ignore", kinds()),
         ("expect", kinds()),
+        ("symptom", about("What `expect` or `ignore` is limited to", some(defined("symptom")))),
         ("skip", flag()),
         ("retries", number()),
         ("timeout", number()),
@@ -181,6 +194,7 @@ pub fn schema() -> Value {
         "op_test": op_test,
         "command_test": command_test,
         "when": when(),
+        "symptom": symptom(),
         "backend": backend,
         "env": {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}},
     });

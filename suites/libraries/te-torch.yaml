@@ -20,7 +20,7 @@ backends:
 
 # Nothing here is known of AMD's builds.
 x-cuda: &cuda {backend: te-torch, arch: "sm*"}
-x-to-2.11: &te {<<: *cuda, backend_version: "<=2.11"}
+x-before-2.21: &before-2-21 {<<: *cuda, backend_version: "<2.21"}
 x-narrow: &narrow [f16, bf16]
 x-tiled: &tiled {shape: {m: "%8", k: "%8", n: "%8"}}
 
@@ -44,81 +44,124 @@ precision:
     gives_up: [narrow_intermediate]
     reason: Unfused attention passes the scores and their gradients between kernels in the input's dtype.
 
+# A known fault holds for later releases until one is known to fix it. No `symptom` here was measured through this
+# package: each is that of the same fault on `te` or `torch`, or follows from its cause.
 policies:
   # Faults of the PyTorch package
-  - when: {<<: *te, op: cross_entropy, params: {reduction: mean, ignored: some}, shape: {rows: ">1"}}
+  - when: {<<: *cuda, op: cross_entropy, params: {reduction: mean, ignored: some}, shape: {rows: ">1"}}
     expect: mismatch
+    # Both are too small by the fraction of the rows that is ignored.
+    symptom: {output: [loss, dlogits], relative: 0.7}
     reason: The mean of cross entropy counts the ignored rows.
-  - when: {backend: te-torch, backend_version: "<=2.21", op: cross_entropy, fill: minus_inf, shape: {vocab: ">32768"}}
+  - when: {backend: te-torch, op: cross_entropy, fill: minus_inf, shape: {vocab: ">32768"}}
     expect: mismatch
+    symptom: {output: [loss, dlogits], nan: all}
     reason: Cross entropy is NaN for a row whose first 32,768 logits are all minus infinity.
-  - when: {<<: *te, path: unfused, params: {mask: arbitrary}}
+  - when: {<<: *cuda, path: unfused, params: {mask: arbitrary}}
     expect: mismatch
+    symptom:
+      - {output: [o, dq], finite: 20%, relative: 0.6}
+      - {output: [dk, dv], relative: 0.6}
     reason: &no-key Unfused attention hides a key with -10000, so a query that sees no key gets an average, and not zeros.
-  - when: {<<: *te, path: unfused, shape: {sq: ">sk"}, params: [{mask: "causal*"}, {bottom_right: true}]}
+  - when: {<<: *cuda, path: unfused, shape: {sq: ">sk"}, params: [{mask: "causal*"}, {bottom_right: true}]}
     expect: mismatch
+    symptom: &most-rows {output: [o, dq, dk, dv], relative: 2}
     reason: *no-key
-  - when: {<<: *te, path: unfused, shape: {sq: ">sk"}, params: {mask: causal, window_left: -1}}
+  - when: {<<: *cuda, path: unfused, shape: {sq: ">sk"}, params: {mask: causal, window_left: -1}}
     expect: mismatch
+    symptom: *most-rows
     reason: Unfused causal attention takes no window for one of sk keys, which hides keys where there are more queries.
-  - when: {<<: *te, op: attention_bwd, mode: graph, path: "fused*", params: {lengths: full}, not: {shape: {sk: "%128"}}}
+  - when: {<<: *cuda, op: attention_bwd, mode: graph, path: "fused*", params: {lengths: full}, not: {shape: {sk: "%128"}}}
     expect: [crash, mismatch]
+    symptom:
+      - {output: [dq, dk, dv, dbias], zero: all}
+      - {error: [illegal memory access, misaligned address]}
     reason: With cuDNN up to 9.15.0, a captured backward of fused attention faults or gives zeros, unless the keys come in 128s or have lengths.
-  - when: {<<: *te, op: router_fwd, params: {expert_bias: true}, fill: spike}
+  - when: {<<: *before-2-21, op: router_fwd, params: {expert_bias: true}, fill: [spike, special]}
     expect: mismatch
+    symptom: {output: probs, finite: 2%, relative: 1e-6}
     reason: The router adds the bias to a score and takes it off again, which loses a small score.
-  - when: {<<: *te, op: "router_scores_*", params: {score: sigmoid, top_k: 1}}
+  - when: {<<: *cuda, backend_version: "<=2.13", op: "router_scores_*", params: {score: sigmoid, top_k: 1}}
     expect: mismatch
+    symptom: {output: [scores, dlogits], relative: 40, lost_nan: 20%}
     reason: With one expert for each token, the sigmoid scores for the auxiliary loss are not divided by their sum.
 
   # Faults of the kernels, which the backend te shows too
   - when:
-      <<: *te
+      <<: *cuda
       op: activation_bwd
       params: {act: [gelu, geglu, qgelu, qgeglu]}
       dtype: {x: [f32, bf16]}
       fill: [bits, special]
     expect: mismatch
+    symptom: {output: [dx, dx_t], nan: 30%}
     reason: GELU's gradient is NaN where the square of a finite x overflows, and QuickGELU's where 1.702 x does.
   - when:
-      <<: *te
+      <<: *cuda
       arch: "<sm100"
+      backend_version: "<=2.11"
       op: ["activation_*", layernorm_mlp_bwd]
       params: {act: "*glu"}
-      output: [y_t, dx_t, act_q_t, dfc1_q_t]
     expect: [mismatch, memory, nondeterministic]
+    # PyTorch allocates the copy, so it has no poison, and can hold anything.
+    symptom: {output: [y_t, dx_t, act_q_t, dfc1_q_t], unwritten: all, varies: all, nan: all, relative: 1e6}
     reason: A gated activation never writes its transposed FP8 copy.
   - when:
-      <<: *te
+      <<: *cuda
       op: gemm
       dtype: {a: *narrow}
       not: [*tiled, {fill: [integers, zeros]}, {shape: {k: "<=1024"}, not: {params: {epilogue: "*gelu"}}}]
     expect: mismatch
+    symptom: {output: [d, aux, dbias], finite: 60%, relative: 0.03}
     reason: It lets cuBLASLt split k, and round each part to the output's dtype.
-  - when: {<<: *te, op: softmax_fwd, not: {params: {scale: [0, 0.125, 1, 11]}}}
+  - when: {<<: *cuda, op: softmax_fwd, not: {params: {scale: [0, 0.125, 1, 11]}}}
     expect: mismatch
+    symptom:
+      - {when: {dtype: bf16}, output: y, finite: 40%, ulps: 64, relative: 0.02}
+      - {when: {dtype: f16}, output: y, finite: 40%, ulps: 16, relative: 0.002}
     reason: Softmax rounds `scale` to the tensor's dtype.
-  - when: {<<: *te, path: "fused*", params: {scale: "<0"}}
+  - when: {<<: *cuda, path: "fused*", params: {scale: "<0"}}
     expect: mismatch
+    symptom: {output: [o, lse, dq, dk, dv], nan: all}
     reason: cuDNN's attention is NaN for a negative scale.
-  - when: {<<: *te, path: "fused*", params: {lengths: with_empty}, not: {params: {format: thd}}}
+  - when: {<<: *cuda, path: "fused*", params: {lengths: with_empty}, not: {params: {format: thd}}}
     expect: [mismatch, memory, nondeterministic]
+    # PyTorch allocates the outputs, so those rows have no poison, and can hold anything.
+    symptom: {output: [o, dk, dv], unwritten: 99%, varies: 99%, nan: 99%, finite: 99%, relative: 1e6}
     reason: Where a sequence has no keys or no queries, attention leaves the other side's rows unwritten.
-  - when: {<<: *te, op: [router_fwd, router_scores_fwd], dtype: {logits: *narrow}}
+  - when: {<<: *cuda, backend_version: "<=2.12", op: [router_fwd, router_scores_fwd], dtype: {logits: *narrow}}
     expect: mismatch
+    symptom:
+      - {output: scores, finite: 80%, ulps: 6}
+      - {output: probs, finite: 40%, ulps: 10}
+      - {when: {dtype: bf16}, output: probs, finite: 40%, relative: 2}
+      - {output: routing_map, finite: 25%, ulps: 1}
     reason: The router keeps its scores in the input's dtype, and rounds them at every step.
-  - when: {<<: *te, op: [router_fwd, router_scores_fwd], fill: [special, minus_inf, nan_rows]}
+  - when: {<<: *cuda, op: [router_fwd, router_scores_fwd], fill: [special, minus_inf, nan_rows]}
     expect: mismatch
+    symptom:
+      - {output: routing_map, finite: 15%, ulps: 1}
+      - {output: probs, nan: 5%, lost_nan: 10%}
     reason: Among scores that are NaN or minus infinity, the router picks one expert several times.
-  - when: {<<: *te, op: sgd, dtype: {p: *narrow}, params: {master: false}, output: p_out}
+  - when: {<<: *cuda, op: sgd, dtype: {p: *narrow}, params: {master: false}}
     expect: mismatch
+    symptom:
+      - {when: {dtype: {p: f16}}, output: p_out, finite: 30%, relative: 0.002, unwritten: 2%}
+      - {when: {dtype: {p: bf16}}, output: p_out, finite: 30%, relative: 0.015, unwritten: 2%}
     reason: SGD rounds its step to the weight's dtype before it adds it.
-  - when: {<<: *te, op: [scale, l2norm, adam, sgd], params: {sizes: "*+0"}, not: {op: l2norm, fill: zeros}}
+  - when: {<<: *before-2-21, op: [scale, l2norm, adam, sgd], params: {sizes: "*+0"}, not: {op: l2norm, fill: zeros}}
     expect: mismatch
+    symptom:
+      - {output: [y, p_out, m_out, v_out, master_out], unwritten: all}
+      - {output: [norm, norms, found_inf], zero: all, lost_nan: all}
     reason: A multi-tensor kernel is not launched for the last batch of a list that ends in an empty tensor.
-  - when: {<<: *te, op: l2norm, params: {sizes: "*+0+*", per_tensor: true}, shape: {tensors: ">110"}}
+  - when: {<<: *before-2-21, op: l2norm, params: {sizes: "*+0+*", per_tensor: true}, shape: {tensors: ">110"}}
     expect: crash
+    symptom: {error: illegal memory access}
     reason: Where a batch of a list fills up at an empty tensor, the next tensor is written past the end of its table.
-  - when: {<<: *te, op: [quantize, "rope_*", router_bwd], shape: ["0x*", "*x0"]}
+  - when: {<<: *cuda, op: [quantize, "rope_*", router_bwd], shape: ["0x*", "*x0"]}
     expect: [crash, mismatch, memory, nondeterministic]
+    symptom:
+      - {error: [invalid argument, invalid configuration, SIGFPE]}
+      - {output: [scale_inv, scale_inv_t, amax], unwritten: all, varies: all, nan: all, relative: 1e6}
     reason: An empty tensor ends in a launch of no blocks, a division by zero, or a scale that is never written.

@@ -10,8 +10,8 @@ backends:
     ops: ["activation_*", "*norm_*", "softmax_*", cross_entropy, "rope_*"]
     env: {TE_CHECK_TORCH_PATH: compile}
 
-x-cuda: &cuda {backend: torch, arch: "sm*", backend_version: "<=2.11"}
-x-cpu: &cpu {backend: torch, arch: cpu, backend_version: "<=2.14"}
+x-cuda: &cuda {backend: torch, arch: "sm*"}
+x-cpu: &cpu {backend: torch, arch: cpu}
 x-compiled: &compiled {backend: torch-compile}
 x-narrow: &narrow [f16, bf16]
 
@@ -33,26 +33,31 @@ precision:
     gives_up: [narrow_intermediate]
     reason: At odd sizes or strides, cuBLAS may store the product, and add the bias in a second kernel.
 
+# A known fault holds for later releases until one is known to fix it. Each `symptom` was measured, and has room for
+# other seeds.
 policies:
   - when:
       backend: torch
-      backend_version: "<=2.14"
       op: activation_bwd
       params: {act: [gelu, geglu]}
       dtype: {x: [f32, bf16]}
       fill: [bits, special]
     expect: mismatch
+    symptom:
+      - {output: [dx, dx_t], nan: 30%}
+      # The negative NaN of E4M3 is also its poison.
+      - {when: {dtype: {dx: e4m3}}, output: [dx, dx_t], unwritten: 1%}
     reason: GELU's gradient is NaN where the square of a finite x overflows.
   - when:
       backend: torch
-      backend_version: "<=2.14"
       op: layernorm_bwd
       dtype: {x: [f32, bf16]}
       shape: {rows: ">13"}
       fill: special
-      output: dx
       not: *compiled
     expect: mismatch
+    # The other elements of such a row are subnormal, and can come out wrong too.
+    symptom: &overflow {output: dx, nan: 10%, finite: 2%, relative: 1e-30}
     reason: LayerNorm's backward multiplies by rsigma last, and so overflows in a row that holds the largest numbers.
 
   # On a GPU
@@ -62,15 +67,19 @@ policies:
       dtype: {x: [f32, bf16]}
       shape: {rows: ">13"}
       fill: special
-      output: dx
       not: *compiled
     expect: mismatch
+    symptom: *overflow
     reason: RMSNorm's backward multiplies by rsigma last, and so overflows in a row that holds the largest numbers.
   - when: {<<: *cuda, path: [flash, cudnn], params: {scale: "<0"}}
     expect: mismatch
+    symptom: {output: [o, lse, dq, dk, dv], nan: all}
     reason: Flash and cuDNN attention are NaN for a negative scale.
   - when: {<<: *cuda, path: cudnn, params: {mask: arbitrary}}
     expect: mismatch
+    symptom:
+      - {output: [o, dq], finite: 20%, relative: 0.6}
+      - {output: [dk, dv], relative: 0.6}
     reason: For cuDNN, PyTorch hides a key with a finite number, so a query that sees no key gets an average, and not zeros.
   - when:
       <<: *cuda
@@ -79,42 +88,60 @@ policies:
       shape: {d: "%8"}
       not: &other-kernels {backend: [torch-flash, torch-efficient, torch-math]}
     expect: [mismatch, memory, nondeterministic, crash]
+    symptom:
+      # The forward reads the guard bytes around its inputs.
+      - {output: [o, lse], nan: all, varies: all}
+      - {error: [mha_graph.execute, misaligned address]}
     reason: PyTorch hands cuDNN's attention unaligned tensors. The forward is wrong without an error, and the backward faults.
   - when: {<<: *cuda, op: "attention_*", shape: {batch: 0}, not: *other-kernels}
     expect: crash
+    symptom: {error: attention returned None}
     reason: For an empty batch, cuDNN attention returns None.
 
   # On the CPU
   - when:
       <<: *cpu
       op: layernorm_bwd
-      output: [dx, dgamma]
       not: [*compiled, {not: [{fill: [offset, equal]}, {dtype: {x: f32}, shape: {rows: ["1", "2", ">4096"]}}]}]
     expect: mismatch
+    symptom: {output: [dx, dgamma], relative: 0.002}
     reason: The CPU's LayerNorm backward expands x - mu into two products, which cancel where x is near the mean.
   - when:
       <<: *cpu
       op: [layernorm_bwd, layernorm_mlp_bwd]
       dtype: {x: *narrow}
-      output: [dgamma, dbeta]
       not:
         - *compiled
         - {params: [{zero_centered_gamma: true}, {norm: rmsnorm}]}
         - {dtype: [{gamma: f32}, {dy: f32}]}
         - {fill: integers, shape: {rows: "<256"}}
     expect: mismatch
+    symptom:
+      - {output: [dgamma, dbeta], relative: 0.06}
+      - {when: {dtype: {x: bf16}, shape: {rows: ">512"}}, output: [dgamma, dbeta], relative: 0.3}
+      # A bf16 sum stops growing once it is 256 times its terms, and these terms do not average to zero.
+      - when: {dtype: {x: bf16}, shape: {rows: ">4096"}, fill: [uniform, positive, negative, equal]}
+        output: dbeta
+        relative: 0.98
     reason: The CPU's LayerNorm backward sums dgamma and dbeta over the rows in the input's dtype.
-  - when: {<<: *cpu, path: flash, dtype: {q: *narrow}, shape: {sk: ">=16"}, output: lse}
+  - when: {<<: *cpu, op: attention_fwd, path: flash, dtype: {q: *narrow}, shape: {sk: ">=16"}}
     expect: mismatch
+    symptom: {output: lse, relative: 1e-4}
     reason: For 16-bit inputs the CPU's flash attention takes a short polynomial for exp, which shows in the f32 lse.
-  - when: {<<: *cpu, path: flash, dtype: {q: *narrow}, shape: {sq: ">32"}, output: [dk, dv, dkv, dqkv]}
+  - when: {<<: *cpu, op: attention_bwd, path: flash, dtype: {q: *narrow}, shape: {sq: ">32"}}
     expect: mismatch
+    symptom: {output: [dk, dv, dkv, dqkv], spread: 2.5, finite: 10%, relative: 0.04}
     reason: The CPU's flash attention sums dk and dv over blocks of queries in the input's dtype.
-  - when: {<<: *cpu, backend_version: "<=2.11", path: flash, dtype: {q: bf16}, fill: nan_rows, output: dq}
+  - when: {<<: *cpu, op: attention_bwd, path: flash, dtype: {q: bf16}, fill: nan_rows}
     expect: mismatch
+    symptom: {output: dq, nan: 40%}
     reason: On some CPUs, in flash attention, a NaN in one query reaches the gradients of others.
-  - when: {<<: *cpu, backend_version: "<=2.11", op: gemm, path: scaled_mm, shape: {k: 0}}
+  - when: {<<: *cpu, op: gemm, path: scaled_mm, shape: {k: 0}}
     expect: [mismatch, memory, nondeterministic]
+    symptom:
+      # The exact product is zero, and the memory can hold anything.
+      - {output: d, unwritten: all, varies: all, nan: 50%, relative: 1e6}
+      - {output: dbias, relative: 0.01}
     reason: On some CPUs, with k = 0, the FP8 product returns memory that it never wrote.
   - when:
       <<: *cpu
@@ -123,4 +150,7 @@ policies:
       dtype: [{p: f16, g: f16, m: f16}, {p: bf16, g: bf16, m: bf16}]
       params: {master: false}
     expect: [mismatch, memory, nondeterministic]
+    symptom:
+      - {output: p_out, unwritten: all}
+      - {output: m_out, finite: 99.9%, relative: 1000, nan: 1%, varies: 2%}
     reason: The CPU's fused SGD is wrong in 16 bits, and reads past the end of its tensors.

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ..call import Call
-from . import refusals
 from .attention import Attention
+from .errors import refusals
 
 
 def attention_case(call: Call, with_gradients: bool) -> Attention:

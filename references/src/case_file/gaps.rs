@@ -84,7 +84,7 @@ impl CaseFile {
 }
 
 fn is_conclusive(output: &OutputVerdict) -> bool {
-    output.finite > 0 && !output.vacuous
+    output.conclusive
 }
 
 /// A GEMM applies per-tensor scales to operands of any dtype, although only FP8 operands list them.

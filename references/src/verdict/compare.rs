@@ -8,11 +8,14 @@ use super::tally::{Census, Tally};
 use super::{SHARE_CAP, Slack, noise, quick};
 use crate::FloatFormat;
 use crate::budget::{Ball, SIGMAS, TILE, Tile};
-use crate::number::reciprocal_of_pow2;
+use crate::number::{pow2, reciprocal_of_pow2};
 use crate::simd::{fold_lanes, greater, lesser, sum_lanes, vectorised_into};
 
 /// The least share of an element that fails, so that it never prints as 1.
 const LEAST_FAILING_SHARE: f64 = 1.001;
+/// The reference is computed in f64, whose rounding errors are this fraction of those of f32. Where terms cancel
+/// exactly, they are all that is left of it, and it counts as zero.
+const REFERENCE_ERROR: f64 = pow2(-29);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Making {
@@ -121,7 +124,7 @@ fn in_full(
         figures,
         #[inline(always)]
         move |[shares, squares]| {
-            let (mut undefined, mut finite, mut nonzero, mut reject_zero) = (0, 0, 0, 0);
+            let (mut undefined, mut finite_reject_zero, mut nonzero, mut reject_zero) = (0, 0, 0, 0);
             let mut sizes = [0.0; TILE];
             for i in 0..len {
                 let (ball, got) = (Ball { value: values[i], radius: radii[i] }, got[i]);
@@ -143,12 +146,17 @@ fn in_full(
                 squares[i] = if measurable | !inside { squared_ulps(grid, nearest, ball.radius, error) } else { 0.0 };
 
                 undefined += usize::from(!ball.is_defined());
-                finite += usize::from(ball.is_defined() & ball.value.is_finite());
                 sizes[i] = if ball.is_defined() { ball.value } else { 0.0 };
-                nonzero += usize::from((ball.value != 0.0) | !ball.is_defined());
-                reject_zero += usize::from(ball.is_defined() & !((low <= 0.0) & (0.0 <= high)));
+                let is_zero = ball.value.abs() <= REFERENCE_ERROR * (ball.radius + noise[i]);
+                nonzero += usize::from(!is_zero | !ball.is_defined());
+                let rejects_zero = ball.is_defined() & !((low <= 0.0) & (0.0 <= high));
+                reject_zero += usize::from(rejects_zero);
+                finite_reject_zero += usize::from(rejects_zero & ball.value.is_finite());
             }
-            tally.count(Census { marked: len, undefined, finite, nonzero, reject_zero }, sum_lanes(&squares[..len]));
+            tally.count(
+                Census { marked: len, undefined, nonzero, reject_zero, finite_reject_zero },
+                sum_lanes(&squares[..len]),
+            );
             tally.note_sizes(&sizes[..len]);
             fold_lanes(&shares[..len], |share| share, greater)
         },

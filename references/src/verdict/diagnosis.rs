@@ -35,11 +35,13 @@ pub struct Mismatch {
 pub struct Groups {
     /// NaN or infinite.
     pub nan: usize,
-    /// They still hold the poison that the output was filled with.
+    /// They still hold the poison that the output was filled with, or the input that the output updates.
     pub unwritten: usize,
     /// Finite, where the reference is NaN or infinite.
     pub lost_nan: usize,
     pub finite: usize,
+    /// All the `finite` ones are zero.
+    pub zeroed: bool,
 }
 
 impl fmt::Display for Mismatch {
@@ -94,6 +96,9 @@ enum Trait {
     AwayFromZero,
     /// It is finite, and so is its error.
     Finite,
+    FiniteZero,
+    /// It holds the input that the output updates.
+    Unchanged,
     NextValue,
 }
 
@@ -137,7 +142,8 @@ impl Misses {
 
         let Miss { got, expected, reach, ulp, allowed: [low, high], .. } = miss;
         let dtype = output.tensor.dtype();
-        let poisoned = output.tensor.code(miss.index) == dtype.poison();
+        let code = output.tensor.code(miss.index);
+        let poisoned = code == dtype.poison();
         // The poison of an integer type is a finite number.
         let finite = miss.error.is_finite() && !(poisoned && has_own_poison(dtype));
         if finite {
@@ -146,6 +152,8 @@ impl Misses {
         for (which, holds) in [
             (Trait::Poison, poisoned),
             (Trait::Finite, finite),
+            (Trait::FiniteZero, finite && got == 0.0),
+            (Trait::Unchanged, output.before.as_ref().is_some_and(|it| it.code(miss.index) == code)),
             (Trait::Nan, got.is_nan()),
             (Trait::Infinite, got.is_infinite()),
             (Trait::Zero, got == 0.0),
@@ -195,12 +203,13 @@ impl Misses {
     fn groups(&self, dtype: Dtype) -> Groups {
         let [poisoned, nan, infinite, finite] =
             [Trait::Poison, Trait::Nan, Trait::Infinite, Trait::Finite].map(|which| self.traits[which as usize]);
-        if poisoned == self.count {
-            return Groups { unwritten: poisoned, ..Groups::default() };
+        if poisoned == self.count || self.traits[Trait::Unchanged as usize] == self.count {
+            return Groups { unwritten: self.count, ..Groups::default() };
         }
+        let zeroed = finite > 0 && self.traits[Trait::FiniteZero as usize] == finite;
         let unwritten = if has_own_poison(dtype) { poisoned } else { 0 };
         let nan = nan + infinite - if dtype.format().is_some() { unwritten } else { 0 };
-        Groups { nan, unwritten, lost_nan: self.count - nan - unwritten - finite, finite }
+        Groups { nan, unwritten, lost_nan: self.count - nan - unwritten - finite, finite, zeroed }
     }
 
     /// `largest` is the largest finite magnitude in the reference.
@@ -234,6 +243,7 @@ impl Misses {
             () if all(Trait::Poison) && dtype.fp8_flavour() == Some(Fp8Flavour::Fnuz) => "NaN or never written",
             () if all(Trait::Poison) && dtype.bits() >= 8 => "never written",
             () if poisoned > 0 && dtype.bits() > 8 => return Some(format!("{poisoned} of them never written")),
+            () if all(Trait::Unchanged) => "never updated",
             () if all(Trait::Nan) => "NaN",
             () if all(Trait::Infinite) => "infinite",
             () if all(Trait::NanLost) => "a number where NaN is due",

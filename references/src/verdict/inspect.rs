@@ -96,7 +96,7 @@ fn watched(
 ) -> Result<Entry, Invalid> {
     let specs = problem.tensors()?;
     check_inputs(&specs, inputs)?;
-    let mut entry = Entry::new(problem, &specs, candidate)?;
+    let mut entry = Entry::new(problem, &specs, inputs, candidate)?;
     entry.precision = precision.unwrap_or(entry.precision);
     entry.outputs.iter_mut().enumerate().for_each(|(at, output)| output.watch = watch(at, output));
     (problem.op.reference)(problem, inputs, &Sheet::new(vec![&entry]));

@@ -75,8 +75,9 @@ pub struct OutputVerdict {
     pub rms_ulps: f64,
     /// Elements for which any result passes.
     pub undefined: usize,
-    /// Elements that are held to an interval around a finite reference.
-    pub finite: usize,
+    /// A pass says something about finite numbers: zero would fail where the reference is finite, or the reference is
+    /// zero throughout.
+    pub conclusive: bool,
     /// All zeros would pass too, although the reference is not zero.
     pub vacuous: bool,
     pub fault: Option<Fault>,
@@ -133,7 +134,7 @@ pub fn judge_with(
 ) -> Result<Vec<Verdict>, Invalid> {
     let specs = problem.tensors()?;
     sheet::check_inputs(&specs, inputs)?;
-    let entries = candidates.iter().map(|candidate| sheet::Entry::new(problem, &specs, candidate));
+    let entries = candidates.iter().map(|candidate| sheet::Entry::new(problem, &specs, inputs, candidate));
     let entries = entries.collect::<Result<Vec<_>, _>>()?;
     let arithmetic = |precision: &Precision| (precision.fast_math, precision.narrow_intermediate);
     for shared in [(false, false), (false, true), (true, false), (true, true)] {

@@ -20,6 +20,8 @@ pub(super) struct Output {
     pub spec: TensorSpec,
     /// In the order that the reference walks it.
     pub tensor: Tensor,
+    /// What the buffer held before the call, for an output that updates an input in place.
+    pub before: Option<Tensor>,
     pub slack: Slack,
     pub watch: Watch,
     tally: Mutex<Tally>,
@@ -50,13 +52,20 @@ fn check_shape(spec: &TensorSpec, tensor: &Tensor) -> Result<(), Invalid> {
 }
 
 impl Entry {
-    pub fn new(problem: &Problem, specs: &[TensorSpec], candidate: &Candidate) -> Result<Self, Invalid> {
+    pub fn new(
+        problem: &Problem,
+        specs: &[TensorSpec],
+        inputs: &Tensors,
+        candidate: &Candidate,
+    ) -> Result<Self, Invalid> {
         let mut outputs = Vec::new();
         for spec in specs.iter().filter(|spec| spec.role != Role::In) {
             let Some(tensor) = candidate.outputs.get(spec.name) else { continue };
             check_shape(spec, tensor)?;
             let tensor = tensor.reshaped(&spec.shape);
+            let before = if let Role::Updates(input) = spec.role { inputs.get(input) } else { None };
             outputs.push(Output {
+                before: before.filter(|it| (it.dtype(), it.len()) == (tensor.dtype(), tensor.len())).cloned(),
                 spec: spec.clone(),
                 tensor: if spec.transposed { tensor.transposed() } else { tensor },
                 slack: candidate.slack.get(spec.name).copied().unwrap_or_default(),

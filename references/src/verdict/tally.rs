@@ -49,11 +49,11 @@ pub(super) struct NoiseSums {
 pub(super) struct Census {
     pub marked: usize,
     pub undefined: usize,
-    pub finite: usize,
-    /// Elements whose reference is not zero, and those among them for which zero would fail. Counting may stop
-    /// at the first of those.
+    /// Elements whose reference is not zero, those among them for which zero would fail, and those among these whose
+    /// reference is finite. Counting may stop at the first of the last.
     pub nonzero: usize,
     pub reject_zero: usize,
+    pub finite_reject_zero: usize,
 }
 
 #[derive(Default)]
@@ -103,7 +103,7 @@ impl Tally {
     pub fn count(&mut self, census: Census, squared_ulps: f64) {
         self.census.marked += census.marked;
         self.census.undefined += census.undefined;
-        self.census.finite += census.finite;
+        self.census.finite_reject_zero += census.finite_reject_zero;
         self.census.nonzero += census.nonzero;
         self.census.reject_zero += census.reject_zero;
         self.squared_ulps += fixed(squared_ulps);
@@ -111,7 +111,7 @@ impl Tally {
 
     /// Counts elements that a shortcut has passed, given their exact values.
     pub fn count_plain(&mut self, values: &[f64], squared_ulps: f64) {
-        self.count(Census { marked: values.len(), finite: values.len(), ..Census::default() }, squared_ulps);
+        self.count(Census { marked: values.len(), ..Census::default() }, squared_ulps);
         vectorised(
             #[inline(always)]
             || self.note_sizes(values),
@@ -135,7 +135,7 @@ impl Tally {
 
     /// Whether the output is known not to be vacuous.
     pub fn rejects_zero(&self) -> bool {
-        self.census.reject_zero > 0
+        self.census.finite_reject_zero > 0
     }
 
     pub fn add_noise(&mut self, sums: NoiseSums) {
@@ -192,7 +192,7 @@ impl Tally {
 
     pub fn verdict(&self, output: &Output) -> OutputVerdict {
         let elements = output.tensor.len();
-        let Census { marked, undefined, finite, nonzero, reject_zero } = self.census;
+        let Census { marked, undefined, nonzero, reject_zero, finite_reject_zero } = self.census;
         assert_eq!(marked, elements, "the reference must mark each element of `{}` once", output.spec.name);
 
         let (spread, spread_share, bias, bias_share) = self.statistics().map_or_else(Default::default, |it| {
@@ -225,7 +225,7 @@ impl Tally {
             share: self.share.max(spread_share).max(bias_share).min(SHARE_CAP),
             rms_ulps: mean(self.squared_ulps, elements - undefined).sqrt(),
             undefined,
-            finite,
+            conclusive: finite_reject_zero > 0 || (elements > 0 && nonzero == 0),
             vacuous: nonzero > 0 && reject_zero == 0,
             fault,
             further_fault,

@@ -41,14 +41,7 @@ pub struct Vocabulary {
 impl Selector {
     pub fn read_when(node: &Node, names: &Vocabulary) -> Read<Self> {
         node.fields(KEYS)?;
-        // Parameters and the like are looked up in the ops that this selector can reach.
-        let globs = node
-            .get("op")
-            .map(|op| op.each(|node| known(node, "op", ops::ALL.iter().map(|op| op.name).chain([COMMAND]))))
-            .transpose()?;
-        let reached = |op: &&Op| globs.iter().flatten().any(|glob| glob.matches(op.name));
-        let reached: Vec<_> = ops::ALL.iter().copied().filter(reached).collect();
-        let ops = if reached.is_empty() { ops::ALL } else { &reached };
+        let ops = &reached_ops(Some(node))?;
 
         let condition = |(key, value): &(Node, Node)| {
             let setting =
@@ -72,6 +65,13 @@ impl Selector {
         node.entries()?.iter().map(condition).collect::<Read<_>>().map(Self)
     }
 
+    /// One or more outputs of the ops that `when` can reach.
+    pub fn read_outputs(node: &Node, when: Option<&Node>) -> Read<Self> {
+        let ops = reached_ops(when)?;
+        let output = |node: &Node| known(node, "output", outputs(&ops)).map(SettingCondition::Output);
+        Ok(Self(vec![any(node, |node| output(node).map(Condition::Setting))?]))
+    }
+
     /// An entry of `exclude`, whose keys may be the op's own parameters, dimensions and dtype keys.
     pub fn read_exclusion(node: &Node, op: &'static Op) -> Read<Self> {
         let condition = |(key, value): &(Node, Node)| match key.text()? {
@@ -88,6 +88,17 @@ impl Selector {
         node.fields(&own.chain(["dtype", "shape", "params", "fill", "layout", "mode"]).collect::<Vec<_>>())?;
         node.entries()?.iter().map(condition).collect::<Read<_>>().map(Self)
     }
+}
+
+/// The ops that a selector can reach, in which its parameters, outputs and the like are looked up.
+fn reached_ops(when: Option<&Node>) -> Read<Vec<&'static Op>> {
+    let globs = when
+        .and_then(|when| when.get("op"))
+        .map(|op| op.each(|node| known(node, "op", ops::ALL.iter().map(|op| op.name).chain([COMMAND]))))
+        .transpose()?;
+    let reached = |op: &&Op| globs.iter().flatten().any(|glob| glob.matches(op.name));
+    let reached: Vec<_> = ops::ALL.iter().copied().filter(reached).collect();
+    Ok(if reached.is_empty() { ops::ALL.to_vec() } else { reached })
 }
 
 fn any(node: &Node, read: impl FnMut(&Node) -> Read<Condition>) -> Read<Condition> {

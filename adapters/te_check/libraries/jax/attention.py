@@ -10,8 +10,9 @@ from jax import Array
 
 from ...binding import accepts
 from ...call import Call, require
-from .. import chosen, refusals
+from .. import chosen
 from ..attention import BACKWARD, FORWARD, Attention
+from ..errors import refusals
 
 PATH = chosen("TE_CHECK_JAX_PATH", ("xla", "cudnn"))
 

@@ -11,9 +11,10 @@ from transformer_engine.pytorch import DotProductAttention
 
 from ...binding import accepts
 from ...call import Call, require
-from .. import chosen, refusals
+from .. import chosen
 from ..attention import BACKWARD, FORWARD, Attention
 from ..autograd import attention_case, attention_gradients
+from ..errors import refusals
 from .quantizers import Outputs
 
 #: The kernel that a backend stands for. A case for which the library takes another is unsupported.

@@ -9,7 +9,8 @@ from torch import Tensor
 from ...binding import accepts
 from ...call import Call, require
 from ...frameworks.torch import dtype_of
-from .. import CAST, refusals
+from .. import CAST
+from ..errors import refusals
 from .quantizers import Outputs, by_blocks, parts, per_tensor, quantizer_for, te_dtype
 
 
@@ -29,6 +30,7 @@ def quantize(call: Call, x: Tensor, dact: str, dy: Tensor | None = None) -> Outp
 def grouped_quantize(call: Call, x: Tensor, recipe: str) -> Outputs:
     require(recipe in ("delayed", "current"), "the adapter has groups for per-tensor scaling alone")
     sizes = call.params["groups"]
+    require(all(sizes) or recipe == "delayed", "the library leaves the scale of an empty group unwritten")
     quantizers = [quantizer_for(call, "y", fused=False, group=group) for group in range(len(sizes))]
     with refusals():
         results = tex.split_quantize(x, sizes, quantizers)

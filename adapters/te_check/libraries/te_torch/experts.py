@@ -11,7 +11,7 @@ from transformer_engine.pytorch import moe_permute, moe_unpermute, router
 
 from ...binding import accepts
 from ...call import Call, require
-from .. import refusals
+from ..errors import refusals
 from .quantizers import Outputs
 
 ROUTING = ("top_k", "experts", "dropped", "out_rows")

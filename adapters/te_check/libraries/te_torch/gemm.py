@@ -12,7 +12,7 @@ from transformer_engine.pytorch.tensor.float8_tensor import Float8Quantizer
 
 from ...binding import accepts
 from ...call import Call, require
-from .. import refusals
+from ..errors import refusals
 from .quantizers import Outputs, by_blocks, per_tensor, te_dtype
 
 PRODUCT = ("trans_a", "trans_b", "accumulate", "a_scale_inv", "b_scale_inv")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...binding import accepts
 from ...call import Call, require
-from .. import refusals
+from ..errors import refusals
 from .quantizers import Outputs
 
 #: The elements for each block, as in the package's optimizers.

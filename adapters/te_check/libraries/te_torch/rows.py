@@ -12,7 +12,8 @@ from transformer_engine.pytorch.cpp_extensions.fused_attn import QKVFormat
 
 from ...binding import accepts
 from ...call import Call, require
-from .. import CAST, refusals
+from .. import CAST
+from ..errors import refusals
 from .quantizers import Outputs, parts, quantizer_for, te_dtype
 
 #: The SMs that a norm leaves free.

@@ -13,9 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...binding import accepts
 from ...call import Call, Unsupported, require
-from .. import refusals, without_sizes
 from ..attention import BACKWARD, FORWARD, Attention
 from ..autograd import attention_case, attention_gradients
+from ..errors import refusals, without_sizes
 from .casts import Outputs
 from .paths import PATH
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 from ...binding import accepts
 from ...call import Call, require
 from ...frameworks.torch import dtype_of
-from .. import refusals
+from ..errors import refusals
 from . import activations
 from .casts import Outputs, amax_of, quotient, saturated
 from .paths import PATH

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...binding import accepts
 from ...call import Call, require
-from .. import refusals
+from ..errors import refusals
 from .casts import Outputs, is_native
 
 
