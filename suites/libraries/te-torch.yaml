@@ -157,7 +157,7 @@ policies:
     reason: A multi-tensor kernel is not launched for the last batch of a list that ends in an empty tensor.
   - when: {<<: *before-2-21, op: l2norm, params: {sizes: "*+0+*", per_tensor: true}, shape: {tensors: ">110"}}
     expect: crash
-    symptom: {error: illegal memory access}
+    symptom: {error: [illegal memory access, misaligned address]}
     reason: Where a batch of a list fills up at an empty tensor, the next tensor is written past the end of its table.
   - when: {<<: *cuda, op: [quantize, "rope_*", router_bwd], shape: ["0x*", "*x0"]}
     expect: [crash, mismatch, memory, nondeterministic]

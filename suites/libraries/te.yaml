@@ -225,7 +225,8 @@ policies:
     reason: A multi-tensor kernel is not launched for the last batch of a list that ends in an empty tensor.
   - when: {<<: *before-2-21, op: l2norm, params: {sizes: "*+0+*"}, shape: {tensors: ">110"}}
     expect: crash
-    symptom: {error: ILLEGAL_ADDRESS}
+    # The kernel then follows a pointer that is not one.
+    symptom: {error: [ILLEGAL_ADDRESS, MISALIGNED_ADDRESS]}
     reason: Where a batch of a list fills up at an empty tensor, the next tensor is written past the end of its table.
 
   # Empty tensors

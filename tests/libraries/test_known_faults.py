@@ -17,15 +17,15 @@ ROOT = Path(__file__).parents[2]
 MOST_ELEMENTS = float(os.environ.get("TE_CHECK_MOST_ELEMENTS", "1e6"))
 FACTORS = {"nan": "nan", "zeros": "0", "twice": "2"}
 
-#: Python runs this on start. It multiplies every output of the library by FACTOR, as the output is stored.
+#: Python runs this on start. It multiplies the OUTPUTS of the library by FACTOR, as they are stored.
 SITECUSTOMIZE = """
 import os
 from te_check.loading import Adapter
 
 FACTOR, open_honestly = float(os.environ["FACTOR"]), Adapter.__init__
 
-def forge(tensor):
-    if "float" not in str(tensor.dtype):
+def forge(name, tensor):
+    if name not in os.environ["OUTPUTS"].split(","):
         return tensor
     if hasattr(tensor, "astype"):
         wide = tensor.astype("float32")
@@ -36,7 +36,7 @@ def forge(tensor):
 def open_forging(self, *arguments):
     open_honestly(self, *arguments)
     store = self.framework.store
-    self.framework.store = lambda call, name, tensor: store(call, name, forge(tensor))
+    self.framework.store = lambda call, name, tensor: store(call, name, forge(name, tensor))
 
 Adapter.__init__ = open_forging
 """
@@ -101,6 +101,26 @@ def run(folder, ids, *flags):
     return json.loads((folder / "results.json").read_text())["cases"]
 
 
+def run_forged(folder, library, records):
+    """Only excused outputs are forged. In a layer, any other would be the input of a later stage."""
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(SITECUSTOMIZE)
+    outputs = {
+        failure["output"] for record in records for failure in record["failures"]
+    }
+    env = {
+        "OUTPUTS": ",".join(outputs),
+        "PYTHONPATH": os.pathsep.join([str(folder), str(ROOT / "adapters")]),
+    }
+    backends = {
+        name: {"base": library, "env": {"FACTOR": it, **env}}
+        for name, it in FACTORS.items()
+    }
+    (folder / "forged.yaml").write_text(json.dumps({"backends": backends}))
+    flags = ["--suite", str(folder / "forged.yaml"), "--backend", ",".join(FACTORS)]
+    return run(folder / "results", [record["id"] for record in records], *flags)
+
+
 def is_the_fault_itself(forgery, record, output):
     """Whether no limit could tell the forgery from what the library returns."""
     symptoms = [
@@ -113,8 +133,8 @@ def is_the_fault_itself(forgery, record, output):
             it["type"] == "elements" and it.get("nan") == it["elements"]
             for it in symptoms
         )
-    # Twice a sum that has lost most of its terms is no further from the reference than that sum.
-    if forgery == "twice" and output == "dbeta" and any(it.get("relative", 0) > 0.5 for it in symptoms):
+    # An output that is already off by more than half its size looks the same when it is doubled.
+    if forgery == "twice" and any(it.get("relative", 0) > 0.5 for it in symptoms):
         return True
     # Memory that was never written holds anything, and the product of no terms is zero.
     return record["op"] == "gemm"
@@ -133,23 +153,16 @@ def test_a_known_fault_hides_neither_nan_nor_zeros_nor_twice_the_value(
     }
     assert len(known) > 10
 
-    (tmp_path / "sitecustomize.py").write_text(SITECUSTOMIZE)
-    path = os.pathsep.join([str(tmp_path), str(ROOT / "adapters")])
-    backends = {
-        name: {"base": library, "env": {"FACTOR": it, "PYTHONPATH": path}}
-        for name, it in FACTORS.items()
-    }
-    (tmp_path / "forged.yaml").write_text(json.dumps({"backends": backends}))
-    flags = ["--suite", str(tmp_path / "forged.yaml"), "--backend", ",".join(FACTORS)]
-    forged = run(
-        tmp_path / "forged", [record["id"] for record in known.values()], *flags
-    )
+    forged = []
+    for op in sorted({record["op"] for record in known.values()}):
+        records = [record for record in known.values() if record["op"] == op]
+        forged += run_forged(tmp_path / op, library, records)
     assert len(forged) == len(FACTORS) * len(known)
 
     hidden = []
     for record in forged:
         problem, forgery = record["id"].rsplit("/", 1)
-        # Each excused output must fail by itself. The others would fail the case whatever the rule says.
+        # Each excused output must fail by itself.
         excused = {failure["output"] for failure in known[problem]["failures"]}
         caught = {
             failure.get("output")
