@@ -152,5 +152,6 @@ policies:
     expect: [mismatch, memory, nondeterministic]
     symptom:
       - {output: p_out, unwritten: all}
-      - {output: m_out, finite: 99.9%, relative: 1000, nan: 1%, varies: 2%}
+      - {when: {params: {first_step: true}}, output: m_out, finite: 20%, relative: 0.001}
+      - {when: {params: {first_step: false}}, output: m_out, finite: 99.9%, relative: 1000, nan: 1%, varies: 2%}
     reason: The CPU's fused SGD is wrong in 16 bits, and reads past the end of its tensors.

@@ -121,6 +121,12 @@ def run_forged(folder, library, records):
     return run(folder / "results", [record["id"] for record in records], *flags)
 
 
+def is_garbage(symptom):
+    """An output that is far off in nearly every element looks the same when it is doubled."""
+    is_far = symptom.get("relative", 0) > 0.5 or symptom.get("ulps", 0) >= 1e6
+    return is_far and symptom.get("finite", 0) > 0.98 * symptom["elements"]
+
+
 def is_the_fault_itself(forgery, record, output):
     """Whether no limit could tell the forgery from what the library returns."""
     symptoms = [
@@ -133,8 +139,7 @@ def is_the_fault_itself(forgery, record, output):
             it["type"] == "elements" and it.get("nan") == it["elements"]
             for it in symptoms
         )
-    # An output that is already off by more than half its size looks the same when it is doubled.
-    if forgery == "twice" and any(it.get("relative", 0) > 0.5 for it in symptoms):
+    if forgery == "twice" and any(map(is_garbage, symptoms)):
         return True
     # Memory that was never written holds anything, and the product of no terms is zero.
     return record["op"] == "gemm"
