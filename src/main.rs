@@ -5,6 +5,7 @@ mod arch;
 mod backend;
 mod bench;
 mod bulk;
+mod checking;
 mod cli;
 mod hunt;
 mod log;

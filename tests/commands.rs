@@ -33,8 +33,8 @@ fn level_1_passes_as_each_warp_width_with_no_exception_or_warning() {
 fn every_op_has_cases_at_each_level_and_declares_its_outputs() {
     let cases: Vec<Value> =
         serde_json::from_str(&Scratch::new().run("list --json --backend emu --arch sm90").expect(0).stdout).unwrap();
-    for op in ops::ALL {
-        let own: Vec<_> = cases.iter().filter(|case| case["op"] == op.name).collect();
+    for op in ops::BUILT_IN {
+        let own: Vec<_> = cases.iter().filter(|case| case["op"] == op.name()).collect();
         assert_eq!(
             own.iter().map(|case| case["level"].as_u64().unwrap()).collect::<BTreeSet<_>>(),
             [1, 2, 3].into(),
@@ -46,7 +46,7 @@ fn every_op_has_cases_at_each_level_and_declares_its_outputs() {
         let tensors = problems.flat_map(|problem| problem.tensors().unwrap());
         let outputs: BTreeSet<_> =
             tensors.filter(|spec| spec.role != te_check_references::Role::In).map(|spec| spec.name).collect();
-        assert_eq!(outputs, op.outputs.iter().copied().collect(), "{op:?}");
+        assert_eq!(outputs, op.outputs().iter().copied().collect(), "{op:?}");
     }
 }
 

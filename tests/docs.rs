@@ -17,7 +17,7 @@ fn code<T: std::fmt::Display>(names: impl IntoIterator<Item = T>) -> String {
 }
 
 /// Its inputs or its outputs.
-fn tensors(op: &Op, problems: &[Problem], inputs: bool) -> String {
+fn tensors(op: &'static dyn Op, problems: &[Problem], inputs: bool) -> String {
     let own =
         problems.iter().filter(|problem| problem.op == op).map(|problem| problem.tensors().unwrap()).collect_vec();
     let names = own.iter().flatten().filter(|spec| (spec.role == Role::In) == inputs).map(|spec| spec.name).unique();
@@ -40,27 +40,27 @@ fn tensors(op: &Op, problems: &[Problem], inputs: bool) -> String {
 fn table(problems: &[Problem]) -> String {
     let listed: Vec<serde_json::Value> =
         serde_json::from_str(&Scratch::new().run("ops --json").expect(0).stdout).unwrap();
-    let row = |(op, listed): (&&Op, &serde_json::Value)| {
+    let row = |(&op, listed): (&&'static dyn Op, &serde_json::Value)| {
         let backends = listed["backends"].as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect_vec();
-        assert_eq!(backends[..3], ["cuda", "hip", "emu"], "{} has no hosted kernel", op.name);
+        assert_eq!(backends[..3], ["cuda", "hip", "emu"], "{} has no hosted kernel", op.name());
         let [inputs, outputs] = [true, false].map(|inputs| tensors(op, problems, inputs));
         let (params, backends) =
             (code(op.params().map(|param| param.name)), ["hosted"].iter().chain(&backends[3..]).join(", "));
         format!(
             "| [`{0}`](#{0}) | {1} | {params} | {inputs} | {outputs} | {backends} |\n",
-            op.name,
-            op.dims.join(" x ")
+            op.name(),
+            op.dims().join(" x ")
         )
     };
     "| Op | Shape | Parameters | Inputs | Outputs | Backends |\n|---|---|---|---|---|---|\n".to_owned()
-        + &ops::ALL.iter().zip_eq(&listed).map(row).join("")
+        + &ops::BUILT_IN.iter().zip_eq(&listed).map(row).join("")
 }
 
-fn section(op: &'static Op) -> String {
-    let mut text = format!("\n## `{}`\n\n{}.\n\n", op.name, op.about);
+fn section(op: &'static dyn Op) -> String {
+    let mut text = format!("\n## `{}`\n\n{}.\n\n", op.name(), op.about());
     text += "| Key | Default | Values |\n|---|---|---|\n";
-    for slot in op.slots {
-        let default = slot.default.map_or(format!("as `{}`", op.slots[0].name), |dtype| format!("`{dtype}`"));
+    for slot in op.slots() {
+        let default = slot.default.map_or(format!("as `{}`", op.slots()[0].name), |dtype| format!("`{dtype}`"));
         writeln!(text, "| dtype `{}` | {default} | {} |", slot.name, code(slot.dtypes)).unwrap();
     }
     for param in op.params() {
@@ -83,7 +83,7 @@ fn the_page_of_ops_is_current() {
                 ‡ marks an output that is a side output only with some parameters. `scale_inv` is a side output with delayed scaling,\n\
                 where the caller chose the scale. `amax` is a side output, except with NVFP4, whose data needs it, and where a norm's\n\
                 parameter `amax` asks for it. In a layer, an intermediate is a main output if a later stage reads it.\n\n";
-    let page = head.to_owned() + &table(&problems) + &ops::ALL.iter().map(|op| section(op)).join("");
+    let page = head.to_owned() + &table(&problems) + &ops::BUILT_IN.iter().map(|&op| section(op)).join("");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(doc_path("ops.md"), &page).unwrap();
     }

@@ -6,6 +6,7 @@
 pub mod budget;
 pub mod case_file;
 mod fill;
+pub mod formula;
 mod matrix;
 pub mod names;
 mod number;

@@ -1,5 +1,8 @@
 //! Looks up names that users type, and says what they probably meant.
 
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
 /// A name that is not among the valid ones. Its text suggests the nearest.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
@@ -27,6 +30,15 @@ pub fn nearest<'a>(given: &str, valid: impl IntoIterator<Item = &'a str>) -> Opt
     };
     let alike = valid.into_iter().map(|name| (likeness(name), name)).filter(|(likeness, _)| *likeness > 0.7);
     alike.reduce(|best, next| if next.0 > best.0 { next } else { best }).map(|(_, name)| name)
+}
+
+/// Keeps one copy of each name for good, so that names which arrive at run time can stand beside the built-in ones.
+pub fn interned(name: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    let name = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
+    names.insert(name);
+    name
 }
 
 /// The position of `given` among `valid`.

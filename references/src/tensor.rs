@@ -58,6 +58,7 @@ impl Tensor {
                     encode(codes, values, |value| (of_f32(FloatFormat::BF16.round(value)) >> 16).into())
                 }
                 (_, Some(format)) => encode(codes, values, move |value| format.encode(value).into()),
+                (Dtype::F64, _) => encode(codes, values, f64::to_bits),
                 (_, None) => encode(codes, values, |value| value as i64 as u64),
             }
         })
@@ -146,6 +147,9 @@ impl Tensor {
             (Dtype::F32, _) => f32::from_bits(code as u32).into(),
             (Dtype::Bf16, _) => f32::from_bits((code as u32) << 16).into(),
             (Dtype::I32, _) => (code as i32).into(),
+            (Dtype::I8, _) => (code as i8).into(),
+            (Dtype::I16, _) => (code as i16).into(),
+            (Dtype::F64, _) => f64::from_bits(code),
             (_, None) => code as i64 as f64,
             (dtype, Some(format)) => decoding_table(dtype, format)[code as usize].into(),
         }
@@ -166,7 +170,8 @@ impl Tensor {
             }
             (Dtype::I32, _) => self.unpack(start, values, |raw| i32::from_le_bytes(raw).into()),
             (Dtype::I64, _) => self.unpack(start, values, |raw| i64::from_le_bytes(raw) as f64),
-            (_, None) => self.unpack(start, values, |[raw]| raw.into()),
+            (Dtype::U8, _) => self.unpack(start, values, |[raw]| raw.into()),
+            (_, None) => values.iter_mut().zip(start..).for_each(|(value, index)| *value = self.value(index)),
             (dtype, Some(format)) => {
                 let table = decoding_table(dtype, format);
                 match format.bits() {

@@ -125,7 +125,7 @@ fn rope() {
                 y
             };
             let result = if source == "x" { forward(&given) } else { gradient(&[0.0; 48], &given, forward) };
-            assert_pinned(&problem, &inputs, &[(problem.op.outputs[0], &result)]);
+            assert_pinned(&problem, &inputs, &[(problem.op.outputs()[0], &result)]);
         }
     }
 }
@@ -188,7 +188,7 @@ fn routers() {
         let upstream = values(inputs.get("dprobs").unwrap_or_else(|| &inputs["dscores"]));
         assert_pinned(&problem, &inputs, &[("dlogits", &gradient(&logits, &upstream, forward))]);
         let (problem, _) = posed(&format!("{op}_fwd/f32/4x6/{settings}/normal/s0"));
-        assert_pinned(&problem, &inputs, &[(problem.op.outputs[0], &forward(&logits))]);
+        assert_pinned(&problem, &inputs, &[(problem.op.outputs()[0], &forward(&logits))]);
     }
 }
 

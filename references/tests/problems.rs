@@ -68,14 +68,14 @@ fn an_empty_problem_cannot_be_made_huge() {
 /// Any op with a few random settings, where they fit together.
 fn problems() -> impl Strategy<Value = Problem> {
     let picks = prop::collection::vec(any::<u16>().prop_map(usize::from), 40);
-    (select(ops::ALL), select(Fill::ALL), select(Layout::ALL), any::<u64>(), picks).prop_filter_map(
+    (select(ops::BUILT_IN), select(Fill::ALL), select(Layout::ALL), any::<u64>(), picks).prop_filter_map(
         "unfit",
         |(op, fill, layout, seed, picks)| {
             let (mut problem, mut picks) = (Problem::new(op).with_seed(seed), picks.into_iter().cycle());
             let mut pick = |count: usize| picks.next().unwrap() % count;
             (problem.fill, problem.layout) = (fill, layout);
-            op.dims.iter().for_each(|dim| problem.set_dim(dim, [1, 2, 3, 4, 9, 16, 16, 32][pick(8)]).unwrap());
-            op.slots
+            op.dims().iter().for_each(|dim| problem.set_dim(dim, [1, 2, 3, 4, 9, 16, 16, 32][pick(8)]).unwrap());
+            op.slots()
                 .iter()
                 .for_each(|slot| problem.set_dtype(Some(slot.name), slot.dtypes[pick(slot.dtypes.len())]).unwrap());
             for param in op.params() {
@@ -90,7 +90,7 @@ fn problems() -> impl Strategy<Value = Problem> {
                 problem.set_param(param.name, &text).unwrap();
             }
             if op.param("groups").is_ok() {
-                let divided = if op.dims.contains(&"rows") { "rows" } else { problem.choice("split") };
+                let divided = if op.dims().contains(&"rows") { "rows" } else { problem.choice("split") };
                 problem.set_dim(divided, problem.sizes("groups").iter().sum()).unwrap();
             }
             (problem.tensors().is_ok() && problem.cost() < 1 << 22).then_some(problem)

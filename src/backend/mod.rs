@@ -77,11 +77,11 @@ impl Engine {
     }
 
     /// Whether it has any form of the op. It has a layer if it has the stages. A user's adapter has yet to say.
-    pub fn has_op(self, op: &'static Op) -> bool {
+    pub fn has_op(self, op: &'static dyn Op) -> bool {
         layers::plain_problems(&Problem::new(op)).iter().all(|plain| match self {
-            Self::Cuda | Self::Hip | Self::Emu => hosted::has_op(plain.op.name),
-            Self::Te => te::has_op(plain.op.name),
-            Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter => adapter::has_op(self, plain.op.name),
+            Self::Cuda | Self::Hip | Self::Emu => hosted::has_op(plain.op.name()),
+            Self::Te => te::has_op(plain.op.name()),
+            Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter => adapter::has_op(self, plain.op.name()),
         })
     }
 
@@ -159,12 +159,12 @@ pub enum Stop {
     Unsupported(String),
     /// The backend has the op, but this machine lacks the room, or an output is missing. The case is `not_run`.
     Skipped(String),
-    Failed(Failure),
+    Failed(Box<Failure>),
 }
 
 impl Stop {
     pub fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self::Failed(Failure::new(kind, None, message))
+        Self::Failed(Failure::new(kind, None, message).into())
     }
 }
 

@@ -73,7 +73,7 @@ impl Request<'_> {
         }
         let (arch, backend) = (case.target.arch_name(), case.target.backend.name());
         let mut subjects = vec![(format!("the backend {backend} on {arch}"), Demand::Executed)];
-        let op = case.stated().map(|problem| problem.op.name);
+        let op = case.stated().map(|problem| problem.op.name());
         let (naming_op, others): (Vec<_>, Vec<_>) =
             filters.iter().filter(|filter| case.matches(filter)).partition(|filter| Some(filter.as_str()) == op);
         subjects.extend(others.iter().map(|filter| (format!("the filter `{}`", filter.as_str()), Demand::Executed)));

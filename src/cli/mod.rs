@@ -25,6 +25,7 @@ mod run;
 mod schema;
 mod selected;
 mod selection;
+mod serve;
 mod shrink;
 mod variables;
 
@@ -69,6 +70,9 @@ enum Command {
     /// The process in which `run` keeps a backend.
     #[command(hide = true)]
     Worker,
+    /// The process that judges for the Python package.
+    #[command(hide = true)]
+    Serve,
     /// The process in which hipRTC compiles one kernel.
     #[command(hide = true)]
     Hiprtc(crate::backend::hip::Compilation),
@@ -114,6 +118,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::main(args),
         Command::Schema(args) => Ok(schema::main(&args)),
         Command::Completions(args) => Ok(completions::main(&args)),
+        Command::Serve => serve::main(),
         Command::Worker => crate::runner::serve().map(|()| Outcome::NothingFailed),
     };
     ExitCode::from(outcome.unwrap_or_else(give_up) as u8)

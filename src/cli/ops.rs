@@ -19,11 +19,13 @@ pub struct Args {
 pub fn main(args: &Args) -> Outcome {
     let backends = |op| Engine::ALL.iter().filter(|engine| engine.has_op(op)).map(|engine| engine.name()).collect_vec();
     if args.json {
-        let objects = ops::ALL.iter().map(|&op| json!({"op": op.name, "shape": op.dims, "backends": backends(op)}));
+        let objects =
+            ops::BUILT_IN.iter().map(|&op| json!({"op": op.name(), "shape": op.dims(), "backends": backends(op)}));
         terminal::print_json(&format!("[\n{}\n]", objects.format(",\n")));
     } else {
-        let lines =
-            ops::ALL.iter().map(|&op| format!("{:21} {:36} {}", op.name, op.dims.join(" x "), backends(op).join(" ")));
+        let lines = ops::BUILT_IN
+            .iter()
+            .map(|&op| format!("{:21} {:36} {}", op.name(), op.dims().join(" x "), backends(op).join(" ")));
         terminal::print(&lines.format("\n").to_string());
     }
     Outcome::NothingFailed

@@ -7,7 +7,7 @@ use te_check_references::DtypeChoice;
 
 use super::variables;
 use crate::backend::{Engine, adapter, te};
-use crate::plan::{Selection, Shard, slurm};
+use crate::plan::{EVERY_LEVEL, Selection, Shard, slurm};
 use crate::suite::{Glob, RunnerType, Scope, Suites};
 
 pub const DEFAULT_EMU_LIMIT: usize = 8_000_000;
@@ -82,7 +82,13 @@ pub struct SelectionArgs {
 
 impl SelectionArgs {
     pub fn suites(&self) -> Result<Suites> {
-        Suites::load(&RunnerType::with_definitions(&self.suite, self.runners.as_deref()))
+        let paths = RunnerType::with_definitions(&self.suite, self.runners.as_deref());
+        // An adapter may need the runner's environment in order to start and declare its ops.
+        let runner =
+            self.runner.as_ref().map(|name| self.runner_named(name, &Suites::load_archs(&paths)?)).transpose()?;
+        let adapter = self.adapter.clone().or_else(|| variables::get(adapter::PATH_VARIABLE).map(PathBuf::from));
+        let level = if self.case.is_empty() { variables::level(self.level)?.unwrap_or(EVERY_LEVEL) } else { 0 };
+        Suites::load_with(&paths, adapter.as_deref(), &runner.map(|runner| runner.env).unwrap_or_default(), level)
     }
 
     /// Flags win over variables. It also enters the runner's environment, so it comes before any thread starts.
@@ -132,9 +138,13 @@ impl SelectionArgs {
         self.te_lib.as_ref().filter(|_| unsaid).map(|_| Engine::Te.to_string())
     }
 
-    fn enter_runner(&self, name: &Glob, suites: &Suites) -> Result<RunnerType> {
+    fn runner_named(&self, name: &Glob, suites: &Suites) -> Result<RunnerType> {
         ensure!(name.is_literal(), "--runner takes one name, not the glob `{}`", name.as_str());
-        let runner = RunnerType::load(self.runners.as_deref(), std::slice::from_ref(name), suites)?.remove(0);
+        Ok(RunnerType::load(self.runners.as_deref(), std::slice::from_ref(name), suites)?.remove(0))
+    }
+
+    fn enter_runner(&self, name: &Glob, suites: &Suites) -> Result<RunnerType> {
+        let runner = self.runner_named(name, suites)?;
         for (variable, value) in &runner.env {
             // SAFETY: the process has one thread so far. The GPU driver reads this process's own environment, so
             // passing it to the children alone would not do.

@@ -20,7 +20,7 @@ use crate::suite::Fault;
 const LARGEST_BATCH: usize = 32;
 
 pub enum Fate {
-    Caught(Catch),
+    Caught(Box<Catch>),
     /// Through this many cases.
     Survived(usize),
     NotRun(String),
@@ -89,7 +89,7 @@ impl Lab<'_> {
             }
         }
         Ok(match catch {
-            Some(catch) => Fate::Caught(catch),
+            Some(catch) => Fate::Caught(Box::new(catch)),
             None if executed == 0 => Fate::NotRun(excuse.unwrap_or_default()),
             None => Fate::Survived(executed),
         })

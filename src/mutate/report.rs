@@ -8,7 +8,8 @@ use crate::suite::Fault;
 pub fn line(fault: &Fault, fate: &Fate, compared: bool) -> String {
     let name = if fault.class.is_empty() { fault.name.clone() } else { format!("{} ({})", fault.name, fault.class) };
     match fate {
-        Fate::Caught(Catch { case, level, failure, also_by }) => {
+        Fate::Caught(catch) => {
+            let Catch { case, level, failure, also_by } = &**catch;
             let level = level.map_or(String::new(), |level| format!(" at level {level}"));
             let output = failure.output.as_ref().map_or(String::new(), |output| format!(" in {output}"));
             let missed = FixedRule::ALL.iter().filter(|rule| compared && !also_by.contains(rule)).join(" and ");

@@ -110,7 +110,7 @@ impl Case {
     /// Whether it matches the id, the op, a test's or suite's name, or the tag.
     pub fn matches(&self, filter: &Glob) -> bool {
         let (op, stems) = match &self.work {
-            Work::Problem(problem) => (problem.op.name, &self.origin.suites[..]),
+            Work::Problem(problem) => (problem.op.name(), &self.origin.suites[..]),
             Work::Command(command) => (COMMAND, std::slice::from_ref(&command.name)),
         };
         let names = [&self.id].into_iter().chain(&self.origin.tests).chain(&self.origin.suites).chain(stems);
@@ -138,7 +138,7 @@ impl Case {
         };
         let flavour = self.target.arch().fp8;
         reports::Case {
-            op: problem.op.name.to_owned(),
+            op: problem.op.name().to_owned(),
             dtype: problem.dtype_label(),
             dtypes: problem
                 .dtypes()

@@ -131,7 +131,7 @@ impl Selection {
                     problems.len() - 1
                 });
                 for (taken, target) in problems[position].1.iter_mut().zip(targets) {
-                    *taken |= takes(test, target) && target.backend.is_planned_for(problem.op.name);
+                    *taken |= takes(test, target) && target.backend.is_planned_for(problem.op.name());
                 }
             }
         }

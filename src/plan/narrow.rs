@@ -66,7 +66,7 @@ fn hint(filter: &Glob, suites: &Suites) -> String {
         let command = test.command.as_ref().map(|command| command.name.as_str());
         [Some(test.suite.as_str()), test.name.as_deref(), command].into_iter().flatten()
     });
-    let names = ops::ALL.iter().map(|op| op.name).chain(tests).unique().collect_vec();
+    let names = ops::all().into_iter().map(|op| op.name()).chain(tests).unique().collect_vec();
     if let Some(name) = names.iter().find(|name| filter.matches(name)) {
         return format!("; `{name}` has no case at this level and scope, in these suites and on these backends");
     }

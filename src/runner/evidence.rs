@@ -106,7 +106,7 @@ pub fn save_case_file(
     record: &Record,
     problem: &Problem,
     tensors: Tensors,
-) -> Result<String, files::FileError> {
+) -> anyhow::Result<String> {
     let hash = xxhash_rust::xxh3::xxh3_64(record.case.id.as_bytes());
     let name = format!("{}/{prefix}{}-{:08x}.safetensors", files::CASES, record.case.op, hash >> 32);
     let is_of_this_case = |name: &str| {
@@ -115,5 +115,6 @@ pub fn save_case_file(
     };
     let name = ownership::free_name(folder, &name, is_of_this_case);
     let file = CaseFile { problem: problem.clone(), arch: Some(record.case.arch.clone()), tensors };
-    files::write_atomically(&folder.join(&name), &file.to_bytes(&[("id", &record.case.id)])).map(|()| name)
+    files::write_atomically(&folder.join(&name), &problem.op.case_file(&file, &[("id", &record.case.id)])?)?;
+    Ok(name)
 }

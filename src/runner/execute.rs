@@ -29,7 +29,7 @@ fn left_out(problem: &Problem, outputs: &Tensors) -> impl Iterator<Item = Tensor
 /// Such as "`rsigma` of rmsnorm_fwd, which torch does not give".
 fn not_given(specs: impl Iterator<Item = TensorSpec>, problem: &Problem, case: &Case) -> Option<String> {
     let (names, backend) = (specs.map(|spec| format!("`{}`", spec.name)).join(", "), case.target.backend.name());
-    (!names.is_empty()).then(|| format!("{names} of {}, which {backend} does not give", problem.op.name))
+    (!names.is_empty()).then(|| format!("{names} of {}, which {backend} does not give", problem.op.name()))
 }
 
 impl Runner<'_> {
@@ -154,7 +154,9 @@ impl Runner<'_> {
                 reasons.push(why);
             }
         }
-        let mut verdicts = te_check_references::judge(problem, inputs, &candidates)?.into_iter().zip(reasons);
+        let mut verdicts = te_check_references::judge(problem, inputs, &candidates)?;
+        candidates.iter().zip(&mut verdicts).for_each(|(own, verdict)| problem.op.grade(problem, inputs, own, verdict));
+        let mut verdicts = verdicts.into_iter().zip(reasons);
         let judging = started.elapsed().as_secs_f64() / cases.len() as f64;
 
         let record = |(at, attempt): (usize, Result<Attempt>)| {
@@ -178,7 +180,7 @@ impl Runner<'_> {
                     standing.settle(&mut record);
                 }
                 Err(Stop::Failed(failure)) => {
-                    record.failures.push(failure.clone());
+                    record.failures.push((**failure).clone());
                     standing.settle(&mut record);
                 }
                 Err(Stop::Skipped(why)) => return unexecuted(case, Status::NotRun, why.clone()),

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use te_check_references::verdict::{Fault, Groups, OutputVerdict, Scatter};
+use te_check_references::verdict::{self, Fault, Groups, OutputVerdict, Scatter};
 use te_check_references::{Precision, Problem, Slack, Tensors, Verdict};
 use te_check_reports::{
-    Errors, Failure, FailureKind, Number, OutputFigures, Record, Status, Symptom, SymptomClass, Worst, WrongElements,
+    Errors, Failure, FailureKind, Grade, Number, OutputFigures, Record, Status, Symptom, SymptomClass, Worst,
+    WrongElements,
 };
 
 use crate::arch::Arch;
@@ -34,7 +35,7 @@ impl<'a> Standing<'a> {
     /// The exception for each of these outputs, and the reasons of those that widen a bound.
     pub fn slack(&self, outputs: &Tensors) -> (BTreeMap<&'static str, Slack>, Vec<String>) {
         let held =
-            self.problem.iter().flat_map(|problem| problem.op.outputs).filter(|&&name| outputs.contains_key(name));
+            self.problem.iter().flat_map(|problem| problem.op.outputs()).filter(|&&name| outputs.contains_key(name));
         let (slack, reasons): (_, Vec<_>) = held
             .map(|&name| {
                 let (slack, reasons) = self.rules.slack(self.problem, &Setting { output: Some(name), ..self.setting });
@@ -145,13 +146,16 @@ fn is_vacuous(record: &Record) -> bool {
 
 /// Adds a verdict's figures, failures and warnings to a record that holds what the guards saw.
 pub fn enter_verdict(record: &mut Record, verdict: Verdict, outputs: &Tensors) {
+    let grade = verdict.grade.as_ref();
     for output in verdict.outputs {
         if matches!(&output.fault, Some(Fault::Interval(mismatch)) if mismatch.groups.unwritten > 0) {
             // The guards' count of unwritten elements adds nothing to this.
             let unwritten = (SymptomClass::Unwritten, Some(output.name));
             record.failures.retain(|seen| (seen.symptom.class(), seen.output.as_deref()) != unwritten);
         }
-        record.failures.extend(output.fault.iter().chain(&output.further_fault).map(|fault| mismatch(&output, fault)));
+        record.failures.extend(
+            output.fault.iter().chain(&output.further_fault).map(|fault| graded(mismatch(&output, fault), grade)),
+        );
         if output.vacuous {
             record.warnings.push(vacuity_warning(output.name));
         }
@@ -164,6 +168,16 @@ pub fn enter_hashes(record: &mut Record, outputs: &Tensors) {
     for figures in &mut record.outputs {
         figures.hash = format!("{:016x}", outputs[figures.name.as_str()].hash());
     }
+}
+
+fn graded(mut failure: Failure, grade: Option<&verdict::Grade>) -> Failure {
+    failure.grade = grade.map(|grade| if *grade == verdict::Grade::Wrong { Grade::Wrong } else { Grade::Imprecise });
+    match grade {
+        Some(verdict::Grade::Imprecise(why)) => failure.message += &format!("\nimprecise: {why}"),
+        Some(verdict::Grade::Wrong) => failure.message += "\nwrong: no further rounding was found that explains it",
+        None => {}
+    }
+    failure
 }
 
 fn mismatch(output: &OutputVerdict, fault: &Fault) -> Failure {

@@ -11,7 +11,7 @@ mod execute;
 mod gpus;
 pub mod interrupt;
 pub mod judgement;
-mod memory;
+pub mod memory;
 mod pool;
 pub mod probe;
 mod protocol;

@@ -9,6 +9,7 @@ use te_check_reports::Failure;
 use te_check_reports::code::Code;
 
 use crate::arch::Hardware;
+use crate::backend::adapter::declared::{Declaration, ProblemDescription};
 use crate::backend::{Activity, Description, Engine, Stop};
 
 /// The runner's first message.
@@ -18,6 +19,8 @@ pub struct Open {
     pub gpu: usize,
     pub kernels: Option<PathBuf>,
     pub arena: PathBuf,
+    /// The ops that adapters have declared, which the worker registers too.
+    pub declared: Vec<Declaration>,
 }
 
 /// Each later one. The inputs are in the arena.
@@ -25,6 +28,8 @@ pub struct Open {
 pub struct Compute {
     /// The id of the problem, with its FP8 flavour pinned.
     pub problem: String,
+    /// For a declared op, what the worker would otherwise have to ask its formula.
+    pub description: Option<ProblemDescription>,
     pub hardware: Hardware,
     pub rounds: u32,
     pub samples: u32,

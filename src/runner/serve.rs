@@ -15,6 +15,7 @@ use te_check_references::Problem;
 
 use super::arena::Arena;
 use super::protocol::{self, Compute, Open, Opened, Reply};
+use crate::backend::adapter::declared;
 use crate::backend::{self, Computed, Job, code, trials};
 use crate::shared_memory::SharedMemory;
 
@@ -38,6 +39,7 @@ pub fn serve() -> Result<()> {
     let mut requests = BufReader::new(runner).lines();
     let open: Open = serde_json::from_str(&requests.next().context("the runner said nothing")??)?;
     let mut arena = Arena(SharedMemory::open(&open.arena).context("cannot open the memory shared with the runner")?);
+    open.declared.into_iter().try_for_each(declared::register)?;
     let mut opened = open.engine.open(open.gpu, open.kernels.as_deref());
     let described = opened.as_mut().map(|backend| {
         let description = backend.describe();
@@ -49,6 +51,7 @@ pub fn serve() -> Result<()> {
 
     for request in requests {
         let request: Compute = serde_json::from_str(&request?)?;
+        request.description.into_iter().for_each(declared::remember);
         let problem = Problem::parse_request(&request.problem)?;
         let specs = problem.tensors()?;
         let inputs = arena.inputs(&specs)?;

@@ -20,6 +20,7 @@ use super::arena::Arena;
 use super::interrupt;
 use super::protocol::{self, Compute, Open, Opened, Reply};
 use crate::arch::Hardware;
+use crate::backend::adapter::declared;
 use crate::backend::timing::Times;
 use crate::backend::{Activity, BackendSpec, Computed, DEADLINE_SIGNAL, Description, Engine, Stop};
 use crate::log::{scratch_log, tail};
@@ -113,7 +114,13 @@ impl Worker {
             healthy: false,
         };
 
-        let open = Open { engine, gpu, kernels: kernels.map(Path::to_owned), arena: worker.arena.0.path() };
+        let open = Open {
+            engine,
+            gpu,
+            kernels: kernels.map(Path::to_owned),
+            arena: worker.arena.0.path(),
+            declared: declared::declarations(),
+        };
         protocol::send(worker.replies.get_ref(), &open)?;
         match worker.receive(SET_UP_LIMIT) {
             Ok(Reply::Opened(opened)) => {
@@ -139,6 +146,7 @@ impl Worker {
         self.healthy = false;
         let message = Compute {
             problem: request.problem.to_string(),
+            description: declared::description_of(request.problem),
             hardware: request.hardware.clone(),
             rounds: request.rounds,
             samples: request.samples,
@@ -172,8 +180,8 @@ impl Worker {
                         survived || !matches!(&stop, Stop::Failed(failure) if failure.kind == FailureKind::Crash);
                     break Err(stop);
                 }
-                Ok(Reply::Dying(failure)) => break Err(Stop::Failed(failure)),
-                Err(Silence::Late) => break Err(Stop::Failed(self.late(activity, request.timeout))),
+                Ok(Reply::Dying(failure)) => break Err(Stop::Failed(failure.into())),
+                Err(Silence::Late) => break Err(Stop::Failed(self.late(activity, request.timeout).into())),
                 Err(Silence::Interrupted) => bail!(interrupt::REASON),
                 Ok(Reply::Opened(_)) | Err(Silence::Gone) => {
                     break Err(Stop::failed(FailureKind::Crash, self.obituary()));

@@ -56,7 +56,8 @@ impl Backend {
             },
         };
         backend.env.extend(environment(fields)?);
-        backend.ops = fields.optional("ops", |ops| ops.each(op_glob))?.or(backend.ops);
+        let is_adapter = backend.base == Base::Engine(Engine::Adapter);
+        backend.ops = fields.optional("ops", |ops| ops.each(|op| op_glob(op, is_adapter)))?.or(backend.ops);
         backend.names.insert(0, name.word()?);
         Ok(backend)
     }
@@ -88,9 +89,10 @@ impl Backend {
     }
 }
 
-fn op_glob(node: &Node) -> Read<Glob> {
+/// The ops that a user's adapter declares are not known yet.
+fn op_glob(node: &Node, is_adapter: bool) -> Read<Glob> {
     let glob: Glob = node.parse()?;
-    if !ops::ALL.iter().any(|op| glob.matches(op.name)) {
+    if !is_adapter && !ops::BUILT_IN.iter().any(|op| glob.matches(op.name())) {
         node.read(ops::find)?;
     }
     Ok(glob)

@@ -192,7 +192,7 @@ mod tests {
         let policies = Suites::load(&[]).unwrap().rules.policies;
         let excuses = policies.iter().filter(|rule| rule.effect.expect.is_some() || rule.effect.ignore.is_some());
         assert!(excuses.clone().count() > 50);
-        let every_output = ops::ALL.iter().flat_map(|op| op.outputs).unique().collect_vec();
+        let every_output = ops::all().into_iter().flat_map(|op| op.outputs()).unique().collect_vec();
         for rule in excuses {
             let (place, limits) = (rule.place(), &rule.effect.symptom);
             for kind in rule.effect.expect.iter().chain(&rule.effect.ignore).flatten() {

@@ -3,6 +3,7 @@
 mod arch_file;
 mod backends;
 mod command;
+mod default_tests;
 mod excuse;
 mod faults;
 mod files;
@@ -22,7 +23,7 @@ use anyhow::Result;
 use te_check_references::names::UnknownName;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub use self::backends::{Backend, Base};
+pub use self::backends::{Backend, Base, Environment};
 pub use self::command::CommandTest;
 pub use self::excuse::Limit;
 pub use self::faults::Fault;
@@ -88,9 +89,17 @@ impl File {
 impl Suites {
     /// The tests of the files in `paths`, if they have any, replace the built-in ones. All else is added.
     pub fn load(paths: &[PathBuf]) -> Result<Self> {
+        Self::load_with(paths, None, &Environment::new(), 0)
+    }
+
+    /// Also registers the ops that `adapter` and the files' own adapters declare, so that tests and rules can name them.
+    /// Each such op gets default tests up to `level`, which count as built in. Planning them runs its formula, so no more
+    /// are planned than are needed. `environment` is that of the run's runner.
+    pub fn load_with(paths: &[PathBuf], adapter: Option<&Path>, environment: &Environment, level: u32) -> Result<Self> {
         let files = File::parse_all(files::built_in(""), paths)?;
         // Definitions come first, so that any file may use a name from any other.
         let mut suites = Self::defined_by(&files)?;
+        let declared = default_tests::declare_ops(&suites.backends, adapter, environment)?;
         let test_names = files.iter().flat_map(File::tests).filter_map(|test| test.get("name")?.text().ok());
         let names = suites.vocabulary(test_names.map(str::to_owned));
 
@@ -103,7 +112,11 @@ impl Suites {
                 }
                 let arch = fields.optional("arch", |name| name.text().map(canonical_name))?;
                 suites.rules.read(fields, &file.document, arch.as_deref(), &names)
-            })?;
+            })
+            .map_err(|error| declared.explain(error))?;
+        }
+        if !replaced {
+            suites.tests.extend(declared.tests(level)?);
         }
         suites.digest = files.iter().fold(0, |hash, file| xxh3_64_with_seed(file.document.text().as_bytes(), hash));
         suites.notes = suites.rules.retire(jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date());

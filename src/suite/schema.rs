@@ -63,17 +63,17 @@ fn param(param: &Param) -> (&'static str, Value) {
 }
 
 /// What a test of this op may say.
-fn of_op(op: &Op) -> Value {
-    let by_slot = object(&[], op.slots.iter().map(|slot| (slot.name, some(suggested(slot.dtypes)))));
-    let dtypes = suggested(op.slots.iter().flat_map(|slot| slot.dtypes).unique());
-    let dims = object(op.dims, op.dims.iter().map(|&dim| (dim, some(number()))));
+fn of_op(op: &'static dyn Op) -> Value {
+    let by_slot = object(&[], op.slots().iter().map(|slot| (slot.name, some(suggested(slot.dtypes)))));
+    let dtypes = suggested(op.slots().iter().flat_map(|slot| slot.dtypes).unique());
+    let dims = object(op.dims(), op.dims().iter().map(|&dim| (dim, some(number()))));
     let keys = json!({
-        "op": {"description": op.about},
+        "op": {"description": op.about()},
         "dtype": some(json!({"anyOf": [dtypes, by_slot]})),
-        "shape": about(&op.dims.join(" x "), some(json!({"anyOf": [text(), dims]}))),
+        "shape": about(&op.dims().join(" x "), some(json!({"anyOf": [text(), dims]}))),
         "params": some(object(&[], op.params().map(param))),
     });
-    json!({"if": {"properties": {"op": {"const": op.name}}, "required": ["op"]}, "then": {"properties": keys}})
+    json!({"if": {"properties": {"op": {"const": op.name()}}, "required": ["op"]}, "then": {"properties": keys}})
 }
 
 fn tests() -> [Value; 2] {
@@ -86,7 +86,7 @@ fn tests() -> [Value; 2] {
         ]
     };
     let axes = [
-        ("op", some(names(ops::ALL.iter().map(|op| op.name)))),
+        ("op", some(names(ops::BUILT_IN.iter().map(|op| op.name())))),
         ("dtype", json!({})),
         ("shape", json!({})),
         ("params", json!({})),
@@ -108,7 +108,7 @@ fn tests() -> [Value; 2] {
         ("exclusive", flag()),
     ];
     let mut of_ops = object(&["op", "shape"], common().into_iter().chain(axes));
-    of_ops["allOf"] = ops::ALL.iter().map(|op| of_op(op)).collect();
+    of_ops["allOf"] = ops::BUILT_IN.iter().map(|&op| of_op(op)).collect();
     [of_ops, object(&["command"], common().into_iter().chain(command))]
 }
 
@@ -116,7 +116,7 @@ fn when() -> Value {
     let patterns =
         ["arch", "backend", "backend_version", "test", "output", "path", "run_level"].map(|key| (key, some(text())));
     let others = [
-        ("op", some(suggested(ops::ALL.iter().map(|op| op.name)))),
+        ("op", some(suggested(ops::BUILT_IN.iter().map(|op| op.name())))),
         ("dtype", json!({})),
         ("shape", json!({})),
         ("params", some(json!({"type": "object"}))),

@@ -169,7 +169,7 @@ impl Axes {
         if !node.is_map() {
             return self.cross(node, Problem::set_shape);
         }
-        let dims = self.problems[0].op.dims;
+        let dims = self.problems[0].op.dims();
         let fields = node.fields(dims)?;
         dims.iter().try_for_each(|dim| {
             let not_a_size = |text: &str| Invalid(format!("`{dim}` must be a whole number, not `{text}`"));

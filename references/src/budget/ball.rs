@@ -105,7 +105,7 @@ impl Ball {
 
     /// Charges one rounding, unless exact operands gave an integer that f32 holds.
     #[inline(always)]
-    fn rounded(self) -> Self {
+    pub(crate) fn rounded(self) -> Self {
         let exact = (self.radius == 0.0) & is_integer(self.value) & (self.value.abs() < EXACT_INTEGERS);
         Self { value: self.value, radius: if exact { 0.0 } else { self.within_ulps(0.5).radius } }
     }

@@ -26,7 +26,7 @@ impl Sum {
 
     /// From sums over the terms that were taken elsewhere. `equal` is the part that repeat their predecessor.
     #[inline(always)]
-    pub(super) fn summarised(length: usize, total: f64, size: f64, integers: bool, equal: f64) -> Self {
+    pub(crate) fn summarised(length: usize, total: f64, size: f64, integers: bool, equal: f64) -> Self {
         Self { length, total, size, radius: 0.0, has_fraction: !integers, repeats: equal * length as f64 }
     }
 

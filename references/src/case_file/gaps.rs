@@ -24,18 +24,18 @@ impl CaseFile {
         // A file of cross entropy without `dloss` is of the forward pass alone.
         let is_forward_only = specs.iter().any(|spec| spec.name == "dloss") && !self.tensors.contains_key("dloss");
         let needed = absent.iter().filter(|spec| !(spec.side || (is_forward_only && spec.name == "dlogits")));
-        let missing = needed.map(|spec| format!("the output `{}` of {} is missing", spec.name, self.problem.op.name));
+        let missing = needed.map(|spec| format!("the output `{}` of {} is missing", spec.name, self.problem.op.name()));
         missing.chain(self.unused().into_iter().filter_map(|name| self.suspicion(name, &absent))).collect()
     }
 
     /// Why an unused tensor is probably one that the verdict should have seen.
     fn suspicion(&self, name: &str, absent_outputs: &[&TensorSpec]) -> Option<String> {
         let (op, shown) = (self.problem.op, name.escape_debug().to_string());
-        if op.outputs.contains(&name) {
+        if op.outputs().contains(&name) {
             return Some(format!(
                 "`{name}` is not judged, because {} has no such output with these parameters; set the parameter that \
                  asks for it, or remove it",
-                op.name
+                op.name()
             ));
         }
         let inputs = possible_inputs(&self.problem);
@@ -44,7 +44,7 @@ impl CaseFile {
         }
         let is_absent = |name: &&str| !self.tensors.contains_key(*name);
         let inputs = inputs.iter().map(String::as_str).filter(|input| is_slip(name, input) || share_words(name, input));
-        let outputs = op.outputs.iter().copied().filter(|output| is_slip(name, output));
+        let outputs = op.outputs().iter().copied().filter(|output| is_slip(name, output));
         let alike: Vec<_> = inputs.chain(outputs).filter(is_absent).collect();
         let absent = absent_outputs.iter().map(|spec| spec.name);
         let same_size = absent_outputs.iter().find(|spec| spec.elements() == self.tensors[name].len());
@@ -57,7 +57,7 @@ impl CaseFile {
             [] => String::new(),
             names => format!(", while the file has no {}", names.join(", ")),
         };
-        Some(format!("{} has no tensor `{shown}`{left_out}; did you mean `{meant}`?", op.name))
+        Some(format!("{} has no tensor `{shown}`{left_out}; did you mean `{meant}`?", op.name()))
     }
 
     /// Each main output that passed although nothing about its finite values was judged. One sentence for each.
@@ -65,7 +65,7 @@ impl CaseFile {
         let specs = self.problem.tensors().unwrap_or_default();
         let is_main = |output: &&OutputVerdict| specs.iter().any(|spec| spec.name == output.name && !spec.side);
         let main = verdict.outputs.iter().filter(is_main);
-        let largest_judged = main.clone().filter(|output| is_conclusive(output)).map(|output| output.elements).max();
+        let largest_judged = main.clone().filter(|output| output.conclusive).map(|output| output.elements).max();
         let explain = |output: &OutputVerdict| {
             let why = match output.elements {
                 0 => "it has no elements",
@@ -79,12 +79,8 @@ impl CaseFile {
             };
             Some(format!("nothing in `{}` could be judged: {why}", output.name))
         };
-        main.filter(|output| !is_conclusive(output)).filter_map(explain).collect()
+        main.filter(|output| !output.conclusive).filter_map(explain).collect()
     }
-}
-
-fn is_conclusive(output: &OutputVerdict) -> bool {
-    output.conclusive
 }
 
 /// A GEMM applies per-tensor scales to operands of any dtype, although only FP8 operands list them.
@@ -136,8 +132,9 @@ fn share_words(given: &str, valid: &str) -> bool {
 /// Metadata may hold any notes, but a setting that stands in the wrong place would silently take its default.
 pub(super) fn check_note(problem: &Problem, key: &str, text: &str) -> Result<(), String> {
     const KEYS: [&str; 3] = ["op", "params", "arch"];
-    let is_like =
-        |valid: &&str| is_slip(key, valid) || (valid.len() > 2 && key.to_lowercase().starts_with(&valid[..4]));
+    let is_like = |valid: &&str| {
+        is_slip(key, valid) || (valid.len() > 2 && key.to_lowercase().starts_with(valid.trim_end_matches('s')))
+    };
     if !KEYS.contains(&key) && KEYS.iter().any(is_like) {
         return Err(UnknownName::new("metadata key", &key.escape_debug().to_string(), KEYS).to_string());
     }

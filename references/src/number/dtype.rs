@@ -3,7 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::FloatFormat;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{FloatFormat, pow2};
 use crate::named_enum;
 use crate::names::UnknownName;
 
@@ -22,6 +24,10 @@ named_enum! {
         U8 = "u8",
         I32 = "i32",
         I64 = "i64",
+        I8 = "i8",
+        I16 = "i16",
+        /// Only for the inputs of a formula.
+        F64 = "f64",
     }
 }
 
@@ -34,7 +40,7 @@ named_enum! {
 }
 
 impl Dtype {
-    /// `None` for the integer types.
+    /// `None` for the integer types, and for f64, to which nothing is rounded.
     pub const fn format(self) -> Option<FloatFormat> {
         Some(match self {
             Self::F32 => FloatFormat::F32,
@@ -46,16 +52,16 @@ impl Dtype {
             Self::E5m2Fnuz => FloatFormat::E5M2_FNUZ,
             Self::E8m0 => FloatFormat::E8M0,
             Self::E2m1 => FloatFormat::E2M1,
-            Self::U8 | Self::I32 | Self::I64 => return None,
+            Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::F64 => return None,
         })
     }
 
     pub const fn bits(self) -> usize {
         match self {
             Self::E2m1 => 4,
-            Self::F16 | Self::Bf16 => 16,
+            Self::F16 | Self::Bf16 | Self::I16 => 16,
             Self::F32 | Self::I32 => 32,
-            Self::I64 => 64,
+            Self::I64 | Self::F64 => 64,
             _ => 8,
         }
     }
@@ -67,12 +73,25 @@ impl Dtype {
 
     /// The largest finite value.
     pub const fn max_value(self) -> f64 {
-        match (self.format(), self) {
+        match (self.format(), self.integer_range()) {
             (Some(format), _) => format.max(),
-            (None, Self::U8) => u8::MAX as f64,
-            (None, Self::I32) => i32::MAX as f64,
-            (None, _) => i64::MAX as f64,
+            (None, Some([_, most])) => most,
+            (None, None) => f64::MAX,
         }
+    }
+
+    /// The least and the largest value of an integer type.
+    pub const fn integer_range(self) -> Option<[f64; 2]> {
+        let half = pow2(self.bits() as i32 - 1);
+        match self {
+            Self::U8 => Some([0.0, 255.0]),
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => Some([-half, half - 1.0]),
+            _ => None,
+        }
+    }
+
+    pub const fn is_integer(self) -> bool {
+        self.integer_range().is_some()
     }
 
     /// `Some` for the four FP8 data formats.
@@ -96,7 +115,22 @@ impl Dtype {
             Self::E2m1 => 0xF,
             Self::I32 => 0xDEAD_5A5A,
             Self::I64 => 0xDEAD_5A5A_DEAD_5A5A,
+            Self::I8 => 0x80,
+            Self::I16 => 0xDEAD,
+            Self::F64 => 0xFFFD_EAD5_A5A5_DEAD,
         }
+    }
+}
+
+impl Serialize for Dtype {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl<'de> Deserialize<'de> for Dtype {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 

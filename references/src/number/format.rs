@@ -45,6 +45,7 @@ impl FloatFormat {
     pub const F32: Self = Self::new(32, 23, -126, f32::MAX as f64, Specials::Ieee);
     pub const F16: Self = Self::new(16, 10, -14, 65504.0, Specials::Ieee);
     pub const BF16: Self = Self::new(16, 7, -126, 255.0 * pow2(120), Specials::Ieee);
+    pub const TF32: Self = Self::F16.with_range_of_f32();
     pub const E4M3_OCP: Self = Self::new(8, 3, -6, 448.0, Specials::TopNan);
     pub const E5M2_OCP: Self = Self::new(8, 2, -14, 57344.0, Specials::Ieee);
     pub const E4M3_FNUZ: Self = Self::new(8, 3, -7, 240.0, Specials::NegativeZeroNan);
@@ -54,6 +55,16 @@ impl FloatFormat {
 
     const fn new(bits: u32, fraction_bits: u32, least_exponent: i32, max: f64, specials: Specials) -> Self {
         Self { bits, fraction_bits, least_exponent, max, specials }
+    }
+
+    /// The same precision with an 8-bit exponent, which is what a well-chosen scale gives a narrow format.
+    pub const fn with_range_of_f32(self) -> Self {
+        let max = (2.0 - pow2(-(self.fraction_bits as i32))) * pow2(127);
+        Self::new(9 + self.fraction_bits, self.fraction_bits, -126, max, Specials::Ieee)
+    }
+
+    pub(crate) fn has_infinity(&self) -> bool {
+        self.specials == Specials::Ieee
     }
 
     pub const fn bits(&self) -> u32 {

@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::cast::{self, Cast, Values};
 use super::scaling::Recipe;
-use super::{FAST_MATH, MATRIX, Op, WIDE_OR_FP8, WIDE_X, adopt_matrix, matrix_dims};
+use super::{BuiltIn, FAST_MATH, MATRIX, WIDE_OR_FP8, WIDE_X, adopt_matrix, matrix_dims};
 use crate::budget::{Ball, Sigmoid, Tile, Unary};
 use crate::simd::{greater, lesser};
 use crate::verdict::Sheet;
@@ -15,7 +15,7 @@ pub(super) const ACTS: &[&str] =
     &["gelu", "qgelu", "silu", "relu", "srelu", "geglu", "qgeglu", "swiglu", "reglu", "sreglu"];
 const PARAMS: &[&[Param]] = &[&[Param::choice("act", ACTS, "The function"), FAST_MATH], cast::PARAMS];
 
-pub(super) const FORWARD: Op = Op {
+pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "activation_fwd",
     about: "`act(x)`. A gated `x` has `2 * cols` columns, and its first half goes through the function",
     dims: MATRIX,
@@ -29,7 +29,7 @@ pub(super) const FORWARD: Op = Op {
     reference: forward,
 };
 
-pub(super) const BACKWARD: Op = Op {
+pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "activation_bwd",
     about: "The gradient of `activation_fwd`, from its input",
     dims: MATRIX,

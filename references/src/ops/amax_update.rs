@@ -1,12 +1,12 @@
 //! `amax_update`: delayed scaling's step, which rolls the amax history and computes the next scales.
 
-use super::{FP8, Op, in_f32, required};
+use super::{BuiltIn, FP8, in_f32, required};
 use crate::budget::Ball;
 use crate::number::pow2;
 use crate::verdict::Sheet;
 use crate::{Dtype, DtypeChoice, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
-pub(super) const AMAX_UPDATE: Op = Op {
+pub(super) const AMAX_UPDATE: BuiltIn = BuiltIn {
     name: "amax_update",
     about: "Rolls each column of `history`, whose row 0 is the newest amax, and computes its next scale",
     dims: &["length", "scales"],

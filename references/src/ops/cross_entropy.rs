@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::ranks::{RANKS, check_shares};
-use super::{BF16, Op, WIDE, required};
+use super::{BF16, BuiltIn, WIDE, required};
 use crate::budget::{Ball, FEWEST_LANES, Softmax, Sum, Tile, UNIT_ROUNDOFF, reduce_bands, spans};
 use crate::fill::Random;
 use crate::verdict::Sheet;
@@ -17,7 +17,7 @@ pub(super) const PARAMS: &[Param] = &[
     Param::choice("ignored", &["none", "some", "all"], "Goes into the `target` input: the rows to ignore"),
 ];
 
-pub(super) const CROSS_ENTROPY: Op = Op {
+pub(super) const CROSS_ENTROPY: BuiltIn = BuiltIn {
     name: "cross_entropy",
     about: "`logsumexp(logits) - logits[target]` by row, and its gradient times `dloss`",
     dims: &["rows", "vocab"],

@@ -1,12 +1,12 @@
 //! `dequantize`: a quantized matrix times its inverse scales, in f32, rounded to a wide type.
 
 use super::scaling::{NVFP4_RANGE, Recipe, STORED_LAYOUT, STORED_RECIPE, ScaleGrid};
-use super::{BF16, MATRIX, NARROW, Op, WIDE, adopt_matrix, cast, in_f32, matrix_dims};
+use super::{BF16, BuiltIn, MATRIX, NARROW, WIDE, adopt_matrix, cast, in_f32, matrix_dims};
 use crate::budget::{Ball, Tile, for_bands, spans};
 use crate::verdict::Sheet;
 use crate::{DtypeChoice, Fill, Invalid, Param, Problem, Role, Slot, TensorSpec, Tensors};
 
-pub(super) const DEQUANTIZE: Op = Op {
+pub(super) const DEQUANTIZE: BuiltIn = BuiltIn {
     name: "dequantize",
     about: "Multiplies `x` by `scale_inv`. The shape is that of `x`, whose blocks run along its rows",
     dims: MATRIX,

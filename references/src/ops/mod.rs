@@ -5,6 +5,7 @@ mod amax_update;
 pub mod attention;
 pub mod cast;
 pub mod cross_entropy;
+mod definition;
 mod dequantize;
 pub mod gemm;
 pub mod layers;
@@ -14,6 +15,7 @@ pub mod multi_tensor;
 mod norm;
 mod quantize;
 pub mod ranks;
+mod registry;
 pub mod rope;
 pub mod scaling;
 mod softmax;
@@ -21,13 +23,11 @@ mod swizzle;
 mod transpose;
 pub mod vocabulary;
 
-use std::fmt;
+pub use self::definition::{BuiltIn, Op};
+pub use self::registry::{all, find, register};
+use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Slot, Tensor, Tensors};
 
-use crate::names::{self, UnknownName};
-use crate::verdict::Sheet;
-use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Slot, Tensor, TensorSpec, Tensors};
-
-pub static ALL: &[&Op] = &[
+pub static BUILT_IN: &[&dyn Op] = &[
     &quantize::QUANTIZE,
     &quantize::GROUPED_QUANTIZE,
     &multi_cast_transpose::MULTI_CAST_TRANSPOSE,
@@ -69,69 +69,6 @@ pub static ALL: &[&Op] = &[
     &layers::MLP_FWD,
     &layers::MLP_BWD,
 ];
-
-pub fn find(name: &str) -> Result<&'static Op, UnknownName> {
-    Ok(ALL[names::position("op", name, ALL.iter().map(|op| op.name))?])
-}
-
-/// One operation and direction.
-pub struct Op {
-    pub name: &'static str,
-    pub about: &'static str,
-    pub dims: &'static [&'static str],
-    pub slots: &'static [Slot],
-    /// Every output that some problem of this op has.
-    pub outputs: &'static [&'static str],
-    /// In groups, so that ops can share them. Ids list parameters in this order.
-    pub(crate) param_groups: &'static [&'static [Param]],
-    /// Lists the tensors, or says why the problem's settings do not fit together.
-    pub(crate) tensors: fn(&Problem) -> Result<Vec<TensorSpec>, Invalid>,
-    /// Makes one input, given those listed before it.
-    pub(crate) input: fn(&Problem, &TensorSpec, &Tensors) -> Tensor,
-    /// Sets the shape, and the parameters that tensors imply, from a case file.
-    pub(crate) adopt: fn(&mut Problem, &Tensors) -> Result<(), Invalid>,
-    /// The multiplications in its matrix products.
-    pub(crate) products: fn(&Problem) -> usize,
-    /// Marks every output, given the inputs.
-    pub(crate) reference: fn(&Problem, &Tensors, &Sheet),
-}
-
-impl Op {
-    pub fn params(&self) -> impl Iterator<Item = &'static Param> + Clone + use<> {
-        self.param_groups.iter().copied().flatten()
-    }
-
-    pub fn has_param(&self, name: &str) -> bool {
-        self.params().any(|param| param.name == name)
-    }
-
-    pub fn has_slot(&self, name: &str) -> bool {
-        self.slots.iter().any(|slot| slot.name == name)
-    }
-
-    /// A parameter and its position. The error, with its suggestion, is slow to make.
-    pub fn param(&self, name: &str) -> Result<(usize, &'static Param), UnknownName> {
-        self.params().enumerate().find(|(_, param)| param.name == name).ok_or_else(|| {
-            UnknownName::new(format_args!("parameter of {}", self.name), name, self.params().map(|param| param.name))
-        })
-    }
-
-    pub fn slot(&self, name: &str) -> Result<usize, UnknownName> {
-        names::position(format_args!("dtype key of {}", self.name), name, self.slots.iter().map(|slot| slot.name))
-    }
-}
-
-impl PartialEq for Op {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl fmt::Debug for Op {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name)
-    }
-}
 
 const F32: DtypeChoice = DtypeChoice::Pinned(Dtype::F32);
 const F16: DtypeChoice = DtypeChoice::Pinned(Dtype::F16);

@@ -2,14 +2,14 @@
 
 use super::cast::per_tensor::{Amax, reciprocal, scaled};
 use super::scaling::adopt_sizes;
-use super::{FP8, Op, WIDE_X, activation, required};
+use super::{BuiltIn, FP8, WIDE_X, activation, required};
 use crate::budget::{Ball, Tile, spans};
 use crate::verdict::Sheet;
 use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const MOST_TENSORS: usize = 1 << 16;
 
-pub(super) const MULTI_CAST_TRANSPOSE: Op = Op {
+pub(super) const MULTI_CAST_TRANSPOSE: BuiltIn = BuiltIn {
     name: "multi_cast_transpose",
     about: "Casts and transposes a list of matrices that lie back to back, each with its own scale",
     dims: &["tensors"],

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::cast::{self, Cast, Values};
 use super::ranks::{RANKS, check_shares, parts, ranks};
-use super::{MATRIX, Op, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, adopt_matrix, matrix_dims};
+use super::{BuiltIn, MATRIX, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, adopt_matrix, matrix_dims};
 use crate::budget::{Ball, ColumnSums, Sketch, Sum, TILE, Tile, UNIT_ROUNDOFF, for_bands, reduce_bands, spans};
 use crate::simd::{largest, vectorised};
 use crate::verdict::Sheet;
@@ -24,7 +24,7 @@ const FORWARD_PARAMS: &[&[Param]] = &[
     cast::PARAMS,
 ];
 
-pub(super) const LAYERNORM_FWD: Op = Op {
+pub(super) const LAYERNORM_FWD: BuiltIn = BuiltIn {
     name: "layernorm_fwd",
     about: "`(x - mu) * rsigma * gamma + beta`, by row",
     dims: MATRIX,
@@ -44,14 +44,14 @@ pub(super) const LAYERNORM_FWD: Op = Op {
     reference: forward,
 };
 
-pub(super) const RMSNORM_FWD: Op = Op {
+pub(super) const RMSNORM_FWD: BuiltIn = BuiltIn {
     name: "rmsnorm_fwd",
     about: "`x * rsigma * gamma`, by row",
     outputs: &["y", "y_t", "amax", "scale_inv", "scale_inv_t", "scale_layout", "rsigma"],
     ..LAYERNORM_FWD
 };
 
-pub(super) const LAYERNORM_BWD: Op = Op {
+pub(super) const LAYERNORM_BWD: BuiltIn = BuiltIn {
     name: "layernorm_bwd",
     about: "The gradients of `layernorm_fwd`, from the statistics passed in",
     dims: MATRIX,
@@ -65,7 +65,7 @@ pub(super) const LAYERNORM_BWD: Op = Op {
     reference: backward,
 };
 
-pub(super) const RMSNORM_BWD: Op = Op {
+pub(super) const RMSNORM_BWD: BuiltIn = BuiltIn {
     name: "rmsnorm_bwd",
     about: "The gradients of `rmsnorm_fwd`, from the statistics passed in",
     outputs: &["dx", "dgamma"],
@@ -73,7 +73,7 @@ pub(super) const RMSNORM_BWD: Op = Op {
 };
 
 fn is_layernorm(problem: &Problem) -> bool {
-    problem.op.name.starts_with("layernorm")
+    problem.op.name().starts_with("layernorm")
 }
 
 /// Drops what RMSNorm lacks.

@@ -4,7 +4,7 @@
 use super::activation::Activation;
 use super::cast::{self, Cast, Values};
 use super::scaling::{GROUPS, Recipe, adopt_groups, groups_input, groups_spec};
-use super::{FAST_MATH, MATRIX, NARROW, Op, WIDE_X, adopt_flag, adopt_matrix, matrix_dims};
+use super::{BuiltIn, FAST_MATH, MATRIX, NARROW, WIDE_X, adopt_flag, adopt_matrix, matrix_dims};
 use crate::budget::Ball;
 use crate::verdict::Sheet;
 use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
@@ -14,7 +14,7 @@ const NVFP4: &[Param] = &[
     Param::flag("stochastic", "Round NVFP4 data stochastically"),
 ];
 
-pub(super) const QUANTIZE: Op = Op {
+pub(super) const QUANTIZE: BuiltIn = BuiltIn {
     name: "quantize",
     about: "Scales and casts `x`, or with `dact` the gradient `dy * act'(x)`",
     dims: MATRIX,
@@ -40,7 +40,7 @@ pub(super) const QUANTIZE: Op = Op {
     reference,
 };
 
-pub(super) const GROUPED_QUANTIZE: Op = Op {
+pub(super) const GROUPED_QUANTIZE: BuiltIn = BuiltIn {
     name: "grouped_quantize",
     about: "`quantize` for each group of rows. The groups' block scales lie back to back",
     outputs: &["y", "y_t", "amax", "amax_t", "scale_inv", "scale_inv_t", "scale_layout", "layout_alone"],

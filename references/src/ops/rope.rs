@@ -2,14 +2,14 @@
 
 use std::f64::consts::LN_10;
 
-use super::{BF16, Op, WIDE, WIDE_X, adopt_flag, required};
+use super::{BF16, BuiltIn, WIDE, WIDE_X, adopt_flag, required};
 use crate::budget::{Ball, TILE, Tile, for_bands, spans};
 use crate::fill::Random;
 use crate::number::elementary::exp;
 use crate::verdict::Sheet;
 use crate::{Dtype, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
-pub(super) const FORWARD: Op = Op {
+pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "rope_fwd",
     about: "Rotates pairs of channels by the angles in `freqs`, which has one for each position and channel",
     dims: &["seq", "batch", "heads", "dim"],
@@ -34,7 +34,7 @@ pub(super) const FORWARD: Op = Op {
     reference,
 };
 
-pub(super) const BACKWARD: Op = Op {
+pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "rope_bwd",
     about: "The gradient of `rope_fwd`",
     slots: &[Slot::fixed("dy", WIDE, BF16)],
@@ -65,7 +65,7 @@ fn is_batch_first(problem: &Problem) -> bool {
 
 fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     let [seq, batch, heads, dim] = ["seq", "batch", "heads", "dim"].map(|name| problem.dim(name));
-    let (rotary, positions, source) = (rotary(problem), positions(problem), problem.op.slots[0].name);
+    let (rotary, positions, source) = (rotary(problem), positions(problem), problem.op.slots()[0].name);
     if rotary % 2 != 0 || rotary > dim {
         return Err(Invalid(format!("{rotary} of {dim} channels cannot rotate: it must be an even number of them")));
     }
@@ -82,7 +82,7 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     tensors.extend(
         problem.flag("start_positions").then(|| TensorSpec::flat("start_positions", Role::In, Dtype::I32, batch)),
     );
-    tensors.push(data(problem.op.outputs[0], Role::Out));
+    tensors.push(data(problem.op.outputs()[0], Role::Out));
     Ok(tensors)
 }
 
@@ -106,7 +106,7 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
 }
 
 fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    let source = problem.op.slots[0].name;
+    let source = problem.op.slots()[0].name;
     let [seq, batch, heads, dim] = match *required(tensors, source)?.shape() {
         [batch, seq, heads, dim] if is_batch_first(problem) => [seq, batch, heads, dim],
         [seq, batch, heads, dim] => [seq, batch, heads, dim],
@@ -114,7 +114,7 @@ fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
         [seq, dim] => [seq, 1, 1, dim],
         ref shape => return Err(Invalid(format!("`{source}` has shape {shape:?}, where 2 to 4 axes are needed"))),
     };
-    problem.op.dims.iter().zip([seq, batch, heads, dim]).try_for_each(|(name, size)| problem.set_dim(name, size))?;
+    problem.op.dims().iter().zip([seq, batch, heads, dim]).try_for_each(|(name, size)| problem.set_dim(name, size))?;
     let (positions, rotary) = required(tensors, "freqs")?.rows_and_cols();
     problem.set_param("positions", &positions.to_string())?;
     problem.set_param("rotary", &rotary.to_string())?;
@@ -130,20 +130,21 @@ fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
 
 fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let [seq, batch, heads, dim] = ["seq", "batch", "heads", "dim"].map(|name| problem.dim(name));
-    let (x, freqs, rotary) = (&inputs[problem.op.slots[0].name], &inputs["freqs"], rotary(problem));
+    let (x, freqs, rotary) = (&inputs[problem.op.slots()[0].name], &inputs["freqs"], rotary(problem));
     let starts = problem.flag("start_positions").then(|| &inputs["start_positions"]);
-    let (forward, batch_first) = (*problem.op == FORWARD, is_batch_first(problem));
+    let (forward, batch_first) = (problem.op.name() == FORWARD.name, is_batch_first(problem));
     let distance = if problem.flag("interleaved") { 1 } else { rotary / 2 };
     let leads = |channel: usize| (channel / distance).is_multiple_of(2);
     let partner: Vec<_> = (0..rotary).map(|c| if leads(c) { c + distance } else { c - distance }).collect();
 
     for_bands(seq * batch, heads * dim, |band| {
-        let (mut out, mut head) = (sheet.marker(problem.op.outputs), vec![0.0; dim]);
+        let (mut out, mut head) = (sheet.marker(problem.op.outputs()), vec![0.0; dim]);
         for token in band {
             let (step, sequence) =
                 if batch_first { (token % seq, token / seq) } else { (token / batch, token % batch) };
             let position = step + starts.map_or(0, |starts| starts.value(sequence) as usize);
-            let turns: Vec<_> = (0..rotary).map(|c| Ball::sin_cos(freqs.value(position * rotary + c))).collect();
+            let turns: Vec<_> =
+                (0..rotary).map(|c| Ball::exact(freqs.value(position * rotary + c)).sin_cos()).collect();
             // What a channel takes from its partner, in the forward pass.
             let across = |c: usize| if leads(c) { -turns[c][0] } else { turns[c][0] };
             let factors = |(first, len): (usize, usize)| {

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::{BF16, Op, WIDE, WIDE_X, required};
+use super::{BF16, BuiltIn, WIDE, WIDE_X, required};
 use crate::budget::{Ball, Sketch, Softmax, Sum, Tile, for_bands, spans};
 use crate::fill::Random;
 use crate::verdict::Sheet;
@@ -13,7 +13,7 @@ const MASKS: &[&str] = &["none", "causal", "causal_bottom_right", "arbitrary"];
 const MASK_SHAPES: &[&str] = &["b1ss", "11ss", "bhss", "1hss", "b11s", "111s"];
 const SCALE: Param = Param::real("scale", 1.0, "Multiplies the logits, in f32");
 
-pub(super) const FORWARD: Op = Op {
+pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "softmax_fwd",
     about: "`softmax(x * scale)` over the keys that are not hidden. A row with none is zeros",
     dims: DIMS,
@@ -42,7 +42,7 @@ pub(super) const FORWARD: Op = Op {
     reference: forward,
 };
 
-pub(super) const BACKWARD: Op = Op {
+pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "softmax_bwd",
     about: "`scale * y * (dy - sum(dy * y))`, from the probabilities passed in",
     dims: DIMS,

@@ -1,7 +1,7 @@
 //! `swizzle_scales`: padded block scales into the layout that block-scaled matrix cores read.
 
 use super::scaling::{Recipe, ScaleGrid, ScaleLayout};
-use super::{MATRIX, Op, matrix_dims};
+use super::{BuiltIn, MATRIX, matrix_dims};
 use crate::budget::Ball;
 use crate::fill::Random;
 use crate::verdict::Sheet;
@@ -9,7 +9,7 @@ use crate::{Dtype, DtypeChoice, Problem, Role, Slot, Tensor, TensorSpec, Tensors
 
 const E8M0: DtypeChoice = DtypeChoice::Pinned(Dtype::E8m0);
 
-pub(super) const SWIZZLE_SCALES: Op = Op {
+pub(super) const SWIZZLE_SCALES: BuiltIn = BuiltIn {
     name: "swizzle_scales",
     about: "Moves a `rows` x `cols` grid of scales from the padded layout to the swizzled one, and zeroes the padding",
     dims: MATRIX,

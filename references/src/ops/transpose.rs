@@ -1,11 +1,11 @@
 //! `transpose`: `y[j, i] = x[i, j]`.
 
-use super::{BF16, MATRIX, Op, WIDE_OR_FP8, adopt_matrix, matrix_dims};
+use super::{BF16, BuiltIn, MATRIX, WIDE_OR_FP8, adopt_matrix, matrix_dims};
 use crate::budget::{for_bands, spans};
 use crate::verdict::Sheet;
 use crate::{Problem, Role, Slot, TensorSpec, Tensors};
 
-pub(super) const TRANSPOSE: Op = Op {
+pub(super) const TRANSPOSE: BuiltIn = BuiltIn {
     name: "transpose",
     about: "Swaps rows and columns",
     dims: MATRIX,

@@ -4,9 +4,9 @@
 
 use std::ops::Range;
 
-use super::Op;
 use super::cross_entropy::{CROSS_ENTROPY, PARAMS};
 use super::ranks::RANKS;
+use super::{BuiltIn, Op};
 use crate::budget::Ball;
 use crate::verdict::Sheet;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, TensorSpec, Tensors};
@@ -15,7 +15,7 @@ use crate::{Dtype, Fill, Invalid, Param, Problem, Role, TensorSpec, Tensors};
 pub const STATISTICS: usize = 4;
 const MOST: i64 = 1 << 36;
 
-pub const SUMMARY: Op = Op {
+pub const SUMMARY: BuiltIn = BuiltIn {
     name: "cross_entropy_summary",
     about: "The statistics of one rank's `classes` logits, which start at `first_class`",
     outputs: &["statistics"],
@@ -33,7 +33,7 @@ pub const SUMMARY: Op = Op {
     ..CROSS_ENTROPY
 };
 
-pub const FINISH: Op = Op {
+pub const FINISH: BuiltIn = BuiltIn {
     name: "cross_entropy_finish",
     about: "The loss, and the gradient of one rank's logits, from the statistics of all ranks",
     outputs: CROSS_ENTROPY.outputs,
@@ -48,10 +48,10 @@ pub const FINISH: Op = Op {
     ..SUMMARY
 };
 
-pub(crate) static STEPS: &[&Op] = &[&SUMMARY, &FINISH];
+pub(crate) static STEPS: &[&dyn Op] = &[&SUMMARY, &FINISH];
 
 /// One rank's step of `whole`.
-pub fn step(op: &'static Op, whole: &Problem, classes: Range<usize>) -> Result<Problem, Invalid> {
+pub fn step(op: &'static dyn Op, whole: &Problem, classes: Range<usize>) -> Result<Problem, Invalid> {
     let mut step = whole.part(op);
     step.set_shape(&whole.shape_label())?;
     whole.dtypes().try_for_each(|(slot, dtype)| step.set_dtype(Some(slot), dtype))?;

@@ -25,7 +25,7 @@ impl Problem {
     pub fn repeated(&self, elements: usize) -> Result<Repeated, Invalid> {
         let refuse = |why: String| Invalid(format!("`mode: huge` repeats this problem, but {why}"));
         // Routing gives each token a row of its own, so there it is the columns that repeat.
-        let dim = if self.op.name.contains("permute") { "cols" } else { self.op.dims[0] };
+        let dim = if self.op.name().contains("permute") { "cols" } else { self.op.dims()[0] };
         let times = |copies: usize| {
             let mut problem = Self { mode: Mode::Eager, ..self.clone() };
             problem.set_dim(dim, self.dim(dim).saturating_mul(copies)).map(|()| problem)

@@ -14,7 +14,7 @@ impl Problem {
     pub fn dtype_label(&self) -> String {
         let dtypes: Vec<_> = self.dtypes().collect();
         let first = dtypes[0].1;
-        let others = dtypes.iter().zip(self.op.slots).skip(1);
+        let others = dtypes.iter().zip(self.op.slots()).skip(1);
         let stated = others
             .filter(|((_, dtype), slot)| slot.default.is_some() || *dtype != first || slot.implied(first) != first);
         stated.fold(first.to_string(), |label, ((name, dtype), _)| format!("{label},{name}={dtype}"))
@@ -28,8 +28,8 @@ impl Problem {
     /// Sets the shape from its label.
     pub fn set_shape(&mut self, label: &str) -> Result<(), Invalid> {
         let sizes: Option<Vec<usize>> = label.split('x').map(|size| size.trim().parse().ok()).collect();
-        self.shape = sizes.filter(|sizes| sizes.len() == self.op.dims.len()).ok_or_else(|| {
-            Invalid(format!("the shape of {} is {}, not `{label}`", self.op.name, self.op.dims.join(" x ")))
+        self.shape = sizes.filter(|sizes| sizes.len() == self.op.dims().len()).ok_or_else(|| {
+            Invalid(format!("the shape of {} is {}, not `{label}`", self.op.name(), self.op.dims().join(" x ")))
         })?;
         Ok(())
     }
@@ -37,7 +37,7 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}/{}", self.op.name, self.dtype_label(), self.shape_label())?;
+        write!(f, "{}/{}/{}", self.op.name(), self.dtype_label(), self.shape_label())?;
         let mut separator = '/';
         for (param, value) in self.params().filter(|(param, value)| param.default != *value) {
             write!(f, "{separator}{}={value}", param.name)?;
@@ -65,11 +65,11 @@ impl FromStr for Problem {
 impl Problem {
     /// Parses what a backend may be asked to compute: a problem, or one rank's step of one.
     pub fn parse_request(id: &str) -> Result<Self, Invalid> {
-        let step = |name: &str| ops::vocabulary::STEPS.iter().copied().find(|step| step.name == name);
+        let step = |name: &str| ops::vocabulary::STEPS.iter().copied().find(|step| step.name() == name);
         Self::parse(id, |name| step(name).map_or_else(|| ops::find(name), Ok))
     }
 
-    fn parse(id: &str, find: impl Fn(&str) -> Result<&'static Op, UnknownName>) -> Result<Self, Invalid> {
+    fn parse(id: &str, find: impl Fn(&str) -> Result<&'static dyn Op, UnknownName>) -> Result<Self, Invalid> {
         let (op, dtypes, shape, params, fill, seed) = match *id.split('/').collect::<Vec<_>>() {
             [op, dtypes, shape, fill, seed] => (op, dtypes, shape, None, fill, seed),
             [op, dtypes, shape, params, fill, seed] => (op, dtypes, shape, Some(params), fill, seed),

@@ -54,7 +54,7 @@ named_enum! {
 /// settings fit together. The getters panic on a name that the op does not declare.
 #[derive(Clone, Debug)]
 pub struct Problem {
-    pub op: &'static Op,
+    pub op: &'static dyn Op,
     /// By slot. `None` takes the slot's default.
     dtypes: Vec<Option<DtypeChoice>>,
     shape: Vec<usize>,
@@ -76,7 +76,7 @@ impl Eq for Problem {}
 
 impl Hash for Problem {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.op.name, &self.shape, self.fill, self.layout, self.mode, self.seed).hash(state);
+        (self.op.name(), &self.shape, self.fill, self.layout, self.mode, self.seed).hash(state);
         // Most parameters are at their defaults, and planning hashes each problem several times.
         let stated = self.params().enumerate().filter(|(_, (param, value))| param.default != *value);
         stated.for_each(|(index, (_, value))| (index, value).hash(state));
@@ -86,11 +86,11 @@ impl Hash for Problem {
 
 impl Problem {
     /// The op with its defaults, and every dimension 1.
-    pub fn new(op: &'static Op) -> Self {
+    pub fn new(op: &'static dyn Op) -> Self {
         Self {
             op,
-            dtypes: vec![None; op.slots.len()],
-            shape: vec![1; op.dims.len()],
+            dtypes: vec![None; op.slots().len()],
+            shape: vec![1; op.dims().len()],
             params: op.params().map(|param| param.default).collect(),
             fill: Fill::Normal,
             layout: Layout::Contiguous,
@@ -101,7 +101,7 @@ impl Problem {
 
     /// All that tells problems apart but the dtypes.
     fn identity(&self) -> (&str, &[usize], &[Value], Fill, Layout, Mode, u64) {
-        (self.op.name, &self.shape, &self.params, self.fill, self.layout, self.mode, self.seed)
+        (self.op.name(), &self.shape, &self.params, self.fill, self.layout, self.mode, self.seed)
     }
 
     pub fn with_seed(&self, seed: u64) -> Self {
@@ -109,13 +109,13 @@ impl Problem {
     }
 
     /// A new problem of another op that is a part of this one, and is run in the same way.
-    pub(crate) fn part(&self, op: &'static Op) -> Self {
+    pub(crate) fn part(&self, op: &'static dyn Op) -> Self {
         Self { fill: self.fill, layout: self.layout, mode: self.mode, seed: self.seed, ..Self::new(op) }
     }
 
     pub fn set_dim(&mut self, name: &str, size: usize) -> Result<(), Invalid> {
-        let what = format_args!("dimension of {}", self.op.name);
-        self.shape[names::position(what, name, self.op.dims.iter().copied())?] = size;
+        let what = format_args!("dimension of {}", self.op.name());
+        self.shape[names::position(what, name, self.op.dims().iter().copied())?] = size;
         Ok(())
     }
 
@@ -127,14 +127,14 @@ impl Problem {
 
     /// With no `slot`, sets the first one that takes this dtype.
     pub fn set_dtype(&mut self, slot: Option<&str>, dtype: DtypeChoice) -> Result<(), Invalid> {
-        let slots = self.op.slots;
+        let slots = self.op.slots();
         let index = match slot {
             Some(name) => self.op.slot(name)?,
             None => slots.iter().position(|slot| slot.takes(dtype)).unwrap_or(0),
         };
         if !slots[index].takes(dtype) {
             let valid: Vec<_> = slots[index].dtypes.iter().map(|dtype| dtype.name()).collect();
-            let (op, slot) = (self.op.name, slots[index].name);
+            let (op, slot) = (self.op.name(), slots[index].name);
             return Err(Invalid(format!("`{slot}` of {op} cannot be {dtype}; valid: {}", valid.join(", "))));
         }
         self.dtypes[index] = Some(dtype);
@@ -149,16 +149,16 @@ impl Problem {
 
     /// Each slot's name and dtype.
     pub fn dtypes(&self) -> impl Iterator<Item = (&'static str, DtypeChoice)> {
-        let first = self.dtypes[0].or(self.op.slots[0].default).expect("the first slot has a default");
+        let first = self.dtypes[0].or(self.op.slots()[0].default).expect("the first slot has a default");
         self.op
-            .slots
+            .slots()
             .iter()
             .zip(&self.dtypes)
             .map(move |(slot, set)| (slot.name, set.unwrap_or_else(|| slot.implied(first))))
     }
 
     pub fn dims(&self) -> impl Iterator<Item = (&'static str, usize)> {
-        self.op.dims.iter().copied().zip(self.shape.iter().copied())
+        self.op.dims().iter().copied().zip(self.shape.iter().copied())
     }
 
     pub fn params(&self) -> impl Iterator<Item = (&'static Param, Value)> {
@@ -207,22 +207,22 @@ impl Problem {
 
     /// Whether its budget depends on an arch's matrix cores.
     pub fn has_matrix_products(&self) -> bool {
-        (self.op.products)(self) > 0
+        self.op.products(self) > 0
     }
 
     /// The multiplications that no algorithm for its matrix products can avoid, as FLOP/s are customarily counted.
     pub fn needed_products(&self, inputs: &Tensors) -> usize {
-        crate::ops::attention::needed_products(self, inputs).unwrap_or_else(|| (self.op.products)(self))
+        crate::ops::attention::needed_products(self, inputs).unwrap_or_else(|| self.op.products(self))
     }
 
     /// A rough measure of the work: the elements of its tensors, and one more for every 16 products.
     pub fn cost(&self) -> usize {
         let elements = self.tensors().unwrap_or_default().iter().map(TensorSpec::elements).sum::<usize>();
-        elements + (self.op.products)(self) / 16 + if self.mode == Mode::Huge { HUGE_ELEMENTS } else { 0 }
+        elements + self.op.products(self) / 16 + if self.mode == Mode::Huge { HUGE_ELEMENTS } else { 0 }
     }
 
     fn declared<T>(&self, name: &str, mut all: impl Iterator<Item = (&'static str, T)>) -> T {
-        all.find(|(key, _)| *key == name).unwrap_or_else(|| panic!("{} declares no `{name}`", self.op.name)).1
+        all.find(|(key, _)| *key == name).unwrap_or_else(|| panic!("{} declares no `{name}`", self.op.name())).1
     }
 
     /// The tensors that the op reads and writes, or why the settings do not fit together.
@@ -235,7 +235,7 @@ impl Problem {
         if self.shape.iter().any(|&size| too_large(&[size])) {
             return Err(refusal());
         }
-        let tensors = (self.op.tensors)(self)?;
+        let tensors = self.op.tensors(self)?;
         if self.mode == Mode::Huge {
             self.repeated(HUGE_ELEMENTS)?.problem.tensors()?;
         }
@@ -244,12 +244,7 @@ impl Problem {
 
     /// Makes the op's inputs.
     pub fn inputs(&self) -> Result<Tensors, Invalid> {
-        let mut inputs = Tensors::new();
-        for spec in self.tensors()?.iter().filter(|spec| spec.role == Role::In) {
-            let tensor = (self.op.input)(self, spec, &inputs);
-            inputs.insert(spec.name.to_owned(), tensor);
-        }
-        Ok(inputs)
+        self.op.inputs(self, &self.tensors()?)
     }
 
     /// The inputs on which a graph is captured. They have the same shapes, and other values.
@@ -258,8 +253,8 @@ impl Problem {
     }
 
     /// The key of one tensor's random values.
-    pub(crate) fn key(&self, tensor: &str) -> u64 {
-        let text = format!("{}/{}/{tensor}", self.op.name, self.shape_label());
+    pub fn key(&self, tensor: &str) -> u64 {
+        let text = format!("{}/{}/{tensor}", self.op.name(), self.shape_label());
         xxhash_rust::xxh3::xxh3_64_with_seed(text.as_bytes(), self.seed)
     }
 
@@ -269,7 +264,7 @@ impl Problem {
         Tensor::from_codes(spec.dtype, &spec.shape, |i| random.bits(i) >> 32)
     }
 
-    pub(crate) fn draw(&self, spec: &TensorSpec, fill: Fill) -> Tensor {
+    pub fn draw(&self, spec: &TensorSpec, fill: Fill) -> Tensor {
         fill.tensor(self.key(spec.name), spec.dtype, &spec.shape)
     }
 }

@@ -62,7 +62,7 @@ pub fn short(x: f64) -> String {
 }
 
 /// One element beside its interval. Most that are kept have missed it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Miss {
     /// Flat, in the order that the reference walks the output.
     pub index: usize,

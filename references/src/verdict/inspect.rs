@@ -96,10 +96,10 @@ fn watched(
 ) -> Result<Entry, Invalid> {
     let specs = problem.tensors()?;
     check_inputs(&specs, inputs)?;
-    let mut entry = Entry::new(problem, &specs, inputs, candidate)?;
+    let mut entry = Entry::new(&specs, inputs, candidate, problem.has_flag_on("fast_math"))?;
     entry.precision = precision.unwrap_or(entry.precision);
     entry.outputs.iter_mut().enumerate().for_each(|(at, output)| output.watch = watch(at, output));
-    (problem.op.reference)(problem, inputs, &Sheet::new(vec![&entry]));
+    problem.op.mark(problem, inputs, &Sheet::new(vec![&entry]))?;
     Ok(entry)
 }
 

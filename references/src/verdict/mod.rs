@@ -7,6 +7,7 @@ mod grid;
 mod inspect;
 mod noise;
 mod quick;
+mod sampled;
 mod scatter;
 mod sheet;
 mod tally;
@@ -21,7 +22,7 @@ pub use scatter::Scatter;
 pub use sheet::{Marker, Sheet};
 pub use tally::Statistics;
 
-use crate::{Invalid, Precision, Problem, Tensors};
+use crate::{Invalid, Precision, Problem, TensorSpec, Tensors};
 
 /// The share of budget of a NaN or a missed exact value, and the cap on every other.
 pub const SHARE_CAP: f64 = 1e6;
@@ -53,6 +54,17 @@ pub struct Candidate<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
     pub outputs: Vec<OutputVerdict>,
+    /// Only a failure of a formula has one.
+    pub grade: Option<Grade>,
+}
+
+/// How serious a failure is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grade {
+    /// A few roundings that the formula does not allow would explain it. The text names them.
+    Imprecise(String),
+    /// Nothing that was tried explains it.
+    Wrong,
 }
 
 impl Verdict {
@@ -122,7 +134,7 @@ impl fmt::Display for Fault {
 ///
 /// Fails if a tensor is missing or has the wrong number of elements.
 pub fn judge(problem: &Problem, inputs: &Tensors, candidates: &[Candidate]) -> Result<Vec<Verdict>, Invalid> {
-    judge_with(problem, inputs, candidates, |sheet| (problem.op.reference)(problem, inputs, sheet))
+    judge_fallibly(problem, inputs, candidates, &|sheet| problem.op.mark(problem, inputs, sheet))
 }
 
 /// [`judge`] with a reference of the caller's own.
@@ -132,16 +144,41 @@ pub fn judge_with(
     candidates: &[Candidate],
     reference: impl Fn(&Sheet),
 ) -> Result<Vec<Verdict>, Invalid> {
+    judge_fallibly(problem, inputs, candidates, &|sheet| {
+        reference(sheet);
+        Ok(())
+    })
+}
+
+fn judge_fallibly(
+    problem: &Problem,
+    inputs: &Tensors,
+    candidates: &[Candidate],
+    reference: &dyn Fn(&Sheet) -> Result<(), Invalid>,
+) -> Result<Vec<Verdict>, Invalid> {
     let specs = problem.tensors()?;
     sheet::check_inputs(&specs, inputs)?;
-    let entries = candidates.iter().map(|candidate| sheet::Entry::new(problem, &specs, inputs, candidate));
+    let entries = candidates
+        .iter()
+        .map(|candidate| sheet::Entry::new(&specs, inputs, candidate, problem.has_flag_on("fast_math")));
     let entries = entries.collect::<Result<Vec<_>, _>>()?;
     let arithmetic = |precision: &Precision| (precision.fast_math, precision.narrow_intermediate);
     for shared in [(false, false), (false, true), (true, false), (true, true)] {
         let alike: Vec<_> = entries.iter().filter(|entry| arithmetic(&entry.precision) == shared).collect();
         if !alike.is_empty() {
-            reference(&Sheet::new(alike));
+            reference(&Sheet::new(alike))?;
         }
     }
     Ok(entries.into_iter().map(sheet::Entry::verdict).collect())
+}
+
+/// Judges the outputs that `specs` describes, where there is a reference but no problem.
+pub(crate) fn judge_outputs(
+    specs: &[TensorSpec],
+    candidate: &Candidate,
+    reference: impl FnOnce(&Sheet),
+) -> Result<Verdict, Invalid> {
+    let entry = sheet::Entry::new(specs, &Tensors::new(), candidate, false)?;
+    reference(&Sheet::new(vec![&entry]));
+    Ok(entry.verdict())
 }

@@ -7,7 +7,7 @@ use super::inspect::Watch;
 use super::tally::Tally;
 use super::{Candidate, Slack, Verdict, quick};
 use crate::budget::{Ball, Draws, Noisy, NoisyTile, Sketch, TILE, Tile, spans};
-use crate::{Dtype, Invalid, Precision, Problem, Role, Tensor, TensorSpec, Tensors};
+use crate::{Dtype, Invalid, Precision, Role, Tensor, TensorSpec, Tensors};
 
 /// One candidate under judgement.
 pub(super) struct Entry {
@@ -52,11 +52,12 @@ fn check_shape(spec: &TensorSpec, tensor: &Tensor) -> Result<(), Invalid> {
 }
 
 impl Entry {
+    /// `fast_math` is whether the problem itself allows that.
     pub fn new(
-        problem: &Problem,
         specs: &[TensorSpec],
         inputs: &Tensors,
         candidate: &Candidate,
+        fast_math: bool,
     ) -> Result<Self, Invalid> {
         let mut outputs = Vec::new();
         for spec in specs.iter().filter(|spec| spec.role != Role::In) {
@@ -74,12 +75,12 @@ impl Entry {
             });
         }
         let mut precision = candidate.precision.clone();
-        precision.fast_math |= problem.has_flag_on("fast_math");
+        precision.fast_math |= fast_math;
         Ok(Self { precision, outputs })
     }
 
     pub fn verdict(self) -> Verdict {
-        Verdict { outputs: self.outputs.iter().map(|output| output.tally().verdict(output)).collect() }
+        Verdict { outputs: self.outputs.iter().map(|output| output.tally().verdict(output)).collect(), grade: None }
     }
 
     fn output(&self, name: &str) -> Option<&Output> {
@@ -104,7 +105,7 @@ impl<'a> Sheet<'a> {
         Self { entries: self.entries.clone(), names }
     }
 
-    fn output(&self, entry: &'a Entry, name: &str) -> Option<&'a Output> {
+    pub(super) fn output(&self, entry: &'a Entry, name: &str) -> Option<&'a Output> {
         entry.output(if self.names.is_empty() { name } else { self.names.iter().find(|(own, _)| *own == name)?.1 })
     }
 
@@ -142,7 +143,7 @@ impl<'a> Sheet<'a> {
         &self.only().precision
     }
 
-    fn only(&self) -> &'a Entry {
+    pub(super) fn only(&self) -> &'a Entry {
         assert_eq!(self.entries.len(), 1, "ask a sheet from `each` about one candidate");
         self.entries[0]
     }
@@ -164,7 +165,7 @@ impl<'a> Sheet<'a> {
 
 /// Marks runs of elements, addressed by flat index. Its marks reach the sheet when it is dropped.
 pub struct Marker<'a> {
-    marks: Vec<(&'a Output, Tally)>,
+    pub(super) marks: Vec<(&'a Output, Tally)>,
 }
 
 impl Marker<'_> {

@@ -81,6 +81,8 @@ pub(super) struct Tally {
     draws_each: Option<Draws>,
     /// The variance that chance gives the sum of the squares, where they are.
     chance: Option<i128>,
+    /// The spread and the bias, if the reference worked them out itself.
+    pub stated: Option<Statistics>,
     pub rule_share: Option<f64>,
     broken_rule: Option<String>,
 }
@@ -174,6 +176,7 @@ impl Tally {
             theirs.iter().for_each(|theirs| mine.get_or_insert_default().merge(theirs));
         }
         self.rule_share = self.rule_share.into_iter().chain(other.rule_share).reduce(f64::max);
+        self.stated = self.stated.or(other.stated);
         self.seen.merge(other.seen);
     }
 
@@ -181,13 +184,14 @@ impl Tally {
         // As many independent elements would leave as much to chance.
         let independent = self.noisy as f64 * self.chance.map_or(1.0, |chance| 2.0 / mean(chance, self.noisy));
         let drawn_limit = DRAWN_SPREAD_FLOOR + SPREAD_STANDARD_ERRORS / (2.0 * independent).sqrt();
-        (self.noisy >= LEAST_NOISY).then(|| Statistics {
+        let summed = (self.noisy >= LEAST_NOISY).then(|| Statistics {
             elements: self.noisy,
             spread: mean(self.noise_squares, self.noisy).sqrt(),
             spread_limit: if self.chance.is_some() { drawn_limit } else { SPREAD_LIMIT },
             bias: mean(self.noise_sum, self.noisy),
             bias_limit: BIAS_FLOOR + BIAS_STANDARD_ERRORS / independent.sqrt() + mean(self.radius_sum, self.noisy),
-        })
+        });
+        self.stated.or(summed)
     }
 
     pub fn verdict(&self, output: &Output) -> OutputVerdict {

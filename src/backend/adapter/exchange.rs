@@ -93,7 +93,7 @@ impl<'a> Exchange<'a> {
                     let kind = if was_compiling && recovered { FailureKind::Compile } else { FailureKind::Crash };
                     return Err(Stop::failed(kind, message));
                 }
-                Reply::Ready(_) => {
+                Reply::Ready(_) | Reply::Formula { .. } => {
                     process.is_sound = false;
                     return Err(crash(format!("{name} said `ready` in the middle of a case")));
                 }

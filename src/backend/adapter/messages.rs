@@ -14,11 +14,21 @@ pub const PROTOCOL: u32 = 1;
 #[derive(Serialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
 pub enum Request<'a> {
-    Open { protocol: u32, arch: &'a str, ops: Vec<&'static str> },
+    Open {
+        protocol: u32,
+        arch: &'a str,
+        ops: Vec<&'static str>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        declared: Vec<String>,
+    },
     Run(Call),
     Capture(Call),
     Replay,
-    Time { samples: u32 },
+    Time {
+        samples: u32,
+    },
+    /// A question about the ops that a Python file declares. It is no part of the public protocol.
+    Formula(Value),
 }
 
 #[derive(Serialize)]
@@ -58,7 +68,7 @@ impl Call {
     pub fn new(problem: &Problem, memory: Memory, tensors: Vec<Placed>) -> Self {
         Self {
             id: problem.to_string(),
-            op: problem.op.name,
+            op: problem.op.name(),
             shape: problem.dims().map(|(dim, size)| (dim.to_owned(), size.into())).collect(),
             dtypes: problem.dtypes().map(|(slot, _)| (slot.to_owned(), problem.dtype(slot).name().into())).collect(),
             params: problem.params().map(|(param, value)| (param.name.to_owned(), value.to_json())).collect(),
@@ -96,6 +106,10 @@ pub enum Reply {
         files: Vec<LoadedFile>,
     },
     Done(Done),
+    /// The answer to [`Request::Formula`].
+    Formula {
+        answer: Value,
+    },
     Timed {
         seconds: Vec<f64>,
     },

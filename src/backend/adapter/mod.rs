@@ -1,5 +1,6 @@
 //! Other people's kernels, in a process that speaks the protocol of `docs/adapters.md`.
 
+pub mod declared;
 mod exchange;
 mod loaded;
 mod messages;
@@ -50,8 +51,9 @@ impl Adapter {
         let mut program = Program::find(engine)?;
         let mut process = Process::start(&mut program)?;
         let arch = std::env::var(ARCH_VARIABLE).unwrap_or_else(|_| CPU.to_owned());
-        let ops = ops::ALL.iter().map(|op| op.name).collect();
-        process.send(&Request::Open { protocol: PROTOCOL, arch: &arch, ops });
+        let ops = ops::BUILT_IN.iter().map(|op| op.name()).collect();
+        let declared = declared::declarations().into_iter().map(|declaration| declaration.signature.name).collect();
+        process.send(&Request::Open { protocol: PROTOCOL, arch: &arch, ops, declared });
         let mut greeting = match process.receive().map_err(|why| anyhow!(why))? {
             Reply::Ready(greeting) => greeting,
             Reply::Error { message, .. } | Reply::Unsupported { reason: message } => bail!(message),
@@ -64,8 +66,8 @@ impl Adapter {
         let memory = RefCell::new(SharedMemory::new().context("cannot make shared memory")?);
         let listed = greeting.ops.clone().unwrap_or_default();
         for unknown in listed.iter().filter(|name| ops::find(name).is_err()) {
-            let meant =
-                nearest(unknown, ops::ALL.iter().map(|op| op.name)).filter(|op| !listed.iter().any(|it| it == op));
+            let meant = nearest(unknown, ops::all().into_iter().map(|op| op.name()))
+                .filter(|op| !listed.iter().any(|it| it == op));
             greeting.misspelt.extend(meant.map(|op| (op.to_owned(), unknown.clone())));
         }
         process.loaded.add_libraries(process.id());
@@ -140,7 +142,7 @@ impl Backend for Adapter {
         let Greeting { ops, misspelt, used, .. } = &self.greeting;
         let is_meant = |name: &&String| {
             let is_layer =
-                ops::find(name).is_ok_and(|op| layers::plain_problems(&Problem::new(op))[0].op.name != op.name);
+                ops::find(name).is_ok_and(|op| layers::plain_problems(&Problem::new(op))[0].op.name() != op.name());
             // A helper that the file calls may happen to have the name of a layer, or a common word such as `scale`.
             let is_helper = used.contains(name) && (is_layer || !name.contains('_'));
             !is_helper && (self.program.is_python || !is_layer)
@@ -162,7 +164,7 @@ impl Backend for Adapter {
     }
 
     fn compute(&mut self, job: &Job, trial: Trial) -> Result<Computed, Stop> {
-        let (op, name) = (job.problem.op.name, &self.program.name);
+        let (op, name) = (job.problem.op.name(), &self.program.name);
         if self.greeting.ops.as_ref().is_some_and(|ops| !ops.iter().any(|own| own == op)) {
             return Err(Stop::Unsupported(match self.greeting.misspelt.get(op) {
                 Some(function) if function == op => format!("{name} sets `{op}` to None"),

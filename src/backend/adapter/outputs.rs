@@ -26,12 +26,12 @@ pub fn may_be_rewritten(spec: &TensorSpec) -> bool {
 }
 
 /// What to say if one of the returned `keys` is no output of the op, and so may be a missing output misspelt.
-pub fn unknown_key(op: &Op, keys: &[String], missing: &[String]) -> Option<String> {
-    let key = keys.iter().find(|key| !op.outputs.contains(&key.as_str()))?;
+pub fn unknown_key(op: &dyn Op, keys: &[String], missing: &[String]) -> Option<String> {
+    let key = keys.iter().find(|key| !op.outputs().contains(&key.as_str()))?;
     let meant = nearest(key, missing.iter().map(String::as_str)).or(missing.first().map(String::as_str))?;
     let missing = missing.iter().map(|name| format!("`{name}`")).join(", ");
     Some(format!(
         "returned `{key}`, which is no output of {}, and left out {missing}; did you mean `{meant}`?",
-        op.name
+        op.name()
     ))
 }

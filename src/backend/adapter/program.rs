@@ -47,8 +47,11 @@ impl Program {
         if engine != Engine::Adapter {
             return Self::python(format!("the {engine} adapter"), None, engine.name().into());
         }
-        let path = PathBuf::from(variable(PATH_VARIABLE).context("it needs a file; give --adapter PATH")?);
-        let content = std::fs::read(&path).with_context(|| format!("cannot read the adapter {}", path.display()))?;
+        Self::of_file(Path::new(&variable(PATH_VARIABLE).context("it needs a file; give --adapter PATH")?))
+    }
+
+    pub fn of_file(path: &Path) -> Result<Self> {
+        let content = std::fs::read(path).with_context(|| format!("cannot read the adapter {}", path.display()))?;
         let name = format!("the adapter {}", path.display());
         let label = Some(format!("{} {:08x}", path.display(), xxh3_64(&content) >> 32));
         // A bare name would be looked up on the PATH.

@@ -69,7 +69,7 @@ impl<'a> Build<'a> {
                 let usage = compiled.as_ref().ok().map(|&(_, usage)| usage);
                 let fits = compiled.and_then(|(_, usage)| wanted.unit(hardware).check_shared(usage.shared_bytes));
                 let failure = fits.err().map(|stop| match stop {
-                    Stop::Failed(failure) => failure,
+                    Stop::Failed(failure) => *failure,
                     Stop::Unsupported(why) | Stop::Skipped(why) => Failure::new(FailureKind::Unsupported, None, why),
                 });
                 let label = wanted.label.clone();

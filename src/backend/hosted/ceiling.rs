@@ -41,7 +41,7 @@ impl<'a> Ceilings<'a> {
 
     /// The seconds of this many products of the problem's first dtype, from registers.
     pub fn multiplying(&mut self, problem: &Problem, products: usize) -> Result<f64, Stop> {
-        let dtype = problem.dtype(problem.op.slots[0].name);
+        let dtype = problem.dtype(problem.op.slots()[0].name);
         let tf32 = problem.op.param("tf32").is_ok() && problem.flag("tf32") && self.hardware.has(Feature::Tf32);
         self.seconds_for(problem, products, |run| {
             let kernel = match dtype {

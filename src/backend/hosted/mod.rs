@@ -52,7 +52,7 @@ impl Backend for Hosted {
     }
 
     fn compute(&mut self, job: &Job, trial: Trial) -> Result<Computed, Stop> {
-        let op = job.problem.op.name;
+        let op = job.problem.op.name();
         let plan = plans::find(op).ok_or_else(|| Stop::Unsupported(format!("{op} has no hosted kernel")))?;
         let huge = (job.problem.mode == Mode::Huge).then(|| job.problem.repeated(self.huge_elements));
         let (huge, mut failures) = (huge.transpose().map_err(|invalid| Stop::Unsupported(invalid.0))?, Vec::new());

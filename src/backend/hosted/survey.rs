@@ -65,13 +65,13 @@ impl<'a> Survey<'a> {
     pub fn advance(&mut self) -> Vec<Wanted> {
         let (inputs, mut loaded) = (Tensors::new(), Loaded::new());
         self.problems.retain(|problem| {
-            let Some(plan) = plans::find(problem.op.name) else { return false };
+            let Some(plan) = plans::find(problem.op.name()) else { return false };
             let job = Job { problem, inputs: &inputs, hardware: self.hardware, samples: 0, announce: &|_| {} };
             let planned = Staging::outline(&mut self.recorder, &job, FIRST).and_then(|mut staging| {
                 plan(&mut Launcher::new(&job, &mut staging, self.sources, &mut loaded), problem)
             });
             match planned {
-                Err(Stop::Failed(failure)) if !self.failures.contains(&failure) => self.failures.push(failure),
+                Err(Stop::Failed(failure)) if !self.failures.contains(&failure) => self.failures.push(*failure),
                 Err(Stop::Unsupported(_)) => return true,
                 _ => {}
             }

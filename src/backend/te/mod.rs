@@ -60,7 +60,7 @@ impl Backend for Te {
     }
 
     fn compute(&mut self, job: &Job, trial: Trial) -> Result<Computed, Stop> {
-        let op = job.problem.op.name;
+        let op = job.problem.op.name();
         let plan =
             plans::find(op).ok_or_else(|| Stop::Unsupported(format!("the C API has no entry point for {op}")))?;
         require(job.problem.layout == Layout::Contiguous, "the C API takes only contiguous, aligned tensors")?;

@@ -158,7 +158,7 @@ fn entry<T: Effect>(rule: &Rule<T>, reach: &Reach, suites: &Suites) -> Option<En
 fn can_match<T>(rule: &Rule<T>, suites: &Suites) -> bool {
     let on_some_target = |test: &Test, problem: Option<&te_check_references::Problem>| {
         let archs = suites.archs.iter().map(|arch| arch.name()).chain([CPU]);
-        let outputs = problem.iter().flat_map(|problem| problem.op.outputs).copied().map(Some).chain([None]);
+        let outputs = problem.iter().flat_map(|problem| problem.op.outputs()).copied().map(Some).chain([None]);
         itertools::iproduct!(archs, &suites.backends, outputs).any(|(arch, backend, output)| {
             let (backends, tests) = (&backend.names[..], test.name.as_slice());
             let setting = Setting {

@@ -50,7 +50,7 @@ pub fn compute(problem: &Problem, inputs: &Tensors, compute: Compute) -> Result<
         return compute(None, problem, inputs);
     }
     let mut series = Series { compute, stage: None, attempts: Vec::new(), failures: Vec::new() };
-    let outputs = match problem.op.name {
+    let outputs = match problem.op.name() {
         "attention_fwd" => context::forward(&mut series, problem, inputs),
         "attention_bwd" => context::backward(&mut series, problem, inputs),
         "cross_entropy" => vocabulary::cross_entropy(&mut series, problem, inputs),
@@ -116,12 +116,12 @@ impl<'a> Series<'a> {
         let Computed { outputs, failures } = outcome.map_err(|stop| match stop {
             Stop::Unsupported(why) => unsupported(why),
             Stop::Skipped(_) => Halt::Stopped(stop),
-            Stop::Failed(failure) => Halt::Stopped(Stop::Failed(self.placed(rank, &failure))),
+            Stop::Failed(failure) => Halt::Stopped(Stop::Failed(self.placed(rank, &failure).into())),
         })?;
         if let Some(spec) =
             problem.tensors()?.iter().find(|spec| spec.role != Role::In && !outputs.contains_key(spec.name))
         {
-            return Err(unsupported(format!("{} gave no `{}`", problem.op.name, spec.name)));
+            return Err(unsupported(format!("{} gave no `{}`", problem.op.name(), spec.name)));
         }
         failures.iter().for_each(|failure| self.fail(rank, failure));
         Ok(outputs)

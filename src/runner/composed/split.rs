@@ -27,7 +27,7 @@ struct Shared {
 impl Shared {
     fn all(problem: &Problem, dim: &str, ranks: usize) -> Result<Vec<Self>, Invalid> {
         let larger = share_of(problem, &[(dim, ranks * problem.dim(dim))])?.tensors()?;
-        let gated = problem.op.name.starts_with("activation") && Activation::of(problem).1;
+        let gated = problem.op.name().starts_with("activation") && Activation::of(problem).1;
         let shared = |(spec, larger): (TensorSpec, TensorSpec)| Self {
             axis: spec.grown_axis(&larger),
             sections: if gated && ["x", "dx"].contains(&spec.name) { 2 } else { 1 },
@@ -77,7 +77,7 @@ pub(super) fn along(
         if amax.is_infinite() && inputs.values().all(is_finite) {
             let rank = given.iter().position(|outputs| outputs["amax"].value(0) == amax);
             let failure = Failure::new(FailureKind::Mismatch, Some("amax"), "it is infinite, and no input is");
-            return Err(Halt::Stopped(Stop::Failed(series.placed(rank, &failure))));
+            return Err(Halt::Stopped(Stop::Failed(series.placed(rank, &failure).into())));
         }
         agreed.set_param("amax_epsilon", &amax.to_string())?;
         given = run_ranks(series, &agreed, inputs, &shared, dim, ranks)?;

@@ -10,7 +10,7 @@ use super::split::agreed;
 use super::{Halt, Series};
 
 pub(super) fn cross_entropy(series: &mut Series, problem: &Problem, inputs: &Tensors) -> Result<Tensors, Halt> {
-    let mut run_ranks = |op: &'static Op, inputs: &Tensors| {
+    let mut run_ranks = |op: &'static dyn Op, inputs: &Tensors| {
         let run = |(rank, classes): (usize, std::ops::Range<usize>)| {
             let mut own = inputs.clone();
             own.insert("logits".to_owned(), cut(&inputs["logits"], 1, classes.clone()));

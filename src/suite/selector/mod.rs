@@ -104,7 +104,7 @@ impl Condition {
             Self::Any(conditions) => conditions.iter().any(|condition| condition.holds(problem, setting)),
             Self::All(selector) => selector.matches(problem, setting),
             Self::Not(condition) => !condition.holds(problem, setting),
-            Self::Op(glob) => glob.matches(problem.map_or(COMMAND, |problem| problem.op.name)),
+            Self::Op(glob) => glob.matches(problem.map_or(COMMAND, |problem| problem.op.name())),
             Self::Setting(condition) => setting.is_some_and(|setting| condition.holds(setting)),
             _ => problem.is_some_and(|problem| self.holds_for(problem)),
         }

@@ -73,46 +73,46 @@ impl Selector {
     }
 
     /// An entry of `exclude`, whose keys may be the op's own parameters, dimensions and dtype keys.
-    pub fn read_exclusion(node: &Node, op: &'static Op) -> Read<Self> {
+    pub fn read_exclusion(node: &Node, op: &'static dyn Op) -> Read<Self> {
         let condition = |(key, value): &(Node, Node)| match key.text()? {
             name if op.has_param(name) => param(key, value, &[op]),
-            name if op.dims.contains(&name) => dim(key, value, &[op]),
+            name if op.dims().contains(&name) => dim(key, value, &[op]),
             name if op.has_slot(name) => slot(key, value, &[op]),
             _ => problem_condition(key, value, &[op]),
         };
         let own = op
             .params()
             .map(|param| param.name)
-            .chain(op.dims.iter().copied())
-            .chain(op.slots.iter().map(|slot| slot.name));
+            .chain(op.dims().iter().copied())
+            .chain(op.slots().iter().map(|slot| slot.name));
         node.fields(&own.chain(["dtype", "shape", "params", "fill", "layout", "mode"]).collect::<Vec<_>>())?;
         node.entries()?.iter().map(condition).collect::<Read<_>>().map(Self)
     }
 }
 
 /// The ops that a selector can reach, in which its parameters, outputs and the like are looked up.
-fn reached_ops(when: Option<&Node>) -> Read<Vec<&'static Op>> {
+fn reached_ops(when: Option<&Node>) -> Read<Vec<&'static dyn Op>> {
     let globs = when
         .and_then(|when| when.get("op"))
-        .map(|op| op.each(|node| known(node, "op", ops::ALL.iter().map(|op| op.name).chain([COMMAND]))))
+        .map(|op| op.each(|node| known(node, "op", ops::all().into_iter().map(|op| op.name()).chain([COMMAND]))))
         .transpose()?;
-    let reached = |op: &&Op| globs.iter().flatten().any(|glob| glob.matches(op.name));
-    let reached: Vec<_> = ops::ALL.iter().copied().filter(reached).collect();
-    Ok(if reached.is_empty() { ops::ALL.to_vec() } else { reached })
+    let reached = |op: &&dyn Op| globs.iter().flatten().any(|glob| glob.matches(op.name()));
+    let reached: Vec<_> = ops::all().into_iter().filter(reached).collect();
+    Ok(if reached.is_empty() { ops::all() } else { reached })
 }
 
 fn any(node: &Node, read: impl FnMut(&Node) -> Read<Condition>) -> Read<Condition> {
     node.each(read).map(Condition::Any)
 }
 
-type KeyedReader = fn(&Node, &Node, &[&'static Op]) -> Read<Condition>;
+type KeyedReader = fn(&Node, &Node, &[&'static dyn Op]) -> Read<Condition>;
 
-fn all(node: &Node, ops: &[&'static Op], read: KeyedReader) -> Read<Condition> {
+fn all(node: &Node, ops: &[&'static dyn Op], read: KeyedReader) -> Read<Condition> {
     let conditions = node.entries()?.iter().map(|(key, value)| read(key, value, ops));
     Ok(Condition::All(Selector(conditions.collect::<Read<_>>()?)))
 }
 
-fn problem_condition(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Condition> {
+fn problem_condition(key: &Node, value: &Node, ops: &[&'static dyn Op]) -> Read<Condition> {
     any(value, |node| match key.text()? {
         "dtype" if node.is_map() => all(node, ops, slot),
         "dtype" => Ok(Condition::Dtype(None, node.parse()?)),
@@ -152,23 +152,23 @@ fn arch(node: &Node, names: &Vocabulary) -> Read<SettingCondition> {
     check_known(node, glob, "arch", &names.archs).map(SettingCondition::Arch)
 }
 
-fn outputs(ops: &[&'static Op]) -> impl Iterator<Item = &'static str> {
-    ops.iter().flat_map(|op| op.outputs.iter().copied())
+fn outputs(ops: &[&'static dyn Op]) -> impl Iterator<Item = &'static str> {
+    ops.iter().flat_map(|op| op.outputs().iter().copied())
 }
 
-fn slot(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Condition> {
-    let name = exactly(key, "dtype key", ops.iter().flat_map(|op| op.slots).map(|slot| slot.name))?;
+fn slot(key: &Node, value: &Node, ops: &[&'static dyn Op]) -> Read<Condition> {
+    let name = exactly(key, "dtype key", ops.iter().flat_map(|op| op.slots()).map(|slot| slot.name))?;
     any(value, |node| Ok(Condition::Dtype(Some(name.clone()), node.parse()?)))
 }
 
-fn dim(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Condition> {
-    let name = exactly(key, "dimension", ops.iter().flat_map(|op| op.dims.iter().copied()))?;
+fn dim(key: &Node, value: &Node, ops: &[&'static dyn Op]) -> Read<Condition> {
+    let name = exactly(key, "dimension", ops.iter().flat_map(|op| op.dims().iter().copied()))?;
     any(value, |node| match node.text()?.strip_prefix('%').map(str::parse) {
         Some(Ok(factor)) => Ok(Condition::DimMultiple(name.clone(), factor)),
         Some(Err(_)) => Err(node.error("expected a whole number from 1 after the `%`")),
         None => {
             let other = node.text()?.strip_prefix('>');
-            match ops.iter().flat_map(|op| op.dims).find(|&&dim| Some(dim) == other) {
+            match ops.iter().flat_map(|op| op.dims()).find(|&&dim| Some(dim) == other) {
                 Some(other) => Ok(Condition::DimAbove(name.clone(), other)),
                 None => Ok(Condition::Dim(name.clone(), node.parse()?)),
             }
@@ -176,7 +176,7 @@ fn dim(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Condition> {
     })
 }
 
-fn param(key: &Node, value: &Node, ops: &[&'static Op]) -> Read<Condition> {
+fn param(key: &Node, value: &Node, ops: &[&'static dyn Op]) -> Read<Condition> {
     let params = || ops.iter().flat_map(|op| op.params());
     let name = exactly(key, "parameter", params().map(|param| param.name))?;
     any(value, |node| {

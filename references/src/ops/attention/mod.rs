@@ -12,7 +12,7 @@ mod weights;
 
 pub use self::form::{Form, Sequence};
 pub use self::place::{Format, Operand, Place};
-use super::{BF16, F16, F32, Op, WIDE, WIDE_OR_FP8, ranks::RANKS, required};
+use super::{BF16, BuiltIn, F16, F32, WIDE, WIDE_OR_FP8, ranks::RANKS, required};
 use crate::{DtypeChoice, Invalid, Param, Problem, Slot, Tensors};
 
 const MOST: i64 = i32::MAX as i64;
@@ -64,7 +64,7 @@ const SHARED: &[Param] = &[
 const O: Slot = Slot { if_narrow: Some(BF16), ..Slot::following("o", WIDE_OR_FP8) };
 const BIAS: Slot = Slot { if_narrow: Some(BF16), ..Slot::following("bias", WIDE) };
 
-pub(super) const FORWARD: Op = Op {
+pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "attention_fwd",
     about: "`dropout(softmax(scale * q @ k^T + bias)) @ v`. A query that is padding, or sees no key, gives zeros and any `lse`",
     dims: &["batch", "sq", "sk", "heads", "d"],
@@ -95,7 +95,7 @@ pub(super) const FORWARD: Op = Op {
     reference: forward::mark,
 };
 
-pub(super) const BACKWARD: Op = Op {
+pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "attention_bwd",
     about: "The gradients of `attention_fwd`. They are judged on `q`, `k`, `v` and `do` alone, so a case file may leave out `o` and `lse`",
     slots: &[Slot::fixed("q", WIDE, BF16), Slot::following("bias", WIDE)],
@@ -110,7 +110,7 @@ pub(super) const BACKWARD: Op = Op {
 
 /// Those of the scores inside the causal mask and the window, or `None` for another op. The backward makes five products.
 pub(crate) fn needed_products(problem: &Problem, inputs: &Tensors) -> Option<usize> {
-    let form = [FORWARD.name, BACKWARD.name].contains(&problem.op.name).then(|| Form::of(problem))?;
+    let form = [FORWARD.name, BACKWARD.name].contains(&problem.op.name()).then(|| Form::of(problem))?;
     let scores = |sequence: &Sequence| -> usize {
         (0..sequence.queries.len()).map(|query| form.band(sequence, query..query + 1).len()).sum()
     };

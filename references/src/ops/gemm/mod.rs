@@ -7,7 +7,7 @@ mod sums;
 
 pub use self::form::{Epilogue, Form, Member, Side};
 use super::scaling::{GROUPS, NVFP4_RANGE, STORED_LAYOUT, STORED_RECIPE, adopt_groups, groups_input};
-use super::{ANY_FLOAT, BF16, FAST_MATH, Op, WIDE_OR_FP8, cast, required};
+use super::{ANY_FLOAT, BF16, BuiltIn, FAST_MATH, WIDE_OR_FP8, cast, required};
 use crate::fill::Random;
 use crate::number::pow2;
 use crate::{Fill, Invalid, Param, Problem, Slot, Tensor, TensorSpec, Tensors, Value};
@@ -24,7 +24,7 @@ const PRODUCT: &[Param] = &[
     STORED_LAYOUT,
 ];
 
-pub(super) const GEMM: Op = Op {
+pub(super) const GEMM: BuiltIn = BuiltIn {
     name: "gemm",
     about: "`epilogue(alpha * a @ b + beta * c)`. Block scales run along k; `block_128x128` is for `b`, with 1x128 for `a`",
     dims: &["m", "k", "n"],
@@ -53,7 +53,7 @@ pub(super) const GEMM: Op = Op {
     reference: reference::mark,
 };
 
-pub(super) const GROUPED_GEMM: Op = Op {
+pub(super) const GROUPED_GEMM: BuiltIn = BuiltIn {
     name: "grouped_gemm",
     about: "A `gemm` for each group. Splitting m gives each group its own `b`, and splitting k its own `d`",
     slots: &[

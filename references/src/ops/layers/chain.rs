@@ -96,7 +96,7 @@ impl<'a> Chain<'a> {
         }
         Ok(Self {
             layer,
-            backward: layer.op.name.ends_with("bwd"),
+            backward: layer.op.name().ends_with("bwd"),
             recipe: (operands.bits() <= 8).then_some(recipe),
             stages: Vec::new(),
         })
@@ -129,10 +129,10 @@ impl<'a> Chain<'a> {
         names: Pairs,
     ) -> Result<(), Invalid> {
         let mut problem = self.layer.part(ops::find(op)?);
-        problem.op.dims.iter().zip(shape).try_for_each(|(dim, &size)| problem.set_dim(dim, size))?;
+        problem.op.dims().iter().zip(shape).try_for_each(|(dim, &size)| problem.set_dim(dim, size))?;
         problem
             .op
-            .slots
+            .slots()
             .iter()
             .zip(dtypes)
             .try_for_each(|(slot, &dtype)| problem.set_dtype(Some(slot.name), DtypeChoice::Pinned(dtype)))?;
@@ -166,7 +166,7 @@ impl<'a> Chain<'a> {
         let outer = [scale, data[0], data[1], scale_inv[0], scale_inv[1], amax[0], amax[1], "rng_state"];
         let names: Vec<_> = own.into_iter().zip(outer).chain(names.iter().copied()).collect();
         let dtype = |slot: &crate::Slot| if slot.name == "y" { self.dtype(value) } else { self.layer.dtype("x") };
-        let dtypes: Vec<_> = ops::find(op)?.slots.iter().map(dtype).collect();
+        let dtypes: Vec<_> = ops::find(op)?.slots().iter().map(dtype).collect();
         self.push(op, &value.shape, &dtypes, &params, value.sharded_by, &names)
     }
 

@@ -7,7 +7,7 @@ mod stage;
 use self::chain::{Chain, Kind, Value, names};
 pub use self::stage::Stage;
 use super::ranks::{RANKS, ranks};
-use super::{ANY_FLOAT, Op, WIDE_X, required};
+use super::{ANY_FLOAT, BuiltIn, WIDE_X, required};
 use crate::fill::Random;
 use crate::verdict::Sheet;
 use crate::{Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
@@ -36,7 +36,7 @@ const MLP: &[Param] = &[
     RANKS,
 ];
 
-pub(super) const LINEAR_FWD: Op = Op {
+pub(super) const LINEAR_FWD: BuiltIn = BuiltIn {
     name: "linear_fwd",
     about: "`x @ weight^T + bias`, in stages. A value `v` that is quantized gives the outputs `v_q`, `v_scale_inv` and `v_amax`",
     dims: &["rows", "in", "out"],
@@ -50,13 +50,13 @@ pub(super) const LINEAR_FWD: Op = Op {
         stages(problem)
             .iter()
             .flatten()
-            .map(|stage| (stage.problem.op.products)(&stage.problem))
+            .map(|stage| stage.problem.op.products(&stage.problem))
             .fold(0, usize::saturating_add)
     },
     reference,
 };
 
-pub(super) const LINEAR_BWD: Op = Op {
+pub(super) const LINEAR_BWD: BuiltIn = BuiltIn {
     name: "linear_bwd",
     about: "The gradients of `linear_fwd`, in stages",
     outputs: outputs!("dx" "dweight" "dbias" "x_amax_t" "dy_amax_t";; "x" "weight" "dy"),
@@ -64,7 +64,7 @@ pub(super) const LINEAR_BWD: Op = Op {
     ..LINEAR_FWD
 };
 
-pub(super) const MLP_FWD: Op = Op {
+pub(super) const MLP_FWD: BuiltIn = BuiltIn {
     name: "layernorm_mlp_fwd",
     about: "`act(norm(x) @ w1^T + b1) @ w2^T + b2`, in stages. With `ranks`, each rank has a part of `ffn`",
     dims: &["rows", "hidden", "ffn"],
@@ -73,7 +73,7 @@ pub(super) const MLP_FWD: Op = Op {
     ..LINEAR_FWD
 };
 
-pub(super) const MLP_BWD: Op = Op {
+pub(super) const MLP_BWD: BuiltIn = BuiltIn {
     name: "layernorm_mlp_bwd",
     about: "The gradients of `layernorm_mlp_fwd`, in stages. The first ones compute what the forward pass saves",
     outputs: outputs!(
@@ -86,7 +86,7 @@ pub(super) const MLP_BWD: Op = Op {
 
 /// In their order. An op that is no layer has none.
 pub fn stages(problem: &Problem) -> Result<Vec<Stage>, Invalid> {
-    let build = match problem.op.name {
+    let build = match problem.op.name() {
         "linear_fwd" | "linear_bwd" => linear,
         "layernorm_mlp_fwd" | "layernorm_mlp_bwd" => mlp,
         _ => return Ok(Vec::new()),
@@ -165,11 +165,11 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
 
 fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let (rows, cols) = required(tensors, "x")?.rows_and_cols();
-    let last = match problem.op.dims[2] {
+    let last = match problem.op.dims()[2] {
         "ffn" => required(tensors, "w2")?.rows_and_cols().1,
         _ => required(tensors, "weight")?.rows_and_cols().0,
     };
-    problem.op.dims.iter().zip([rows, cols, last]).try_for_each(|(dim, size)| problem.set_dim(dim, size))?;
+    problem.op.dims().iter().zip([rows, cols, last]).try_for_each(|(dim, size)| problem.set_dim(dim, size))?;
     if let Some(quantized) = ["weight_q", "w1_q"].iter().find_map(|&name| tensors.get(name)) {
         problem.set_dtype(Some("operands"), crate::DtypeChoice::Pinned(quantized.dtype()))?;
     }

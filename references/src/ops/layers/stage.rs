@@ -20,7 +20,7 @@ impl Stage {
         sharded_by: Option<&'static str>,
         names: &[(&'static str, &'static str)],
     ) -> Result<Self, Invalid> {
-        let specs = problem.tensors().map_err(|why| Invalid(format!("{why} (in its stage {})", problem.op.name)))?;
+        let specs = problem.tensors().map_err(|why| Invalid(format!("{why} (in its stage {})", problem.op.name())))?;
         let named =
             |spec: &TensorSpec| *names.iter().find(|(own, _)| *own == spec.name).expect("a layer names every tensor");
         Ok(Self { names: specs.iter().map(named).collect(), problem, sharded_by, specs })
@@ -48,7 +48,9 @@ impl Stage {
         let mut outputs =
             self.tensors().filter(|(spec, outer)| spec.role != Role::In && own.returned(outer).is_some()).peekable();
         match (outputs.peek(), self.inputs(find)) {
-            (Some(_), Ok(inputs)) => (self.problem.op.reference)(&self.problem, &inputs, &own.renamed(&self.names)),
+            (Some(_), Ok(inputs)) => {
+                self.problem.op.mark(&self.problem, &inputs, &own.renamed(&self.names)).expect("a stage is built in");
+            }
             _ => outputs.for_each(|(spec, outer)| own.expect(outer, spec.elements(), |_| Ball::UNDEFINED)),
         }
     }

@@ -5,11 +5,11 @@ use std::ops::Range;
 use super::{TOKENS_BY_EXPERTS, TOP_K, adopt_tokens_and_experts, by_expert, top_k};
 use crate::budget::{Ball, ColumnSums, Sum, Tile, for_bands, reduce_bands, spans};
 use crate::fill::Random;
-use crate::ops::{F32, Op, WIDE, required};
+use crate::ops::{BuiltIn, F32, WIDE, required};
 use crate::verdict::Sheet;
 use crate::{Dtype, Fill, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
-pub(in crate::ops) const FORWARD: Op = Op {
+pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
     name: "router_aux_loss_fwd",
     about: "`experts * coeff / (top_k * total_tokens^2)` times the sum of `probs * tokens_per_expert`",
     dims: TOKENS_BY_EXPERTS,
@@ -31,7 +31,7 @@ pub(in crate::ops) const FORWARD: Op = Op {
     reference: forward,
 };
 
-pub(in crate::ops) const BACKWARD: Op = Op {
+pub(in crate::ops) const BACKWARD: BuiltIn = BuiltIn {
     name: "router_aux_loss_bwd",
     about: "The gradient of `router_aux_loss_fwd`",
     slots: &[Slot::fixed("dprobs", WIDE, F32)],

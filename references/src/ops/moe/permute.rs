@@ -5,7 +5,7 @@
 use super::{TOP_K, top_k};
 use crate::budget::{Ball, Sum, Tile, for_bands, spans};
 use crate::fill::Random;
-use crate::ops::{BF16, Op, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, required};
+use crate::ops::{BF16, BuiltIn, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, required};
 use crate::verdict::Sheet;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
@@ -18,7 +18,7 @@ const ROUTING: &[Param] = &[
 const WEIGHTED: &[&[Param]] = &[ROUTING, &[Param::flag("probs", "Weigh each slot by the input of this name")]];
 const DY: &[Slot] = &[Slot::fixed("dy", WIDE, BF16)];
 
-pub(in crate::ops) const PERMUTE: Op = Op {
+pub(in crate::ops) const PERMUTE: BuiltIn = BuiltIn {
     name: "permute",
     about: "Copies each token to a row for each expert in `indices`, in order of expert and then of token",
     dims: &["tokens", "cols"],
@@ -36,7 +36,7 @@ pub(in crate::ops) const PERMUTE: Op = Op {
     reference: permute,
 };
 
-pub(in crate::ops) const PERMUTE_BACKWARD: Op = Op {
+pub(in crate::ops) const PERMUTE_BACKWARD: BuiltIn = BuiltIn {
     name: "permute_bwd",
     about: "The gradient of `permute`: each token's sum of its rows, in f32",
     slots: DY,
@@ -50,7 +50,7 @@ pub(in crate::ops) const PERMUTE_BACKWARD: Op = Op {
     ..PERMUTE
 };
 
-pub(in crate::ops) const UNPERMUTE: Op = Op {
+pub(in crate::ops) const UNPERMUTE: BuiltIn = BuiltIn {
     name: "unpermute",
     about: "Each token's sum of its rows, in f32. `row_map[slot, token]` is a row, or -1 for none",
     slots: &[WIDE_X],
@@ -67,7 +67,7 @@ pub(in crate::ops) const UNPERMUTE: Op = Op {
     ..PERMUTE_BACKWARD
 };
 
-pub(in crate::ops) const UNPERMUTE_BACKWARD: Op = Op {
+pub(in crate::ops) const UNPERMUTE_BACKWARD: BuiltIn = BuiltIn {
     name: "unpermute_bwd",
     about: "The gradients of `unpermute`",
     slots: DY,
@@ -112,7 +112,7 @@ impl Shapes {
         if rows > routed {
             return Err(Invalid(format!("there are {rows} permuted rows, but only {routed} slots are routed")));
         }
-        Ok(Self { tokens, top_k, rows, cols: problem.dim("cols"), dtype: problem.dtype(problem.op.slots[0].name) })
+        Ok(Self { tokens, top_k, rows, cols: problem.dim("cols"), dtype: problem.dtype(problem.op.slots()[0].name) })
     }
 
     /// For a problem whose tensors were listed before.
@@ -180,7 +180,7 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
         "indices" => drawn_indices(problem),
         "row_map" => Shapes::of(problem).row_map(&drawn_indices(problem)),
         "probs" => problem.draw(spec, if problem.fill == Fill::Integers { Fill::Integers } else { Fill::Positive }),
-        name if name == problem.op.slots[0].name => problem.draw(spec, problem.fill),
+        name if name == problem.op.slots()[0].name => problem.draw(spec, problem.fill),
         _ => problem.draw(spec, problem.fill.companion()),
     }
 }
@@ -238,10 +238,10 @@ fn weighted(values: Tile, probs: Option<&Tensor>, slot: usize) -> Tile {
 
 fn gather(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let shapes @ Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
-    let (source, rows) = (&inputs[problem.op.slots[0].name], shapes.rows_of_slots(&inputs["row_map"]));
+    let (source, rows) = (&inputs[problem.op.slots()[0].name], shapes.rows_of_slots(&inputs["row_map"]));
     let probs = problem.has_flag_on("probs").then(|| &inputs["probs"]);
     for_bands(tokens, top_k * cols, |band| {
-        let mut out = sheet.marker(problem.op.outputs);
+        let mut out = sheet.marker(problem.op.outputs());
         for token in band {
             for (col, len) in spans(0..cols) {
                 let term = |slot: usize| Some(weighted(source.tile(rows[slot]? * cols + col, len), probs, slot));

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::selection::Selection;
 use super::{TOKENS_BY_EXPERTS, TOP_K, adopt_tokens_and_experts, by_expert, top_k};
 use crate::budget::{Ball, Softmax, Sum, Tile, for_bands, spans};
-use crate::ops::{F32, Op, WIDE, adopt_flag, required};
+use crate::ops::{BuiltIn, F32, WIDE, adopt_flag, required};
 use crate::verdict::{Marker, Sheet};
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
@@ -27,7 +27,7 @@ const ROUTING: &[Param] = &[
     Param::real("scale", 1.0, "Multiplies the weights"),
 ];
 
-pub(in crate::ops) const FORWARD: Op = Op {
+pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
     name: "router_fwd",
     about: "Marks each token's best experts in `routing_map`, with any tie-break, and gives their weights",
     dims: TOKENS_BY_EXPERTS,
@@ -41,7 +41,7 @@ pub(in crate::ops) const FORWARD: Op = Op {
     reference: forward,
 };
 
-pub(in crate::ops) const BACKWARD: Op = Op {
+pub(in crate::ops) const BACKWARD: BuiltIn = BuiltIn {
     name: "router_bwd",
     about: "The gradient of `router_fwd`, for the `routing_map` passed in. `intermediate` is the saved softmax or sigmoid",
     outputs: &["dlogits"],
@@ -49,7 +49,7 @@ pub(in crate::ops) const BACKWARD: Op = Op {
     ..FORWARD
 };
 
-pub(in crate::ops) const SCORES_FORWARD: Op = Op {
+pub(in crate::ops) const SCORES_FORWARD: BuiltIn = BuiltIn {
     name: "router_scores_fwd",
     about: "Scores over all experts that add up to 1, for the auxiliary loss, and their plain top-k",
     slots: &[LOGITS, Slot::following("scores", WIDE)],
@@ -58,7 +58,7 @@ pub(in crate::ops) const SCORES_FORWARD: Op = Op {
     ..FORWARD
 };
 
-pub(in crate::ops) const SCORES_BACKWARD: Op = Op {
+pub(in crate::ops) const SCORES_BACKWARD: BuiltIn = BuiltIn {
     name: "router_scores_bwd",
     about: "The gradient of `router_scores_fwd`. `intermediate` is the saved softmax or sigmoid",
     slots: &[LOGITS, Slot::following("dscores", WIDE)],
@@ -180,8 +180,8 @@ fn check_settings(problem: &Problem) -> Result<(), String> {
 
 fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     check_settings(problem).map_err(Invalid)?;
-    let (dtype, result) = (problem.dtype("logits"), problem.op.outputs[0]);
-    let other = problem.op.slots.get(1).map_or(dtype, |slot| problem.dtype(slot.name));
+    let (dtype, result) = (problem.dtype("logits"), problem.op.outputs()[0]);
+    let other = problem.op.slots().get(1).map_or(dtype, |slot| problem.dtype(slot.name));
     let mut tensors = vec![by_expert(problem, "logits", Role::In, dtype)];
     if result == "dlogits" {
         tensors.extend((!Router::new(problem).dense).then(|| by_expert(problem, "routing_map", Role::In, Dtype::U8)));
@@ -242,7 +242,7 @@ fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
 
 fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     adopt_tokens_and_experts(problem, required(tensors, "logits")?)?;
-    if *problem.op != FORWARD {
+    if problem.op.name() != FORWARD.name {
         return Ok(());
     }
     if !tensors.contains_key("routing_map") {
@@ -262,7 +262,7 @@ fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let bias = problem.has_flag_on("expert_bias").then(|| &inputs["expert_bias"]);
     for own in sheet.each() {
         for_bands(problem.dim("tokens"), 16 * experts, |band| {
-            let (mut weights, mut map) = (own.marker(&problem.op.outputs[..1]), own.marker(&["routing_map"]));
+            let (mut weights, mut map) = (own.marker(&problem.op.outputs()[..1]), own.marker(&["routing_map"]));
             for token in band {
                 let logits = row_of(&inputs["logits"], token, experts);
                 let (ranks, returned) =

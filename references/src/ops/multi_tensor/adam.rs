@@ -3,11 +3,11 @@
 use super::{DIMS, LEARNING_RATE, MASTER, OPTIMIZER_SLOTS, SIZES, WEIGHT_DECAY};
 use super::{adopt_optimizer, mark_lists, optimizer_input, optimizer_tensors, parameters};
 use crate::budget::{Ball, UNIT_ROUNDOFF};
-use crate::ops::Op;
+use crate::ops::BuiltIn;
 use crate::verdict::Sheet;
 use crate::{Invalid, Param, Problem, Tensors, Value};
 
-pub(in crate::ops) const ADAM: Op = Op {
+pub(in crate::ops) const ADAM: BuiltIn = BuiltIn {
     name: "adam",
     about: "One step of Adam or AdamW, in place, for lists of tensors that lie back to back",
     dims: DIMS,

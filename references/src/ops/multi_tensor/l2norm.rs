@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::{DIMS, SIZES, adopt_list, draw_list, elements, found_inf, ranges};
 use crate::budget::{Ball, Sum, TILE, reduce_bands, spans};
-use crate::ops::{F32, Op, WIDE};
+use crate::ops::{BuiltIn, F32, WIDE};
 use crate::verdict::Sheet;
 use crate::{Dtype, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
-pub(in crate::ops) const L2NORM: Op = Op {
+pub(in crate::ops) const L2NORM: BuiltIn = BuiltIn {
     name: "l2norm",
     about: "`sqrt(sum(x * x))` over a list of tensors that lie back to back. `found_inf` is 1 if the sum is not finite",
     dims: DIMS,

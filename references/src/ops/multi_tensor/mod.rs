@@ -38,7 +38,7 @@ fn elements(problem: &Problem) -> Result<usize, Invalid> {
 
 /// A case file holds one tensor, unless its parameters give the sizes.
 fn adopt_list(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    let length = required(tensors, problem.op.slots[0].name)?.len();
+    let length = required(tensors, problem.op.slots()[0].name)?.len();
     if problem.dim("tensors") != 1 {
         return Ok(());
     }

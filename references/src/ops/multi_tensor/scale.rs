@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{DIMS, SIZES, adopt_list, draw_list, elements, found_inf, mark_lists};
 use crate::budget::Ball;
-use crate::ops::{F32, Op, WIDE};
+use crate::ops::{BuiltIn, F32, WIDE};
 use crate::verdict::Sheet;
 use crate::{Param, Problem, Role, Slot, TensorSpec, Tensors};
 
-pub(in crate::ops) const SCALE: Op = Op {
+pub(in crate::ops) const SCALE: BuiltIn = BuiltIn {
     name: "scale",
     about: "`x * scale` for a list of tensors that lie back to back. `found_inf` is 1 if an input is not finite",
     dims: DIMS,

@@ -3,11 +3,11 @@
 use super::{DIMS, LEARNING_RATE, MASTER, OPTIMIZER_SLOTS, SIZES, WEIGHT_DECAY};
 use super::{adopt_optimizer, mark_lists, optimizer_input, optimizer_tensors, parameters};
 use crate::budget::{Ball, Tile};
-use crate::ops::Op;
+use crate::ops::BuiltIn;
 use crate::verdict::Sheet;
 use crate::{Param, Problem, Tensors};
 
-pub(in crate::ops) const SGD: Op = Op {
+pub(in crate::ops) const SGD: BuiltIn = BuiltIn {
     name: "sgd",
     about: "One step of SGD, in place, for lists of tensors that lie back to back. With momentum, `m` is its buffer",
     dims: DIMS,

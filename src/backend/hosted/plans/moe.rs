@@ -13,7 +13,7 @@ const MOST_GROUPS: usize = 256;
 /// The router kernel `name`, with the fields of its `Routing`.
 fn routing(run: &mut Launcher, problem: &Problem, name: &str) -> Result<(Named, Args), Stop> {
     let (router, logits) = (Router::new(problem), problem.dtype("logits"));
-    let other = problem.op.slots.get(1).map_or(logits, |slot| problem.dtype(slot.name));
+    let other = problem.op.slots().get(1).map_or(logits, |slot| problem.dtype(slot.name));
     let experts =
         i32::try_from(problem.dim("experts")).map_err(|_| Stop::Unsupported("too many experts".to_owned()))?;
     let args = Args::default().matrix(run.view("logits")).size(problem.dim("tokens"));
@@ -28,7 +28,7 @@ pub fn router_forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop>
         return Err(Stop::Unsupported(format!("the router takes at most {most} experts in {MOST_GROUPS} groups")));
     }
     let args =
-        args.pointer(run.view("expert_bias")).matrix(run.view(problem.op.outputs[0])).matrix(run.view("routing_map"));
+        args.pointer(run.view("expert_bias")).matrix(run.view(problem.op.outputs()[0])).matrix(run.view("routing_map"));
     run.launch(
         &kernel,
         kernel.bands(problem.dim("tokens")),
@@ -91,7 +91,7 @@ pub fn permute(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
 pub fn sum_rows(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let shapes = Shapes::of(problem);
     let kernel = run.kernel("permute.cu", "SumRows", &[&shapes.dtype])?;
-    let args = routes(run, shapes, &[problem.op.slots[0].name, problem.op.outputs[0]]);
+    let args = routes(run, shapes, &[problem.op.slots()[0].name, problem.op.outputs()[0]]);
     run.launch(&kernel, kernel.tiles(shapes.tokens, shapes.cols), args)
 }
 

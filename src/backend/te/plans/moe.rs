@@ -12,7 +12,7 @@ const WIDE_SCORES: u32 = 13;
 
 pub fn router(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (router, shape) = (Router::new(problem), ["tokens", "experts"].map(|dim| problem.dim(dim)));
-    let backward = problem.op.name.ends_with("bwd");
+    let backward = problem.op.name().ends_with("bwd");
     let stem = if router.dense { "score_for_moe_aux_loss" } else { "topk_with_score_function" };
     let function = format!("nvte_fused_{stem}_{}", if backward { "backward" } else { "forward" });
     let inner = if run.library.release.is_from(WIDE_SCORES, &function)? { Dtype::F32 } else { problem.dtype("logits") };
@@ -102,7 +102,7 @@ pub fn permute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 pub fn unpermute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
     let [rows, sums, map, probs] =
-        [problem.op.slots[0].name, problem.op.outputs[0], "row_map", "probs"].map(|name| run.data(name));
+        [problem.op.slots()[0].name, problem.op.outputs()[0], "row_map", "probs"].map(|name| run.data(name));
     run.call("nvte_unpermute", args![rows, sums, map, probs, tokens, top_k, cols, Arg::Stream])
 }
 

@@ -25,7 +25,7 @@ fn call(run: &mut Run, problem: &Problem, names: &[&'static str], spare: Dtype, 
     let flag = run.data("found_inf").map_or_else(|| run.zeroed("skip flag", Dtype::I32, &[1]), Ok)?;
     let (first, last) =
         (args![CHUNK, flag, lists, names.len(), ranges.len()], args![before(7, run.library.gpu), Arg::Stream]);
-    run.call(&format!("nvte_multi_tensor_{}_cuda", problem.op.name), [first, own, last].concat())
+    run.call(&format!("nvte_multi_tensor_{}_cuda", problem.op.name()), [first, own, last].concat())
 }
 
 pub fn scale(run: &mut Run, problem: &Problem) -> Result<(), Stop> {

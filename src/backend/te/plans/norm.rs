@@ -13,7 +13,7 @@ fn tensors(run: &Run, names: &[&str]) -> Vec<Arg> {
 
 fn call(run: &mut Run, problem: &Problem, mut args: Vec<Arg>) -> Result<(), Stop> {
     args.extend(args![Arg::Workspace, run.queue.multiprocessors, problem.flag("zero_centered_gamma"), Arg::Stream]);
-    run.call(&format!("nvte_{}", problem.op.name), args)
+    run.call(&format!("nvte_{}", problem.op.name()), args)
 }
 
 pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {

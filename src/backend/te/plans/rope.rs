@@ -10,7 +10,7 @@ const BACKWARD_STARTS: u32 = 10;
 
 pub fn rope(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let [seq, batch, heads, dim] = ["seq", "batch", "heads", "dim"].map(|name| problem.dim(name));
-    let (function, starts) = match problem.op.name {
+    let (function, starts) = match problem.op.name() {
         "rope_fwd" => ("nvte_fused_rope_forward", run.data("start_positions").into()),
         _ => ("nvte_fused_rope_backward", since(BACKWARD_STARTS, run.data("start_positions"))),
     };
@@ -25,7 +25,7 @@ pub fn rope(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         "sbhd" => (0usize, args![batch * heads * dim, heads * dim]),
         _ => (1, args![heads * dim, seq * heads * dim]),
     };
-    let [source, result] = [problem.op.slots[0].name, problem.op.outputs[0]].map(|name| run.data(name));
+    let [source, result] = [problem.op.slots()[0].name, problem.op.outputs()[0]].map(|name| run.data(name));
     let (context_ranks, context_rank) = (1usize, 0usize);
     let args = [
         args![source, absent(), run.data("freqs"), starts, result, format, problem.flag("interleaved")],

@@ -1,0 +1,179 @@
+//! Hands the bounds of a formula's outputs to the verdict.
+
+use std::ops::Range;
+use std::sync::{Mutex, OnceLock};
+
+use rayon::prelude::*;
+
+use super::Checked;
+use super::batch::{BATCH, Batch, Places, batches, pieces};
+use super::evaluation::{Detail, Evaluation, Reading, TASK};
+use super::further::Further;
+use super::plan::Plan;
+use super::samples::narrowed;
+use super::statistics::{Figures, Moments};
+use crate::budget::{Ball, Tile};
+use crate::number::pow2;
+use crate::simd::{count, vectorised};
+use crate::verdict::{Marker, Sheet};
+use crate::{Tensor, Tensors};
+
+/// An element that is off by more deviations than this shows on the map of a fault of spread or bias.
+const FAR: f64 = 2.0;
+/// A value this far below its radius is zero but for the rounding of f64. An output of such values is not vacuous.
+const NEGLIGIBLE: f64 = pow2(-20);
+
+/// Marks every output of the formula, for each candidate on the sheet.
+pub fn mark(formula: &Checked, inputs: &Tensors, sheet: &Sheet) {
+    sheet.each().for_each(|own| drop(mark_allowing(formula, inputs, &own, &[])));
+}
+
+/// Marks one candidate's outputs as if the formula also allowed `further`, and returns the figures of each.
+pub(super) fn mark_allowing(
+    formula: &Checked,
+    inputs: &Tensors,
+    sheet: &Sheet,
+    further: &[Further],
+) -> Vec<Option<Figures>> {
+    let outputs = &formula.formula.outputs;
+    let returned: Tensors =
+        outputs.iter().filter_map(|it| Some((it.name.clone(), sheet.returned(&it.name)?.clone()))).collect();
+    let plan = Plan::new(&formula.formula, sheet.precision(), further, |name| returned.get(name).map(Tensor::dtype));
+    let evaluate = |reading| Evaluation::new(&plan, [inputs, &returned], reading, Detail::Samples);
+    let (as_written, fused) = (evaluate(Reading::AsWritten), OnceLock::new());
+    let mark_output = |(name, step): (&str, usize)| {
+        let output = Marking { evaluation: &as_written, sheet, name, step, got: returned.get(name)? };
+        let (moments, failed) = output.mark_what_passes();
+        // The other reading takes as long again, so it is tried only where it can help.
+        let fused = (!failed.is_empty() && as_written.readings_may_differ())
+            .then(|| fused.get_or_init(|| evaluate(Reading::Fused)));
+        output.mark_rest(&failed, fused);
+        let figures = moments.figures()?;
+        let statistics = figures.statistics;
+        sheet.marker(&[name]).enter_statistics(statistics);
+        let fails = statistics.spread > statistics.spread_limit || statistics.bias.abs() > statistics.bias_limit;
+        if fails && failed.is_empty() && further.is_empty() {
+            output.map_far_elements();
+        }
+        Some(figures)
+    };
+    outputs.iter().map(|output| &*output.name).zip(plan.outputs.iter().copied()).map(mark_output).collect()
+}
+
+/// Gets a batch's places, its final balls, what the kernel returned, and each error in its deviations.
+type Visit<'a> = &'a (dyn Fn(&mut Marker, Range<usize>, &Tile, &Tile, &[f64]) + Sync);
+
+/// One output under judgement.
+struct Marking<'a> {
+    evaluation: &'a Evaluation<'a>,
+    sheet: &'a Sheet<'a>,
+    name: &'a str,
+    step: usize,
+    got: &'a Tensor,
+}
+
+impl Marking<'_> {
+    /// Each element's final ball.
+    fn bounds(&self, batch: &Batch, rms: &Tile, got: &Tile) -> Tile {
+        // PyTorch casts what is beyond the range of FP8 to NaN or infinity, and kernels saturate it.
+        let format = self.got.dtype().format().filter(|format| format.bits() <= 8);
+        let overflow = format.map_or(f64::NAN, |format| format.max() + format.ulp(format.max()) / 2.0);
+        Tile::from_fn(
+            batch.len(),
+            #[inline(always)]
+            move |i| {
+                let Ball { value, radius } = narrowed(batch.balls.at(i), rms.at(i).value);
+                let is_negligible = (value.abs() < NEGLIGIBLE * radius) & (radius < f64::INFINITY);
+                let overflows = (value.abs() + radius >= overflow) & !got.at(i).value.is_finite();
+                Ball { value: if is_negligible { 0.0 } else { value }, radius }.undefined_if(overflows)
+            },
+        )
+    }
+
+    /// For each element, 1 if it lies outside its interval and otherwise 0.
+    fn misses(&self, bounds: &Tile, got: &Tile) -> Tile {
+        #[inline(always)]
+        fn of_each(bounds: &Tile, got: &Tile, round: impl Fn(f64) -> f64) -> Tile {
+            Tile::of_values(
+                got.len(),
+                #[inline(always)]
+                move |i| {
+                    let (ball, got) = (bounds.at(i), got.at(i).value);
+                    let inside = (round(ball.value - ball.radius) <= got) & (got <= round(ball.value + ball.radius));
+                    if inside | (got.is_nan() & ball.value.is_nan()) | !ball.is_defined() { 0.0 } else { 1.0 }
+                },
+            )
+        }
+        match self.got.dtype().format() {
+            Some(format) => of_each(
+                bounds,
+                got,
+                #[inline(always)]
+                move |end| format.round(end),
+            ),
+            None => of_each(bounds, got, |end| end),
+        }
+    }
+
+    fn sweep(&self, visit: Visit) -> Moments {
+        let (format, slack) = (self.got.dtype().format(), self.sheet.slack(self.name));
+        let sweep_piece = |piece: Range<usize>| {
+            let (mut marker, mut moments) = (self.sheet.marker(&[self.name]), Moments::default());
+            for run in batches(piece) {
+                let batch = self.evaluation.read(self.step, &Places::Run(run.clone()), Detail::Samples);
+                let (rms, got) = (batch.rms(), self.got.tile(run.start, run.len()));
+                let errors = moments.add(&batch, &rms, &got, format, slack);
+                visit(&mut marker, run, &self.bounds(&batch, &rms, &got), &got, errors.values());
+            }
+            moments
+        };
+        let all: Vec<_> = pieces(0..self.got.len(), TASK).collect();
+        all.into_par_iter().map(sweep_piece).collect::<Vec<_>>().iter().fold(Moments::default(), Moments::merge)
+    }
+
+    /// Returns the batches that hold a failing element, which are not marked yet.
+    fn mark_what_passes(&self) -> (Moments, Vec<Range<usize>>) {
+        let failed = Mutex::new(Vec::new());
+        let moments = self.sweep(&|marker, run, bounds, got, _| {
+            let misses = self.misses(bounds, got);
+            if vectorised(|| count(misses.values(), |miss| miss != 0.0)) > 0 {
+                failed.lock().expect("no task panics").push(run);
+            } else {
+                marker.expect(run.start, bounds);
+            }
+        });
+        (moments, failed.into_inner().expect("no task panics"))
+    }
+
+    /// An element that fails the formula as written may pass the `fused` reading. If it fails both, its message is about
+    /// the reading that has a number for it.
+    fn mark_rest(&self, failed: &[Range<usize>], fused: Option<&Evaluation>) {
+        failed.par_chunks(TASK / BATCH).for_each(|runs| {
+            let mut marker = self.sheet.marker(&[self.name]);
+            for run in runs {
+                let got = self.got.tile(run.start, run.len());
+                let bounds_in = |evaluation: &Evaluation| {
+                    let batch = evaluation.read(self.step, &Places::Run(run.clone()), Detail::Samples);
+                    self.bounds(&batch, &batch.rms(), &got)
+                };
+                let mut bounds = bounds_in(self.evaluation);
+                if let Some(other) = fused.map(bounds_in) {
+                    let [own_misses, other_misses] = [&bounds, &other].map(|bounds| self.misses(bounds, &got));
+                    let is_better = |i: usize| {
+                        let has_a_number = got.at(i).value.is_finite() && !bounds.at(i).value.is_finite();
+                        own_misses.at(i).value == 1.0 && (other_misses.at(i).value == 0.0 || has_a_number)
+                    };
+                    bounds = Tile::from_fn(run.len(), |i| if is_better(i) { other.at(i) } else { bounds.at(i) });
+                }
+                marker.expect(run.start, &bounds);
+            }
+        });
+    }
+
+    fn map_far_elements(&self) {
+        self.sweep(&|marker, run, bounds, _, errors| {
+            let far = run.enumerate().filter(|&(i, _)| errors[i].abs() > FAR);
+            far.for_each(|(i, place)| marker.note_far(place, bounds.at(i).value));
+        });
+    }
+}

@@ -1,0 +1,31 @@
+//! The bound of any formula: a graph of a few primitives, which says what is computed and where a kernel may round.
+//! `docs/formulas.md` has the rules, and `docs/architecture.md` explains the method.
+//!
+//! Every element of every step carries its exact value, a [`Ball`](crate::budget::Ball) that holds the worst case, and
+//! 32 [samples](samples) of its rounding error. The samples follow errors through sums and products, where the worst
+//! case is far too wide, and keep every correlation that the formula has.
+
+mod batch;
+mod discrete;
+mod evaluation;
+mod further;
+mod grading;
+mod graph;
+mod indexing;
+mod judging;
+mod marking;
+mod plan;
+mod product;
+mod ranking;
+mod reader;
+mod rounding;
+mod sample_product;
+mod samples;
+mod smooth;
+mod statistics;
+mod sums;
+mod validation;
+
+pub use graph::{Formula, Function, Node, Output, Primitive, Source};
+pub use marking::mark;
+pub use validation::{Checked, axis_names};
