@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-BITS = {"f32": 32, "f16": 16, "bf16": 16, "e2m1": 4, "i32": 32, "i64": 64}
+BITS = {"f32": 32, "f16": 16, "bf16": 16, "e2m1": 4, "i16": 16, "f64": 64, "i32": 32, "i64": 64}
 
 
 class Unsupported(Exception):

@@ -8,10 +8,11 @@ import os
 import struct
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 #: By the name that PyTorch, JAX and NumPy share.
 STORED = {
+    "float64": "F64",
     "float32": "F32",
     "float16": "F16",
     "bfloat16": "BF16",
@@ -23,6 +24,8 @@ STORED = {
     "float4_e2m1fn_x2": "F4",
     "uint8": "U8",
     "bool": "BOOL",
+    "int8": "I8",
+    "int16": "I16",
     "int32": "I32",
     "int64": "I64",
 }
@@ -38,34 +41,62 @@ def save_case(
     """
     present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
     metadata = {"op": op, "params": json.dumps(params, default=lambda number: number.tolist())}
-    arch = arch or next(filter(None, map(_arch_of, present.values())), None)
-    header: dict[str, Any] = {"__metadata__": {**metadata, "arch": arch} if arch else metadata}
-    contents, end = [], 0
-    for name, tensor in present.items():
-        dtype = str(getattr(tensor, "dtype", type(tensor).__name__)).removeprefix("torch.")
-        if dtype not in STORED or not hasattr(tensor, "shape"):
-            raise TypeError(f"`{name}` is {dtype}, and a case file takes tensors of {', '.join(STORED)}")
-        shape = [*tensor.shape[:-1], 2 * tensor.shape[-1]] if STORED[dtype] == "F4" else list(tensor.shape)
-        contents.append(_bytes_of(tensor))
-        start, end = end, end + len(contents[-1])
-        header[name] = {"dtype": STORED[dtype], "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % HEADER_ALIGNMENT)
+    arch = arch or next(filter(None, map(arch_of, present.values())), None)
     # A run that is killed meanwhile leaves an earlier file whole.
     partial = f"{os.fspath(path)}.{os.getpid()}.partial"
+    for name, tensor in present.items():
+        _stored_type(name, tensor)
     with open(partial, "wb") as file:
-        file.writelines([struct.pack("<Q", len(text)), text, *contents])
+        write_tensors(file, present, {**metadata, "arch": arch} if arch else metadata)
     os.replace(partial, path)
 
 
-def _bytes_of(tensor: Any) -> bytes:
-    if not hasattr(tensor, "data_ptr"):
-        return bytes(tensor.tobytes())
-    dense = tensor.detach().cpu().resolve_neg().contiguous()
-    return bytes((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())) if dense.nbytes else b""
+def write_tensors(file: BinaryIO, tensors: Mapping[str, Any], metadata: Mapping[str, str]) -> None:
+    """Writes them in the safetensors format, one at a time, so that only one is copied off its device at a time."""
+    header: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name, tensor in tensors.items():
+        stored = _stored_type(name, tensor)
+        shape = [*tensor.shape[:-1], 2 * tensor.shape[-1]] if stored == "F4" else list(tensor.shape)
+        start, end = end, end + tensor.nbytes
+        header[name] = {"dtype": stored, "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % HEADER_ALIGNMENT)
+    file.writelines([struct.pack("<Q", len(text)), text])
+    for tensor in tensors.values():
+        if not hasattr(tensor, "data_ptr"):
+            file.write(tensor.tobytes())
+        elif tensor.nbytes:
+            dense = tensor.detach().cpu().resolve_neg().contiguous()
+            file.write((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
 
 
-def _arch_of(tensor: Any) -> str | None:
+def read_tensors(path: str) -> dict[str, Any]:
+    """The tensors of a safetensors file that te-check wrote, as PyTorch's."""
+    import torch
+
+    with open(path, "rb") as file:
+        header = json.loads(file.read(*struct.unpack("<Q", file.read(8))))
+        data = torch.frombuffer(bytearray(file.read() + b" "), dtype=torch.uint8)
+    names = {stored: name for name, stored in STORED.items()}
+    entries = {name: entry for name, entry in header.items() if name != "__metadata__"}
+    return {
+        name: data[slice(*entry["data_offsets"])]
+        .clone()
+        .view(getattr(torch, names[entry["dtype"]]))
+        .reshape(entry["shape"])
+        for name, entry in entries.items()
+    }
+
+
+def _stored_type(name: str, tensor: Any) -> str:
+    dtype = str(getattr(tensor, "dtype", type(tensor).__name__)).removeprefix("torch.")
+    if dtype not in STORED or not hasattr(tensor, "shape"):
+        raise TypeError(f"`{name}` is {dtype}, and a case file takes tensors of {', '.join(STORED)}")
+    return STORED[dtype]
+
+
+def arch_of(tensor: Any) -> str | None:
     if not getattr(tensor, "is_cuda", False):
         return None
     torch = sys.modules["torch"]

@@ -13,6 +13,7 @@ from typing import Any
 
 from .binding import Binding, Function
 from .call import Unsupported, require
+from .declaration import declared_in
 from .frameworks import Framework
 from .imports import Imports
 from .spelling import misspelt_ops, used_names
@@ -29,7 +30,7 @@ FRAMEWORKS = ("torch", "jax", "numpy", "plain")
 class Adapter:
     """`target` is a built-in library's name, or the path of a Python file."""
 
-    def __init__(self, target: str, arch: str, ops: list[str]) -> None:
+    def __init__(self, target: str, arch: str, ops: list[str], declared: list[str]) -> None:
         # A run has many workers. Two threads still take a library's parallel paths.
         os.environ.setdefault("OMP_NUM_THREADS", "2")
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -38,7 +39,7 @@ class Adapter:
             os.environ["JAX_PLATFORMS"] = "cpu"
         self.imports = Imports(None if target in LIBRARIES else Path(target).resolve().parent)
         try:
-            self.module = _built_in(target) if target in LIBRARIES else _from_file(Path(target))
+            self.module = _built_in(target) if target in LIBRARIES else from_file(Path(target))
             kind = importlib.import_module(f"{__package__}.frameworks.{_framework(self.module)}")
         except ModuleNotFoundError as error:
             remedy = f"`pip install {LIBRARIES[target][1]}`" if target in LIBRARIES else "install it"
@@ -50,6 +51,13 @@ class Adapter:
         self.functions: dict[str, Function] = {op: it for op, it in found.items() if callable(it)}
         self.misspelt = {} if target in LIBRARIES else misspelt_ops(self.module, ops)
         self.used = [] if target in LIBRARIES else sorted(used_names(self.module).intersection(self.functions))
+        for own in [] if target in LIBRARIES else declared_in(self.module):
+            remedy = f"put `@{own.name}.kernel` into that file itself"
+            require(
+                own.name in declared,
+                f"{target} declares the op `{own.name}`, which was not found when the run was planned; {remedy}",
+            )
+            self.functions[own.name] = own.adapted()
         hints = "".join(f"; did you mean `{op}` for `{name}`?" for op, name in self.misspelt.items())
         require(self.functions, f"{target} has no function named after an op{hints or ': ' + ', '.join(ops)}")
         # A built-in library may refuse the device or its variables, and stands between te-check and its functions.
@@ -74,7 +82,7 @@ def _built_in(name: str) -> ModuleType:
     return importlib.import_module(f"{__package__}.libraries.{LIBRARIES[name][0]}")
 
 
-def _from_file(path: Path) -> ModuleType:
+def from_file(path: Path) -> ModuleType:
     # A run leaves no files in the user's checkout.
     sys.dont_write_bytecode = True
     _search_as_a_script_does(path)

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from .binding import Binding, as_mapping
 from .call import Call, Unsupported
+from .errors import CannotJudge
 from .loading import Adapter
 
 PROTOCOL = 1
@@ -18,7 +19,7 @@ MOST_FRAMES = 6
 MOST_FILES_PER_MESSAGE = 200
 MOST_MESSAGE_CHARS = 4000
 #: Frames in these files are the same in every traceback.
-OWN_FILES = ("serve.py", "loading.py", "frameworks")
+OWN_FILES = ("serve.py", "loading.py", "declaration.py", "formula_server.py", "tracing", "frameworks")
 
 Message = dict[str, Any]
 
@@ -62,8 +63,13 @@ class Server:
     def answer(self, request: Message) -> Message:
         try:
             if request["request"] == "open":
-                self.adapter, self.is_open = Adapter(self.target, request["arch"], request["ops"]), True
+                self.adapter = Adapter(self.target, request["arch"], request["ops"], request.get("declared", []))
+                self.is_open = True
                 return {"reply": "ready", "protocol": PROTOCOL, **self.adapter.describe()}
+            if request["request"] == "formula":
+                from .formula_server import answer
+
+                return {"reply": "formula", "answer": answer(self.target, request)}
             if request["request"] == "replay":
                 self.adapter.framework.replay()
                 return {"reply": "done"}
@@ -71,6 +77,8 @@ class Server:
                 seconds = self.adapter.framework.time(lambda: self.adapter.invoke(self.binding), request["samples"])
                 return {"reply": "timed", "seconds": seconds}
             return self.compute(request)
+        except CannotJudge as refusal:
+            return {"reply": "error", "message": _printable(str(refusal))}
         except (Unsupported, NotImplementedError) as refusal:
             # A library may have launched a kernel before it threw, and the next case must not get the blame.
             if refusal.__cause__ and self.is_open and not self.adapter.framework.is_sound():

@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .declaration import is_declared
+
 #: In a shorter name, one wrong letter makes another word.
 LEAST_LETTERS_FOR_A_SLIP = 6
 
@@ -38,7 +40,7 @@ def misspelt_ops(module: ModuleType, ops: list[str]) -> dict[str, str]:
     defined = {op for op in ops if callable(getattr(module, op, None))}
     found = {op: op for op in ops if vars(module).get(op, True) is None and op not in used_names(module)}
     for name, value in list(vars(module).items()):
-        if name in ops or name.startswith("_") or isinstance(value, type) or not callable(value):
+        if name in ops or name.startswith("_") or isinstance(value, type) or not callable(value) or is_declared(value):
             continue
         home = getattr(getattr(_unwrapped(value), "__code__", None), "co_filename", None)
         near = _nearest(name, ops, home == module.__file__)
