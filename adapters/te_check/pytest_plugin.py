@@ -90,7 +90,7 @@ class CaseFiles:
         record.update(case_file=name, repeat=f"pytest {shlex.quote(self.test)}")
         verdict.text += f"\n  judge it again: te-check check {shlex.quote(os.path.relpath(self.folder / name))}"
 
-    @pytest.hookimpl(hookwrapper=True)  # type: ignore[untyped-decorator]
+    @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
         report = (yield).get_result()
         report.te_check_records, self.records = self.records, []

@@ -75,6 +75,13 @@ def test_operands_in_tf32_are_recognised():
     )
 
 
+def test_a_few_ulps_too_many_in_f32_are_imprecise():
+    x = randn(500, dtype=torch.float32)
+    assert [
+        grade(x * 3 * (1 + error), torch.mul, x, 3) for error in (0, 2.4e-7, 1e-5)
+    ] == ["pass", "imprecise", "wrong"]
+
+
 def test_results_may_be_nested_and_narrower_than_f32():
     def formula(x, scale):
         return {"y": x.double().exp() * scale, "parts": (x.sum(0), x.argmax(1))}

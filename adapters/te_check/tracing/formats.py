@@ -42,7 +42,7 @@ def holds_type(wide: str, narrow: str) -> bool:
         least, most = INTEGERS[narrow]
         if wide in INTEGERS:
             return INTEGERS[wide][0] <= least and most <= INTEGERS[wide][1]
-        return bool(most < 2 ** FLOATS[wide][0])
+        return most < 1 << FLOATS[wide][0]
     if wide in INTEGERS or narrow == "f64":
         return False
     (bits, exponent, largest), (own_bits, own_exponent, own_largest) = FLOATS[wide], FLOATS[narrow]

@@ -42,10 +42,10 @@ def _traced(operation: Callable[[Any, Any], Any], *, reflected: bool = False) ->
     def method(self: Item, other: Any) -> Any:
         if not isinstance(other, (int, float)):
             return NotImplemented
-        real = (self.real, other.real)
-        values = (self.value, other.value if isinstance(other, Item) else number(self.value.graph, float(other)))
-        order = slice(None, None, -1 if reflected else 1)
-        return Item(operation(*real[order]), operation(*values[order]))
+        value = other.value if isinstance(other, Item) else number(self.value.graph, float(other))
+        if reflected:
+            return Item(operation(other.real, self.real), operation(value, self.value))
+        return Item(operation(self.real, other.real), operation(self.value, value))
 
     return method
 

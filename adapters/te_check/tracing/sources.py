@@ -8,7 +8,7 @@ import linecache
 import os
 import sys
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -58,9 +58,9 @@ def users_place() -> Place | None:
 @functools.lru_cache(maxsize=4096)
 def _expression(place: Place) -> str | None:
     """Python records the columns of an instruction from 3.11 on. Before that, the whole line stands for it."""
-    positions = getattr(place.code, "co_positions", tuple)()
+    positions: Any = getattr(place.code, "co_positions", tuple)()
     first, last, start, end = next(itertools.islice(positions, place.instruction // 2, None), (None,) * 4)
-    if start is None:
+    if first is None or last is None or start is None:
         first, last, start, end = place.line, place.line, 0, None
     lines = [linecache.getline(place.code.co_filename, number).encode() for number in range(first, last + 1)]
     lines[-1] = lines[-1][:end]

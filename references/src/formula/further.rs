@@ -21,6 +21,8 @@ pub(super) enum Further {
     FastMath,
     /// FP8 products keep their whole sum in the matrix core.
     FastAccumulation,
+    /// The kernel computes in f32 by another route, whose errors are a few times as large.
+    Rearranged,
     /// Every rounding that the formula allows is made, as in eager PyTorch. This loses nothing further, but it brings
     /// the formula's values closer to those of such a kernel.
     AllThatAreAllowed,
@@ -54,6 +56,7 @@ impl Further {
             Self::Truncated { source } => format!("{} may be truncated, and not rounded to nearest", at(source)),
             Self::TruncatedOutputs => "the result may be truncated, and not rounded to nearest".to_owned(),
             Self::AllThatAreAllowed => "each step is rounded as it is written".to_owned(),
+            Self::Rearranged => "the errors of f32 may be a few times as large, as in a rearranged formula".to_owned(),
             Self::FastMath => "tanh and sigmoid may come from the approximate instruction".to_owned(),
             Self::FastAccumulation => "FP8 products may skip the f32 accumulator (fast accumulation)".to_owned(),
         }

@@ -31,6 +31,8 @@ const COMPARED_BATCHES: usize = 64;
 const MOST_ADDED: usize = 5;
 /// A rounding is kept if it brings the misfit down to this part.
 const PROGRESS: f64 = 0.97;
+/// How many times the errors of a formula in f32 may grow when it is rearranged. The least 16-bit rounding is 8,192 times.
+const REARRANGED: f64 = 8.0;
 /// Errors that cannot be predicted explain a kernel's only if those reach this part of their size.
 const LEAST_SPREAD: f64 = 0.6;
 /// They must also not lean one way by more than chance allows, which is this part of their size and this many of the
@@ -93,7 +95,11 @@ impl Search<'_> {
             let habits = as_a_whole.iter().map(|habit| vec![habit.clone()]);
             habits.chain(self.unpredictable_roundings()).find_map(|sizes| self.smallest_as_noise(sizes))
         };
-        predicted().map(|found| self.pruned(found)).or_else(unpredicted)
+        let is_all_f32 =
+            self.nodes().iter().all(|node| allowed_rounding(node).is_none()) && self.formula.formula.operands.is_none();
+        let rearranged = Some(vec![Further::Rearranged])
+            .filter(|set| is_all_f32 && self.failed.share() <= REARRANGED && self.passes(set));
+        predicted().map(|found| self.pruned(found)).or(rearranged).or_else(unpredicted)
     }
 
     /// Adds the rounding that brings the formula closest to the kernel, until the kernel passes.
@@ -306,7 +312,11 @@ impl Search<'_> {
         self.spend(VALUES_PER_TRIAL)?;
         let mut figures = Vec::new();
         let mark = |sheet: &Sheet| figures = mark_allowing(self.formula, self.inputs, sheet, further);
-        let verdict = judge_outputs(self.specs, self.candidate, mark).ok()?;
+        let mut slack = self.candidate.slack.clone();
+        if further == [Further::Rearranged] {
+            self.specs.iter().for_each(|spec| slack.entry(spec.name).or_default().widen *= REARRANGED);
+        }
+        let verdict = judge_outputs(self.specs, &Candidate { slack, ..*self.candidate }, mark).ok()?;
         let says_something = verdict
             .outputs
             .iter()

@@ -280,7 +280,8 @@ impl Further {
             Self::Rounded { source, .. } | Self::RoundedScaled { source, .. } => Some(source),
             Self::Tf32 { source, .. } => Some(source),
             Self::NarrowTotal { source, .. } | Self::Truncated { source } => Some(source),
-            Self::TruncatedOutputs | Self::FastMath | Self::FastAccumulation | Self::AllThatAreAllowed => None,
+            Self::TruncatedOutputs | Self::FastMath | Self::FastAccumulation => None,
+            Self::Rearranged | Self::AllThatAreAllowed => None,
         }
     }
 }

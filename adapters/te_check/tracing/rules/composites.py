@@ -137,3 +137,9 @@ def fake_quantize_per_channel(x: Any, scale: Any, zero: Any, axis: int, least: i
         return NotImplemented
     shape = [-1, *[1] * (x.dim() - 1 - axis % x.dim())]
     return _fake_quantized(x, scale.reshape(shape), zero.reshape(shape), least, most)
+
+
+@composite("logaddexp")
+def logaddexp(x: Any, y: Any) -> Any:
+    """PyTorch's decomposition orders the two with `where`, which loses the bound when either may be the larger."""
+    return torch.stack(torch.broadcast_tensors(x.float(), y.float()), -1).logsumexp(-1).to(torch.result_type(x, y))

@@ -160,6 +160,13 @@ def softmax(step: Step, x: Value, dim: int, half_to_float: bool) -> Value:
     return _numerators(step, weights, dim) / total(weights, dim)
 
 
+@rule("_softmax_backward_data")
+def softmax_backward(step: Step, dy: Value, y: Value, dim: int, input_dtype: Any) -> Value:
+    """On a GPU, PyTorch forms `dy * y` in a kernel of its own, in their dtype."""
+    products = dy * y if step.on_cpu else (dy * y).to(y.dtype)
+    return products - y * total(products, dim)
+
+
 @rule("_safe_softmax")
 def safe_softmax(step: Step, x: Value, dim: int, dtype: Any = None) -> Value:
     """A row that is all minus infinity gives zeros."""
