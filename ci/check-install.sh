@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The release archive and `cargo install --git` each give a binary that runs level 1 from an empty folder, and the
-# crates can be packaged. `cargo install` takes the last commit.
+# The release archive and `cargo install --git` each give a binary that runs level 1 from an empty folder, the Python
+# packages install, and the crates can be packaged. `cargo install` takes the last commit.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
@@ -12,6 +12,8 @@ level_1() {
 
 tar -C "$scratch" -xzf "$(ci/release.sh "$scratch")"
 level_1 "$scratch"/te-check-*-linux/te-check
+
+ci/check-wheel.sh
 
 # With the target folder of the working tree, cargo would take that build for fresh and compile nothing of the commit.
 cargo install --locked --git "file://$PWD" --root "$scratch/installed" --target-dir "$scratch/build" te-check

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The slower checks that need no GPU: levels 2 and 3, every arch, other seeds, planted bugs, installing, shards, the
-# workflow, and Slurm (as root).
+# The slower checks that need no GPU: levels 2 and 3, every arch, other seeds, planted bugs, known faults at every
+# size, installing, shards, the workflow, and Slurm (as root).
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -23,6 +23,7 @@ target/release/te-check mutate --level 2 --backend emu --timeout 10
   target/release/te-check build
 )
 
+TE_CHECK_MOST_ELEMENTS=inf ci/check-libraries.sh target/release/te-check
 ci/check-shards.sh target/release/te-check --level 2 --backend emu
 ci/check-workflow.sh
 ci/check-slurm.sh target/release/te-check

@@ -438,8 +438,12 @@ def test_pytorch_passes_and_a_scaled_result_fails(name, dtype):
     args = [torch.randn(shape).to(dtype) for shape in shapes]
     got = formula(*[it.clone() for it in args])
     te_check.assert_correct(got, formula, *args)
-    scaled = got * 1.04 if isinstance(got, torch.Tensor) else (got[0] * 1.04, *got[1:])
-    assert not te_check.judge(scaled, formula, *args).passed
+    # bf16 has the widest bound, and a failure takes far longer than a pass, because it is graded.
+    if dtype == torch.bfloat16:
+        scaled = (
+            got * 1.04 if isinstance(got, torch.Tensor) else (got[0] * 1.04, *got[1:])
+        )
+        assert not te_check.judge(scaled, formula, *args).passed
 
 
 SPECIAL = torch.tensor(

@@ -58,8 +58,11 @@ def test_a_failure_leaves_a_case_file_that_check_fails_too():
     )
 
 
-def test_the_reports_hold_every_verdict_and_every_other_failure():
-    ran = run_pytest("--te-check-out", "out")
+@pytest.mark.parametrize(
+    "flags", [(), ("-p", "xdist.plugin", "-n", "1")], ids=["alone", "xdist"]
+)
+def test_the_reports_hold_every_verdict_and_every_other_failure(flags):
+    ran = run_pytest("--te-check-out", "out", *flags)
     cases = json.loads(Path("out/results.json").read_text())["cases"]
     assert [(case["id"], case["status"], case.get("kind")) for case in cases] == [
         ("exp/test_kernel.py::test_right/cpu/pytest", "pass", None),
