@@ -160,7 +160,7 @@ FORMULAS = {
         True,
     ),
     "scans": (lambda x: x.cumsum(1) + (x / 8 + 1).cumprod(0), [MATRIX], False),
-    "prod": (lambda x: (x / 8 + 1).float().prod(1), [MATRIX], False),
+    "prod": (lambda x: (x.float() / 8 + 1).prod(1), [MATRIX], False),
     "softmax": (lambda x: (x * 3).softmax(0), [MATRIX], True),
     "softmax_of_few_columns": (lambda x: x.softmax(0), [(40, 7)], False),
     "log_softmax_of_few_columns": (lambda x: x.log_softmax(0), [(40, 7)], False),
