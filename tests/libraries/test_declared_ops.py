@@ -10,6 +10,7 @@ import pytest
 
 EXAMPLE = Path(__file__).parents[2] / "examples/adapters/formula_ops.py"
 ADAPTER = """
+import ctypes
 import os, te_check, torch
 
 @te_check.op(x="rows 2*cols", scale="f32 rows 1")
@@ -28,7 +29,7 @@ def mine(x, scale, swap, y, top):
         gate, up = x.chunk(2, -1)
         y.copy_(gate.sigmoid().float() * up.float() * scale)
     if bug == "strays":
-        y.as_strided((y.numel() + 1,), (1,))[-1] = 1
+        ctypes.memset(y.data_ptr() + y.nbytes, 1, 2)
 """
 CASE = "gated/bf16,scale=f32/9x100/normal/s0/cpu/adapter"
 

@@ -67,6 +67,15 @@ def test_a_failure_says_where_and_how():
     assert grade(llama(x, w, eps=1e-2), llama, x, w) == "wrong"
 
 
+def test_a_large_output_is_judged_in_every_element():
+    x, w = randn(300, 4096), randn(4096)
+    got = llama(x, w)
+    assert grade(got, llama, x, w) == "pass"
+    assert "1 of 1228800 elements" in str(
+        te_check.judge(changed(got, (0, 200), got[0, 200] * 1.03), llama, x, w)
+    )
+
+
 def test_operands_in_tf32_are_recognised():
     a, b = randn(24, 200, dtype=torch.float32), randn(200, 40, dtype=torch.float32)
     cut = [(it.view(torch.int32) & -(1 << 13)).view(torch.float32) for it in (a, b)]

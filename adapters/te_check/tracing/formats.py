@@ -24,7 +24,10 @@ FLOATS = {
     "e5m2fnuz": (3, -17, 57344.0),
     "e8m0": (1, -127, 2.0**127),
 }
-INTEGERS = {"u8": (0, 255), **{f"i{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)}}
+INTEGERS: dict[str, tuple[int, int]] = {
+    "u8": (0, 255),
+    **{f"i{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
+}
 FP8 = {"e4m3fn", "e5m2ocp", "e4m3fnuz", "e5m2fnuz"}
 
 

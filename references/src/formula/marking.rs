@@ -22,6 +22,10 @@ use crate::{Tensor, Tensors};
 const FAR: f64 = 2.0;
 /// A value this far below its radius is zero but for the rounding of f64. An output of such values is not vacuous.
 const NEGLIGIBLE: f64 = pow2(-20);
+/// In an output with more elements, the spread and the bias may be taken over one batch in this many. It is a prime, so
+/// that those batches keep to no pattern of tiles.
+const ALL_SAMPLED: usize = 1 << 20;
+const SAMPLED_ONE_IN: usize = 11;
 
 /// Marks every output of the formula, for each candidate on the sheet.
 pub fn mark(formula: &Checked, inputs: &Tensors, sheet: &Sheet) {
@@ -115,13 +119,33 @@ impl Marking<'_> {
         }
     }
 
+    /// Whether the output is large, and in the batches that are sampled, the samples narrow no ball. That is usual
+    /// after the last sum of a formula. The other batches then take their balls as they are, which is much faster.
+    fn balls_suffice(&self) -> bool {
+        let is_tight = |run: Range<usize>| {
+            let batch = self.evaluation.read(self.step, &Places::Run(run), Detail::Samples);
+            let rms = batch.rms();
+            (0..batch.len()).all(|i| narrowed(batch.balls.at(i), rms.at(i).value).radius >= batch.balls.at(i).radius)
+        };
+        let probed = || batches(0..self.got.len()).step_by(SAMPLED_ONE_IN * 3).collect::<Vec<_>>();
+        self.got.len() > ALL_SAMPLED && probed().into_par_iter().all(is_tight)
+    }
+
     fn sweep(&self, visit: Visit) -> Moments {
-        let (format, slack) = (self.got.dtype().format(), self.sheet.slack(self.name));
+        let (format, slack, balls_suffice) =
+            (self.got.dtype().format(), self.sheet.slack(self.name), self.balls_suffice());
         let sweep_piece = |piece: Range<usize>| {
             let (mut marker, mut moments) = (self.sheet.marker(&[self.name]), Moments::default());
             for run in batches(piece) {
-                let batch = self.evaluation.read(self.step, &Places::Run(run.clone()), Detail::Samples);
-                let (rms, got) = (batch.rms(), self.got.tile(run.start, run.len()));
+                let (got, places) = (self.got.tile(run.start, run.len()), Places::Run(run.clone()));
+                if balls_suffice && !(run.start / BATCH).is_multiple_of(SAMPLED_ONE_IN) {
+                    let batch = self.evaluation.read(self.step, &places, Detail::Ball);
+                    let unknown = Tile::of_values(run.len(), |_| f64::NAN);
+                    visit(&mut marker, run, &self.bounds(&batch, &unknown, &got), &got, &[0.0; BATCH]);
+                    continue;
+                }
+                let batch = self.evaluation.read(self.step, &places, Detail::Samples);
+                let rms = batch.rms();
                 let errors = moments.add(&batch, &rms, &got, format, slack);
                 visit(&mut marker, run, &self.bounds(&batch, &rms, &got), &got, errors.values());
             }

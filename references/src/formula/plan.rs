@@ -248,9 +248,17 @@ impl<'a> Plan<'a> {
 
     /// Whether a kept step needs memory for samples: it does unless all of its error is its own f32 arithmetic.
     pub fn keeps_samples(&self, step: &Step) -> bool {
-        let is_arithmetic = matches!(step.primitive(), Some(Primitive::Sum { .. } | Primitive::Product { .. }));
-        let inherits = step.args.iter().any(|&arg| self.steps[arg].is_inexact);
-        if is_arithmetic { inherits || step.narrow_total.is_some() } else { step.is_inexact }
+        let inherits = |step: &Step| step.args.iter().any(|&arg| self.steps[arg].is_inexact);
+        // In a sum of squares or of products, the one rounding of each term counts as the sum's own.
+        let is_plain_product = |terms: &Step| {
+            terms.primitive() == Some(&Primitive::Map(Function::Mul)) && !terms.is_shared && !inherits(terms)
+        };
+        match step.primitive() {
+            _ if step.narrow_total.is_some() => true,
+            Some(Primitive::Sum { .. }) => inherits(step) && !is_plain_product(&self.steps[step.args[0]]),
+            Some(Primitive::Product { .. }) => inherits(step),
+            _ => step.is_inexact,
+        }
     }
 
     pub fn peak_bytes(&self) -> usize {

@@ -22,7 +22,7 @@ use crate::{Dtype, FloatFormat};
 const SPLIT_RUN: usize = 128;
 /// The rows of the result in one task, and the part of their length that is in memory at a time.
 const HEIGHT: usize = 512;
-const DEPTH: usize = 512;
+const DEPTH: usize = 256;
 /// An operand that takes more steps than this is held in memory.
 const MOST_DEPTH_READ_AGAIN: usize = 3;
 
@@ -107,7 +107,7 @@ struct Product<'a> {
     held: [Option<Kept>; 2],
 }
 
-/// What a tile of the result is made from.
+/// What a tile of the result is made from. A sum that nothing needs is one row of zeros.
 struct Sums {
     total: Matrix,
     size: Matrix,
@@ -193,18 +193,20 @@ impl Product<'_> {
 
     fn sums(&self, batch: usize, [rows, cols]: [&Range<usize>; 2]) -> Sums {
         let zeros = || Matrix::zeros(rows.len(), cols.len());
+        let unused = || Matrix::zeros(1, cols.len());
+        let has_cores = self.accumulations.iter().any(|accumulation| !accumulation.cores.is_empty());
+        let needs_squares = has_cores || self.step.narrow_total.is_some();
         let line = Line { all_integers: true, ..Line::default() };
         let mut sums = Sums {
             total: zeros(),
             size: zeros(),
-            squares: zeros(),
-            surplus: zeros(),
-            flush_loss: zeros(),
+            squares: if needs_squares { zeros() } else { unused() },
+            surplus: if needs_squares { zeros() } else { unused() },
+            flush_loss: if self.flushed.is_some() { zeros() } else { unused() },
             inherited: None,
             special: None,
             lines: [vec![line; rows.len()], vec![line; cols.len()]],
         };
-        let has_cores = self.accumulations.iter().any(|accumulation| !accumulation.cores.is_empty());
         for depth in pieces(0..self.sizes.length, DEPTH) {
             let a = self.read(0, batch, rows, &depth, &mut sums.lines[0]);
             let b = self.read(1, batch, cols, &depth, &mut sums.lines[1]);
@@ -218,7 +220,7 @@ impl Product<'_> {
                 continue;
             }
             add(&mut sums.size, &a.values, &right, Term::Size);
-            if has_cores || self.step.narrow_total.is_some() {
+            if needs_squares {
                 add(&mut sums.squares, &a.values, &right, Term::Square);
                 add(&mut sums.surplus, &a.values, &right, Term::Sign);
             }
@@ -266,9 +268,9 @@ impl Product<'_> {
     }
 
     fn finish_row(&self, sums: &Sums, row: usize) -> Vec<Finished> {
-        let (total, size, squares) = (sums.total.row(row), sums.size.row(row), sums.squares.row(row));
-        let (surplus, flush_loss, a, b) =
-            (sums.surplus.row(row), sums.flush_loss.row(row), sums.lines[0][row], &sums.lines[1]);
+        let all = [&sums.total, &sums.size, &sums.squares, &sums.surplus, &sums.flush_loss];
+        let [total, size, squares, surplus, flush_loss] = all.map(|matrix| matrix.row(row.min(matrix.rows - 1)));
+        let (a, b) = (sums.lines[0][row], &sums.lines[1]);
         let dot = move |i: usize| Dot {
             total: total[i],
             size: size[i],

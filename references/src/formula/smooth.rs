@@ -22,8 +22,8 @@ struct Results {
     balls: Tile,
     /// The part of each radius that the function itself adds, as the values of a tile.
     own: Tile,
-    /// By argument.
-    slopes: [Tile; 2],
+    /// The slope by the first argument as the values of a tile, and that by the second as its radii.
+    slopes: Tile,
 }
 
 /// For a function of one argument, `b` is `a` again.
@@ -88,7 +88,7 @@ pub(super) fn apply(context: &Context, function: Function, a: &Batch, b: &Batch)
         |i| {
             let (a, b, own) =
                 (a.samples_at(i), b.samples_at(i), noise.of_arithmetic(bits[i], sizes.at(i).value as f32));
-            let (by_a, by_b) = (slopes[0].at(i).value as f32, slopes[1].at(i).value as f32);
+            let (by_a, by_b) = (slopes.at(i).value as f32, slopes.at(i).radius as f32);
             Samples::from_fn(|k| own.0[k] + (by_a + second_order * b.0[k]) * a.0[k] + by_b * b.0[k])
         },
     );
@@ -131,8 +131,13 @@ fn settle(context: &Context, function: Function, result: Ball, x: Ball, y: Ball)
 /// A function that adds no error. It gives its result and its slopes.
 #[inline(always)]
 fn lossless(x: &Tile, y: &Tile, function: impl Fn(Ball, Ball) -> (Ball, [f64; 2]) + Copy) -> Results {
-    let slope = |arg: usize| Tile::of_values(x.len(), move |i| function(x.at(i), y.at(i)).1[arg]);
-    Results { balls: x.zip(y, move |x, y| function(x, y).0), own: Tile::zeros(x.len()), slopes: [slope(0), slope(1)] }
+    let slopes = Tile::from_fn(x.len(), move |i| as_pair(function(x.at(i), y.at(i)).1));
+    Results { balls: x.zip(y, move |x, y| function(x, y).0), own: Tile::zeros(x.len()), slopes }
+}
+
+#[inline(always)]
+fn as_pair([value, radius]: [f64; 2]) -> Ball {
+    Ball { value, radius }
 }
 
 /// The samples come from the argument whose error can raise the maximum most.
@@ -180,8 +185,9 @@ fn arithmetic(context: &Context, x: &Tile, y: &Tile, function: impl Fn(Ball, Bal
         let ball = function(x.at(i), y.at(i)).ball;
         Ball { value: ball.value, radius: ball.radius + own.at(i).value }
     };
-    let slope = |arg: usize| Tile::of_values(x.len(), move |i| function(x.at(i), y.at(i)).slopes[arg]);
-    Results { balls: Tile::from_fn(x.len(), rounded), slopes: [slope(0), slope(1)], own }
+    let len = if context.wants_samples { x.len() } else { 0 };
+    let slopes = Tile::from_fn(len, move |i| as_pair(function(x.at(i), y.at(i)).slopes));
+    Results { balls: Tile::from_fn(x.len(), rounded), slopes, own }
 }
 
 fn quotients(x: &Tile, y: &Tile) -> Results {
@@ -189,7 +195,7 @@ fn quotients(x: &Tile, y: &Tile) -> Results {
     let by_x = Tile::of_values(x.len(), |i| (y.at(i).value.abs() - y.at(i).radius).recip().copysign(y.at(i).value));
     let by_y = Tile::of_values(x.len(), |i| -balls.at(i).value * by_x.at(i).value);
     let own = Tile::of_values(x.len(), |i| (Ball::exact(balls.at(i).value) / 1.0).radius);
-    Results { balls, own, slopes: [by_x, by_y] }
+    Results { balls, own, slopes: by_x.zip(&by_y, |by_x, by_y| as_pair([by_x.value, by_y.value])) }
 }
 
 /// The slope at which an argument's radius becomes what the result's radius gains from it.
@@ -213,7 +219,7 @@ fn unary(x: &Tile, function: impl Fn(Ball) -> Ball + Copy, direction: impl Fn(f6
     };
     let slope =
         Tile::of_values(len, |i| secant(x.at(i), balls.at(i).radius, own.at(i).value, direction(x.at(i).value)));
-    Results { balls, own, slopes: [slope, Tile::zeros(len)] }
+    Results { balls, own, slopes: slope }
 }
 
 fn library(x: &Tile, function: &dyn Fn(Ball) -> Ball, direction: &dyn Fn(f64) -> f64) -> Results {
@@ -232,5 +238,5 @@ fn powers(x: &Tile, y: &Tile) -> Results {
             }
         })
     };
-    Results { slopes: [slope(0), slope(1)], balls, own }
+    Results { slopes: slope(0).zip(&slope(1), |by_x, by_y| as_pair([by_x.value, by_y.value])), balls, own }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::batch::{Batch, Element, Kept, Places, batches, one_by_one, pieces};
-use super::evaluation::{Evaluation, TASK};
+use super::evaluation::{Detail, Evaluation, TASK};
 use super::plan::Step;
 use super::samples::{Noise, Samples};
 use crate::FloatFormat;
@@ -126,7 +126,8 @@ impl Terms {
 
 pub(super) fn sum(evaluation: &Evaluation, index: usize, length: usize) -> Kept {
     let (step, mut sums) = (&evaluation.plan.steps[index], evaluation.room_for(index));
-    let read = |run: Range<usize>| evaluation.read(step.args[0], &Places::Run(run), evaluation.detail);
+    let detail = if evaluation.plan.keeps_samples(step) { Detail::Samples } else { Detail::Ball };
+    let read = |run: Range<usize>| evaluation.read(step.args[0], &Places::Run(run), detail);
     if length > TASK {
         let add_piece = |piece: Range<usize>| {
             let mut terms = Terms::new(length);
