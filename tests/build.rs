@@ -26,7 +26,7 @@ fn a_build_that_cannot_be_done_says_why() {
     let refusal = |variables, arguments| scratch.run_with(variables, &format!("build {arguments}")).expect(2).stderr;
     assert_mentions(&refusal("TE_CHECK_NVRTC=.", "--arch sm90"), &["TE_CHECK_NVRTC is .", "no libnvrtc"]);
     assert_mentions(&refusal("", "--arch gfx924"), &["gfx924", "gfx942"]);
-    assert_mentions(&refusal("", "--arch sm90 --filter nothing"), &["no case selected"]);
+    assert_mentions(&refusal("", "--arch sm90 --filter nothing"), &["the filter `nothing` matches none"]);
 }
 
 #[test]

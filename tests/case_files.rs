@@ -114,7 +114,7 @@ fn a_kernel_that_ignores_an_input_does_not_pass_because_the_input_is_misspelt() 
     assert_unjudged(with("bais", &[2]), &["did you mean `bias`?"]);
     assert_unjudged(with("fc1.bias", &[2]), &["did you mean `bias`?"]);
     assert_unjudged(with("scale_a", &[1]), &["did you mean `a_scale_inv`?"]);
-    assert_unjudged(with("F64 bias", &[2]), &["`bias` has dtype F64"]);
+    assert_unjudged(with("F64 bias", &[2]), &["`bias` has dtype f64, where f32 is needed"]);
 }
 
 #[test]
