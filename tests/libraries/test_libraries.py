@@ -102,6 +102,6 @@ def test_a_case_saved_from_pytorch_is_judged_by_its_parameters(eps, code):
 def test_a_case_is_saved_from_jax_and_a_bad_one_replaces_nothing():
     x = jnp.arange(12).reshape(3, 4).astype(jnp.float8_e4m3fn)
     save_case("case.safetensors", "transpose", {"x": x, "y": x.T})
-    with pytest.raises(TypeError, match="`x` is float64"):
-        save_case("case.safetensors", "transpose", {"x": torch.ones(1).double()})
+    with pytest.raises(TypeError, match="`x` is complex64"):
+        save_case("case.safetensors", "transpose", {"x": torch.ones(1).cfloat()})
     assert te_check("check", "case.safetensors").returncode == 0

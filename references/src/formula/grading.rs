@@ -91,8 +91,13 @@ impl Search<'_> {
                 || self.narrow_types().into_iter().find_map(|dtype| self.thinned(&applied, dtype, misfit));
             habit().or_else(|| self.added_one_by_one(&applied, misfit)).or_else(narrow_throughout)
         };
+        // Rounding an input that the kernel did not round adds noise of its own, which would pass for the kernel's.
+        let inputs_fit = |habit: &&Vec<Further>| {
+            let rounded: Vec<_> = habit.iter().copied().filter(|it| matches!(it, Further::Rounded { .. })).collect();
+            rounded.is_empty() || self.misfit(&rounded).is_some_and(|own| own <= misfit)
+        };
         let unpredicted = || {
-            let habits = as_a_whole.iter().map(|habit| vec![habit.clone()]);
+            let habits = as_a_whole.iter().filter(inputs_fit).map(|habit| vec![habit.clone()]);
             habits.chain(self.unpredictable_roundings()).find_map(|sizes| self.smallest_as_noise(sizes))
         };
         let is_all_f32 =
