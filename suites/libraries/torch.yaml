@@ -119,6 +119,8 @@ policies:
     symptom:
       - {output: [dgamma, dbeta], relative: 0.06}
       - {when: {dtype: {x: bf16}, shape: {rows: ">512"}}, output: [dgamma, dbeta], relative: 0.3}
+      # The fewer threads share the rows, the longer each sum. With one thread, 4,099 rows are off by 6.5%.
+      - {when: {dtype: {x: f16}, shape: {rows: ">4096"}}, output: dbeta, relative: 0.13}
       # A bf16 sum stops growing once it is 256 times its terms, and these terms do not average to zero.
       - when: {dtype: {x: bf16}, shape: {rows: ">4096"}, fill: [uniform, positive, negative, equal]}
         output: dbeta

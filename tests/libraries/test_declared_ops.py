@@ -102,7 +102,7 @@ def test_a_failure_is_graded_and_its_case_file_needs_no_python():
     assert (ran.returncode, case["failures"][0]["grade"]) == (1, "imprecise"), (
         ran.stdout
     )
-    assert "passes if `gate.sigmoid()` (a.py:7) may be rounded to bf16" in ran.stdout
+    assert "passes if `gate.sigmoid()` (a.py:8) may be rounded to bf16" in ran.stdout
     checked = subprocess.run(
         [os.environ["TE_CHECK"], "check", f"te-check-results/{case['case_file']}"],
         env={},
@@ -192,7 +192,7 @@ def test_a_formula_that_updates_an_input_in_place_gets_that_buffer():
         (
             "gate.sigmoid() * up * scale).to",
             "gate.lgamma() * up * scale).to",
-            "uses aten.lgamma at a.py:7",
+            "uses aten.lgamma at a.py:8",
         ),
         ("gated", "rmsnorm_fwd", "there is already an op called `rmsnorm_fwd`"),
         ('scale="f32 rows 1"', 'weight="rows"', "gated has no argument `weight`"),
