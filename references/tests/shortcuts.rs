@@ -60,16 +60,16 @@ proptest! {
         (returned[280], expected[280]) = (got, Ball { value: got + side * steps * step, radius: reach * step });
 
         let (outputs, precision) = (tensors(&problem, &[("y", &returned)]), Precision::default());
-        let verdicts = judge_with(&problem, &inputs, &both_ways(&outputs, "y", &precision), |sheet| {
-            let mut marker = sheet.marker(&["y"]);
+        let verdicts = judge_with(&problem, &inputs, &both_ways(&outputs, "y", &precision), |comparison| {
+            let mut checker = comparison.checker(&["y"]);
             for (start, len) in spans(0..300) {
                 let balls = Tile::from_fn(len, |i| expected[start + i]);
                 let noisy = |ball: &Ball| Noisy { ball: Ball::exact(ball.value), noise: ball.radius / 6.0 };
                 match kind {
-                    0 => marker.expect(start, &balls),
-                    1 => marker.expect_cast(start, &balls, true),
-                    2 => marker.expect_copy(start, &balls),
-                    _ => marker.expect_noisy(start, &expected[start..start + len].iter().map(noisy).collect::<Vec<_>>()),
+                    0 => checker.expect(start, &balls),
+                    1 => checker.expect_cast(start, &balls, true),
+                    2 => checker.expect_copy(start, &balls),
+                    _ => checker.expect_noisy(start, &expected[start..start + len].iter().map(noisy).collect::<Vec<_>>()),
                 }
             }
         });

@@ -4,11 +4,11 @@ mod common;
 
 use common::{accepts, tensors, values, verdict};
 use te_check_references::budget::{Ball, Noisy};
-use te_check_references::verdict::{Fault, Groups, Mismatch, OutputVerdict, SHARE_CAP, Sheet, judge_with};
+use te_check_references::verdict::{Comparison, Fault, Groups, Mismatch, OutputVerdict, SHARE_CAP, judge_with};
 use te_check_references::{Candidate, Dtype, Fill, FloatFormat, Precision, Problem};
 
 /// Judges `y` of this dtype and shape by any reference.
-fn judged(dtype: &str, shape: &str, got: &[f64], reference: impl Fn(&Sheet)) -> OutputVerdict {
+fn judged(dtype: &str, shape: &str, got: &[f64], reference: impl Fn(&Comparison)) -> OutputVerdict {
     let problem: Problem = format!("activation_fwd/f32,y={dtype}/{shape}/normal/s0").parse().unwrap();
     let outputs = tensors(&problem, &[("y", got)]);
     let candidate = Candidate { outputs: &outputs, precision: &Precision::default(), slack: Default::default() };
@@ -16,7 +16,7 @@ fn judged(dtype: &str, shape: &str, got: &[f64], reference: impl Fn(&Sheet)) -> 
 }
 
 fn one(dtype: &str, got: f64, value: f64, radius: f64) -> OutputVerdict {
-    judged(dtype, "1x1", &[got], |sheet| sheet.expect("y", 1, |_| Ball { value, radius }))
+    judged(dtype, "1x1", &[got], |comparison| comparison.expect("y", 1, |_| Ball { value, radius }))
 }
 
 #[test]
@@ -76,11 +76,12 @@ fn spread_and_bias_fail_errors_that_each_interval_would_pass() {
     let output = |error: &dyn Fn(f64, f64) -> f64| {
         let got: Vec<_> = exact.iter().map(|&x| x + error(x, FloatFormat::BF16.round(x) - x)).collect();
         let expected: Vec<Noisy> = exact.iter().map(|&x| through_bf16(x)).collect();
-        judged("f32", &format!("1x{LEN}"), &got, |sheet| sheet.marker(&["y"]).expect_noisy(0, &expected))
+        judged("f32", &format!("1x{LEN}"), &got, |comparison| comparison.checker(&["y"]).expect_noisy(0, &expected))
     };
     let fault = |error: &dyn Fn(f64, f64) -> f64| output(error).fault;
     // With no element outside its interval, the map shows those that are far off.
-    let far = [1.0, 2.5].map(|factor| output(&|_, rounding| factor * rounding).scatter.map(|it| it.toward_zero.len()));
+    let far =
+        [1.0, 2.5].map(|factor| output(&|_, rounding| factor * rounding).error_map.map(|it| it.toward_zero.len()));
     assert!(matches!(far, [None, Some(1..)]), "{far:?}");
     assert_eq!(fault(&|_, rounding| rounding), None);
     assert!(matches!(fault(&|_, rounding| 2.5 * rounding), Some(Fault::Spread(_))));
@@ -126,7 +127,8 @@ fn mismatch_of(output: OutputVerdict) -> Mismatch {
 fn wrong_elements_are_grouped_and_sized() {
     let exact = [8.0, 1.0, 1.0, f64::NAN, 1.0 / 64.0, 1.0];
     let got = [8.0, f64::NAN, f64::INFINITY, 3.0, 2.0 / 64.0, 1.0];
-    let mismatch = mismatch_of(judged("bf16", "1x6", &got, |sheet| sheet.expect("y", 6, |i| Ball::exact(exact[i]))));
+    let mismatch =
+        mismatch_of(judged("bf16", "1x6", &got, |comparison| comparison.expect("y", 6, |i| Ball::exact(exact[i]))));
     assert_eq!(mismatch.groups, Groups { nan: 2, unwritten: 0, lost_nan: 1, finite: 1, zeroed: false });
     assert_eq!((mismatch.ulps, mismatch.relative), (128.0, 1.0 / 512.0));
 
@@ -148,17 +150,18 @@ fn an_update_in_place_that_changed_nothing_was_never_written() {
 fn a_nan_hides_no_bias_of_the_other_elements() {
     let mut got = [1.003; 1024];
     got[0] = f64::NAN;
-    let output =
-        judged("f32", "1x1024", &got, |sheet| sheet.marker(&["y"]).expect_noisy(0, &[through_bf16(1.0); 1024]));
+    let output = judged("f32", "1x1024", &got, |comparison| {
+        comparison.checker(&["y"]).expect_noisy(0, &[through_bf16(1.0); 1024])
+    });
     assert!(matches!(output.further_fault, Some(Fault::Bias(_))), "{output:?}");
     assert_eq!(mismatch_of(output).groups, Groups { nan: 1, ..Groups::default() });
 }
 
 #[test]
 fn a_rule_can_fail_an_output() {
-    let output = judged("f32", "1x1", &[1.0], |sheet| {
-        sheet.expect("y", 1, |_| Ball::exact(1.0));
-        sheet.marker(&["y"]).measure(2.0, "not allowed");
+    let output = judged("f32", "1x1", &[1.0], |comparison| {
+        comparison.expect("y", 1, |_| Ball::exact(1.0));
+        comparison.checker(&["y"]).measure(2.0, "not allowed");
     });
     assert_eq!((output.fault, output.share), (Some(Fault::Rule("not allowed".to_owned())), 2.0));
 }
@@ -179,7 +182,8 @@ fn mismatches_say_where_and_how() {
     ];
     let messages = damages.map(|damage| {
         let got: Vec<_> = exact.iter().enumerate().map(|(i, &x)| damage(i / 100, i % 100, x).unwrap_or(x)).collect();
-        let reference = |sheet: &Sheet| sheet.expect("y", 4000, |i| Ball::exact(exact[i]).within_ulps(1.0));
+        let reference =
+            |comparison: &Comparison| comparison.expect("y", 4000, |i| Ball::exact(exact[i]).within_ulps(1.0));
         judged("bf16", "40x100", &got, reference).fault.unwrap().to_string()
     });
     insta::assert_snapshot!(messages.join("\n\n"));
@@ -237,12 +241,13 @@ fn a_failure_is_mapped_and_its_errors_are_counted_by_size_and_direction() {
         _ => 1.0,
     };
     let got: Vec<_> = (0..4000).map(|i| damage(i / 100, i % 100)).collect();
-    let scatter =
-        judged("bf16", "40x100", &got, |sheet| sheet.expect("y", 4000, |_| Ball::exact(1.0))).scatter.unwrap();
-    assert_eq!((scatter.extent, scatter.grid), ([40, 100], [16, 32]));
-    let touched: Vec<_> = (0..512).filter(|&cell| scatter.density[cell] > 0.0).collect();
+    let error_map = judged("bf16", "40x100", &got, |comparison| comparison.expect("y", 4000, |_| Ball::exact(1.0)))
+        .error_map
+        .unwrap();
+    assert_eq!((error_map.extent, error_map.grid), ([40, 100], [16, 32]));
+    let touched: Vec<_> = (0..512).filter(|&cell| error_map.density[cell] > 0.0).collect();
     assert_eq!(touched.iter().filter(|&cell| cell % 32 != 31).collect::<Vec<_>>(), [&0, &480]);
-    assert_eq!((touched.len(), scatter.density[0], scatter.density[31]), (18, 1.0 / 12.0, 1.0 / 3.0));
-    assert_eq!((scatter.toward_zero, scatter.away_from_zero), ([(6, 1)].into(), [(2, 40)].into()));
-    assert_eq!(scatter.not_finite, 1);
+    assert_eq!((touched.len(), error_map.density[0], error_map.density[31]), (18, 1.0 / 12.0, 1.0 / 3.0));
+    assert_eq!((error_map.toward_zero, error_map.away_from_zero), ([(6, 1)].into(), [(2, 40)].into()));
+    assert_eq!(error_map.not_finite, 1);
 }

@@ -24,10 +24,10 @@ impl Times {
     }
 
     /// The time that this share of the samples stays under.
-    pub fn quantile(&self, share: f64) -> f64 {
+    pub fn quantile(&self, fraction: f64) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
-        sorted[(share * (sorted.len() - 1) as f64).round() as usize]
+        sorted[(fraction * (sorted.len() - 1) as f64).round() as usize]
     }
 
     pub fn median(&self) -> f64 {

@@ -21,7 +21,7 @@ impl Comparison {
         }
     }
 
-    fn share_of_ceiling(&self, seconds: f64) -> Option<f64> {
+    fn fraction_of_ceiling(&self, seconds: f64) -> Option<f64> {
         self.ceiling.as_ref().ok().map(|ceiling| ceiling.seconds / seconds)
     }
 
@@ -33,8 +33,9 @@ impl Comparison {
             duration(median),
             format!("{:.0}%", 100.0 * (times.quantile(0.9) - times.quantile(0.1)) / median),
             self.rate(median),
-            self.share_of_ceiling(median).map_or_else(String::new, |share| format!("{share:.2}")),
-            self.against_the_others(entry).map_or_else(String::new, |(share, other)| format!("{share:.2} of {other}")),
+            self.fraction_of_ceiling(median).map_or_else(String::new, |fraction| format!("{fraction:.2}")),
+            self.against_the_others(entry)
+                .map_or_else(String::new, |(fraction, other)| format!("{fraction:.2} of {other}")),
         ])
     }
 
@@ -73,8 +74,8 @@ impl Comparison {
                 "flops": times.map(|_| 2 * self.work.products),
                 "ceiling_seconds": ceiling.map(|ceiling| ceiling.seconds),
                 "limited_by": ceiling.map(|ceiling| if ceiling.by_products { "products" } else { "bytes" }),
-                "share_of_ceiling": median.and_then(|median| self.share_of_ceiling(median)),
-                "share_of_fastest_other": self.against_the_others(entry).map(|(share, _)| share),
+                "share_of_ceiling": median.and_then(|median| self.fraction_of_ceiling(median)),
+                "share_of_fastest_other": self.against_the_others(entry).map(|(fraction, _)| fraction),
             })
         })
     }

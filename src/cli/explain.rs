@@ -24,9 +24,9 @@ pub fn main(mut args: Args) -> Result<Outcome> {
     args.execution.selection.case = vec![args.id];
     let (prepared, logs) = (args.execution.prepare_one()?, tempfile::tempdir()?);
     let (runner, case) = (args.execution.examiner(&prepared, logs.path())?, &prepared.plan.cases[0]);
-    let mut specimen = runner.examine_one(case);
-    specimen.record.log = None;
+    let mut ran = runner.examine_one(case);
+    ran.record.log = None;
     prepared.suites.notes.iter().for_each(|note| terminal::print(&format!("note: {note}")));
-    terminal::print(&explain(&runner, case, &specimen)?);
-    Ok(Results::new(Default::default(), vec![specimen.record]).outcome())
+    terminal::print(&explain(&runner, case, &ran)?);
+    Ok(Results::new(Default::default(), vec![ran.record]).outcome())
 }

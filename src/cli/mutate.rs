@@ -9,7 +9,7 @@ use te_check_reports::{Outcome, terminal};
 
 use super::execution::ExecutionArgs;
 use crate::backend::Sources;
-use crate::mutate::{Fate, Lab, line, summary};
+use crate::mutate::{FaultOutcome, FaultPlanter, line, summary};
 use crate::suite::{Fault, Glob};
 
 /// Plant known bugs in the hosted kernels, and show which level and check catch each
@@ -52,14 +52,14 @@ pub fn main(args: Args) -> Result<Outcome> {
         return Err(UnknownName::new("fault", glob.as_str(), faults.iter().map(|fault| &fault.name)).into());
     }
     let sound = args.execution.examiner(&prepared, logs.path())?;
-    let lab = Lab {
+    let planter = FaultPlanter {
         sources: Sources::load(args.execution.kernels.as_deref())?,
         sound: &sound,
         open: &|kernels: &Path| args.execution.examiner_of(kernels, &prepared, logs.path()),
         cases: &prepared.plan.cases,
         compare: args.compare,
     };
-    faults.iter().try_for_each(|fault| lab.planted(fault).map(drop))?;
+    faults.iter().try_for_each(|fault| planter.planted(fault).map(drop))?;
     faults.retain(|fault| args.fault.is_empty() || args.fault.iter().any(|glob| matches(glob, fault)));
 
     let places = prepared.plan.targets.iter().map(|target| {
@@ -67,11 +67,15 @@ pub fn main(args: Args) -> Result<Outcome> {
         format!("{}/{} ({how})", target.arch_name(), target.backend.name())
     });
     terminal::print(&format!("te-check: {} faults, on {}", faults.len(), places.format(", ")));
-    let try_fault = |fault| lab.try_fault(fault).inspect(|fate| terminal::print(&line(fault, fate, args.compare)));
-    let fates: Vec<_> = faults.iter().map(try_fault).try_collect()?;
-    terminal::print(&summary(&fates, args.compare));
-    ensure!(fates.iter().any(|fate| matches!(fate, Fate::Caught(_) | Fate::Survived(_))), "no fault was run");
-    Ok(if fates.iter().any(|fate| matches!(fate, Fate::Survived(_))) {
+    let try_fault =
+        |fault| planter.try_fault(fault).inspect(|outcome| terminal::print(&line(fault, outcome, args.compare)));
+    let outcomes: Vec<_> = faults.iter().map(try_fault).try_collect()?;
+    terminal::print(&summary(&outcomes, args.compare));
+    ensure!(
+        outcomes.iter().any(|outcome| matches!(outcome, FaultOutcome::Caught(_) | FaultOutcome::Survived(_))),
+        "no fault was run"
+    );
+    Ok(if outcomes.iter().any(|outcome| matches!(outcome, FaultOutcome::Survived(_))) {
         Outcome::Failed
     } else {
         Outcome::NothingFailed

@@ -41,7 +41,7 @@ pub fn settings(run: &Run, plan: &Plan, suites: &Suites, options: &Options) -> S
 }
 
 /// Writes the journal of the run at hand.
-pub struct Ledger<'a> {
+pub struct JournalWriter<'a> {
     journal: &'a mut Journal,
     runner: &'a Runner<'a>,
     /// The name of the run's CI runner.
@@ -51,7 +51,7 @@ pub struct Ledger<'a> {
     warned: bool,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> JournalWriter<'a> {
     /// With `resume`, it also gives the records of the unfinished run, whose start and code `run` then takes over.
     pub fn open(
         folder: &'a mut Folder,

@@ -14,7 +14,7 @@ use te_check_reports::{self as reports, Counts, Execution, Outcome, Results, Run
 use super::asked::Request;
 use super::execution::ExecutionArgs;
 use super::publish::{self, PublishArgs};
-use super::resume::{self, Ledger};
+use super::resume::{self, JournalWriter};
 use super::{give_up, out, rerun, variables};
 use crate::plan::{EVERY_LEVEL, Plan, Presence, Selection, Target};
 use crate::runner::{Pool, interrupt};
@@ -144,7 +144,7 @@ fn judge(args: &Args, folder: &mut Folder, source: Option<&PathBuf>, in_place: I
         rerun::shelve(folder)?;
     }
     let settings = resume::settings(&run, &plan, &suites, &runner.options);
-    let (mut ledger, mut records) = Ledger::open(folder, &runner, &mut run, settings, args.resume)?;
+    let (mut journal_writer, mut records) = JournalWriter::open(folder, &runner, &mut run, settings, args.resume)?;
     let done: HashSet<_> = records.iter().map(|record| &record.case.id).collect();
     let left = plan.cases.iter().filter(|case| !done.contains(&case.id)).collect_vec();
     terminal::print(&opening_line(&plan, &selection));
@@ -157,7 +157,7 @@ fn judge(args: &Args, folder: &mut Folder, source: Option<&PathBuf>, in_place: I
     records.reserve_exact(left.len());
     runner.run(&left, |mut record| {
         record.runner = run.runner.clone();
-        ledger.enter(&record);
+        journal_writer.enter(&record);
         baseline.iter().for_each(|baseline| baseline.excuse(&mut record));
         progress.finished(&record);
         records.push(record);

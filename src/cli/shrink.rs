@@ -45,11 +45,10 @@ pub fn main(mut args: Args) -> Result<Outcome> {
     let stepped = |problem: &Problem, case: &Case| {
         terminal::print(&format!("{:>19}: {}", plural(elements(problem), "element"), case.id))
     };
-    let Shrunk { case, specimen, tries, is_minimal, .. } =
-        shrink(&runner, &prepared.plan.cases[0], args.tries, stepped)?;
+    let Shrunk { case, ran, tries, is_minimal, .. } = shrink(&runner, &prepared.plan.cases[0], args.tries, stepped)?;
 
-    let (mut record, problem) = (specimen.record, case.pinned().expect("only a problem shrinks"));
-    let tensors = specimen.inputs.into_iter().chain(specimen.outputs.unwrap_or_default()).collect();
+    let (mut record, problem) = (ran.record, case.pinned().expect("only a problem shrinks"));
+    let tensors = ran.inputs.into_iter().chain(ran.outputs.unwrap_or_default()).collect();
     let saved = save_case_file(&args.out, "shrunk-", &record, &problem, tensors);
     record.case_file = saved.as_ref().ok().map(|name| args.out.join(name).display().to_string());
     let ending = if is_minimal { "No simpler case fails in this way" } else { "The search was cut short" };

@@ -10,31 +10,31 @@ use te_check_reports::{Execution, OutputFigures, Record};
 
 use super::in_force::{self, Effect, Keys, number, title};
 use crate::plan::Case;
-use crate::runner::judgement::Standing;
-use crate::runner::{Runner, Specimen};
+use crate::runner::judgement::CaseRules;
+use crate::runner::{ExecutedCase, Runner};
 use crate::suite::{Rule, TOLERANCE_KEYS};
 
 /// A term's name, its value, and a remark.
 type Row = [String; 3];
 
-pub fn explain(runner: &Runner, case: &Case, specimen: &Specimen) -> Result<String> {
-    let (problem, record) = (case.pinned(), &specimen.record);
-    let standing = runner.standing(case, problem.as_ref()).on_path(record.path.as_deref());
+pub fn explain(runner: &Runner, case: &Case, ran: &ExecutedCase) -> Result<String> {
+    let (problem, record) = (case.pinned(), &ran.record);
+    let case_rules = runner.case_rules(case, problem.as_ref()).on_path(record.path.as_deref());
     let mut blocks = vec![heading(record)];
-    if let (Some(problem), Some(outputs)) = (&problem, &specimen.outputs) {
-        let (slack, _) = standing.slack(outputs);
-        let candidate = Candidate { outputs, precision: &standing.precision(case.target.arch()).0, slack };
-        for (inspection, figures) in inspect(problem, &specimen.inputs, &candidate)?.iter().zip(&record.outputs) {
+    if let (Some(problem), Some(outputs)) = (&problem, &ran.outputs) {
+        let (slack, _) = case_rules.slack(outputs);
+        let candidate = Candidate { outputs, precision: &case_rules.precision(case.target.arch()).0, slack };
+        for (inspection, figures) in inspect(problem, &ran.inputs, &candidate)?.iter().zip(&record.outputs) {
             let slack = candidate.slack.get(inspection.name).copied().unwrap_or_default();
-            blocks.push(output(inspection, figures, slack, case, &standing));
+            blocks.push(output(inspection, figures, slack, case, &case_rules));
         }
     }
-    let names = in_force::outputs(&standing).into_iter().map(Some).collect_vec();
+    let names = in_force::outputs(&case_rules).into_iter().map(Some).collect_vec();
     let with_none = [None].into_iter().chain(names.iter().copied()).collect_vec();
-    let mut rules = listing(&runner.rules.tolerances, &standing, &names);
-    rules.extend(listing(&runner.rules.policies, &standing, &with_none));
+    let mut rules = listing(&runner.rules.tolerances, &case_rules, &names);
+    rules.extend(listing(&runner.rules.policies, &case_rules, &with_none));
     if problem.is_some() {
-        let entitlement = standing.precision(case.target.arch()).1;
+        let entitlement = case_rules.precision(case.target.arch()).1;
         rules.extend(
             entitlement.map(|reason| format!("the backend's declared precision\n  reason: {}", one_line(reason))),
         );
@@ -53,7 +53,13 @@ fn heading(record: &Record) -> String {
     lines.join("\n  ")
 }
 
-fn output(inspection: &Inspection, figures: &OutputFigures, slack: Slack, case: &Case, standing: &Standing) -> String {
+fn output(
+    inspection: &Inspection,
+    figures: &OutputFigures,
+    slack: Slack,
+    case: &Case,
+    case_rules: &CaseRules,
+) -> String {
     let OutputFigures { name, dtype, share, rms_ulps, .. } = figures;
     let undefined = if figures.undefined > 0 { format!(", {} undefined", figures.undefined) } else { String::new() };
     let elements = plural(figures.elements, "element");
@@ -63,7 +69,7 @@ fn output(inspection: &Inspection, figures: &OutputFigures, slack: Slack, case: 
     if let Some(terms) = &inspection.worst {
         rows.push(row(&format!("exact value at {:?}", terms.index), short(terms.exact), "the worst element"));
         rows.extend(budget(terms, case));
-        rows.extend(exceptions(terms, slack, name, standing));
+        rows.extend(exceptions(terms, slack, name, case_rules));
         rows.extend(outcome(terms, dtype));
     }
     rows.extend(inspection.statistics.iter().flat_map(statistics));
@@ -109,11 +115,11 @@ fn budget(terms: &Terms, case: &Case) -> Vec<Row> {
     [row("  f32 arithmetic", amount(plain), how)].into_iter().chain(further).collect()
 }
 
-fn exceptions(terms: &Terms, slack: Slack, output: &str, standing: &Standing) -> Vec<Row> {
+fn exceptions(terms: &Terms, slack: Slack, output: &str, case_rules: &CaseRules) -> Vec<Row> {
     let derived = terms.radius + SIGMAS * terms.noise;
     let added = [derived * (slack.widen - 1.0), slack.atol, slack.rtol * terms.exact.abs(), slack.ulps * terms.step];
-    let rules = &standing.rules.tolerances;
-    let deciding = in_force::matching(rules, standing, Some(output));
+    let rules = &case_rules.rules.tolerances;
+    let deciding = in_force::matching(rules, case_rules, Some(output));
     let row = |(at, key): (usize, &&str)| {
         let rule = &rules[deciding.iter().find(|(_, keys)| keys.contains(key))?.0];
         Some(row(&format!("+ {key}: {}", number(in_force::values(slack)[at])), amount(added[at]), &rule.place()))
@@ -147,9 +153,9 @@ fn statistics(it: &Statistics) -> [Row; 2] {
 }
 
 /// Each rule that matches any of `outputs`, with what it decides there and why.
-fn listing<T: Effect>(rules: &[Rule<T>], standing: &Standing, outputs: &[Option<&str>]) -> Vec<String> {
+fn listing<T: Effect>(rules: &[Rule<T>], case_rules: &CaseRules, outputs: &[Option<&str>]) -> Vec<String> {
     let by_output = outputs.iter().flat_map(|&output| {
-        in_force::matching(rules, standing, output).into_iter().map(move |(at, keys)| (at, (output, keys)))
+        in_force::matching(rules, case_rules, output).into_iter().map(move |(at, keys)| (at, (output, keys)))
     });
     let entry = |(at, matches): (usize, Vec<(_, Keys)>)| {
         let rule = &rules[at];

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use te_check_references::Slack;
 
-use crate::runner::judgement::Standing;
+use crate::runner::judgement::CaseRules;
 use crate::suite::{Policy, Rule, Setting, TOLERANCE_KEYS, Tolerance};
 
 pub type Keys = Vec<&'static str>;
@@ -77,10 +77,11 @@ pub fn title<T: Effect>(rule: &Rule<T>) -> String {
 }
 
 /// The position of each rule that matches, in their order, with those of its keys that no later rule overrides.
-pub fn matching<T: Effect>(rules: &[Rule<T>], standing: &Standing, output: Option<&str>) -> Vec<(usize, Keys)> {
-    let setting = Setting { output, ..standing.setting };
+pub fn matching<T: Effect>(rules: &[Rule<T>], case_rules: &CaseRules, output: Option<&str>) -> Vec<(usize, Keys)> {
+    let setting = Setting { output, ..case_rules.setting };
     let (mut found, mut set_later, mut cancelled) = (Vec::new(), Vec::new(), false);
-    for (at, rule) in rules.iter().enumerate().rev().filter(|(_, it)| it.when.matches(standing.problem, Some(&setting)))
+    for (at, rule) in
+        rules.iter().enumerate().rev().filter(|(_, it)| it.when.matches(case_rules.problem, Some(&setting)))
     {
         let keys = rule.effect.settings().into_iter().map(|(key, _)| key).collect_vec();
         let is_overridden = |key| set_later.iter().any(|&(set, later)| set == key && !rule.effect.adds_to(later, key));
@@ -98,7 +99,7 @@ pub fn matching<T: Effect>(rules: &[Rule<T>], standing: &Standing, output: Optio
 }
 
 /// The names of the case's outputs. A command test has none.
-pub fn outputs(standing: &Standing) -> Vec<&'static str> {
-    let specs = standing.problem.iter().flat_map(|problem| problem.tensors().unwrap_or_default());
+pub fn outputs(case_rules: &CaseRules) -> Vec<&'static str> {
+    let specs = case_rules.problem.iter().flat_map(|problem| problem.tensors().unwrap_or_default());
     specs.filter(|spec| spec.role != te_check_references::Role::In).map(|spec| spec.name).collect()
 }

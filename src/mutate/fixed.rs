@@ -4,7 +4,7 @@ use te_check_references::{Dtype, Tensor, named_enum};
 use te_check_reports::FailureKind;
 
 use crate::plan::Case;
-use crate::runner::Specimen;
+use crate::runner::ExecutedCase;
 
 named_enum! {
     pub enum FixedRule as "rule" {
@@ -38,7 +38,7 @@ impl FixedRule {
     }
 
     /// The sound kernel's outputs stand in for a reference, so that the rule gets no credit for its false alarms.
-    pub fn catches(self, case: &Case, faulty: &Specimen, sound: &Specimen) -> bool {
+    pub fn catches(self, case: &Case, faulty: &ExecutedCase, sound: &ExecutedCase) -> bool {
         let (Some(got), Some(expected)) = (&faulty.outputs, &sound.outputs) else {
             // Any test sees a crash or a hang. It takes guard pages or a race check to stop for other reasons.
             return matches!(faulty.record.kind, Some(FailureKind::Crash | FailureKind::Timeout));

@@ -13,13 +13,13 @@ use self::fixed::FixedRule;
 pub use self::report::{line, summary};
 use crate::backend::Sources;
 use crate::plan::{Case, cost};
-use crate::runner::{Runner, Specimen, interrupt};
+use crate::runner::{ExecutedCase, Runner, interrupt};
 use crate::suite::Fault;
 
 /// The most cases whose tensors are held at once.
 const LARGEST_BATCH: usize = 32;
 
-pub enum Fate {
+pub enum FaultOutcome {
     Caught(Box<Catch>),
     /// Through this many cases.
     Survived(usize),
@@ -35,7 +35,7 @@ pub struct Catch {
     pub also_by: Vec<FixedRule>,
 }
 
-pub struct Lab<'a> {
+pub struct FaultPlanter<'a> {
     pub sources: Sources,
     /// On the kernels as they are.
     pub sound: &'a Runner<'a>,
@@ -46,7 +46,7 @@ pub struct Lab<'a> {
     pub compare: bool,
 }
 
-impl Lab<'_> {
+impl FaultPlanter<'_> {
     /// Fails if a patch no longer applies.
     pub fn planted(&self, fault: &Fault) -> Result<Sources> {
         let mut sources = self.sources.clone();
@@ -54,15 +54,15 @@ impl Lab<'_> {
         applied.map(|()| sources).with_context(|| format!("the fault {} no longer applies", fault.name))
     }
 
-    pub fn try_fault(&self, fault: &Fault) -> Result<Fate> {
+    pub fn try_fault(&self, fault: &Fault) -> Result<FaultOutcome> {
         if let Some(why) = &fault.why_not {
-            return Ok(Fate::NotRecreated(why.clone()));
+            return Ok(FaultOutcome::NotRecreated(why.clone()));
         }
         let reached = self.cases.iter().filter(|case| self.sound.selects(&fault.when, case));
         let effort = |case: &Case| (case.origin.level, cost::estimate(case, self.sound.options.emu_limit));
         let cases = reached.cloned().sorted_by_cached_key(effort).collect_vec();
         if cases.is_empty() {
-            return Ok(Fate::NotRun("it needs an op, arch, backend or level that was not selected".to_owned()));
+            return Ok(FaultOutcome::NotRun("it needs an op, arch, backend or level that was not selected".to_owned()));
         }
         let folder = tempfile::tempdir()?;
         self.planted(fault)?.save(folder.path())?;
@@ -78,25 +78,25 @@ impl Lab<'_> {
                 .split_off(..if left[0].is_exclusive() { 1 } else { size.min(left.len()) })
                 .expect("within the list");
             size = (2 * size).min(LARGEST_BATCH);
-            for (case, specimen) in batch.iter().zip(faulty.examine(batch)) {
+            for (case, ran) in batch.iter().zip(faulty.examine(batch)) {
                 ensure!(!interrupt::requested(), interrupt::REASON);
-                executed += usize::from(specimen.record.status.is_executed());
-                match specimen.record.status {
-                    Status::Fail => self.note(fault, case, &specimen, &mut catch)?,
-                    Status::NotRun => bail!("{} was not run: {}", case.id, specimen.record.reason.unwrap_or_default()),
-                    _ => excuse = excuse.or(specimen.record.reason),
+                executed += usize::from(ran.record.status.is_executed());
+                match ran.record.status {
+                    Status::Fail => self.note(fault, case, &ran, &mut catch)?,
+                    Status::NotRun => bail!("{} was not run: {}", case.id, ran.record.reason.unwrap_or_default()),
+                    _ => excuse = excuse.or(ran.record.reason),
                 }
             }
         }
         Ok(match catch {
-            Some(catch) => Fate::Caught(Box::new(catch)),
-            None if executed == 0 => Fate::NotRun(excuse.unwrap_or_default()),
-            None => Fate::Survived(executed),
+            Some(catch) => FaultOutcome::Caught(Box::new(catch)),
+            None if executed == 0 => FaultOutcome::NotRun(excuse.unwrap_or_default()),
+            None => FaultOutcome::Survived(executed),
         })
     }
 
     /// Enters a case that fails with the fault, if it passes without.
-    fn note(&self, fault: &Fault, case: &Case, faulty: &Specimen, catch: &mut Option<Catch>) -> Result<()> {
+    fn note(&self, fault: &Fault, case: &Case, faulty: &ExecutedCase, catch: &mut Option<Catch>) -> Result<()> {
         let failure = &faulty.record.failures[0];
         ensure!(failure.kind != FailureKind::Compile, "the fault {} does not compile: {}", fault.name, failure.message);
         let pending =

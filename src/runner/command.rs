@@ -24,9 +24,9 @@ const MOST_JUNIT_BYTES: u64 = 256 << 20;
 const MOST_NAMED_SUBTESTS: usize = 10;
 
 /// What a command is told: `{name}` in its entry, and `TE_CHECK_NAME` in its environment.
-struct Facts(Vec<(&'static str, String)>);
+struct CommandVariables(Vec<(&'static str, String)>);
 
-impl Facts {
+impl CommandVariables {
     fn fill(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value))
     }
@@ -38,7 +38,7 @@ impl Facts {
 
 impl Runner<'_> {
     pub(super) fn execute_command(&self, case: &Case, test: &CommandTest) -> Result<Record> {
-        if let Some(reason) = self.standing(case, None).treatment(None).skip {
+        if let Some(reason) = self.case_rules(case, None).treatment(None).skip {
             return Ok(unexecuted(case, Status::Skipped, reason.to_owned()));
         }
         let name =
@@ -64,12 +64,12 @@ impl Runner<'_> {
 
     /// The record, and the reason if the command owed tests and reported none. That counts as a failure for retries.
     fn attempt_command(&self, case: &Case, test: &CommandTest, log: &File) -> Result<(Record, Option<String>)> {
-        let (standing, target) = (self.standing(case, None), &case.target);
+        let (case_rules, target) = (self.case_rules(case, None), &case.target);
         let claim = if case.origin.scope == Scope::MultiGpu { Claim::All } else { Claim::Whole };
         let lease = self.pool.gpus.lease(&target.gpus, claim)?;
         let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
         let own_junit = scratch.path().join("junit.xml");
-        let facts = Facts(vec![
+        let facts = CommandVariables(vec![
             ("arch", target.arch_name().to_owned()),
             ("backend", target.backend.name().to_owned()),
             ("level", self.options.run_level.to_string()),
@@ -92,7 +92,7 @@ impl Runner<'_> {
             command.envs((!lease.ordinals.is_empty()).then(|| machine::mask(target.arch().vendor, &lease.ordinals)));
             command.envs(test.env.iter().map(|(variable, value)| (variable, facts.fill(value))));
         };
-        let limit = standing.treatment(None).timeout.or(test.timeout).or(self.options.timeout);
+        let limit = case_rules.treatment(None).timeout.or(test.timeout).or(self.options.timeout);
         let started = Instant::now();
         let ending = if cwd.is_dir() {
             supervisor::run(&arguments, prepare, log, limit.unwrap_or(super::default_timeout(true)))?
@@ -129,7 +129,7 @@ impl Runner<'_> {
             self.pool.probe_afresh(&lease, case);
         }
         if untested.is_none() {
-            standing.settle(&mut record);
+            case_rules.settle(&mut record);
         }
         Ok((record, untested))
     }

@@ -7,7 +7,7 @@ use super::Runner;
 use crate::plan::Case;
 
 /// A case as it ran.
-pub struct Specimen {
+pub struct ExecutedCase {
     pub record: Record,
     /// Empty for a command test, or for a case that was not executed.
     pub inputs: Tensors,
@@ -16,19 +16,19 @@ pub struct Specimen {
 }
 
 impl Runner<'_> {
-    /// A specimen for each case, in their order. The evidence must be [in memory](super::Evidence::in_memory).
-    pub fn examine(&self, cases: &[Case]) -> Vec<Specimen> {
+    /// Runs the cases, and returns them in their order. The evidence must be [in memory](super::Evidence::in_memory).
+    pub fn examine(&self, cases: &[Case]) -> Vec<ExecutedCase> {
         let mut records = Vec::new();
         self.run(&cases.iter().collect::<Vec<_>>(), |record| records.push(record));
         records.sort_by_key(|record| cases.iter().position(|case| case.id == record.case.id));
-        let specimen = |record: Record| {
+        let ran = |record: Record| {
             let (inputs, outputs) = self.evidence.take(&record.case.id).unwrap_or_default();
-            Specimen { record, inputs, outputs }
+            ExecutedCase { record, inputs, outputs }
         };
-        records.into_iter().map(specimen).collect()
+        records.into_iter().map(ran).collect()
     }
 
-    pub fn examine_one(&self, case: &Case) -> Specimen {
+    pub fn examine_one(&self, case: &Case) -> ExecutedCase {
         self.examine(std::slice::from_ref(case)).remove(0)
     }
 }

@@ -8,7 +8,7 @@ use te_check_references::{Candidate, Mode, Problem, Role, TensorSpec, Tensors};
 use te_check_reports::{Record, Status};
 
 use super::composed;
-use super::judgement::{Standing, enter_hashes, enter_verdict};
+use super::judgement::{CaseRules, enter_hashes, enter_verdict};
 use super::worker::{Attempt, Request};
 use super::{Runner, default_timeout};
 use crate::backend::Stop;
@@ -47,7 +47,7 @@ impl Runner<'_> {
         Ok(cases.iter().zip(skips).map(record).collect())
     }
 
-    pub fn standing<'a>(&'a self, case: &'a Case, problem: Option<&'a Problem>) -> Standing<'a> {
+    pub fn case_rules<'a>(&'a self, case: &'a Case, problem: Option<&'a Problem>) -> CaseRules<'a> {
         let setting = Setting {
             arch: case.target.arch_name(),
             backends: &case.target.backend.names,
@@ -58,19 +58,20 @@ impl Runner<'_> {
             run_level: self.options.run_level,
             output: None,
         };
-        Standing { rules: self.rules, problem, setting }
+        CaseRules { rules: self.rules, problem, setting }
     }
 
     /// Whether the selector matches a case of an op.
     pub fn selects(&self, selector: &Selector, case: &Case) -> bool {
-        case.pinned()
-            .is_some_and(|problem| selector.matches(Some(&problem), Some(&self.standing(case, Some(&problem)).setting)))
+        case.pinned().is_some_and(|problem| {
+            selector.matches(Some(&problem), Some(&self.case_rules(case, Some(&problem)).setting))
+        })
     }
 
     /// A case that the machine is too small for is `not_run`, since nobody chose to leave it out.
     fn reason_to_skip(&self, case: &Case, problem: &Problem, size: Size) -> Option<(Status, String)> {
         let gibibytes = |bytes: usize| bytes as f64 / f64::from(1 << 30);
-        if let Some(reason) = self.standing(case, Some(problem)).treatment(None).skip {
+        if let Some(reason) = self.case_rules(case, Some(problem)).treatment(None).skip {
             Some((Status::Skipped, reason.to_owned()))
         } else if problem.mode == Mode::Huge && !case.target.backend.spec().is_some_and(|spec| spec.engine.is_hosted())
         {
@@ -108,7 +109,7 @@ impl Runner<'_> {
         attempt: impl Fn() -> Result<Record>,
     ) {
         let failed_output = record.failures.first().and_then(|failure| failure.output.as_deref());
-        let retries = self.standing(case, problem).treatment(failed_output).retries;
+        let retries = self.case_rules(case, problem).treatment(failed_output).retries;
         while record.status == Status::Fail && record.attempts <= retries {
             let Some(again) = attempt().ok().filter(|again| again.status != Status::NotRun) else { break };
             record.attempts += 1;
@@ -121,7 +122,7 @@ impl Runner<'_> {
 
     /// Has the case's backend compute the problem, or time it if `samples` is not 0.
     pub(super) fn compute(&self, case: &Case, problem: &Problem, inputs: &Tensors, samples: u32) -> Result<Attempt> {
-        let timeout = self.standing(case, Some(problem)).treatment(None).timeout;
+        let timeout = self.case_rules(case, Some(problem)).treatment(None).timeout;
         let timeout = timeout.or(self.options.timeout).unwrap_or(default_timeout(false));
         let (hardware, rounds) = (&case.target.arch().hardware, self.options.repeat);
         composed::compute(problem, inputs, &|rank, problem, inputs| {
@@ -144,11 +145,11 @@ impl Runner<'_> {
         let started = Instant::now();
         let (mut candidates, mut reasons) = (Vec::new(), Vec::new());
         let paths = attempts.iter().map(|attempt| attempt.as_ref().ok()?.path.clone()).collect_vec();
-        let standing = |at: usize| self.standing(cases[at], Some(problem)).on_path(paths[at].as_deref());
-        let precisions = (0..cases.len()).map(|at| standing(at).precision(cases[at].target.arch())).collect_vec();
+        let case_rules = |at: usize| self.case_rules(cases[at], Some(problem)).on_path(paths[at].as_deref());
+        let precisions = (0..cases.len()).map(|at| case_rules(at).precision(cases[at].target.arch())).collect_vec();
         for (at, (attempt, (precision, conceded))) in attempts.iter().zip(&precisions).enumerate() {
             if let Ok(Attempt { outcome: Ok(computed), .. }) = attempt {
-                let (slack, mut why) = standing(at).slack(&computed.outputs);
+                let (slack, mut why) = case_rules(at).slack(&computed.outputs);
                 candidates.push(Candidate { outputs: &computed.outputs, precision, slack });
                 why.extend(conceded.map(str::to_owned));
                 reasons.push(why);
@@ -160,7 +161,7 @@ impl Runner<'_> {
         let judging = started.elapsed().as_secs_f64() / cases.len() as f64;
 
         let record = |(at, attempt): (usize, Result<Attempt>)| {
-            let (case, standing) = (cases[at], standing(at));
+            let (case, case_rules) = (cases[at], case_rules(at));
             let Attempt { outcome, kernels, path, device, seconds, .. } = match attempt {
                 Ok(attempt) => attempt,
                 Err(error) => return unexecuted(case, Status::NotRun, format!("{error:#}")),
@@ -177,14 +178,14 @@ impl Runner<'_> {
                     record.left_out = left_out(problem, &computed.outputs).map(|spec| spec.name.to_owned()).collect();
                     let unjudged = not_given(left_out(problem, &computed.outputs), problem, case);
                     record.warnings.extend(unjudged.map(|outputs| format!("not judged: {outputs}")));
-                    standing.settle(&mut record);
+                    case_rules.settle(&mut record);
                 }
                 Err(Stop::Failed(failure)) => {
                     record.failures.push((**failure).clone());
-                    standing.settle(&mut record);
+                    case_rules.settle(&mut record);
                 }
                 Err(Stop::Skipped(why)) => return unexecuted(case, Status::NotRun, why.clone()),
-                Err(Stop::Unsupported(why)) => standing.unsupported(&mut record, why.clone()),
+                Err(Stop::Unsupported(why)) => case_rules.unsupported(&mut record, why.clone()),
             }
             if !record.failures.is_empty() {
                 record.kernels = kernels;

@@ -11,7 +11,7 @@ use super::interrupt;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Claim {
     /// A worker's share of one GPU.
-    Share,
+    Slot,
     /// One GPU, alone.
     Whole,
     /// Every GPU that is left.
@@ -31,7 +31,7 @@ struct State {
 
 pub struct Gpus {
     /// Several workers share a GPU, so that one compiles or copies while another runs.
-    shares: usize,
+    slots: usize,
     states: Mutex<BTreeMap<usize, State>>,
     changed: Condvar,
 }
@@ -39,12 +39,12 @@ pub struct Gpus {
 pub struct Lease<'a> {
     gpus: &'a Gpus,
     pub ordinals: Vec<usize>,
-    shares: usize,
+    slots: usize,
 }
 
 impl Gpus {
-    pub fn new(shares: usize) -> Self {
-        Self { shares, states: Mutex::default(), changed: Condvar::new() }
+    pub fn new(slots: usize) -> Self {
+        Self { slots, states: Mutex::default(), changed: Condvar::new() }
     }
 
     fn states(&self) -> MutexGuard<'_, BTreeMap<usize, State>> {
@@ -69,14 +69,14 @@ impl Gpus {
 
     /// Waits for the least busy of `fitting`. Work that needs no GPU gets none, at once.
     pub fn lease(&self, fitting: &[usize], claim: Claim) -> Result<Lease<'_>> {
-        let (shares, reserves) = if claim == Claim::Share { (1, 0) } else { (self.shares, 1) };
+        let (slots, reserves) = if claim == Claim::Slot { (1, 0) } else { (self.slots, 1) };
         self.update(fitting, |state| state.reserved += reserves);
         let mut states = self.states();
         let ordinals = loop {
             let sound = fitting.iter().copied().filter(|ordinal| states[ordinal].fault.is_none()).collect_vec();
             let free = |ordinal: &usize| {
                 let state = &states[ordinal];
-                state.taken + shares <= self.shares && state.probes == 0 && (reserves > 0 || state.reserved == 0)
+                state.taken + slots <= self.slots && state.probes == 0 && (reserves > 0 || state.reserved == 0)
             };
             if sound.is_empty() || (claim == Claim::All && sound.iter().all(free)) {
                 break sound;
@@ -87,11 +87,11 @@ impl Gpus {
                 None => states = self.changed.wait(states).unwrap_or_else(PoisonError::into_inner),
             }
         };
-        ordinals.iter().for_each(|&ordinal| states.entry(ordinal).or_default().taken += shares);
+        ordinals.iter().for_each(|&ordinal| states.entry(ordinal).or_default().taken += slots);
         drop(states);
         self.update(fitting, |state| state.reserved -= reserves);
 
-        let lease = Lease { gpus: self, ordinals, shares };
+        let lease = Lease { gpus: self, ordinals, slots };
         ensure!(!interrupt::requested(), interrupt::REASON);
         ensure!(fitting.is_empty() || !lease.ordinals.is_empty(), "every GPU that can run it has left the pool");
         Ok(lease)
@@ -127,7 +127,7 @@ impl Lease<'_> {
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        self.gpus.update(&self.ordinals, |state| state.taken -= self.shares);
+        self.gpus.update(&self.ordinals, |state| state.taken -= self.slots);
     }
 }
 
@@ -142,9 +142,9 @@ mod tests {
     const WORKERS_PER_GPU: usize = 3;
 
     #[test]
-    fn shares_spread_over_the_gpus() {
+    fn slots_spread_over_the_gpus() {
         let gpus = Gpus::new(WORKERS_PER_GPU);
-        let leases: Vec<_> = (0..6).map(|_| gpus.lease(&[0, 1, 2], Claim::Share).unwrap()).collect();
+        let leases: Vec<_> = (0..6).map(|_| gpus.lease(&[0, 1, 2], Claim::Slot).unwrap()).collect();
         assert_eq!(leases.iter().map(|lease| lease.ordinals[0]).collect_vec(), [0, 1, 2, 0, 1, 2]);
     }
 
@@ -152,11 +152,11 @@ mod tests {
     fn only_a_gpu_that_fails_its_probe_leaves() {
         let gpus = Gpus::new(WORKERS_PER_GPU);
         let lease = |claim| gpus.lease(&[0, 1], claim);
-        assert!(lease(Claim::Share).unwrap().probe("a", |_| Ok(())));
+        assert!(lease(Claim::Slot).unwrap().probe("a", |_| Ok(())));
         assert!(!lease(Claim::All).unwrap().probe("b", |gpu| if gpu == 0 { bail!("dead") } else { Ok(()) }));
         assert_eq!(gpus.faults(), ["GPU 0 left the pool, as it failed the probe after b: dead"]);
         assert_eq!(lease(Claim::All).unwrap().ordinals, [1]);
-        lease(Claim::Share).unwrap().probe("c", |_| bail!("dead"));
+        lease(Claim::Slot).unwrap().probe("c", |_| bail!("dead"));
         assert!(lease(Claim::Whole).is_err());
     }
 
@@ -166,7 +166,7 @@ mod tests {
         let contend = |claim| {
             for _ in 0..300 {
                 let lease = gpus.lease(&[0, 1], claim).unwrap();
-                let weight = if claim == Claim::Share { 1 } else { WORKERS_PER_GPU };
+                let weight = if claim == Claim::Slot { 1 } else { WORKERS_PER_GPU };
                 let held = || lease.ordinals.iter().map(|&gpu| &loads[gpu]);
                 assert!(held().all(|load| load.fetch_add(weight, Ordering::SeqCst) + weight <= WORKERS_PER_GPU));
                 std::thread::yield_now();
@@ -174,7 +174,7 @@ mod tests {
             }
         };
         std::thread::scope(|scope| {
-            for claim in [[Claim::Share; 3], [Claim::Share; 3], [Claim::Whole, Claim::Whole, Claim::All]].concat() {
+            for claim in [[Claim::Slot; 3], [Claim::Slot; 3], [Claim::Whole, Claim::Whole, Claim::All]].concat() {
                 scope.spawn(move || contend(claim));
             }
         });

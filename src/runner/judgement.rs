@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use te_check_references::verdict::{self, Fault, Groups, OutputVerdict, Scatter};
+use te_check_references::verdict::{self, ErrorMap, Fault, Groups, OutputVerdict};
 use te_check_references::{Precision, Problem, Slack, Tensors, Verdict};
 use te_check_reports::{
     Errors, Failure, FailureKind, Grade, Number, OutputFigures, Record, Status, Symptom, SymptomClass, Worst,
@@ -14,14 +14,14 @@ use crate::arch::Arch;
 use crate::suite::{Excuse, Limit, Rules, Setting, Treatment};
 
 /// The rules as they apply to one case.
-pub struct Standing<'a> {
+pub struct CaseRules<'a> {
     pub rules: &'a Rules,
     /// A command test has none.
     pub problem: Option<&'a Problem>,
     pub setting: Setting<'a>,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> CaseRules<'a> {
     /// Once a library has said which of its implementations it took.
     pub fn on_path(self, path: Option<&'a str>) -> Self {
         Self { setting: Setting { path, ..self.setting }, ..self }
@@ -220,19 +220,19 @@ fn figures(output: &OutputVerdict, outputs: &Tensors) -> OutputFigures {
             expected: Number(mismatch.expected),
             allowed: mismatch.allowed.map(Number),
         }),
-        errors: output.scatter.as_deref().map(errors),
+        errors: output.error_map.as_deref().map(errors),
     }
 }
 
-fn errors(scatter: &Scatter) -> Box<Errors> {
+fn errors(error_map: &ErrorMap) -> Box<Errors> {
     let keyed = |counts: &BTreeMap<u32, usize>| counts.iter().map(|(size, &count)| (size.to_string(), count)).collect();
     Box::new(Errors {
-        extent: scatter.extent,
-        axes: scatter.axes.clone(),
-        grid: scatter.grid,
-        map: Errors::map_of(&scatter.density),
-        toward_zero: keyed(&scatter.toward_zero),
-        away_from_zero: keyed(&scatter.away_from_zero),
-        not_finite: scatter.not_finite,
+        extent: error_map.extent,
+        axes: error_map.axes.clone(),
+        grid: error_map.grid,
+        map: Errors::map_of(&error_map.density),
+        toward_zero: keyed(&error_map.toward_zero),
+        away_from_zero: keyed(&error_map.away_from_zero),
+        not_finite: error_map.not_finite,
     })
 }

@@ -4,7 +4,6 @@ mod arena;
 mod command;
 mod command_code;
 mod composed;
-mod crew;
 mod evidence;
 mod examine;
 mod execute;
@@ -19,6 +18,7 @@ mod serve;
 pub mod supervisor;
 mod timing;
 mod worker;
+mod worker_group;
 
 use std::cmp::Reverse;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -32,7 +32,7 @@ use te_check_references::{Mode, Problem};
 use te_check_reports::{Record, Status};
 
 pub use self::evidence::{Evidence, save_case_file};
-pub use self::examine::Specimen;
+pub use self::examine::ExecutedCase;
 use self::execute::unexecuted;
 pub use self::memory::MemoryBudget;
 pub use self::pool::Pool;
@@ -77,7 +77,7 @@ const SHORT: Duration = Duration::from_millis(200);
 impl Item<'_> {
     fn library_form(&self) -> Option<Problem> {
         let on_library = |case: &&Case| case.target.backend.spec().is_some_and(|spec| !spec.engine.is_hosted());
-        self.problem.as_ref().filter(|_| self.cases.iter().any(on_library)).map(crew::form)
+        self.problem.as_ref().filter(|_| self.cases.iter().any(on_library)).map(worker_group::without_fill)
     }
 }
 
@@ -95,8 +95,9 @@ impl Runner<'_> {
             problems.chain(commands).sorted_by_cached_key(|item| (Reverse(time(item)), item.cases[0].id.clone()));
 
         let (exclusive, shared): (Vec<_>, Vec<_>) = queue.partition(|item| item.cases[0].is_exclusive());
-        let together =
-            |a: &Item, b: &Item| time(a) < SHORT && a.library_form().is_some_and(|form| Some(form) == b.library_form());
+        let together = |a: &Item, b: &Item| {
+            time(a) < SHORT && a.library_form().is_some_and(|without_fill| Some(without_fill) == b.library_form())
+        };
         self.drain(&shared.chunk_by(together).collect_vec(), self.options.jobs, &mut finished);
         for item in exclusive {
             if item.problem.as_ref().is_none_or(|problem| problem.mode == Mode::Huge) {

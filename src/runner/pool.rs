@@ -13,10 +13,10 @@ use te_check_reports::FailureKind;
 use te_check_reports::code::{Code, Tested};
 
 use super::composed::HOST_EXCHANGE;
-use super::crew::Crew;
 use super::gpus::{Claim, Gpus, Lease};
 use super::probe::Probe;
 use super::worker::{Attempt, Request, Worker};
+use super::worker_group::WorkerGroup;
 use crate::backend::{Description, Stop};
 use crate::plan::{Case, Plan, Target, Work, placed};
 
@@ -27,7 +27,7 @@ pub struct Pool {
     pub gpus: Gpus,
     kernels: Option<PathBuf>,
     descriptions: HashMap<Place, Description>,
-    crews: HashMap<Place, Crew>,
+    worker_groups: HashMap<Place, WorkerGroup>,
     notes: Vec<String>,
     /// By the backend's name.
     defined_ops: HashMap<String, Vec<String>>,
@@ -44,10 +44,10 @@ fn places(target: &Target) -> impl Iterator<Item = Place> {
 
 impl Pool {
     /// Starts a worker for each backend and GPU that has problems, so that one that cannot work is an error up front.
-    pub fn open(plan: &Plan, kernels: Option<PathBuf>, probe: Option<&[String]>, shares: usize) -> Result<Self> {
-        let (descriptions, crews, notes, defined_ops, loaded, probes) = Default::default();
+    pub fn open(plan: &Plan, kernels: Option<PathBuf>, probe: Option<&[String]>, slots: usize) -> Result<Self> {
+        let (descriptions, worker_groups, notes, defined_ops, loaded, probes) = Default::default();
         let mut pool =
-            Self { gpus: Gpus::new(shares), kernels, descriptions, crews, notes, defined_ops, loaded, probes };
+            Self { gpus: Gpus::new(slots), kernels, descriptions, worker_groups, notes, defined_ops, loaded, probes };
         let sharded = plan.cases.iter().any(|case| matches!(&case.work, Work::Problem(problem) if ranks(problem) > 1));
         pool.notes.extend(sharded.then(|| HOST_EXCHANGE.to_owned()));
         let computing = plan.cases.iter().filter(|case| case.stated().is_some()).map(|case| &case.target);
@@ -67,7 +67,7 @@ impl Pool {
             let sharing = computing.iter().filter(|other| places(other).contains(&place));
             sharing.for_each(|target| pool.note_loaded(target.arch_name(), &place.0, worker.loaded.clone()));
             worker.loaded.clear();
-            pool.crews.insert(place, Crew::new(worker, start_up));
+            pool.worker_groups.insert(place, WorkerGroup::new(worker, start_up));
         }
 
         for target in computing.into_iter().chain(&plan.targets).filter(|target| !target.gpus.is_empty()) {
@@ -121,9 +121,9 @@ impl Pool {
         loop {
             let sound = self.gpus.sound(&case.target.gpus);
             let own = rank.and_then(|rank| sound.get(rank % sound.len().max(1)));
-            let lease = self.gpus.lease(own.map_or(&case.target.gpus, std::slice::from_ref), Claim::Share)?;
+            let lease = self.gpus.lease(own.map_or(&case.target.gpus, std::slice::from_ref), Claim::Slot)?;
             let place = (case.target.backend.name().to_owned(), lease.ordinals.first().copied());
-            let (shift, idle) = self.crews[&place].hire(request.problem);
+            let (busy_slot, idle) = self.worker_groups[&place].hire(request.problem);
             let mut worker = match idle.map_or_else(|| self.start(&case.target, place.1), Ok) {
                 Ok(worker) => worker,
                 Err(error) if self.probe_afresh(&lease, case) => return Err(error),
@@ -133,11 +133,11 @@ impl Pool {
             let attempt = worker.compute(request)?;
             self.note_loaded(case.target.arch_name(), &place.0, worker.loaded.drain(..));
             if worker.healthy {
-                shift.end(worker);
+                busy_slot.end(worker);
                 return Ok(attempt);
             }
             // Ending the process is what frees a GPU from a kernel that hangs.
-            drop((worker, shift));
+            drop((worker, busy_slot));
             if matches!(&attempt.outcome, Err(Stop::Failed(failure)) if casts_doubt(failure.kind)) {
                 self.probe(&lease, case);
             }
@@ -166,7 +166,7 @@ impl Pool {
     /// Ends the idle workers, which hold memory on their GPUs.
     pub fn vacate(&self) {
         // Closing a GPU context takes a moment, so all workers do it at once.
-        let workers = self.crews.values().flat_map(Crew::dismiss).chain(self.witnesses()).collect_vec();
+        let workers = self.worker_groups.values().flat_map(WorkerGroup::dismiss).chain(self.witnesses()).collect_vec();
         workers.into_par_iter().for_each(drop);
     }
 

@@ -25,16 +25,16 @@ pub enum Probe {
     /// The runner's own.
     Command(Vec<String>),
     /// With the built-in kernels, since those under test may be what is broken.
-    SmallCase(Witnesses),
+    SmallCase(ProbeWorkers),
 }
 
 /// By GPU, the worker that passed its last probe. A GPU gets no work while it is probed, and a new worker takes seconds.
-pub struct Witnesses {
+pub struct ProbeWorkers {
     backend: BackendSpec,
     idle: Mutex<HashMap<usize, Worker>>,
 }
 
-impl Witnesses {
+impl ProbeWorkers {
     fn new(backend: BackendSpec) -> Self {
         Self { backend, idle: Mutex::default() }
     }
@@ -65,26 +65,26 @@ impl Probe {
             return Ok(Self::Command(arguments.to_vec()));
         }
         if let Some(backend) = target.backend.spec().filter(|backend| has_workers && backend.engine.is_hosted()) {
-            return Ok(Self::SmallCase(Witnesses::new(backend)));
+            return Ok(Self::SmallCase(ProbeWorkers::new(backend)));
         }
         let Some(engine) = Engine::native_to(target.arch()) else { bail!("this build has no backend for them") };
         // Command tests run without a kernel compiler, and its absence must not read as a broken GPU later.
         let backend = BackendSpec::plain(engine);
         Worker::start(&backend, target.gpus[0], None)?;
-        Ok(Self::SmallCase(Witnesses::new(backend)))
+        Ok(Self::SmallCase(ProbeWorkers::new(backend)))
     }
 
     /// Hands over the workers that it keeps, so that the next probe has to start one.
     pub fn dismiss(&self) -> Vec<Worker> {
         match self {
-            Self::SmallCase(witnesses) => std::mem::take(&mut *witnesses.idle()).into_values().collect(),
+            Self::SmallCase(workers) => std::mem::take(&mut *workers.idle()).into_values().collect(),
             Self::Command(_) => Vec::new(),
         }
     }
 
     pub fn run(&self, arch: &Arch, gpu: usize) -> Result<()> {
         match self {
-            Self::SmallCase(witnesses) => witnesses.probe(arch, gpu),
+            Self::SmallCase(workers) => workers.probe(arch, gpu),
             Self::Command(arguments) => {
                 let log = scratch_log()?;
                 let give_gpu = |command: &mut Command| _ = command.envs([machine::mask(arch.vendor, &[gpu])]);

@@ -73,7 +73,7 @@ pub struct Attempt {
     pub seconds: f64,
 }
 
-enum Silence {
+enum NoReply {
     Late,
     Gone,
     Interrupted,
@@ -131,8 +131,8 @@ impl Worker {
                     loaded: worker.loaded,
                 } = opened.map_err(|why| anyhow!(why))?;
             }
-            Err(Silence::Interrupted) => bail!(interrupt::REASON),
-            Err(Silence::Late) => bail!("its worker did not start within {} s", SET_UP_LIMIT.as_secs()),
+            Err(NoReply::Interrupted) => bail!(interrupt::REASON),
+            Err(NoReply::Late) => bail!("its worker did not start within {} s", SET_UP_LIMIT.as_secs()),
             _ => bail!("{}", worker.obituary()),
         }
         worker.healthy = true;
@@ -181,9 +181,9 @@ impl Worker {
                     break Err(stop);
                 }
                 Ok(Reply::Dying(failure)) => break Err(Stop::Failed(failure.into())),
-                Err(Silence::Late) => break Err(Stop::Failed(self.late(activity, request.timeout).into())),
-                Err(Silence::Interrupted) => bail!(interrupt::REASON),
-                Ok(Reply::Opened(_)) | Err(Silence::Gone) => {
+                Err(NoReply::Late) => break Err(Stop::Failed(self.late(activity, request.timeout).into())),
+                Err(NoReply::Interrupted) => bail!(interrupt::REASON),
+                Ok(Reply::Opened(_)) | Err(NoReply::Gone) => {
                     break Err(Stop::failed(FailureKind::Crash, self.obituary()));
                 }
             }
@@ -202,14 +202,14 @@ impl Worker {
         })
     }
 
-    fn receive(&mut self, limit: Duration) -> Result<Reply, Silence> {
+    fn receive(&mut self, limit: Duration) -> Result<Reply, NoReply> {
         let deadline = Instant::now() + limit;
         loop {
             match self.replies.read_until(b'\n', &mut self.partial) {
-                Ok(_) => return serde_json::from_slice(&std::mem::take(&mut self.partial)).map_err(|_| Silence::Gone),
-                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(Silence::Gone),
-                Err(_) if interrupt::requested() => return Err(Silence::Interrupted),
-                Err(_) if Instant::now() >= deadline => return Err(Silence::Late),
+                Ok(_) => return serde_json::from_slice(&std::mem::take(&mut self.partial)).map_err(|_| NoReply::Gone),
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(NoReply::Gone),
+                Err(_) if interrupt::requested() => return Err(NoReply::Interrupted),
+                Err(_) if Instant::now() >= deadline => return Err(NoReply::Late),
                 Err(_) => {}
             }
         }

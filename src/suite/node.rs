@@ -24,23 +24,23 @@ pub enum Content {
 }
 
 #[derive(Debug)]
-pub struct Misread {
+pub struct ReadError {
     pub ordinal: usize,
     pub message: String,
 }
 
-pub type Read<T> = Result<T, Misread>;
+pub type Read<T> = Result<T, ReadError>;
 
 pub fn is_word_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_.+".contains(c)
 }
 
 impl Node {
-    pub fn error(&self, message: impl Display) -> Misread {
-        Misread { ordinal: self.ordinal, message: message.to_string() }
+    pub fn error(&self, message: impl Display) -> ReadError {
+        ReadError { ordinal: self.ordinal, message: message.to_string() }
     }
 
-    fn unexpected(&self, expected: &str) -> Misread {
+    fn unexpected(&self, expected: &str) -> ReadError {
         let found = match &self.content {
             Content::Null => "nothing".to_owned(),
             Content::Text(text) | Content::Flag(text) => format!("`{text}`"),

@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Visitor};
 
-use super::node::{Content, Misread, Node};
+use super::node::{Content, Node, ReadError};
 
 /// Limits on a document once its aliases are expanded.
 const MOST_NODES: usize = 1_000_000;
@@ -80,7 +80,7 @@ impl Document {
         self.locate(ordinal).map_or_else(|| self.name.clone(), |at| format!("{}:{}", self.name, at.line()))
     }
 
-    pub fn error(&self, misread: Misread) -> anyhow::Error {
+    pub fn error(&self, misread: ReadError) -> anyhow::Error {
         self.error_at(self.locate(misread.ordinal), &misread.message)
     }
 

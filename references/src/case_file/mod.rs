@@ -66,7 +66,7 @@ impl CaseFile {
             Some(Invalid(format!("`{name}` has dtype {stored}, which no op takes")))
         };
         set_params(&mut problem, text("params").unwrap_or("{}"))?;
-        let specs = adopt(&mut problem, &tensors)
+        let specs = infer_settings(&mut problem, &tensors)
             .and_then(|()| problem.tensors())
             .map_err(|error| blame(&|name| error.0.contains(&format!("`{name}`"))).unwrap_or(error))?;
         let is_wanted =
@@ -135,11 +135,11 @@ fn set_params(problem: &mut Problem, json: &str) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     for slot in problem.op.slots() {
         if let Some(tensor) = tensors.get(slot.name).or_else(|| tensors.get(&format!("{}_t", slot.name))) {
             problem.set_dtype(Some(slot.name), DtypeChoice::Pinned(tensor.dtype()))?;
         }
     }
-    problem.op.adopt(problem, tensors)
+    problem.op.infer_settings(problem, tensors)
 }

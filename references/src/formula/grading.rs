@@ -10,13 +10,13 @@ use std::ops::Range;
 
 use super::Checked;
 use super::batch::{BATCH, Places};
+use super::comparison::compare_allowing;
 use super::evaluation::{Detail, Evaluation, Reading};
 use super::further::{Further, explanation};
 use super::graph::{Function, Node, Primitive};
-use super::marking::mark_allowing;
 use super::plan::{Plan, allowed_rounding, can_be_rounded};
 use super::statistics::Figures;
-use crate::verdict::{Fault, Grade, Sheet, Statistics, judge_outputs};
+use crate::verdict::{Comparison, Fault, Grade, Statistics, judge_outputs};
 use crate::{Candidate, Dtype, Tensor, TensorSpec, Tensors, Verdict};
 
 /// The search stops after this much work, in the unit of [`Checked::cost`], which is some seconds. It is counted and
@@ -316,12 +316,13 @@ impl Search<'_> {
     fn trial(&self, further: &[Further]) -> Option<Vec<Option<Figures>>> {
         self.spend(VALUES_PER_TRIAL)?;
         let mut figures = Vec::new();
-        let mark = |sheet: &Sheet| figures = mark_allowing(self.formula, self.inputs, sheet, further);
+        let compare =
+            |comparison: &Comparison| figures = compare_allowing(self.formula, self.inputs, comparison, further);
         let mut slack = self.candidate.slack.clone();
         if further == [Further::Rearranged] {
             self.specs.iter().for_each(|spec| slack.entry(spec.name).or_default().widen *= REARRANGED);
         }
-        let verdict = judge_outputs(self.specs, &Candidate { slack, ..*self.candidate }, mark).ok()?;
+        let verdict = judge_outputs(self.specs, &Candidate { slack, ..*self.candidate }, compare).ok()?;
         let says_something = verdict
             .outputs
             .iter()

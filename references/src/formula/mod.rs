@@ -6,6 +6,7 @@
 //! case is far too wide, and keep every correlation that the formula has.
 
 mod batch;
+mod comparison;
 mod discrete;
 mod evaluation;
 mod further;
@@ -13,7 +14,6 @@ mod grading;
 mod graph;
 mod indexing;
 mod judging;
-mod marking;
 mod plan;
 mod product;
 mod ranking;
@@ -26,6 +26,6 @@ mod statistics;
 mod sums;
 mod validation;
 
+pub use comparison::compare;
 pub use graph::{Formula, Function, Node, Output, Primitive, Source};
-pub use marking::mark;
 pub use validation::{Checked, axis_names};

@@ -19,11 +19,11 @@ const MOST_RIGHT: f64 = pow2(70);
 pub struct Factor {
     pub values: Matrix,
     /// By term, and by whether it is transposed.
-    forms: [[Form; 2]; 4],
+    packed: [[Packed; 2]; 4],
 }
 
 #[derive(Default)]
-struct Form {
+struct Packed {
     fine: OnceLock<Strips<f64>>,
     /// With what a 1 stands for. There is none if the elements span too many binades.
     coarse: OnceLock<Option<(Strips<f32>, f64)>>,
@@ -40,7 +40,7 @@ pub struct Right<'a> {
 
 impl Factor {
     pub fn new(values: Matrix) -> Self {
-        Self { values, forms: Default::default() }
+        Self { values, packed: Default::default() }
     }
 
     /// These rows as they are.
@@ -55,8 +55,8 @@ impl Factor {
 }
 
 impl Right<'_> {
-    fn form(&self) -> &Form {
-        &self.factor.forms[self.term as usize][usize::from(self.transposed)]
+    fn packed(&self) -> &Packed {
+        &self.factor.packed[self.term as usize][usize::from(self.transposed)]
     }
 
     fn terms(&self) -> Cow<'_, [f64]> {
@@ -68,7 +68,7 @@ impl Right<'_> {
     }
 
     pub(super) fn fine(&self) -> &Strips<f64> {
-        self.form().fine.get_or_init(|| Strips::new(&self.terms(), self.factor.values.cols, self.transposed, 1.0))
+        self.packed().fine.get_or_init(|| Strips::new(&self.terms(), self.factor.values.cols, self.transposed, 1.0))
     }
 
     pub(super) fn coarse(&self) -> Option<&(Strips<f32>, f64)> {
@@ -85,6 +85,6 @@ impl Right<'_> {
             )?;
             Some((Strips::new(&terms, self.factor.values.cols, self.transposed, unit.recip()), unit))
         };
-        if self.term == Term::Value { None } else { self.form().coarse.get_or_init(pack).as_ref() }
+        if self.term == Term::Value { None } else { self.packed().coarse.get_or_init(pack).as_ref() }
     }
 }

@@ -4,10 +4,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::cast::{self, Cast, Values};
 use super::scaling::Recipe;
-use super::{BuiltIn, FAST_MATH, MATRIX, WIDE_OR_FP8, WIDE_X, adopt_matrix, matrix_dims};
+use super::{BuiltIn, FAST_MATH, MATRIX, WIDE_OR_FP8, WIDE_X, infer_matrix_dims, matrix_dims};
 use crate::budget::{Ball, Sigmoid, Tile, Unary};
 use crate::simd::{greater, lesser};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, named_enum};
 
 /// The plain forms in the order of [`Activation::ALL`], then their gated forms.
@@ -24,7 +24,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
     param_groups: PARAMS,
     tensors: |problem| Cast::new(problem, cast::Y, Values::Activations).tensors(vec![x_spec(problem)]),
     input,
-    adopt: |problem, tensors| adopt(problem, tensors, cast::Y),
+    infer_settings: |problem, tensors| infer_settings(problem, tensors, cast::Y),
     products: |_| 0,
     reference: forward,
 };
@@ -48,7 +48,7 @@ pub(super) const BACKWARD: BuiltIn = BuiltIn {
         backward_cast(problem).tensors(vec![x_spec(problem), dy])
     },
     input,
-    adopt: |problem, tensors| adopt(problem, tensors, cast::DX),
+    infer_settings: |problem, tensors| infer_settings(problem, tensors, cast::DX),
     products: |_| 0,
     reference: backward,
 };
@@ -178,27 +178,27 @@ pub(super) fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor
     }
 }
 
-fn adopt(problem: &mut Problem, tensors: &Tensors, names: cast::Names) -> Result<(), Invalid> {
-    adopt_matrix(problem, tensors)?;
+fn infer_settings(problem: &mut Problem, tensors: &Tensors, names: cast::Names) -> Result<(), Invalid> {
+    infer_matrix_dims(problem, tensors)?;
     if Activation::of(problem).1 {
         problem.set_dim("cols", problem.dim("cols") / 2)?;
     }
-    cast::adopt(problem, tensors, names)
+    cast::infer_settings(problem, tensors, names)
 }
 
-fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (act, gated) = Activation::of(problem);
     let (x, cols, width) = (&inputs["x"], problem.dim("cols"), x_width(problem));
-    let applied = Unary::new(x, problem.dim("rows") * cols, |x| act.apply(x, sheet.fast_math()));
-    Cast::new(problem, cast::Y, Values::Activations).mark(inputs, sheet, |row, col, len| {
+    let applied = Unary::new(x, problem.dim("rows") * cols, |x| act.apply(x, comparison.fast_math()));
+    Cast::new(problem, cast::Y, Values::Activations).compare(inputs, comparison, |row, col, len| {
         let y = applied.tile(row * width + col, len);
         if gated { y.zip(&x.tile(row * width + cols + col, len), Ball::then_times) } else { y }
     });
 }
 
-fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn backward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (act, gated) = Activation::of(problem);
-    let (cols, width, fast_math) = (problem.dim("cols"), x_width(problem), sheet.fast_math());
+    let (cols, width, fast_math) = (problem.dim("cols"), x_width(problem), comparison.fast_math());
     let x = |row: usize, col: usize, len| inputs["x"].tile(row * width + col, len);
     let dy = |row: usize, col: usize, len| inputs["dy"].tile(row * cols + col, len);
     let uses = inputs["dy"].len();
@@ -215,7 +215,7 @@ fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     };
     let db =
         |row: usize, col: usize, len| applied.tile(row * width + col, len).zip(&dy(row, col, len), Ball::then_times);
-    backward_cast(problem).mark(inputs, sheet, |row, col, len| match cols.saturating_sub(col) {
+    backward_cast(problem).compare(inputs, comparison, |row, col, len| match cols.saturating_sub(col) {
         0 => db(row, col - cols, len),
         left if left >= len => da(row, col, len),
         left => {

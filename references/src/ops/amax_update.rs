@@ -3,7 +3,7 @@
 use super::{BuiltIn, FP8, in_f32, required};
 use crate::budget::Ball;
 use crate::number::pow2;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, DtypeChoice, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 pub(super) const AMAX_UPDATE: BuiltIn = BuiltIn {
@@ -18,7 +18,7 @@ pub(super) const AMAX_UPDATE: BuiltIn = BuiltIn {
     ]],
     tensors,
     input,
-    adopt: |problem, tensors| {
+    infer_settings: |problem, tensors| {
         let scales = required(tensors, "scale")?.len();
         problem.set_dim("length", required(tensors, "history")?.len() / scales.max(1))?;
         problem.set_dim("scales", scales)
@@ -47,17 +47,17 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     Tensor::from_fn(spec.dtype, &spec.shape, |i| signed.value(i).abs())
 }
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (length, scales) = (problem.dim("length"), problem.dim("scales"));
     let history = |step: usize, col: usize| inputs["history"].value(step * scales + col);
-    sheet.expect("history_out", length * scales, |i| match (i / scales, i % scales) {
+    comparison.expect("history_out", length * scales, |i| match (i / scales, i % scales) {
         (0, _) => Ball::exact(0.0),
         (step, col) => Ball::exact(history((step + 1) % length, col)),
     });
 
     let target = problem.dtype("fp8").max_value() * pow2(-(problem.number("margin") as i32));
     let considered = if problem.choice("algorithm") == "max" { length } else { 1 };
-    sheet.expect("scale_out", scales, |col| {
+    comparison.expect("scale_out", scales, |col| {
         let amax = (0..considered).map(|step| history(step, col)).fold(0.0, f64::max);
         let usable = amax > 0.0 && amax.is_finite();
         let scale = if usable { in_f32(target / amax) } else { inputs["scale"].value(col) };

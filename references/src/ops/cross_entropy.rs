@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::ranks::{RANKS, check_shares};
+use super::ranks::{RANKS, check_shardable};
 use super::{BF16, BuiltIn, WIDE, required};
 use crate::budget::{Ball, FEWEST_LANES, Softmax, Sum, Tile, UNIT_ROUNDOFF, reduce_bands, spans};
 use crate::fill::Random;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 pub(super) const PARAMS: &[Param] = &[
@@ -26,7 +26,7 @@ pub(super) const CROSS_ENTROPY: BuiltIn = BuiltIn {
     param_groups: &[PARAMS, &[RANKS]],
     tensors,
     input,
-    adopt,
+    infer_settings,
     products: |_| 0,
     reference,
 };
@@ -48,7 +48,7 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     if problem.number("label_smoothing") > 1.0 {
         return Err(Invalid("`label_smoothing` may be at most 1".to_owned()));
     }
-    check_shares(problem, "vocab")?;
+    check_shardable(problem, "vocab")?;
     let each = |name, role, per_row| match per_row {
         true => TensorSpec::per_row(name, role, Dtype::F32, rows),
         false => TensorSpec::scalar(name, role),
@@ -89,7 +89,7 @@ fn targets(problem: &Problem, logits: &Tensor) -> Tensor {
     })
 }
 
-fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let ((rows, vocab), target) = (required(tensors, "logits")?.rows_and_cols(), required(tensors, "target")?);
     problem.set_dim("rows", rows)?;
     problem.set_dim("vocab", vocab)?;
@@ -158,23 +158,23 @@ impl Row<'_> {
     }
 
     /// The same before `dloss`, from kernels that pass it on in a narrow type: once before the target's own term is
-    /// taken off in that type, and once after. `share` is the row's part of a mean.
+    /// taken off in that type, and once after. `row_weight` is the row's part of a mean.
     fn stored_gradient(
         &self,
         target: usize,
-        share: Ball,
+        row_weight: Ball,
         col: usize,
         len: usize,
         store: impl Fn(Tile) -> Tile,
     ) -> Tile {
-        let others = store(self.gradient(usize::MAX, share, col, len));
-        let term = store(Tile::from_fn(1, |_| self.confidence() * share)).at(0);
+        let others = store(self.gradient(usize::MAX, row_weight, col, len));
+        let term = store(Tile::from_fn(1, |_| self.confidence() * row_weight)).at(0);
         let own = |i: usize| if col + i == target { others.at(i) - term } else { others.at(i) };
         store(Tile::from_fn(len, own))
     }
 }
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (rows, vocab, ignore) = (problem.dim("rows"), problem.dim("vocab"), problem.number("ignore_index"));
     let (logits, smoothing, per_row) =
         (&inputs["logits"], problem.number("label_smoothing"), has_dloss_per_row(problem));
@@ -184,7 +184,7 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let reduced = |sum: Ball| count.map_or(sum, |count| sum / count);
 
     let band = |band: Range<usize>| {
-        let (mut dlogits, mut softmax, mut losses) = (sheet.marker(&["dlogits"]), Softmax::default(), Vec::new());
+        let (mut dlogits, mut softmax, mut losses) = (comparison.checker(&["dlogits"]), Softmax::default(), Vec::new());
         for index in band {
             let start = index * vocab;
             softmax.set(vocab, |col, len| logits.tile(start + col, len));
@@ -199,8 +199,14 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
             let zero = Ball::exact(0.0).undefined_if(!softmax.is_regular() || !dloss.is_finite());
             for (col, len) in spans(0..vocab) {
                 let gradient = match target {
-                    Some(target) if sheet.narrow_intermediate() => row
-                        .stored_gradient(target, reduced(Ball::exact(1.0)), col, len, sheet.narrowing(logits.dtype()))
+                    Some(target) if comparison.narrow_intermediate() => row
+                        .stored_gradient(
+                            target,
+                            reduced(Ball::exact(1.0)),
+                            col,
+                            len,
+                            comparison.narrowing(logits.dtype()),
+                        )
                         .map(|gradient| gradient * Ball::exact(dloss)),
                     Some(target) => row.gradient(target, reduced(Ball::exact(dloss)), col, len),
                     None => Tile::from_fn(len, |_| zero),
@@ -212,8 +218,8 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     };
     let losses = reduce_bands(0..rows, vocab, &band, &|first, second| [first, second].concat());
     if is_reduced(problem) {
-        sheet.expect("loss", 1, |_| reduced(Sum::of(rows, |row| losses[row]).total()));
+        comparison.expect("loss", 1, |_| reduced(Sum::of(rows, |row| losses[row]).total()));
     } else {
-        sheet.expect("loss", rows, |row| losses[row]);
+        comparison.expect("loss", rows, |row| losses[row]);
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::case_file::CaseFile;
 use crate::names::{self, UnknownName};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Candidate, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, Verdict};
 
 /// One operation and direction.
@@ -25,8 +25,8 @@ pub trait Op: Sync + 'static {
     fn inputs(&self, problem: &Problem, specs: &[TensorSpec]) -> Result<Tensors, Invalid>;
     /// The multiplications in its matrix products.
     fn products(&self, problem: &Problem) -> usize;
-    /// Marks every output, given the inputs.
-    fn mark(&self, problem: &Problem, inputs: &Tensors, sheet: &Sheet) -> Result<(), Invalid>;
+    /// Tells `comparison` what every output must be, given the inputs.
+    fn compare(&self, problem: &Problem, inputs: &Tensors, comparison: &Comparison) -> Result<(), Invalid>;
 
     /// Adds the grade to a verdict that failed, if the op can tell an imprecise result from a wrong one.
     fn grade(&self, _problem: &Problem, _inputs: &Tensors, _candidate: &Candidate, _verdict: &mut Verdict) {}
@@ -37,7 +37,7 @@ pub trait Op: Sync + 'static {
     }
 
     /// Sets the shape, and the parameters that tensors imply, from a case file that names this op.
-    fn adopt(&self, _problem: &mut Problem, _tensors: &Tensors) -> Result<(), Invalid> {
+    fn infer_settings(&self, _problem: &mut Problem, _tensors: &Tensors) -> Result<(), Invalid> {
         Err(Invalid(format!("a case file of {} must hold its formula", self.name())))
     }
 }
@@ -94,10 +94,10 @@ pub struct BuiltIn {
     pub(crate) tensors: fn(&Problem) -> Result<Vec<TensorSpec>, Invalid>,
     /// Makes one input, given those listed before it.
     pub(crate) input: fn(&Problem, &TensorSpec, &Tensors) -> Tensor,
-    pub(crate) adopt: fn(&mut Problem, &Tensors) -> Result<(), Invalid>,
+    pub(crate) infer_settings: fn(&mut Problem, &Tensors) -> Result<(), Invalid>,
     pub(crate) products: fn(&Problem) -> usize,
-    /// [`Op::mark`].
-    pub(crate) reference: fn(&Problem, &Tensors, &Sheet),
+    /// [`Op::compare`].
+    pub(crate) reference: fn(&Problem, &Tensors, &Comparison),
 }
 
 impl Op for BuiltIn {
@@ -141,12 +141,12 @@ impl Op for BuiltIn {
         (self.products)(problem)
     }
 
-    fn mark(&self, problem: &Problem, inputs: &Tensors, sheet: &Sheet) -> Result<(), Invalid> {
-        (self.reference)(problem, inputs, sheet);
+    fn compare(&self, problem: &Problem, inputs: &Tensors, comparison: &Comparison) -> Result<(), Invalid> {
+        (self.reference)(problem, inputs, comparison);
         Ok(())
     }
 
-    fn adopt(&self, problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-        (self.adopt)(problem, tensors)
+    fn infer_settings(&self, problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+        (self.infer_settings)(problem, tensors)
     }
 }

@@ -1,9 +1,9 @@
 //! `dequantize`: a quantized matrix times its inverse scales, in f32, rounded to a wide type.
 
 use super::scaling::{NVFP4_RANGE, Recipe, STORED_LAYOUT, STORED_RECIPE, ScaleGrid};
-use super::{BF16, BuiltIn, MATRIX, NARROW, WIDE, adopt_matrix, cast, in_f32, matrix_dims};
+use super::{BF16, BuiltIn, MATRIX, NARROW, WIDE, cast, in_f32, infer_matrix_dims, matrix_dims};
 use crate::budget::{Ball, Tile, for_bands, spans};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{DtypeChoice, Fill, Invalid, Param, Problem, Role, Slot, TensorSpec, Tensors};
 
 pub(super) const DEQUANTIZE: BuiltIn = BuiltIn {
@@ -29,7 +29,7 @@ pub(super) const DEQUANTIZE: BuiltIn = BuiltIn {
         (_, Some(grid)) => grid.draw(problem, spec),
         (_, None) => cast::scale_input(problem, spec),
     },
-    adopt: adopt_matrix,
+    infer_settings: infer_matrix_dims,
     products: |_| 0,
     reference,
 };
@@ -58,7 +58,7 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     Ok(tensors)
 }
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let ((rows, cols), recipe, grid) = (matrix_dims(problem), Recipe::of(problem), grid(problem));
     let scale = |row: usize, col: usize| {
         let stored = inputs["scale_inv"].value(grid.map_or(0, |grid| grid.offset_for(row, col)));
@@ -69,7 +69,7 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
         }
     };
     for_bands(rows, cols, |rows| {
-        let mut y = sheet.marker(&["y"]);
+        let mut y = comparison.checker(&["y"]);
         for row in rows {
             for (col, len) in spans(0..cols) {
                 let (x, block) =

@@ -89,14 +89,14 @@ fn required<'a>(tensors: &'a Tensors, name: &str) -> Result<&'a Tensor, Invalid>
 }
 
 /// Takes `rows` and `cols` from `x`.
-fn adopt_matrix(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+fn infer_matrix_dims(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let (rows, cols) = required(tensors, "x")?.rows_and_cols();
     problem.set_dim("rows", rows)?;
     problem.set_dim("cols", cols)
 }
 
 /// Turns on the flag `name` if there is a tensor of that name.
-fn adopt_flag(problem: &mut Problem, tensors: &Tensors, name: &str) -> Result<(), Invalid> {
+fn infer_flag(problem: &mut Problem, tensors: &Tensors, name: &str) -> Result<(), Invalid> {
     if tensors.contains_key(name) { problem.set_param(name, "true") } else { Ok(()) }
 }
 

@@ -1,10 +1,10 @@
 //! `multi_cast_transpose`: delayed scaling with the transposed copy, for a list of matrices at once.
 
 use super::cast::per_tensor::{Amax, reciprocal, scaled};
-use super::scaling::adopt_sizes;
+use super::scaling::infer_sizes;
 use super::{BuiltIn, FP8, WIDE_X, activation, required};
 use crate::budget::{Ball, Tile, spans};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const MOST_TENSORS: usize = 1 << 16;
@@ -28,11 +28,11 @@ pub(super) const MULTI_CAST_TRANSPOSE: BuiltIn = BuiltIn {
         }
         _ => activation::input(problem, spec, earlier),
     },
-    adopt: |problem, tensors| {
+    infer_settings: |problem, tensors| {
         let shapes = required(tensors, "shapes")?;
         problem.set_dim("tensors", shapes.len() / 2)?;
-        adopt_sizes(problem, "rows", (0..shapes.len() / 2).map(|i| shapes.value(2 * i)))?;
-        adopt_sizes(problem, "cols", (0..shapes.len() / 2).map(|i| shapes.value(2 * i + 1)))
+        infer_sizes(problem, "rows", (0..shapes.len() / 2).map(|i| shapes.value(2 * i)))?;
+        infer_sizes(problem, "cols", (0..shapes.len() / 2).map(|i| shapes.value(2 * i + 1)))
     },
     products: |_| 0,
     reference,
@@ -62,9 +62,9 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     ])
 }
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (x, dtype, mut start) = (&inputs["x"], problem.dtype("y"), 0);
-    let (mut y, mut y_t) = (sheet.marker(&["y"]), sheet.marker(&["y_t"]));
+    let (mut y, mut y_t) = (comparison.checker(&["y"]), comparison.checker(&["y_t"]));
     for (index, (rows, cols)) in shapes(problem).into_iter().enumerate() {
         let (scale, mut amax) = (Ball::exact(inputs["scale"].value(index)), Amax::default());
         for (at, len) in spans(0..rows * cols) {
@@ -74,8 +74,8 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
             y.expect_cast(start + at, &scaled(&values, |_| scale, dtype), true);
             y_t.expect_cast(start + at, &scaled(&turned, |_| scale, dtype), true);
         }
-        sheet.each().for_each(|own| _ = amax.mark(&own, "amax", index));
-        sheet.marker(&["scale_inv"]).expect(index, &Tile::from_fn(1, |_| reciprocal(scale)));
+        comparison.per_candidate().for_each(|own| _ = amax.compare(&own, "amax", index));
+        comparison.checker(&["scale_inv"]).expect(index, &Tile::from_fn(1, |_| reciprocal(scale)));
         start += rows * cols;
     }
 }

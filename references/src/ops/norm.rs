@@ -6,11 +6,11 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::cast::{self, Cast, Values};
-use super::ranks::{RANKS, check_shares, parts, ranks};
-use super::{BuiltIn, MATRIX, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, adopt_matrix, matrix_dims};
+use super::ranks::{RANKS, check_shardable, parts, ranks};
+use super::{BuiltIn, MATRIX, WIDE, WIDE_OR_FP8, WIDE_X, infer_flag, infer_matrix_dims, matrix_dims};
 use crate::budget::{Ball, ColumnSums, Sketch, Sum, TILE, Tile, UNIT_ROUNDOFF, for_bands, reduce_bands, spans};
 use crate::simd::{largest, vectorised};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const DEFAULT_EPS: f64 = 1e-5;
@@ -33,12 +33,12 @@ pub(super) const LAYERNORM_FWD: BuiltIn = BuiltIn {
     param_groups: FORWARD_PARAMS,
     tensors: forward_tensors,
     input,
-    adopt: |problem, tensors| {
-        adopt_matrix(problem, tensors)?;
+    infer_settings: |problem, tensors| {
+        infer_matrix_dims(problem, tensors)?;
         if Cast::new(problem, cast::Y, Values::Other).is_plain() {
-            adopt_flag(problem, tensors, "amax")?;
+            infer_flag(problem, tensors, "amax")?;
         }
-        cast::adopt(problem, tensors, cast::Y)
+        cast::infer_settings(problem, tensors, cast::Y)
     },
     products: |_| 0,
     reference: forward,
@@ -60,7 +60,7 @@ pub(super) const LAYERNORM_BWD: BuiltIn = BuiltIn {
     param_groups: &[&[ZERO_CENTERED, Param::non_negative("eps", DEFAULT_EPS, "Goes into the `rsigma` input"), RANKS]],
     tensors: backward_tensors,
     input,
-    adopt: adopt_matrix,
+    infer_settings: infer_matrix_dims,
     products: |_| 0,
     reference: backward,
 };
@@ -98,7 +98,7 @@ fn forward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
 }
 
 fn backward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
-    check_shares(problem, "rows")?;
+    check_shardable(problem, "rows")?;
     let ((rows, cols), weights) = (matrix_dims(problem), problem.dtype("gamma"));
     let tensors = vec![
         TensorSpec::matrix("dy", Role::In, problem.dtype("dy"), rows, cols),
@@ -188,14 +188,14 @@ fn applied_gamma(problem: &Problem, inputs: &Tensors) -> Vec<Tile> {
     tiles.map(|gamma| if centred { gamma.map(|gamma| gamma + Ball::exact(1.0)) } else { gamma }).collect()
 }
 
-fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (rows, cols) = matrix_dims(problem);
     let beta = |(col, len)| if is_layernorm(problem) { inputs["beta"].tile(col, len) } else { Tile::zeros(len) };
     let (x, beta): (_, Vec<_>) = (&inputs["x"], spans(0..cols).map(beta).collect());
     let (statistics, gamma) = (statistics(x, problem, problem.number("eps")), applied_gamma(problem, inputs));
     // Given an infinity, a plain mean is infinite and a running one NaN.
-    sheet.expect("mu", rows, |row| statistics[row].mu.undefined_if(statistics[row].mu.value.is_infinite()));
-    sheet.expect("rsigma", rows, |row| statistics[row].rsigma);
+    comparison.expect("mu", rows, |row| statistics[row].mu.undefined_if(statistics[row].mu.value.is_infinite()));
+    comparison.expect("rsigma", rows, |row| statistics[row].rsigma);
 
     let y = |row: usize, col: usize, len| {
         let (row, x) = (statistics[row], x.tile(row * cols + col, len));
@@ -220,7 +220,7 @@ fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
         let most_gamma = Ball { value: most(&gamma, Tile::values), radius: most(&gamma, Tile::radii) };
         let most_beta = most(&beta, Tile::values);
         for_bands(rows, cols, |band| {
-            let mut marker = sheet.marker(&["y"]);
+            let mut checker = comparison.checker(&["y"]);
             for (row, own) in band.map(|row| (row, statistics[row])) {
                 let floor = 2.0 * affine(own.normalised(own.mu.value + own.widest), most_gamma, most_beta).radius;
                 for ((col, len), (gamma, beta)) in spans(0..cols).zip(gamma.iter().zip(&beta)) {
@@ -231,26 +231,26 @@ fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
                         #[inline(always)]
                         move |i| affine(own.normalised(x[i]), Ball::exact(gamma[i]), beta[i]).value,
                     );
-                    marker.expect_sketched(row * cols + col, Some(Sketch { balls, floor }), || y(row, col, len));
+                    checker.expect_sketched(row * cols + col, Some(Sketch { balls, floor }), || y(row, col, len));
                 }
             }
         });
     } else {
-        cast.mark(inputs, sheet, y);
+        cast.compare(inputs, comparison, y);
     }
     if cast.is_plain() && problem.flag("amax") {
-        for own in sheet.each() {
+        for own in comparison.per_candidate() {
             let largest = |y: &Tensor| Ball::exact((0..y.len()).map(|i| y.value(i).abs()).fold(0.0, f64::max));
             own.expect("amax", 1, |_| own.returned("y").map_or(Ball::UNDEFINED, largest));
         }
     }
 }
 
-fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn backward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let ((rows, cols), centred) = (matrix_dims(problem), is_layernorm(problem));
     let gamma = applied_gamma(problem, inputs);
     let band = |band: Range<usize>| {
-        let mut dx = sheet.marker(&["dx"]);
+        let mut dx = comparison.checker(&["dx"]);
         let (mut dgamma, mut dbeta) = (ColumnSums::new(rows, cols), ColumnSums::new(rows, cols));
         let mut terms = Vec::new();
         for row in band {
@@ -284,7 +284,7 @@ fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let (dgamma, dbeta): (Vec<_>, Vec<_>) = parts(rows, ranks(problem)).map(of_rank).unzip();
     let format = problem.dtype("gamma").format().expect("weights are floats");
     for (name, sums) in [("dgamma", dgamma), ("dbeta", dbeta)] {
-        sheet.expect(name, cols, |col| match &sums[..] {
+        comparison.expect(name, cols, |col| match &sums[..] {
             [whole] => whole.total(col),
             // Each rank stores its sum before they are added.
             _ => {

@@ -3,10 +3,10 @@
 
 use super::activation::Activation;
 use super::cast::{self, Cast, Values};
-use super::scaling::{GROUPS, Recipe, adopt_groups, groups_input, groups_spec};
-use super::{BuiltIn, FAST_MATH, MATRIX, NARROW, WIDE_X, adopt_flag, adopt_matrix, matrix_dims};
+use super::scaling::{GROUPS, Recipe, groups_input, groups_spec, infer_groups};
+use super::{BuiltIn, FAST_MATH, MATRIX, NARROW, WIDE_X, infer_flag, infer_matrix_dims, matrix_dims};
 use crate::budget::Ball;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const NVFP4: &[Param] = &[
@@ -31,10 +31,10 @@ pub(super) const QUANTIZE: BuiltIn = BuiltIn {
     ],
     tensors,
     input,
-    adopt: |problem, tensors| {
-        adopt_matrix(problem, tensors)?;
-        adopt_flag(problem, tensors, "dbias")?;
-        cast::adopt(problem, tensors, cast::Y)
+    infer_settings: |problem, tensors| {
+        infer_matrix_dims(problem, tensors)?;
+        infer_flag(problem, tensors, "dbias")?;
+        cast::infer_settings(problem, tensors, cast::Y)
     },
     products: |_| 0,
     reference,
@@ -54,10 +54,10 @@ pub(super) const GROUPED_QUANTIZE: BuiltIn = BuiltIn {
         all.extend((problem.choice("scale_layout") == "any").then_some(alone.side()));
         Ok(all)
     },
-    adopt: |problem, tensors| {
-        adopt_groups(problem, tensors)?;
-        adopt_matrix(problem, tensors)?;
-        cast::adopt(problem, tensors, cast::Y)
+    infer_settings: |problem, tensors| {
+        infer_groups(problem, tensors)?;
+        infer_matrix_dims(problem, tensors)?;
+        cast::infer_settings(problem, tensors, cast::Y)
     },
     ..QUANTIZE
 };
@@ -98,14 +98,14 @@ fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
     }
 }
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (x, cols, activation) = (&inputs["x"], problem.dim("cols"), fused(problem));
-    stage(problem).mark(inputs, sheet, |row, col, len| {
+    stage(problem).compare(inputs, comparison, |row, col, len| {
         let x = x.tile(row * cols + col, len);
         match activation {
             None => x,
             Some(act) => {
-                act.slope(&x, sheet.fast_math()).zip(&inputs["dy"].tile(row * cols + col, len), Ball::then_times)
+                act.slope(&x, comparison.fast_math()).zip(&inputs["dy"].tile(row * cols + col, len), Ball::then_times)
             }
         }
     });

@@ -21,7 +21,7 @@ pub fn parts(size: usize, count: usize) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// Refuses a problem in which a rank would get nothing of `dim`.
-pub(super) fn check_shares(problem: &Problem, dim: &str) -> Result<(), Invalid> {
+pub(super) fn check_shardable(problem: &Problem, dim: &str) -> Result<(), Invalid> {
     match ranks(problem) {
         ranks @ 2.. if problem.dim(dim) < ranks => {
             Err(Invalid(format!("`{dim}` must be at least `ranks`, which is {ranks}")))

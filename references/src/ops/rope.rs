@@ -2,11 +2,11 @@
 
 use std::f64::consts::LN_10;
 
-use super::{BF16, BuiltIn, WIDE, WIDE_X, adopt_flag, required};
+use super::{BF16, BuiltIn, WIDE, WIDE_X, infer_flag, required};
 use crate::budget::{Ball, TILE, Tile, for_bands, spans};
 use crate::fill::Random;
 use crate::number::elementary::exp;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 pub(super) const FORWARD: BuiltIn = BuiltIn {
@@ -29,7 +29,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
     ]],
     tensors,
     input,
-    adopt,
+    infer_settings,
     products: |_| 0,
     reference,
 };
@@ -105,7 +105,7 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     }
 }
 
-fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let source = problem.op.slots()[0].name;
     let [seq, batch, heads, dim] = match *required(tensors, source)?.shape() {
         [batch, seq, heads, dim] if is_batch_first(problem) => [seq, batch, heads, dim],
@@ -125,10 +125,10 @@ fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
             "`start_positions` has {start}, but `freqs` has {positions} rows for a sequence of {seq}"
         )));
     }
-    adopt_flag(problem, tensors, "start_positions")
+    infer_flag(problem, tensors, "start_positions")
 }
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let [seq, batch, heads, dim] = ["seq", "batch", "heads", "dim"].map(|name| problem.dim(name));
     let (x, freqs, rotary) = (&inputs[problem.op.slots()[0].name], &inputs["freqs"], rotary(problem));
     let starts = problem.flag("start_positions").then(|| &inputs["start_positions"]);
@@ -138,7 +138,7 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     let partner: Vec<_> = (0..rotary).map(|c| if leads(c) { c + distance } else { c - distance }).collect();
 
     for_bands(seq * batch, heads * dim, |band| {
-        let (mut out, mut head) = (sheet.marker(problem.op.outputs()), vec![0.0; dim]);
+        let (mut out, mut head) = (comparison.checker(problem.op.outputs()), vec![0.0; dim]);
         for token in band {
             let (step, sequence) =
                 if batch_first { (token % seq, token / seq) } else { (token / batch, token % batch) };

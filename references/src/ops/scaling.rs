@@ -119,7 +119,7 @@ impl ScaleGrid {
     }
 
     /// Whether 128 lines of the matrix share one line of scales.
-    pub fn lines_share(self) -> bool {
+    pub fn has_square_blocks(self) -> bool {
         self.span.0 > 1
     }
 
@@ -203,12 +203,12 @@ pub(super) fn groups_input(problem: &Problem, spec: &TensorSpec) -> Tensor {
     Tensor::from_fn(spec.dtype, &spec.shape, |i| problem.sizes("groups")[i] as f64)
 }
 
-pub(super) fn adopt_groups(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+pub(super) fn infer_groups(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let groups = super::required(tensors, "groups")?;
-    adopt_sizes(problem, "groups", (0..groups.len()).map(|i| groups.value(i)))
+    infer_sizes(problem, "groups", (0..groups.len()).map(|i| groups.value(i)))
 }
 
 /// Sets the list `name` from the values that a case file holds.
-pub(super) fn adopt_sizes(problem: &mut Problem, name: &str, sizes: impl Iterator<Item = f64>) -> Result<(), Invalid> {
+pub(super) fn infer_sizes(problem: &mut Problem, name: &str, sizes: impl Iterator<Item = f64>) -> Result<(), Invalid> {
     problem.set_param(name, &sizes.map(|size| size.to_string()).collect::<Vec<_>>().join("+"))
 }

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::{BF16, BuiltIn, WIDE, WIDE_X, required};
 use crate::budget::{Ball, Sketch, Softmax, Sum, Tile, for_bands, spans};
 use crate::fill::Random;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const DIMS: &[&str] = &["batch", "heads", "sq", "sk"];
@@ -37,7 +37,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
         "mask" => drawn_mask(problem, &spec.shape),
         _ => problem.draw(spec, problem.fill),
     },
-    adopt: adopt_forward,
+    infer_settings: infer_forward,
     products: |_| 0,
     reference: forward,
 };
@@ -58,7 +58,7 @@ pub(super) const BACKWARD: BuiltIn = BuiltIn {
         "y" => saved_probabilities(problem, spec),
         _ => problem.draw(spec, problem.fill.companion()),
     },
-    adopt: |problem, tensors| adopt_shape(problem, required(tensors, "y")?),
+    infer_settings: |problem, tensors| infer_shape(problem, required(tensors, "y")?),
     products: |_| 0,
     reference: backward,
 };
@@ -83,12 +83,12 @@ fn four_axes(tensor: &Tensor) -> [usize; 4] {
     [sizes.product(), heads, sq, sk]
 }
 
-fn adopt_shape(problem: &mut Problem, tensor: &Tensor) -> Result<(), Invalid> {
+fn infer_shape(problem: &mut Problem, tensor: &Tensor) -> Result<(), Invalid> {
     DIMS.iter().zip(four_axes(tensor)).try_for_each(|(dim, size)| problem.set_dim(dim, size))
 }
 
-fn adopt_forward(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    adopt_shape(problem, required(tensors, "x")?)?;
+fn infer_forward(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    infer_shape(problem, required(tensors, "x")?)?;
     let Some(mask) = tensors.get("mask") else { return Ok(()) };
     if problem.choice("mask").starts_with("causal") {
         return Err(Invalid(
@@ -181,11 +181,11 @@ impl<'a> Logits<'a> {
     }
 }
 
-fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let mask = (problem.choice("mask") == "arbitrary").then(|| &inputs["mask"]);
     let (logits, [batch, heads, sq, sk]) = (Logits::new(problem, &inputs["x"], mask), shape(problem));
     for_bands(batch * heads * sq, sk, |band| {
-        let (mut y, mut softmax) = (sheet.marker(&["y"]), Softmax::default());
+        let (mut y, mut softmax) = (comparison.checker(&["y"]), Softmax::default());
         band.for_each(|row| {
             logits.softmax(row, &mut softmax, |col, sketch, tile| y.expect_sketched(row * sk + col, sketch, tile))
         });
@@ -209,11 +209,11 @@ fn saved_probabilities(problem: &Problem, spec: &TensorSpec) -> Tensor {
     Tensor::from_bytes(spec.dtype, &spec.shape, bytes)
 }
 
-fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn backward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let ([batch, heads, sq, sk], scale) = (shape(problem), Ball::parameter(problem.number("scale")));
-    let (y, dy, narrowed) = (&inputs["y"], &inputs["dy"], sheet.narrowing(problem.dtype("dy")));
+    let (y, dy, narrowed) = (&inputs["y"], &inputs["dy"], comparison.narrowing(problem.dtype("dy")));
     for_bands(batch * heads * sq, sk, |band| {
-        let (mut dx, mut products) = (sheet.marker(&["dx"]), Vec::new());
+        let (mut dx, mut products) = (comparison.checker(&["dx"]), Vec::new());
         for start in band.map(|row| row * sk) {
             let mut along = Sum::new(sk);
             products.clear();

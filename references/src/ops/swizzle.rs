@@ -4,7 +4,7 @@ use super::scaling::{Recipe, ScaleGrid, ScaleLayout};
 use super::{BuiltIn, MATRIX, matrix_dims};
 use crate::budget::Ball;
 use crate::fill::Random;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, DtypeChoice, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const E8M0: DtypeChoice = DtypeChoice::Pinned(Dtype::E8m0);
@@ -22,7 +22,7 @@ pub(super) const SWIZZLE_SCALES: BuiltIn = BuiltIn {
     },
     input,
     // The padding hides the shape, so a case file states it in `params`.
-    adopt: |_, _| Ok(()),
+    infer_settings: |_, _| Ok(()),
     products: |_| 0,
     reference,
 };
@@ -41,10 +41,10 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     })
 }
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (padded, swizzled) = (grid(problem, ScaleLayout::Padded), grid(problem, ScaleLayout::Swizzled));
     let zero_byte = problem.dtype("x").format().expect("scales are floats").decode(0);
     let mut expected = vec![zero_byte; swizzled.stored_len()];
     padded.offsets().zip(swizzled.offsets()).for_each(|(from, to)| expected[to] = inputs["x"].value(from));
-    sheet.expect("y", expected.len(), |i| Ball::exact(expected[i]));
+    comparison.expect("y", expected.len(), |i| Ball::exact(expected[i]));
 }

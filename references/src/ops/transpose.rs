@@ -1,8 +1,8 @@
 //! `transpose`: `y[j, i] = x[i, j]`.
 
-use super::{BF16, BuiltIn, MATRIX, WIDE_OR_FP8, adopt_matrix, matrix_dims};
+use super::{BF16, BuiltIn, MATRIX, WIDE_OR_FP8, infer_matrix_dims, matrix_dims};
 use crate::budget::{for_bands, spans};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Problem, Role, Slot, TensorSpec, Tensors};
 
 pub(super) const TRANSPOSE: BuiltIn = BuiltIn {
@@ -17,15 +17,15 @@ pub(super) const TRANSPOSE: BuiltIn = BuiltIn {
         Ok(vec![TensorSpec::matrix("x", Role::In, dtype, rows, cols), TensorSpec::transpose_of("y", dtype, rows, cols)])
     },
     input: |problem, spec, _| problem.draw(spec, problem.fill),
-    adopt: adopt_matrix,
+    infer_settings: infer_matrix_dims,
     products: |_| 0,
     reference,
 };
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (rows, cols) = matrix_dims(problem);
     for_bands(rows, cols, |rows| {
-        let mut y = sheet.marker(&["y"]);
+        let mut y = comparison.checker(&["y"]);
         spans(rows.start * cols..rows.end * cols).for_each(|(at, len)| y.expect_copy(at, &inputs["x"].tile(at, len)));
     });
 }

@@ -8,7 +8,7 @@ use super::cross_entropy::{CROSS_ENTROPY, PARAMS};
 use super::ranks::RANKS;
 use super::{BuiltIn, Op};
 use crate::budget::Ball;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, TensorSpec, Tensors};
 
 /// For each row: the largest logit, the sum of `exp(logit - largest)`, the target's logit or 0, and the sum of the logits.
@@ -24,7 +24,7 @@ pub const SUMMARY: BuiltIn = BuiltIn {
         &[RANKS, Param::integer("first_class", 0, 0, MOST, ""), Param::integer("classes", 1, 1, MOST, "")],
     ],
     tensors: |problem| {
-        let mut specs = own_share(problem)?;
+        let mut specs = shard_tensors(problem)?;
         specs.retain(|spec| ["logits", "target"].contains(&spec.name));
         specs.push(TensorSpec::flat("statistics", Role::Out, Dtype::F32, problem.dim("rows") * STATISTICS));
         Ok(specs)
@@ -39,7 +39,7 @@ pub const FINISH: BuiltIn = BuiltIn {
     outputs: CROSS_ENTROPY.outputs,
     tensors: |problem| {
         let len = super::ranks::ranks(problem) * problem.dim("rows") * STATISTICS;
-        Ok([own_share(problem)?, vec![TensorSpec::flat("statistics", Role::In, Dtype::F32, len)]].concat())
+        Ok([shard_tensors(problem)?, vec![TensorSpec::flat("statistics", Role::In, Dtype::F32, len)]].concat())
     },
     input: |problem, spec, earlier| match spec.name {
         "statistics" => problem.draw(spec, Fill::Positive),
@@ -61,7 +61,7 @@ pub fn step(op: &'static dyn Op, whole: &Problem, classes: Range<usize>) -> Resu
     Ok(step)
 }
 
-fn own_share(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
+fn shard_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     let mut specs = (CROSS_ENTROPY.tensors)(problem)?;
     specs
         .iter_mut()
@@ -70,6 +70,10 @@ fn own_share(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     Ok(specs)
 }
 
-fn no_verdict(problem: &Problem, _: &Tensors, sheet: &Sheet) {
-    problem.tensors().iter().flatten().for_each(|spec| sheet.expect(spec.name, spec.elements(), |_| Ball::UNDEFINED));
+fn no_verdict(problem: &Problem, _: &Tensors, comparison: &Comparison) {
+    problem
+        .tensors()
+        .iter()
+        .flatten()
+        .for_each(|spec| comparison.expect(spec.name, spec.elements(), |_| Ball::UNDEFINED));
 }

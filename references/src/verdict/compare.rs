@@ -1,10 +1,10 @@
 //! Compares one tile of an output with its intervals. Every comparison is written so that NaN fails.
 
-use super::diagnosis::Miss;
+use super::comparison::Output;
+use super::diagnosis::ComparedElement;
 use super::grid::{Grid, Unrounded, Unsigned};
 use super::quick::Rule;
-use super::sheet::Output;
-use super::tally::{Census, Tally};
+use super::tally::{ElementCounts, Tally};
 use super::{SHARE_CAP, Slack, noise, quick};
 use crate::FloatFormat;
 use crate::budget::{Ball, SIGMAS, TILE, Tile};
@@ -18,7 +18,7 @@ const LEAST_FAILING_SHARE: f64 = 1.001;
 const REFERENCE_ERROR: f64 = pow2(-29);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Making {
+pub(super) enum ValueOrigin {
     /// Computed and rounded. Either zero will do.
     Computed,
     /// Rounded by a recipe that also fixes the sign of a zero.
@@ -31,17 +31,19 @@ pub(super) struct Expected<'a> {
     pub balls: &'a Tile,
     /// One standard deviation for each ball, as the values of a tile.
     pub noise: Option<&'a Tile>,
-    pub making: Making,
+    pub origin: ValueOrigin,
 }
 
 pub(super) fn compare(output: &Output, start: usize, expected: &Expected, tally: &mut Tally) {
     let format = output.tensor.dtype().format();
-    let signed = expected.making != Making::Computed && format.is_some_and(|format| format.keeps_sign_of_zero());
+    let signed = expected.origin != ValueOrigin::Computed && format.is_some_and(|format| format.keeps_sign_of_zero());
     match format {
-        Some(FloatFormat::E8M0) if expected.making != Making::Copied => {
+        Some(FloatFormat::E8M0) if expected.origin != ValueOrigin::Copied => {
             compare_on(Unsigned(FloatFormat::E8M0), signed, output, start, expected, tally);
         }
-        Some(format) if expected.making != Making::Copied => compare_on(format, signed, output, start, expected, tally),
+        Some(format) if expected.origin != ValueOrigin::Copied => {
+            compare_on(format, signed, output, start, expected, tally)
+        }
         _ => compare_on(Unrounded(format), signed, output, start, expected, tally),
     }
 }
@@ -65,7 +67,7 @@ fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expe
     let (got, noise) = (output.tensor.tile(start, len), expected.noise.map_or(&NO_NOISE, |noise| noise.padded().0));
     let element = |i: usize, share: f64, squared_ulps: f64| {
         let (Ball { value, radius }, reach) = (balls.at(i), reach(grid, slack, balls.at(i), noise[i]));
-        Miss {
+        ComparedElement {
             index: start + i,
             got: got.at(i).value,
             expected: value,
@@ -82,7 +84,7 @@ fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expe
     };
 
     let harmless = quick::harmless_share(output, tally).filter(|_| tally.rejects_zero());
-    let rule = |share| match expected.making == Making::Computed && output.tensor.dtype().bits() > 8 {
+    let rule = |share| match expected.origin == ValueOrigin::Computed && output.tensor.dtype().bits() > 8 {
         true => Rule::Near { share },
         false => Rule::Rounded { signed },
     };
@@ -94,7 +96,7 @@ fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expe
         let ([shares, squares], share) = (&figures, tally.share.max(worst));
         let element = |i: usize| element(i, shares[i], squares[i]);
         tally.share = share;
-        tally.seen.note(output.watch, start, (0..len).map(element));
+        tally.captured.note(output.capture, start, (0..len).map(element));
         for miss in (0..if worst > 1.0 { len } else { 0 }).filter(|&i| shares[i] > 1.0).map(element) {
             tally.missed.get_or_insert_default().add(output, &miss);
             tally.misses.get_or_insert_default().add(output, miss);
@@ -154,7 +156,7 @@ fn in_full(
                 finite_reject_zero += usize::from(rejects_zero & ball.value.is_finite());
             }
             tally.count(
-                Census { marked: len, undefined, nonzero, reject_zero, finite_reject_zero },
+                ElementCounts { compared: len, undefined, nonzero, reject_zero, finite_reject_zero },
                 sum_lanes(&squares[..len]),
             );
             tally.note_sizes(&sizes[..len]);

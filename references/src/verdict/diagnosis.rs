@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::SHARE_CAP;
-use super::sheet::Output;
+use super::comparison::Output;
 use crate::{Dtype, Fp8Flavour};
 
 /// Fewer misses than this can share a direction or a period by chance.
@@ -63,7 +63,7 @@ pub fn short(x: f64) -> String {
 
 /// One element beside its interval. Most that are kept have missed it.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Miss {
+pub(super) struct ComparedElement {
     /// Flat, in the order that the reference walks the output.
     pub index: usize,
     pub got: f64,
@@ -84,7 +84,7 @@ pub(super) struct Miss {
 
 /// Things that can be true of a miss.
 #[derive(Clone, Copy)]
-enum Trait {
+enum Pattern {
     Poison,
     Nan,
     Infinite,
@@ -102,15 +102,15 @@ enum Trait {
     NextValue,
 }
 
-const TRAITS: usize = Trait::NextValue as usize + 1;
+const PATTERNS: usize = Pattern::NextValue as usize + 1;
 
 #[derive(Default)]
-pub(super) struct Misses {
+pub(super) struct WrongElements {
     count: usize,
-    worst: Option<Miss>,
+    worst: Option<ComparedElement>,
     /// For each axis, a bit for each index along it that has a miss.
     touched: Vec<Vec<u64>>,
-    traits: [usize; TRAITS],
+    patterns: [usize; PATTERNS],
     /// The factors that would explain every miss so far.
     ratios: Option<[f64; 2]>,
     /// The largest finite error, and the largest in ULPs.
@@ -133,14 +133,14 @@ pub(super) fn position(output: &Output, flat: usize) -> Vec<usize> {
     index
 }
 
-impl Misses {
-    pub fn add(&mut self, output: &Output, miss: Miss) {
+impl WrongElements {
+    pub fn add(&mut self, output: &Output, miss: ComparedElement) {
         if self.touched.is_empty() {
             self.touched = output.spec.shape.iter().map(|size| vec![0; size.div_ceil(64)]).collect();
         }
         locate(output, miss.index, |axis, index| self.touched[axis][index / 64] |= 1 << (index % 64));
 
-        let Miss { got, expected, reach, ulp, allowed: [low, high], .. } = miss;
+        let ComparedElement { got, expected, reach, ulp, allowed: [low, high], .. } = miss;
         let dtype = output.tensor.dtype();
         let code = output.tensor.code(miss.index);
         let poisoned = code == dtype.poison();
@@ -150,21 +150,21 @@ impl Misses {
             (self.error, self.ulps) = (self.error.max(miss.error), self.ulps.max(miss.ulps));
         }
         for (which, holds) in [
-            (Trait::Poison, poisoned),
-            (Trait::Finite, finite),
-            (Trait::FiniteZero, finite && got == 0.0),
-            (Trait::Unchanged, output.before.as_ref().is_some_and(|it| it.code(miss.index) == code)),
-            (Trait::Nan, got.is_nan()),
-            (Trait::Infinite, got.is_infinite()),
-            (Trait::Zero, got == 0.0),
-            (Trait::NanLost, expected.is_nan()),
-            (Trait::SignOfZero, got == 0.0 && low == 0.0),
-            (Trait::SignFlipped, low <= -got && -got <= high),
-            (Trait::TowardZero, got.abs() < expected.abs()),
-            (Trait::AwayFromZero, got.abs() > expected.abs()),
-            (Trait::NextValue, low - 2.0 * ulp < got && got < high + 2.0 * ulp),
+            (Pattern::Poison, poisoned),
+            (Pattern::Finite, finite),
+            (Pattern::FiniteZero, finite && got == 0.0),
+            (Pattern::Unchanged, output.before.as_ref().is_some_and(|it| it.code(miss.index) == code)),
+            (Pattern::Nan, got.is_nan()),
+            (Pattern::Infinite, got.is_infinite()),
+            (Pattern::Zero, got == 0.0),
+            (Pattern::NanLost, expected.is_nan()),
+            (Pattern::SignOfZero, got == 0.0 && low == 0.0),
+            (Pattern::SignFlipped, low <= -got && -got <= high),
+            (Pattern::TowardZero, got.abs() < expected.abs()),
+            (Pattern::AwayFromZero, got.abs() > expected.abs()),
+            (Pattern::NextValue, low - 2.0 * ulp < got && got < high + 2.0 * ulp),
         ] {
-            self.traits[which as usize] += usize::from(holds);
+            self.patterns[which as usize] += usize::from(holds);
         }
         let (ratio, play) = (got / expected, (ulp / 2.0 + reach * (got / expected).abs()) / expected.abs());
         self.narrow(if ratio.is_finite() { [ratio - play, ratio + play] } else { [1.0, -1.0] });
@@ -184,7 +184,7 @@ impl Misses {
             .flatten()
             .zip(other.touched.iter().flatten())
             .for_each(|(mine, theirs)| *mine |= theirs);
-        self.traits.iter_mut().zip(other.traits).for_each(|(mine, theirs)| *mine += theirs);
+        self.patterns.iter_mut().zip(other.patterns).for_each(|(mine, theirs)| *mine += theirs);
         other.ratios.into_iter().for_each(|ratios| self.narrow(ratios));
         other.worst.into_iter().for_each(|miss| self.consider(miss));
     }
@@ -194,19 +194,19 @@ impl Misses {
     }
 
     /// Among equal shares the first element wins, whichever thread found it.
-    fn consider(&mut self, miss: Miss) {
+    fn consider(&mut self, miss: ComparedElement) {
         if self.worst.is_none_or(|worst| (miss.share, worst.index) > (worst.share, miss.index)) {
             self.worst = Some(miss);
         }
     }
 
     fn groups(&self, dtype: Dtype) -> Groups {
-        let [poisoned, nan, infinite, finite] =
-            [Trait::Poison, Trait::Nan, Trait::Infinite, Trait::Finite].map(|which| self.traits[which as usize]);
-        if poisoned == self.count || self.traits[Trait::Unchanged as usize] == self.count {
+        let [poisoned, nan, infinite, finite] = [Pattern::Poison, Pattern::Nan, Pattern::Infinite, Pattern::Finite]
+            .map(|which| self.patterns[which as usize]);
+        if poisoned == self.count || self.patterns[Pattern::Unchanged as usize] == self.count {
             return Groups { unwritten: self.count, ..Groups::default() };
         }
-        let zeroed = finite > 0 && self.traits[Trait::FiniteZero as usize] == finite;
+        let zeroed = finite > 0 && self.patterns[Pattern::FiniteZero as usize] == finite;
         let unwritten = if has_own_poison(dtype) { poisoned } else { 0 };
         let nan = nan + infinite - if dtype.format().is_some() { unwritten } else { 0 };
         Groups { nan, unwritten, lost_nan: self.count - nan - unwritten - finite, finite, zeroed }
@@ -235,30 +235,30 @@ impl Misses {
     }
 
     fn manner(&self, dtype: Dtype) -> Option<String> {
-        let all = |which: Trait| self.traits[which as usize] == self.count;
+        let all = |which: Pattern| self.patterns[which as usize] == self.count;
         let many = self.count >= ENOUGH_FOR_A_PATTERN;
-        let poisoned = self.traits[Trait::Poison as usize];
+        let poisoned = self.patterns[Pattern::Poison as usize];
         let text = match () {
             // The one NaN of FNUZ is its poison too.
-            () if all(Trait::Poison) && dtype.fp8_flavour() == Some(Fp8Flavour::Fnuz) => "NaN or never written",
-            () if all(Trait::Poison) && dtype.bits() >= 8 => "never written",
+            () if all(Pattern::Poison) && dtype.fp8_flavour() == Some(Fp8Flavour::Fnuz) => "NaN or never written",
+            () if all(Pattern::Poison) && dtype.bits() >= 8 => "never written",
             () if poisoned > 0 && dtype.bits() > 8 => return Some(format!("{poisoned} of them never written")),
-            () if all(Trait::Unchanged) => "never updated",
-            () if all(Trait::Nan) => "NaN",
-            () if all(Trait::Infinite) => "infinite",
-            () if all(Trait::NanLost) => "a number where NaN is due",
-            () if all(Trait::SignOfZero) => "zero with the wrong sign",
-            () if all(Trait::Zero) => "zero",
-            () if all(Trait::SignFlipped) => "the sign is flipped",
-            () if all(Trait::NextValue) && many && all(Trait::TowardZero) => "all toward zero, by one step",
-            () if all(Trait::NextValue) && many && all(Trait::AwayFromZero) => "all away from zero, by one step",
-            () if all(Trait::NextValue) => "off by one step",
+            () if all(Pattern::Unchanged) => "never updated",
+            () if all(Pattern::Nan) => "NaN",
+            () if all(Pattern::Infinite) => "infinite",
+            () if all(Pattern::NanLost) => "a number where NaN is due",
+            () if all(Pattern::SignOfZero) => "zero with the wrong sign",
+            () if all(Pattern::Zero) => "zero",
+            () if all(Pattern::SignFlipped) => "the sign is flipped",
+            () if all(Pattern::NextValue) && many && all(Pattern::TowardZero) => "all toward zero, by one step",
+            () if all(Pattern::NextValue) && many && all(Pattern::AwayFromZero) => "all away from zero, by one step",
+            () if all(Pattern::NextValue) => "off by one step",
             () => match self.ratios {
                 Some([low, high]) if low <= high && (high - low).is_finite() && (many || self.count == 1) => {
                     return Some(format!("{:?} times the reference", simplest(low, high)));
                 }
-                _ if many && all(Trait::TowardZero) => "all toward zero",
-                _ if many && all(Trait::AwayFromZero) => "all away from zero",
+                _ if many && all(Pattern::TowardZero) => "all toward zero",
+                _ if many && all(Pattern::AwayFromZero) => "all away from zero",
                 _ => return None,
             },
         };

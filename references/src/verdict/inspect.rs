@@ -1,13 +1,13 @@
 //! The terms behind a verdict. The reference runs again for them, so that an ordinary verdict keeps none.
 
-use super::diagnosis::{Miss, position};
-use super::sheet::{Entry, Output, Sheet, check_inputs};
+use super::comparison::{CandidateOutputs, Comparison, Output, check_inputs};
+use super::diagnosis::{ComparedElement, position};
 use super::{Candidate, Statistics};
 use crate::{Invalid, Precision, Problem, Tensors};
 
 /// What a pass of the reference keeps of an output, beyond its figures.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Watch {
+pub(super) enum Capture {
     #[default]
     Nothing,
     Worst,
@@ -17,21 +17,22 @@ pub(super) enum Watch {
 }
 
 #[derive(Default)]
-pub(super) struct Seen {
-    element: Option<Miss>,
+pub(super) struct Captured {
+    element: Option<ComparedElement>,
     /// Runs of values, each with its start.
     values: Vec<(usize, Vec<f64>)>,
 }
 
-impl Seen {
+impl Captured {
     /// `tile` holds consecutive elements from `start` on.
-    pub fn note(&mut self, watch: Watch, start: usize, tile: impl Iterator<Item = Miss>) {
-        match watch {
-            Watch::Nothing => {}
-            Watch::Worst => tile.for_each(|element| self.consider(element)),
-            Watch::At(index) => tile.filter(|element| element.index == index).for_each(|it| self.consider(it)),
-            Watch::Values => {
-                let value = |element: Miss| if element.radius.is_finite() { element.expected } else { element.got };
+    pub fn note(&mut self, capture: Capture, start: usize, tile: impl Iterator<Item = ComparedElement>) {
+        match capture {
+            Capture::Nothing => {}
+            Capture::Worst => tile.for_each(|element| self.consider(element)),
+            Capture::At(index) => tile.filter(|element| element.index == index).for_each(|it| self.consider(it)),
+            Capture::Values => {
+                let value =
+                    |element: ComparedElement| if element.radius.is_finite() { element.expected } else { element.got };
                 self.values.push((start, tile.map(value).collect()));
             }
         }
@@ -44,8 +45,8 @@ impl Seen {
 
     /// A failure's worst element is the one that its message names. Correctly rounded ones all have a share of 0,
     /// so among those that pass, the error decides.
-    fn consider(&mut self, element: Miss) {
-        let rank = |it: &Miss| (it.radius.is_finite(), it.share, if it.share > 1.0 { 0.0 } else { it.ulps });
+    fn consider(&mut self, element: ComparedElement) {
+        let rank = |it: &ComparedElement| (it.radius.is_finite(), it.share, if it.share > 1.0 { 0.0 } else { it.ulps });
         if self.element.is_none_or(|worst| (rank(&element), worst.index) > (rank(&worst), element.index)) {
             self.element = Some(element);
         }
@@ -86,32 +87,34 @@ pub struct Terms {
     pub share: f64,
 }
 
-/// One pass of the reference. `precision` replaces the candidate's, and `watch` gets each output's position.
-fn watched(
+/// One pass of the reference. `precision` replaces the candidate's, and `capture` gets each output's position.
+fn run_capturing(
     problem: &Problem,
     inputs: &Tensors,
     candidate: &Candidate,
     precision: Option<Precision>,
-    watch: impl Fn(usize, &Output) -> Watch,
-) -> Result<Entry, Invalid> {
+    capture: impl Fn(usize, &Output) -> Capture,
+) -> Result<CandidateOutputs, Invalid> {
     let specs = problem.tensors()?;
     check_inputs(&specs, inputs)?;
-    let mut entry = Entry::new(&specs, inputs, candidate, problem.has_flag_on("fast_math"))?;
+    let mut entry = CandidateOutputs::new(&specs, inputs, candidate, problem.has_flag_on("fast_math"))?;
     entry.precision = precision.unwrap_or(entry.precision);
-    entry.outputs.iter_mut().enumerate().for_each(|(at, output)| output.watch = watch(at, output));
-    problem.op.mark(problem, inputs, &Sheet::new(vec![&entry]))?;
+    entry.outputs.iter_mut().enumerate().for_each(|(at, output)| output.capture = capture(at, output));
+    problem.op.compare(problem, inputs, &Comparison::new(vec![&entry]))?;
     Ok(entry)
 }
 
 /// The budget of each output at its worst element.
 pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Result<Vec<Inspection>, Invalid> {
-    let entry = watched(problem, inputs, candidate, None, |_, _| Watch::Worst)?;
-    let elements = |entry: &Entry| entry.outputs.iter().map(|output| output.tally().seen.element).collect::<Vec<_>>();
+    let entry = run_capturing(problem, inputs, candidate, None, |_, _| Capture::Worst)?;
+    let elements = |entry: &CandidateOutputs| {
+        entry.outputs.iter().map(|output| output.tally().captured.element).collect::<Vec<_>>()
+    };
     let worst = elements(&entry);
     // What an entitlement adds is what the same element's radius loses without it.
     let under = |precision| {
-        let same_element = |at: usize, _: &Output| worst[at].map_or(Watch::Nothing, |it| Watch::At(it.index));
-        watched(problem, inputs, candidate, Some(precision), same_element).map(|entry| elements(&entry))
+        let same_element = |at: usize, _: &Output| worst[at].map_or(Capture::Nothing, |it| Capture::At(it.index));
+        run_capturing(problem, inputs, candidate, Some(precision), same_element).map(|entry| elements(&entry))
     };
     let fast_math = entry.precision.fast_math;
     let bare = |fast_math| Precision { fast_math, matrix_cores: Vec::new(), ..entry.precision };
@@ -119,8 +122,8 @@ pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Re
     let plain = if fast_math { under(bare(false))? } else { coreless.clone() };
 
     let inspection = |(at, output): (usize, &Output)| {
-        let terms = |element: Miss| {
-            let radius = |others: &[Option<Miss>]| others[at].map_or(element.radius, |other| other.radius);
+        let terms = |element: ComparedElement| {
+            let radius = |others: &[Option<ComparedElement>]| others[at].map_or(element.radius, |other| other.radius);
             let coreless = radius(&coreless).min(element.radius);
             Terms {
                 index: position(output, element.index),
@@ -150,9 +153,10 @@ pub(super) fn exact_values(
     candidate: &Candidate,
     name: &str,
 ) -> Result<Vec<f64>, Invalid> {
-    let watch = |_, output: &Output| if output.spec.name == name { Watch::Values } else { Watch::Nothing };
-    let entry = watched(problem, inputs, candidate, None, watch)?;
-    let mut runs: Vec<_> = entry.outputs.iter().flat_map(|it| std::mem::take(&mut it.tally().seen.values)).collect();
+    let capture = |_, output: &Output| if output.spec.name == name { Capture::Values } else { Capture::Nothing };
+    let entry = run_capturing(problem, inputs, candidate, None, capture)?;
+    let mut runs: Vec<_> =
+        entry.outputs.iter().flat_map(|it| std::mem::take(&mut it.tally().captured.values)).collect();
     runs.sort_by_key(|(start, _)| *start);
     Ok(runs.into_iter().flat_map(|(_, values)| values).collect())
 }

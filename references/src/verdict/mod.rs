@@ -1,25 +1,25 @@
 //! Decides whether outputs are right. `docs/verdict.md` explains the four checks.
 
 mod compare;
+mod comparison;
 mod diagnosis;
-mod forgery;
+mod error_map;
 mod grid;
 mod inspect;
 mod noise;
 mod quick;
 mod sampled;
-mod scatter;
-mod sheet;
+mod simulated_bug;
 mod tally;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use comparison::{Checker, Comparison};
 pub use diagnosis::{Groups, Mismatch, short};
-pub use forgery::Forgery;
+pub use error_map::ErrorMap;
 pub use inspect::{Inspection, Terms, inspect};
-pub use scatter::Scatter;
-pub use sheet::{Marker, Sheet};
+pub use simulated_bug::SimulatedBug;
 pub use tally::Statistics;
 
 use crate::{Invalid, Precision, Problem, TensorSpec, Tensors};
@@ -99,7 +99,7 @@ pub struct OutputVerdict {
     pub rule_share: f64,
     /// Of the elements outside their intervals. For a fault of spread or bias, of those that are more than two
     /// standard deviations off.
-    pub scatter: Option<Box<Scatter>>,
+    pub error_map: Option<Box<ErrorMap>>,
 }
 
 /// Why an output fails.
@@ -134,7 +134,7 @@ impl fmt::Display for Fault {
 ///
 /// Fails if a tensor is missing or has the wrong number of elements.
 pub fn judge(problem: &Problem, inputs: &Tensors, candidates: &[Candidate]) -> Result<Vec<Verdict>, Invalid> {
-    judge_fallibly(problem, inputs, candidates, &|sheet| problem.op.mark(problem, inputs, sheet))
+    judge_fallibly(problem, inputs, candidates, &|comparison| problem.op.compare(problem, inputs, comparison))
 }
 
 /// [`judge`] with a reference of the caller's own.
@@ -142,10 +142,10 @@ pub fn judge_with(
     problem: &Problem,
     inputs: &Tensors,
     candidates: &[Candidate],
-    reference: impl Fn(&Sheet),
+    reference: impl Fn(&Comparison),
 ) -> Result<Vec<Verdict>, Invalid> {
-    judge_fallibly(problem, inputs, candidates, &|sheet| {
-        reference(sheet);
+    judge_fallibly(problem, inputs, candidates, &|comparison| {
+        reference(comparison);
         Ok(())
     })
 }
@@ -154,31 +154,31 @@ fn judge_fallibly(
     problem: &Problem,
     inputs: &Tensors,
     candidates: &[Candidate],
-    reference: &dyn Fn(&Sheet) -> Result<(), Invalid>,
+    reference: &dyn Fn(&Comparison) -> Result<(), Invalid>,
 ) -> Result<Vec<Verdict>, Invalid> {
     let specs = problem.tensors()?;
-    sheet::check_inputs(&specs, inputs)?;
-    let entries = candidates
-        .iter()
-        .map(|candidate| sheet::Entry::new(&specs, inputs, candidate, problem.has_flag_on("fast_math")));
+    comparison::check_inputs(&specs, inputs)?;
+    let entries = candidates.iter().map(|candidate| {
+        comparison::CandidateOutputs::new(&specs, inputs, candidate, problem.has_flag_on("fast_math"))
+    });
     let entries = entries.collect::<Result<Vec<_>, _>>()?;
     let arithmetic = |precision: &Precision| (precision.fast_math, precision.narrow_intermediate);
     for shared in [(false, false), (false, true), (true, false), (true, true)] {
         let alike: Vec<_> = entries.iter().filter(|entry| arithmetic(&entry.precision) == shared).collect();
         if !alike.is_empty() {
-            reference(&Sheet::new(alike))?;
+            reference(&Comparison::new(alike))?;
         }
     }
-    Ok(entries.into_iter().map(sheet::Entry::verdict).collect())
+    Ok(entries.into_iter().map(comparison::CandidateOutputs::verdict).collect())
 }
 
 /// Judges the outputs that `specs` describes, where there is a reference but no problem.
 pub(crate) fn judge_outputs(
     specs: &[TensorSpec],
     candidate: &Candidate,
-    reference: impl FnOnce(&Sheet),
+    reference: impl FnOnce(&Comparison),
 ) -> Result<Verdict, Invalid> {
-    let entry = sheet::Entry::new(specs, &Tensors::new(), candidate, false)?;
-    reference(&Sheet::new(vec![&entry]));
+    let entry = comparison::CandidateOutputs::new(specs, &Tensors::new(), candidate, false)?;
+    reference(&Comparison::new(vec![&entry]));
     Ok(entry.verdict())
 }

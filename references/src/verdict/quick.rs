@@ -2,9 +2,9 @@
 
 use super::Slack;
 use super::compare::squared_ulps;
+use super::comparison::Output;
 use super::grid::Grid;
-use super::inspect::Watch;
-use super::sheet::Output;
+use super::inspect::Capture;
 use super::tally::Tally;
 use crate::FloatFormat;
 use crate::budget::{SIGMAS, Sketch, TILE, Tile};
@@ -25,7 +25,7 @@ pub(super) enum Rule {
 /// The share up to which an element changes nothing, or `None` if this output takes no shortcuts.
 pub(super) fn harmless_share(output: &Output, tally: &Tally) -> Option<f64> {
     let has_sign = output.tensor.dtype().format() != Some(FloatFormat::E8M0);
-    (has_sign && output.watch == Watch::Nothing && output.slack == Slack::default())
+    (has_sign && output.capture == Capture::Nothing && output.slack == Slack::default())
         .then(|| tally.share.min(MOST_SHARE))
 }
 

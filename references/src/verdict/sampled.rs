@@ -1,27 +1,33 @@
 //! What a reference needs in order to work out an output's spread and bias itself, from samples of its error.
 
-use super::diagnosis::Miss;
-use super::{Marker, Sheet, Slack, Statistics};
+use super::diagnosis::ComparedElement;
+use super::{Checker, Comparison, Slack, Statistics};
 
-impl Sheet<'_> {
-    /// The exception that applies to an output, on a sheet from [`Self::each`].
+impl Comparison<'_> {
+    /// The exception that applies to an output, on a sheet from [`Self::per_candidate`].
     pub fn slack(&self, name: &str) -> Slack {
         self.output(self.only(), name).map_or_else(Slack::default, |output| output.slack)
     }
 }
 
-impl Marker<'_> {
+impl Checker<'_> {
     /// Enters the spread and the bias of the whole output.
     pub fn enter_statistics(&mut self, statistics: Statistics) {
-        self.marks.iter_mut().for_each(|(_, tally)| tally.stated = Some(statistics));
+        self.parts.iter_mut().for_each(|(_, tally)| tally.stated = Some(statistics));
     }
 
     /// Puts an element on the map of a fault of spread or bias.
     pub fn note_far(&mut self, index: usize, expected: f64) {
-        for (output, tally) in &mut self.marks {
+        for (output, tally) in &mut self.parts {
             let got = output.tensor.value(index);
             let step = output.tensor.dtype().format().map_or(1.0, |format| format.ulp(expected));
-            let miss = Miss { index, got, expected, ulps: (got - expected).abs() / step, ..Miss::default() };
+            let miss = ComparedElement {
+                index,
+                got,
+                expected,
+                ulps: (got - expected).abs() / step,
+                ..ComparedElement::default()
+            };
             tally.far.get_or_insert_default().add(output, &miss);
         }
     }

@@ -1,9 +1,9 @@
 //! The running figures of one output. Sums are in fixed point, so they do not depend on thread order.
 
-use super::diagnosis::Misses;
-use super::inspect::Seen;
-use super::scatter::Counts;
-use super::sheet::Output;
+use super::comparison::Output;
+use super::diagnosis::WrongElements;
+use super::error_map::ErrorCounts;
+use super::inspect::Captured;
 use super::{Fault, OutputVerdict, SHARE_CAP};
 use crate::budget::Draws;
 use crate::number::pow2;
@@ -46,8 +46,8 @@ pub(super) struct NoiseSums {
 
 /// The elements that have been marked, by what their reference is.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Census {
-    pub marked: usize,
+pub(super) struct ElementCounts {
+    pub compared: usize,
     pub undefined: usize,
     /// Elements whose reference is not zero, those among them for which zero would fail, and those among these whose
     /// reference is finite. Counting may stop at the first of the last.
@@ -58,7 +58,7 @@ pub(super) struct Census {
 
 #[derive(Default)]
 pub(super) struct Tally {
-    census: Census,
+    counts: ElementCounts,
     /// The largest finite magnitude in the reference.
     largest: f64,
     squared_ulps: i128,
@@ -66,11 +66,11 @@ pub(super) struct Tally {
     /// The share that other markers had found when this one began, if they had also found that zero would fail.
     /// It depends on timing, and so may only decide between ways that give the same bits.
     pub earlier_share: Option<f64>,
-    pub misses: Option<Box<Misses>>,
+    pub misses: Option<Box<WrongElements>>,
     /// Where the misses lie, and where the noisy elements that are far off.
-    pub missed: Option<Box<Counts>>,
-    pub far: Option<Box<Counts>>,
-    pub seen: Seen,
+    pub missed: Option<Box<ErrorCounts>>,
+    pub far: Option<Box<ErrorCounts>>,
+    pub captured: Captured,
     /// Errors in standard deviations, positive away from zero.
     noisy: usize,
     noise_sum: i128,
@@ -102,18 +102,18 @@ impl Tally {
         Self { earlier_share: self.rejects_zero().then_some(self.share), ..Self::default() }
     }
 
-    pub fn count(&mut self, census: Census, squared_ulps: f64) {
-        self.census.marked += census.marked;
-        self.census.undefined += census.undefined;
-        self.census.finite_reject_zero += census.finite_reject_zero;
-        self.census.nonzero += census.nonzero;
-        self.census.reject_zero += census.reject_zero;
+    pub fn count(&mut self, counts: ElementCounts, squared_ulps: f64) {
+        self.counts.compared += counts.compared;
+        self.counts.undefined += counts.undefined;
+        self.counts.finite_reject_zero += counts.finite_reject_zero;
+        self.counts.nonzero += counts.nonzero;
+        self.counts.reject_zero += counts.reject_zero;
         self.squared_ulps += fixed(squared_ulps);
     }
 
     /// Counts elements that a shortcut has passed, given their exact values.
     pub fn count_plain(&mut self, values: &[f64], squared_ulps: f64) {
-        self.count(Census { marked: values.len(), ..Census::default() }, squared_ulps);
+        self.count(ElementCounts { compared: values.len(), ..ElementCounts::default() }, squared_ulps);
         vectorised(
             #[inline(always)]
             || self.note_sizes(values),
@@ -137,7 +137,7 @@ impl Tally {
 
     /// Whether the output is known not to be vacuous.
     pub fn rejects_zero(&self) -> bool {
-        self.census.finite_reject_zero > 0
+        self.counts.finite_reject_zero > 0
     }
 
     pub fn add_noise(&mut self, sums: NoiseSums) {
@@ -159,7 +159,7 @@ impl Tally {
     }
 
     pub fn merge(&mut self, other: Self) {
-        self.count(other.census, 0.0);
+        self.count(other.counts, 0.0);
         self.largest = self.largest.max(other.largest);
         self.squared_ulps += other.squared_ulps;
         self.share = self.share.max(other.share);
@@ -177,7 +177,7 @@ impl Tally {
         }
         self.rule_share = self.rule_share.into_iter().chain(other.rule_share).reduce(f64::max);
         self.stated = self.stated.or(other.stated);
-        self.seen.merge(other.seen);
+        self.captured.merge(other.captured);
     }
 
     pub fn statistics(&self) -> Option<Statistics> {
@@ -196,8 +196,8 @@ impl Tally {
 
     pub fn verdict(&self, output: &Output) -> OutputVerdict {
         let elements = output.tensor.len();
-        let Census { marked, undefined, nonzero, reject_zero, finite_reject_zero } = self.census;
-        assert_eq!(marked, elements, "the reference must mark each element of `{}` once", output.spec.name);
+        let ElementCounts { compared, undefined, nonzero, reject_zero, finite_reject_zero } = self.counts;
+        assert_eq!(compared, elements, "the reference must mark each element of `{}` once", output.spec.name);
 
         let (spread, spread_share, bias, bias_share) = self.statistics().map_or_else(Default::default, |it| {
             (it.spread, it.spread / it.spread_limit, it.bias, it.bias.abs() / it.bias_limit)
@@ -218,7 +218,7 @@ impl Tally {
                 }
                 None => (overall, None),
             };
-        let scatter = match fault {
+        let error_map = match fault {
             Some(Fault::Interval(_)) => self.missed.as_ref(),
             Some(Fault::Bias(_) | Fault::Spread(_)) => self.far.as_ref(),
             Some(Fault::Rule(_)) | None => None,
@@ -234,7 +234,7 @@ impl Tally {
             fault,
             further_fault,
             rule_share: self.rule_share.unwrap_or(0.0).min(SHARE_CAP),
-            scatter: scatter.map(|counts| Box::new(counts.describe(output))),
+            error_map: error_map.map(|counts| Box::new(counts.describe(output))),
         }
     }
 }

@@ -10,7 +10,7 @@ use te_check_reports::{Failure, FailureKind};
 pub use self::usage::Usage;
 use super::cuda::Nvrtc;
 use super::device::{Kernel, Unit};
-use super::hosted::{Survey, Wanted, kernel_of};
+use super::hosted::{PendingUnit, Survey, kernel_of};
 use super::{Sources, Stop, hip};
 use crate::arch::{Arch, Hardware, Vendor};
 
@@ -62,7 +62,7 @@ impl<'a> Build<'a> {
     pub fn run(&mut self) {
         while let wanted @ [_, ..] = &self.survey.advance()[..] {
             let (compiler, hardware) = (&self.compiler, self.hardware);
-            let compile = |wanted: &Wanted| compiler.compile(&wanted.unit(hardware));
+            let compile = |wanted: &PendingUnit| compiler.compile(&wanted.unit(hardware));
             let compiled: Vec<_> = wanted.par_iter().with_max_len(1).map(compile).collect();
             for (wanted, compiled) in wanted.iter().zip(compiled) {
                 compiled.iter().for_each(|&(kernel, _)| self.survey.learn(wanted, kernel));

@@ -65,23 +65,23 @@ pub enum Pause {
 
 /// What the lanes of a warp put in for one exchange.
 #[repr(align(64))]
-struct Board([u8; MOST_LANES * EXCHANGE_BYTES]);
+struct ExchangeBuffer([u8; MOST_LANES * EXCHANGE_BYTES]);
 
 /// What the running fiber needs. Only one runs at a time.
-struct Turn {
+struct RunningFiber {
     yielder: Cell<*const Yielder<(), Pause>>,
     entry: Cell<Option<(&'static Module, *const u8)>>,
-    board: Cell<*mut u8>,
+    exchange_buffer: Cell<*mut u8>,
     lane: Cell<usize>,
     reason: Cell<Literal>,
 }
 
 thread_local! {
-    static TURN: Turn = const {
-        Turn {
+    static RUNNING: RunningFiber = const {
+        RunningFiber {
             yielder: Cell::new(ptr::null()),
             entry: Cell::new(None),
-            board: Cell::new(ptr::null_mut()),
+            exchange_buffer: Cell::new(ptr::null_mut()),
             lane: Cell::new(0),
             reason: Cell::new(Literal(c"".as_ptr())),
         }
@@ -90,10 +90,10 @@ thread_local! {
 
 #[inline(always)]
 fn pause(why: Pause) {
-    let yielder = TURN.with(|turn| turn.yielder.get());
+    let yielder = RUNNING.with(|running| running.yielder.get());
     // SAFETY: kernels run only on fibers, each of which sets its own yielder whenever it gets its turn.
     unsafe { &*yielder }.suspend(why);
-    TURN.with(|turn| turn.yielder.set(yielder));
+    RUNNING.with(|running| running.yielder.set(yielder));
 }
 
 extern "C" fn barrier(file: *const c_char, line: i32) {
@@ -101,15 +101,17 @@ extern "C" fn barrier(file: *const c_char, line: i32) {
 }
 
 extern "C" fn exchange(mine: *const u8, bytes: u32, file: *const c_char, line: i32) -> *const u8 {
-    let (board, lane) = TURN.with(|turn| (turn.board.get(), turn.lane.get()));
+    let (exchange_buffer, lane) = RUNNING.with(|running| (running.exchange_buffer.get(), running.lane.get()));
     // SAFETY: the board has a slot for each lane, and `mine` points to `bytes` bytes.
-    unsafe { ptr::copy_nonoverlapping(mine, board.add(lane * EXCHANGE_BYTES), EXCHANGE_BYTES.min(bytes as usize)) };
+    unsafe {
+        ptr::copy_nonoverlapping(mine, exchange_buffer.add(lane * EXCHANGE_BYTES), EXCHANGE_BYTES.min(bytes as usize))
+    };
     pause(Pause::Exchange(Site(Literal(file), line)));
-    board
+    exchange_buffer
 }
 
 extern "C" fn stop(what: *const c_char, file: *const c_char, line: i32) {
-    TURN.with(|turn| turn.reason.set(Literal(what)));
+    RUNNING.with(|running| running.reason.set(Literal(what)));
     pause(Pause::Stopped(Site(Literal(file), line)));
 }
 
@@ -119,8 +121,8 @@ impl Fiber {
     /// It runs the current entry once for each block, for ever, so that its stack is made only once.
     fn new() -> io::Result<Self> {
         let body = |yielder: &Yielder<(), Pause>, ()| {
-            TURN.with(|turn| turn.yielder.set(yielder));
-            while let Some((module, arguments)) = TURN.with(|turn| turn.entry.get()) {
+            RUNNING.with(|running| running.yielder.set(yielder));
+            while let Some((module, arguments)) = RUNNING.with(|running| running.entry.get()) {
                 // SAFETY: the launcher checked the size of the arguments, and they outlive the launch.
                 unsafe { (module.run)(arguments) };
                 pause(Pause::Finished);
@@ -141,14 +143,14 @@ impl Drop for Fiber {
 pub struct Threads {
     fibers: Vec<Fiber>,
     /// Two, because a lane may start the next exchange while others still read the last.
-    boards: Box<[Board; 2]>,
+    exchange_buffers: Box<[ExchangeBuffer; 2]>,
     arguments: Vec<u64>,
 }
 
 impl Threads {
     pub fn new() -> Self {
-        let boards = Box::new([const { Board([0; MOST_LANES * EXCHANGE_BYTES]) }; 2]);
-        Self { fibers: Vec::new(), boards, arguments: Vec::new() }
+        let exchange_buffers = Box::new([const { ExchangeBuffer([0; MOST_LANES * EXCHANGE_BYTES]) }; 2]);
+        Self { fibers: Vec::new(), exchange_buffers, arguments: Vec::new() }
     }
 
     pub fn begin_launch(
@@ -163,7 +165,7 @@ impl Threads {
             self.fibers.push(Fiber::new()?);
         }
         self.arguments = arguments.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect();
-        TURN.with(|turn| turn.entry.set(Some((module, self.arguments.as_ptr().cast()))));
+        RUNNING.with(|running| running.entry.set(Some((module, self.arguments.as_ptr().cast()))));
         let (block_size, grid_size, trace) = ([threads, 1, 1], [blocks, 1, 1], races::record);
         let machine = Machine {
             abi: MACHINE_ABI,
@@ -192,13 +194,13 @@ impl Threads {
 
     /// Call before each round of turns in a warp.
     pub fn begin_round(&mut self, round: usize) {
-        TURN.with(|turn| turn.board.set(self.boards[round % 2].0.as_mut_ptr()));
+        RUNNING.with(|running| running.exchange_buffer.set(self.exchange_buffers[round % 2].0.as_mut_ptr()));
     }
 
     /// Runs one thread until it pauses.
     #[inline(always)]
     pub fn resume(&mut self, module: &Module, thread: u32, lane: u32) -> Pause {
-        TURN.with(|turn| turn.lane.set(lane as usize % MOST_LANES));
+        RUNNING.with(|running| running.lane.set(lane as usize % MOST_LANES));
         // SAFETY: the module exports a `Machine`, and its threads are all paused.
         unsafe { (*module.machine).thread[0] = thread };
         self.fibers[thread as usize].0.resume(()).as_yield().expect("fibers run for as long as there is an entry")
@@ -206,7 +208,7 @@ impl Threads {
 
     /// What the thread that was [stopped](Pause::Stopped) did.
     pub fn reason(&self) -> Literal {
-        TURN.with(|turn| turn.reason.get())
+        RUNNING.with(|running| running.reason.get())
     }
 }
 

@@ -27,12 +27,12 @@ pub struct Launcher<'a, 'device> {
 }
 
 /// A kernel with its name, for messages.
-pub struct Named {
+pub struct NamedKernel {
     pub kernel: Kernel,
     label: String,
 }
 
-impl Named {
+impl NamedKernel {
     /// How many rows of tiles cover `rows`. An empty matrix still gets one, to write its scalars.
     pub fn bands(&self, rows: usize) -> usize {
         rows.div_ceil(self.kernel.tile_rows).max(1)
@@ -54,7 +54,7 @@ impl<'a, 'device> Launcher<'a, 'device> {
     }
 
     /// The kernel `name<types...>` of `file`.
-    pub fn kernel(&mut self, file: &str, name: &str, types: &[&dyn Display]) -> Result<Named, Stop> {
+    pub fn kernel(&mut self, file: &str, name: &str, types: &[&dyn Display]) -> Result<NamedKernel, Stop> {
         let instance = format!("{name}<{}>", types.iter().join(", "));
         let label = format!("{instance} ({file})");
         let (hardware, order) = (self.job.hardware, self.staging.trial.order);
@@ -69,10 +69,15 @@ impl<'a, 'device> Launcher<'a, 'device> {
             );
             self.staging.device.load(&Unit { label: &label, symbol: &symbol, source: &source, hardware, order })
         });
-        Ok(Named { kernel: kernel.clone()?, label })
+        Ok(NamedKernel { kernel: kernel.clone()?, label })
     }
 
-    pub fn launch(&mut self, Named { kernel, label }: &Named, blocks: usize, args: Args) -> Result<(), Stop> {
+    pub fn launch(
+        &mut self,
+        NamedKernel { kernel, label }: &NamedKernel,
+        blocks: usize,
+        args: Args,
+    ) -> Result<(), Stop> {
         let args = args.finish();
         if let Some(takes) = kernel.argument_bytes.filter(|&takes| takes != args.len()) {
             let given = args.len();

@@ -17,7 +17,7 @@ pub use self::cache::folder as cache_folder;
 pub use self::ceiling::Ceilings;
 use self::launcher::{Launcher, Loaded};
 pub use self::sources::Sources;
-pub use self::survey::{Survey, Wanted, kernel_of};
+pub use self::survey::{PendingUnit, Survey, kernel_of};
 use super::device::Device;
 use super::staging::Staging;
 use super::trials::Trial;

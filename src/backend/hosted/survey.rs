@@ -18,13 +18,13 @@ use crate::backend::trials::{FIRST, Order, Trial};
 use crate::backend::{Description, Job, Stop};
 
 /// A [`Unit`] that is yet to be compiled.
-pub struct Wanted {
+pub struct PendingUnit {
     pub label: String,
     symbol: String,
     source: String,
 }
 
-impl Wanted {
+impl PendingUnit {
     pub fn unit<'a>(&'a self, hardware: &'a Hardware) -> Unit<'a> {
         Unit { label: &self.label, symbol: &self.symbol, source: &self.source, hardware, order: Order::Forward }
     }
@@ -42,7 +42,7 @@ struct Recorder {
     sample: bool,
     /// By label, and for a sample by [`kernel_of`] too. `None` for what did not compile, or has not yet.
     known: HashMap<String, Option<Kernel>>,
-    wanted: Vec<Wanted>,
+    wanted: Vec<PendingUnit>,
 }
 
 pub struct Survey<'a> {
@@ -62,7 +62,7 @@ impl<'a> Survey<'a> {
     }
 
     /// The instances that hold plans up. None are left when the survey is over.
-    pub fn advance(&mut self) -> Vec<Wanted> {
+    pub fn advance(&mut self) -> Vec<PendingUnit> {
         let (inputs, mut loaded) = (Tensors::new(), Loaded::new());
         self.problems.retain(|problem| {
             let Some(plan) = plans::find(problem.op.name()) else { return false };
@@ -80,7 +80,7 @@ impl<'a> Survey<'a> {
         std::mem::take(&mut self.recorder.wanted)
     }
 
-    pub fn learn(&mut self, wanted: &Wanted, kernel: Kernel) {
+    pub fn learn(&mut self, wanted: &PendingUnit, kernel: Kernel) {
         self.recorder.known.insert(wanted.label.clone(), Some(kernel));
         // Other instances borrow its geometry, but their arguments may have another size.
         self.recorder.known.insert(kernel_of(&wanted.label), Some(Kernel { argument_bytes: None, ..kernel }));
@@ -116,7 +116,11 @@ impl Device for Recorder {
         if known.is_none() {
             self.known.insert(label.to_owned(), None);
             self.known.entry(kernel_of(label)).or_default();
-            self.wanted.push(Wanted { label: label.to_owned(), symbol: symbol.to_owned(), source: source.to_owned() });
+            self.wanted.push(PendingUnit {
+                label: label.to_owned(),
+                symbol: symbol.to_owned(),
+                source: source.to_owned(),
+            });
         }
         known.flatten().ok_or_else(|| Stop::Unsupported(format!("{label} has not been compiled")))
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use te_check_references::Tensor;
 
-use crate::bulk::{self, SHARE};
+use crate::bulk::{self, CHUNK_BYTES};
 
 /// A run of poison is written and compared in pieces of this size.
 const PIECE: usize = 1024;
@@ -71,9 +71,9 @@ impl Image {
     }
 
     pub fn render(&self, offset: usize, window: &mut [u8]) {
-        if window.len() > SHARE {
-            let shares = window.par_chunks_mut(SHARE).enumerate();
-            return shares.for_each(|(index, share)| self.render(offset + index * SHARE, share));
+        if window.len() > CHUNK_BYTES {
+            let chunks = window.par_chunks_mut(CHUNK_BYTES).enumerate();
+            return chunks.for_each(|(index, chunk)| self.render(offset + index * CHUNK_BYTES, chunk));
         }
         let blank = self.blank();
         for Run { place, source } in self.runs(offset, window.len()) {
@@ -94,9 +94,9 @@ impl Image {
 
     /// Whether the poison outside the rows is as it was rendered, and with `read_only` an input's rows too.
     pub fn is_intact(&self, offset: usize, window: &[u8], read_only: bool) -> bool {
-        if window.len() > SHARE && (read_only || self.stride_bytes != self.row_bytes) {
-            let shares = window.par_chunks(SHARE).enumerate();
-            return shares.all(|(index, share)| self.is_intact(offset + index * SHARE, share, read_only));
+        if window.len() > CHUNK_BYTES && (read_only || self.stride_bytes != self.row_bytes) {
+            let chunks = window.par_chunks(CHUNK_BYTES).enumerate();
+            return chunks.all(|(index, chunk)| self.is_intact(offset + index * CHUNK_BYTES, chunk, read_only));
         }
         let blank = self.blank();
         self.runs(offset, window.len()).all(|Run { place, source }| {
@@ -138,10 +138,11 @@ mod tests {
 
     #[test]
     fn windows_change_nothing() {
-        for (rows, row_bytes, gap) in [(5, 6, 0), (5, 6, 4), (0, 6, 4), (3, 0, 16), (3, 0, 0), (3, SHARE - 2, 18)] {
+        for (rows, row_bytes, gap) in [(5, 6, 0), (5, 6, 4), (0, 6, 4), (3, 0, 16), (3, 0, 0), (3, CHUNK_BYTES - 2, 18)]
+        {
             let (image, plain, input) = sample(rows, row_bytes, gap);
             assert!(image.whole() == plain && image.is_intact(0, &plain, true));
-            for size in if row_bytes < PIECE { [1, 7, PIECE] } else { [4099, SHARE + 1, 2 * SHARE] } {
+            for size in if row_bytes < PIECE { [1, 7, PIECE] } else { [4099, CHUNK_BYTES + 1, 2 * CHUNK_BYTES] } {
                 let (mut made, mut gathered) = (vec![0; image.len], Vec::new());
                 for (index, window) in made.chunks_mut(size).enumerate() {
                     image.render(index * size, window);
@@ -164,8 +165,8 @@ mod tests {
                 bytes[at] ^= 0x10;
             }
         }
-        let (image, mut bytes, _) = sample(3, SHARE, 0);
-        bytes[2 * SHARE + 5] ^= 1;
+        let (image, mut bytes, _) = sample(3, CHUNK_BYTES, 0);
+        bytes[2 * CHUNK_BYTES + 5] ^= 1;
         assert!(!image.is_intact(0, &bytes, true));
     }
 }

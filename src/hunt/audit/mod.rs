@@ -13,7 +13,7 @@ use super::in_force::{self, Effect, Keys, title};
 use crate::arch::CPU;
 use crate::plan::Case;
 use crate::runner::Runner;
-use crate::runner::judgement::Standing;
+use crate::runner::judgement::CaseRules;
 use crate::suite::{Rule, Setting, Suites, Test};
 
 /// What the audit says about one rule.
@@ -40,10 +40,10 @@ struct Reach {
 /// The rules that decide something in a case: the rule's position, an output, and the keys that it decides there.
 type Uses = Vec<(usize, Option<&'static str>, Keys)>;
 
-fn uses<T: Effect>(rules: &[Rule<T>], standing: &Standing, for_outputs_alone: bool, reach: &mut [Reach]) -> Uses {
-    let outputs = in_force::outputs(standing).into_iter().map(Some).chain((!for_outputs_alone).then_some(None));
+fn uses<T: Effect>(rules: &[Rule<T>], case_rules: &CaseRules, for_outputs_alone: bool, reach: &mut [Reach]) -> Uses {
+    let outputs = in_force::outputs(case_rules).into_iter().map(Some).chain((!for_outputs_alone).then_some(None));
     let at_output =
-        |output| in_force::matching(rules, standing, output).into_iter().map(move |(at, keys)| (at, output, keys));
+        |output| in_force::matching(rules, case_rules, output).into_iter().map(move |(at, keys)| (at, output, keys));
     let mut uses = outputs.flat_map(at_output).collect_vec();
     deciding(&uses).for_each(|at| reach[at].matched += 1);
     uses.retain(|(_, _, keys)| !keys.is_empty());
@@ -54,14 +54,14 @@ fn uses<T: Effect>(rules: &[Rule<T>], standing: &Standing, for_outputs_alone: bo
 /// The implementation that a library takes for the case, if a rule may hang on it. Only a run can tell.
 fn path_if_needed(runner: &Runner, case: &Case) -> Option<String> {
     let problem = case.pinned()?;
-    let standing = runner.standing(case, Some(&problem));
-    let outputs = in_force::outputs(&standing).into_iter().map(Some).chain([None]);
+    let case_rules = runner.case_rules(case, Some(&problem));
+    let outputs = in_force::outputs(&case_rules).into_iter().map(Some).chain([None]);
     let selectors = runner.rules.tolerances.iter().map(|rule| &rule.when);
     let selectors = selectors.chain(runner.rules.policies.iter().map(|rule| &rule.when));
     let is_open = selectors
         .filter(|when| when.names_a_path())
         .cartesian_product(outputs)
-        .any(|(when, output)| when.may_match(Some(&problem), Some(&Setting { output, ..standing.setting })));
+        .any(|(when, output)| when.may_match(Some(&problem), Some(&Setting { output, ..case_rules.setting })));
     if is_open { runner.examine_one(case).record.path } else { None }
 }
 
@@ -77,39 +77,39 @@ pub fn audit<'a>(runner: &Runner, suites: &Suites, cases: &'a [Case], seeds: u64
     let mut conduct = vec![policy::Evidence::default(); policies.len()];
     let with_uses = |case: &'a Case| {
         let (problem, path) = (case.pinned(), path_if_needed(runner, case));
-        let standing = runner.standing(case, problem.as_ref()).on_path(path.as_deref());
-        (case, [uses(tolerances, &standing, true, &mut reach[0]), uses(policies, &standing, false, &mut reach[1])])
+        let case_rules = runner.case_rules(case, problem.as_ref()).on_path(path.as_deref());
+        (case, [uses(tolerances, &case_rules, true, &mut reach[0]), uses(policies, &case_rules, false, &mut reach[1])])
     };
     let ruled = cases.iter().map(with_uses).filter(|(_, uses)| uses.iter().any(|it| !it.is_empty())).collect_vec();
 
     let seeds_of = |case: &Case| if case.stated().is_some() { seeds } else { 1 };
     let mut progress = Progress::new(ruled.iter().map(|(case, _)| seeds_of(case) as usize).sum());
     for (case, uses) in &ruled {
-        let mut hearing = tolerance::Hearing::new(tolerances, &uses[0]);
+        let mut tolerance_uses = tolerance::ToleranceUses::new(tolerances, &uses[0]);
         let reseeded = |offset| {
             case.stated().map_or((*case).clone(), |it| case.posing(it.with_seed(it.seed.wrapping_add(offset))))
         };
         for batch in &(0..seeds_of(case)).map(reseeded).chunks(runner.options.jobs) {
             let batch = batch.collect_vec();
-            for (case, specimen) in batch.iter().zip(runner.examine(&batch)) {
-                let record = &specimen.record;
+            for (case, ran) in batch.iter().zip(runner.examine(&batch)) {
+                let record = &ran.record;
                 if record.status == Status::NotRun {
                     bail!("{} was not run: {}", case.id, record.reason.as_deref().unwrap_or_default());
                 }
                 progress.finished(record);
                 // A tolerance is tried only by numbers.
-                let tried = [specimen.outputs.is_some(), record.status.is_executed()];
+                let tried = [ran.outputs.is_some(), record.status.is_executed()];
                 for side in (0..2).filter(|&side| tried[side]) {
                     for at in deciding(&uses[side]) {
                         reach[side][at].runs += 1;
                         reach[side][at].emulated += usize::from(record.case.execution == Execution::Emulated);
                     }
                 }
-                hearing.hear(runner, case, &specimen, &mut widths)?;
-                policy::hear(&uses[1], record, &mut conduct);
+                tolerance_uses.note_run(runner, case, &ran, &mut widths)?;
+                policy::note_run(&uses[1], record, &mut conduct);
             }
         }
-        hearing.close(&case.id, &mut widths);
+        tolerance_uses.close(&case.id, &mut widths);
     }
 
     let mut entries = Vec::new();
@@ -187,7 +187,7 @@ impl Entry {
         !self.findings.is_empty()
     }
 
-    fn standing(&self) -> &'static str {
+    fn status_word(&self) -> &'static str {
         match self.was_tried {
             _ if self.is_flagged() => "flagged",
             true => "sound",
@@ -199,7 +199,7 @@ impl Entry {
 /// The flagged rules come last, next to the closing line.
 pub fn render(entries: &[Entry]) -> String {
     let block = |entry: &Entry| {
-        let head = format!("{} {}", entry.standing().to_uppercase(), entry.title);
+        let head = format!("{} {}", entry.status_word().to_uppercase(), entry.title);
         let lines = [head, format!("reason: {}", entry.reason)].into_iter().chain(entry.remarks.iter().cloned());
         lines
             .chain(entry.findings.iter().map(|finding| format!("- {finding}")))
@@ -207,7 +207,7 @@ pub fn render(entries: &[Entry]) -> String {
             .join("\n  ")
     };
     let counts = ["flagged", "sound", "not tried"]
-        .map(|word| format!("{} {word}", entries.iter().filter(|entry| entry.standing() == word).count()));
+        .map(|word| format!("{} {word}", entries.iter().filter(|entry| entry.status_word() == word).count()));
     let blocks = entries.iter().sorted_by_key(|entry| entry.is_flagged()).map(block);
     blocks.chain([format!("{}: {}", plural(entries.len(), "rule"), counts.join(", "))]).join("\n")
 }

@@ -26,7 +26,7 @@ pub struct Evidence {
     longest_seconds: f64,
 }
 
-pub fn hear(uses: &Uses, record: &Record, all: &mut [Evidence]) {
+pub fn note_run(uses: &Uses, record: &Record, all: &mut [Evidence]) {
     for (rule, output, keys) in uses.iter().filter(|_| record.status.is_executed()) {
         let evidence = &mut all[*rule];
         let kinds = record.failures.iter().filter(|failure| failure.output.as_deref() == *output || output.is_none());

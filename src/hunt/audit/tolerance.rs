@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use itertools::Itertools;
-use te_check_references::verdict::Forgery;
+use te_check_references::verdict::SimulatedBug;
 use te_check_references::{Candidate, Precision, Problem, Slack, Tensors};
 use te_check_reports::Status;
 use te_check_reports::text::plural;
@@ -12,7 +12,7 @@ use te_check_reports::text::plural;
 use super::{Entry, Uses};
 use crate::hunt::in_force::{number, values};
 use crate::plan::Case;
-use crate::runner::{Runner, Specimen};
+use crate::runner::{ExecutedCase, Runner};
 use crate::suite::{Rule, TOLERANCE_KEYS, Tolerance};
 
 /// The worst of a few seeds is not the worst of all, so a tolerance may be this many times what they need.
@@ -29,7 +29,7 @@ pub struct Evidence {
     /// Outputs that fail even with all of it, and that no policy excuses.
     beyond: usize,
     /// For each bug, the cases in which it would pass with every seed, and the first of them.
-    blind: BTreeMap<Forgery, (usize, String)>,
+    blind: BTreeMap<SimulatedBug, (usize, String)>,
 }
 
 /// One rule on one output.
@@ -39,11 +39,11 @@ struct Use {
     /// Its values that are in force there, and loosen the bound.
     loosened: Tolerance,
     /// The bugs that have passed with every seed so far, and whether the derived bound ever caught them.
-    unnoticed: BTreeMap<Forgery, bool>,
+    unnoticed: BTreeMap<SimulatedBug, bool>,
 }
 
 /// The uses of tolerances in one case, over its seeds.
-pub struct Hearing(Vec<Use>);
+pub struct ToleranceUses(Vec<Use>);
 
 fn loosening(effect: &Tolerance, is_in_force: impl Fn(&str) -> bool) -> Tolerance {
     let neutral = values(Slack::default());
@@ -73,27 +73,27 @@ impl Judge<'_> {
     }
 }
 
-impl Hearing {
+impl ToleranceUses {
     pub fn new(rules: &[Rule<Tolerance>], uses: &Uses) -> Self {
         let uses = uses.iter().filter_map(|(rule, output, keys)| {
             let loosened = loosening(&rules[*rule].effect, |key| keys.contains(&key));
-            let unnoticed = Forgery::ALL.map(|forgery| (forgery, false)).into();
+            let unnoticed = SimulatedBug::ALL.map(|simulated_bug| (simulated_bug, false)).into();
             Some(Use { rule: *rule, output: (*output)?, loosened, unnoticed }).filter(|_| loosened != [None; 4])
         });
         Self(uses.collect())
     }
 
-    pub fn hear(&mut self, runner: &Runner, case: &Case, specimen: &Specimen, all: &mut [Evidence]) -> Result<()> {
-        let (Some(problem), Some(outputs)) = (&case.pinned(), &specimen.outputs) else { return Ok(()) };
-        let standing = runner.standing(case, Some(problem)).on_path(specimen.record.path.as_deref());
-        let judge = Judge { problem, inputs: &specimen.inputs, precision: &standing.precision(case.target.arch()).0 };
-        let (slack, _) = standing.slack(outputs);
+    pub fn note_run(&mut self, runner: &Runner, case: &Case, ran: &ExecutedCase, all: &mut [Evidence]) -> Result<()> {
+        let (Some(problem), Some(outputs)) = (&case.pinned(), &ran.outputs) else { return Ok(()) };
+        let case_rules = runner.case_rules(case, Some(problem)).on_path(ran.record.path.as_deref());
+        let judge = Judge { problem, inputs: &ran.inputs, precision: &case_rules.precision(case.target.arch()).0 };
+        let (slack, _) = case_rules.slack(outputs);
         for Use { rule, output, loosened, unnoticed } in &mut self.0 {
             let (Some(&whole), evidence) = (slack.get(output), &mut all[*rule]) else { continue };
             let with = |part| partly(whole, loosened, part);
             match judge.passes(outputs, output, [with(evidence.needed), whole])? {
                 [true, _] => {}
-                [false, false] => evidence.beyond += usize::from(specimen.record.status == Status::Fail),
+                [false, false] => evidence.beyond += usize::from(ran.record.status == Status::Fail),
                 [false, true] => {
                     let (mut low, mut high) = (evidence.needed.max(LEAST_PART), 1.0);
                     for _ in 0..HALVINGS {
@@ -107,12 +107,12 @@ impl Hearing {
             // The rule is tried alone, so that it is not blamed for what another lets through.
             let slacks = [partly(Slack::default(), loosened, 1.0), Slack::default()];
             let honest = Candidate { outputs, precision: judge.precision, slack: BTreeMap::new() };
-            for (forgery, was_caught) in std::mem::take(unnoticed) {
-                let Some(forged) = forgery.of(problem, judge.inputs, &honest, output)? else { continue };
+            for (simulated_bug, was_caught) in std::mem::take(unnoticed) {
+                let Some(buggy) = simulated_bug.of(problem, judge.inputs, &honest, output)? else { continue };
                 let mut outputs = outputs.clone();
-                outputs.insert((*output).to_owned(), forged);
+                outputs.insert((*output).to_owned(), buggy);
                 let [with_rule, without] = judge.passes(&outputs, output, slacks)?;
-                unnoticed.extend(with_rule.then_some((forgery, was_caught || !without)));
+                unnoticed.extend(with_rule.then_some((simulated_bug, was_caught || !without)));
             }
         }
         Ok(())
@@ -123,8 +123,8 @@ impl Hearing {
             .0
             .iter()
             .flat_map(|it| it.unnoticed.iter().filter(|(_, caught)| **caught).map(move |(bug, _)| (it, *bug)));
-        for (it, forgery) in blind.unique_by(|(it, forgery)| (it.rule, *forgery as usize)) {
-            all[it.rule].blind.entry(forgery).or_insert_with(|| (0, format!("`{}` of {id}", it.output))).0 += 1;
+        for (it, simulated_bug) in blind.unique_by(|(it, simulated_bug)| (it.rule, *simulated_bug as usize)) {
+            all[it.rule].blind.entry(simulated_bug).or_insert_with(|| (0, format!("`{}` of {id}", it.output))).0 += 1;
         }
     }
 }
@@ -159,15 +159,15 @@ impl Evidence {
         }
 
         // This needs no case to show it, so it holds for a rule on an absent GPU too.
-        if partly(Slack::default(), &loosened, 1.0).rtol >= 1.0 && !self.blind.contains_key(&Forgery::Zeros) {
+        if partly(Slack::default(), &loosened, 1.0).rtol >= 1.0 && !self.blind.contains_key(&SimulatedBug::Zeros) {
             entry.findings.push("all zeros would pass, as under any rtol of 1 or more".to_owned());
         }
-        for (forgery, (cases, example)) in &self.blind {
-            let bug = match forgery {
-                Forgery::Zeros => "all zeros",
-                Forgery::LastColumn => "a dropped tail (a last column of zeros)",
-                Forgery::LastTerm => "a dropped tail (a sum without its last term)",
-                Forgery::Truncated => "truncation in place of rounding",
+        for (simulated_bug, (cases, example)) in &self.blind {
+            let bug = match simulated_bug {
+                SimulatedBug::Zeros => "all zeros",
+                SimulatedBug::LastColumn => "a dropped tail (a last column of zeros)",
+                SimulatedBug::LastTerm => "a dropped tail (a sum without its last term)",
+                SimulatedBug::Truncated => "truncation in place of rounding",
             };
             entry.findings.push(format!("{bug} would pass in {}, such as {example}", plural(*cases, "case")));
         }

@@ -8,9 +8,9 @@ use anyhow::{Result, bail};
 use te_check_references::Problem;
 use te_check_reports::{Failure, FailureKind, Record, Symptom, SymptomClass, causes};
 
-use self::moves::Stride;
+use self::moves::StepKind;
 use crate::plan::Case;
-use crate::runner::{Runner, Specimen, interrupt};
+use crate::runner::{ExecutedCase, Runner, interrupt};
 
 /// The same failure may be this many times smaller in a smaller case.
 const MOST_FALL: f64 = 16.0;
@@ -18,7 +18,7 @@ const MOST_FALL: f64 = 16.0;
 pub struct Shrunk {
     pub problem: Problem,
     pub case: Case,
-    pub specimen: Specimen,
+    pub ran: ExecutedCase,
     pub tries: usize,
     /// Otherwise the tries ran out, or the search was interrupted.
     pub is_minimal: bool,
@@ -50,8 +50,8 @@ fn is_far_smaller(symptom: &Symptom, original: &Symptom) -> bool {
 /// Takes the first simpler problem that still fails, again and again. `stepped` hears of each.
 pub fn shrink(runner: &Runner, case: &Case, most_tries: usize, stepped: impl Fn(&Problem, &Case)) -> Result<Shrunk> {
     let Some(problem) = case.stated() else { bail!("{} is a command test, which has no shape", case.id) };
-    let specimen = runner.examine_one(case);
-    let original = specimen.record.clone();
+    let ran = runner.examine_one(case);
+    let original = ran.record.clone();
     match causes::worst(&original) {
         None if original.status.is_executed() => bail!("{} passes, so there is nothing to shrink", case.id),
         None => bail!("{} was not executed: {}", case.id, original.reason.unwrap_or_default()),
@@ -61,11 +61,11 @@ pub fn shrink(runner: &Runner, case: &Case, most_tries: usize, stepped: impl Fn(
         Some(_) => stepped(problem, case),
     }
 
-    let mut best = Shrunk { problem: problem.clone(), case: case.clone(), specimen, tries: 1, is_minimal: false };
+    let mut best = Shrunk { problem: problem.clone(), case: case.clone(), ran, tries: 1, is_minimal: false };
     let mut tried = HashSet::new();
     'search: loop {
         let from = best.problem.clone();
-        for problem in Stride::ALL.into_iter().flat_map(|stride| moves::simpler(&from, stride)) {
+        for problem in StepKind::ALL.into_iter().flat_map(|step_kind| moves::simpler(&from, step_kind)) {
             if best.tries >= most_tries || interrupt::requested() {
                 return Ok(best);
             }
@@ -73,11 +73,11 @@ pub fn shrink(runner: &Runner, case: &Case, most_tries: usize, stepped: impl Fn(
                 continue;
             }
             let case = case.posing(problem.clone());
-            let specimen = runner.examine_one(&case);
+            let ran = runner.examine_one(&case);
             best.tries += 1;
-            if fails_alike(&original, &specimen.record) {
+            if fails_alike(&original, &ran.record) {
                 stepped(&problem, &case);
-                best = Shrunk { problem, case, specimen, ..best };
+                best = Shrunk { problem, case, ran, ..best };
                 continue 'search;
             }
         }

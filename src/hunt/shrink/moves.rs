@@ -14,7 +14,7 @@ const SHORT_LIST: usize = 16;
 
 /// The kinds of step, with those that save most and cost least first.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stride {
+pub enum StepKind {
     /// A size falls to half or less.
     Long,
     Settings,
@@ -23,33 +23,33 @@ pub enum Stride {
     Reseeded,
 }
 
-impl Stride {
+impl StepKind {
     pub const ALL: [Self; 4] = [Self::Long, Self::Settings, Self::Short, Self::Reseeded];
 }
 
 /// A dimension, a whole-number parameter or a list of sizes. The first two hold one number.
 #[derive(Clone)]
-struct Knob {
+struct SizeSetting {
     name: &'static str,
     is_dim: bool,
     is_list: bool,
     sizes: Vec<usize>,
 }
 
-fn knobs(problem: &Problem) -> Vec<Knob> {
-    let dims = problem.dims().map(|(name, size)| Knob { name, is_dim: true, is_list: false, sizes: vec![size] });
+fn size_settings(problem: &Problem) -> Vec<SizeSetting> {
+    let dims = problem.dims().map(|(name, size)| SizeSetting { name, is_dim: true, is_list: false, sizes: vec![size] });
     let params = problem.params().filter_map(|(param, value)| {
         let (is_list, sizes) = match value {
             Value::Sizes(sizes) => (true, sizes.to_vec()),
             Value::Integer(integer) => (false, vec![integer.try_into().ok()?]),
             _ => return None,
         };
-        Some(Knob { name: param.name, is_dim: false, is_list, sizes })
+        Some(SizeSetting { name: param.name, is_dim: false, is_list, sizes })
     });
     dims.chain(params).collect()
 }
 
-impl Knob {
+impl SizeSetting {
     fn total(&self) -> usize {
         self.sizes.iter().sum()
     }
@@ -62,7 +62,7 @@ impl Knob {
     }
 
     /// Its smaller values, the smallest first.
-    fn values(&self, stride: Stride) -> Vec<Vec<usize>> {
+    fn values(&self, step_kind: StepKind) -> Vec<Vec<usize>> {
         let (sizes, len) = (&self.sizes, self.sizes.len());
         let places = || (0..len).filter(|&at| len <= SHORT_LIST || at == 0 || at == len - 1);
         let mut values = Vec::new();
@@ -73,7 +73,7 @@ impl Knob {
         }
         for at in places() {
             values.extend(
-                below(sizes[at], stride).into_iter().map(|size| [&sizes[..at], &[size], &sizes[at + 1..]].concat()),
+                below(sizes[at], step_kind).into_iter().map(|size| [&sizes[..at], &[size], &sizes[at + 1..]].concat()),
             );
         }
         values.sort_by_key(|sizes| sizes.iter().sum::<usize>());
@@ -82,9 +82,9 @@ impl Knob {
 }
 
 /// Tail bugs depend on a size's remainder by a tile, so these keep the low bits of `size` where they can.
-fn below(size: usize, stride: Stride) -> Vec<usize> {
+fn below(size: usize, step_kind: StepKind) -> Vec<usize> {
     let powers = (0..usize::BITS).map(|power| 1usize << power).take_while(|&power| power < size);
-    let sizes = if stride == Stride::Short {
+    let sizes = if step_kind == StepKind::Short {
         powers.map(|power| size - power).collect_vec()
     } else {
         let near = powers.flat_map(|power| [size % power, power, power + 1, power + size % power]);
@@ -93,23 +93,25 @@ fn below(size: usize, stride: Stride) -> Vec<usize> {
     sizes.into_iter().filter(|smaller| (1..size).contains(smaller)).sorted().dedup().collect()
 }
 
-/// Sets one knob, and with it those that seem tied to it: by its total, its length or a multiple.
-fn with_followers(problem: &Problem, all: &[Knob], knob: &Knob, sizes: &[usize]) -> Vec<Problem> {
-    let (old, new) = (knob.total(), sizes.iter().sum::<usize>());
-    let follow = |other: &Knob| {
+/// Sets one size, and with it those that seem tied to it: by its total, its length or a multiple.
+fn with_followers(problem: &Problem, all: &[SizeSetting], setting: &SizeSetting, sizes: &[usize]) -> Vec<Problem> {
+    let (old, new) = (setting.total(), sizes.iter().sum::<usize>());
+    let follow = |other: &SizeSetting| {
         Some(match other.sizes[..] {
             [size] if size == old => vec![new],
-            [size] if knob.is_list && size == knob.sizes.len() => vec![sizes.len()],
+            [size] if setting.is_list && size == setting.sizes.len() => vec![sizes.len()],
             [size] if old > 0 && size > old && size % old == 0 => vec![size / old * new],
             [_] => return None,
             _ if other.total() == old => cut_to(&other.sizes, new),
-            _ if other.sizes.len() == old && !knob.is_list => other.sizes[..new].to_vec(),
-            _ if knob.is_list && other.sizes.len() == knob.sizes.len() => alike(&knob.sizes, sizes, &other.sizes)?,
+            _ if other.sizes.len() == old && !setting.is_list => other.sizes[..new].to_vec(),
+            _ if setting.is_list && other.sizes.len() == setting.sizes.len() => {
+                alike(&setting.sizes, sizes, &other.sizes)?
+            }
             _ => return None,
         })
     };
-    let Some(alone) = knob.set(problem, sizes) else { return Vec::new() };
-    let others = all.iter().filter(|other| (other.name, other.is_dim) != (knob.name, knob.is_dim));
+    let Some(alone) = setting.set(problem, sizes) else { return Vec::new() };
+    let others = all.iter().filter(|other| (other.name, other.is_dim) != (setting.name, setting.is_dim));
     let ties = others.filter_map(|other| Some((other, follow(other)?))).collect_vec();
     // Equal sizes that the op does not tie may still be what the bug needs.
     let is_free = alone.tensors().is_ok();
@@ -135,26 +137,29 @@ fn alike(whole: &[usize], sizes: &[usize], other: &[usize]) -> Option<Vec<usize>
     sizes.iter().map(|size| pairs.find(|(own, _)| *own == size).map(|(_, &theirs)| theirs)).collect()
 }
 
-/// For a problem whose sizes do not fit: for each knob that can make them, its least change that does.
-fn repaired(problem: &Problem, changed: &Knob) -> Vec<Problem> {
-    let all = knobs(problem);
-    let repair = |knob: &Knob| {
-        let values = [Stride::Long, Stride::Short].into_iter().flat_map(|stride| knob.values(stride));
+/// For a problem whose sizes do not fit: for each size that can make them, its least change that does.
+fn repaired(problem: &Problem, changed: &SizeSetting) -> Vec<Problem> {
+    let all = size_settings(problem);
+    let repair = |setting: &SizeSetting| {
+        let values = [StepKind::Long, StepKind::Short].into_iter().flat_map(|step_kind| setting.values(step_kind));
         let values = values.sorted_by_key(|sizes| Reverse(sizes.iter().sum::<usize>()));
-        values.filter_map(|sizes| knob.set(problem, &sizes)).find(|it| it.tensors().is_ok())
+        values.filter_map(|sizes| setting.set(problem, &sizes)).find(|it| it.tensors().is_ok())
     };
-    all.iter().filter(|knob| (knob.name, knob.is_dim) != (changed.name, changed.is_dim)).filter_map(repair).collect()
+    all.iter()
+        .filter(|setting| (setting.name, setting.is_dim) != (changed.name, changed.is_dim))
+        .filter_map(repair)
+        .collect()
 }
 
-fn resized(problem: &Problem, stride: Stride) -> Vec<Problem> {
-    let all = knobs(problem);
+fn resized(problem: &Problem, step_kind: StepKind) -> Vec<Problem> {
+    let all = size_settings(problem);
     let mut found = Vec::new();
-    for knob in &all {
-        for sizes in knob.values(stride) {
+    for setting in &all {
+        for sizes in setting.values(step_kind) {
             let (fitting, unfit): (Vec<_>, Vec<_>) =
-                with_followers(problem, &all, knob, &sizes).into_iter().partition(|it| it.tensors().is_ok());
+                with_followers(problem, &all, setting, &sizes).into_iter().partition(|it| it.tensors().is_ok());
             found.extend(if fitting.is_empty() {
-                unfit.iter().flat_map(|it| repaired(it, knob)).collect()
+                unfit.iter().flat_map(|it| repaired(it, setting)).collect()
             } else {
                 fitting
             });
@@ -191,10 +196,10 @@ fn plainer(problem: &Problem) -> Vec<Problem> {
 
 /// Every step lowers this, so the search ends. A parameter may go back to a default that is larger, and stays there.
 fn complexity(problem: &Problem) -> impl Ord + use<> {
-    let all = knobs(problem);
+    let all = size_settings(problem);
     let size = |is_size: bool| {
-        let own = all.iter().filter(|knob| (knob.is_dim || knob.is_list) == is_size);
-        own.map(|knob| knob.total() + knob.sizes.len()).sum::<usize>()
+        let own = all.iter().filter(|setting| (setting.is_dim || setting.is_list) == is_size);
+        own.map(|setting| setting.total() + setting.sizes.len()).sum::<usize>()
     };
     let fill = PLAIN_FILLS.iter().position(|&fill| fill == problem.fill).unwrap_or(PLAIN_FILLS.len());
     let id = problem.to_string();
@@ -203,13 +208,13 @@ fn complexity(problem: &Problem) -> impl Ord + use<> {
 }
 
 /// Valid problems that are simpler by a step of this kind, in the order to try them.
-pub fn simpler(problem: &Problem, stride: Stride) -> Vec<Problem> {
-    let mut found = match stride {
-        Stride::Long | Stride::Short => resized(problem, stride),
-        Stride::Settings => plainer(problem),
-        Stride::Reseeded if [Fill::Zeros, Fill::Equal].contains(&problem.fill) => Vec::new(),
-        Stride::Reseeded => {
-            resized(problem, Stride::Long).iter().flat_map(|it| (0..SEEDS).map(|seed| it.with_seed(seed))).collect()
+pub fn simpler(problem: &Problem, step_kind: StepKind) -> Vec<Problem> {
+    let mut found = match step_kind {
+        StepKind::Long | StepKind::Short => resized(problem, step_kind),
+        StepKind::Settings => plainer(problem),
+        StepKind::Reseeded if [Fill::Zeros, Fill::Equal].contains(&problem.fill) => Vec::new(),
+        StepKind::Reseeded => {
+            resized(problem, StepKind::Long).iter().flat_map(|it| (0..SEEDS).map(|seed| it.with_seed(seed))).collect()
         }
     };
     let own = complexity(problem);
@@ -225,7 +230,8 @@ mod tests {
     use crate::suite::Suites;
 
     fn minimal(mut problem: Problem, fails: impl Fn(&Problem) -> bool) -> Problem {
-        while let Some(next) = Stride::ALL.into_iter().flat_map(|stride| simpler(&problem, stride)).find(&fails) {
+        while let Some(next) = StepKind::ALL.into_iter().flat_map(|step_kind| simpler(&problem, step_kind)).find(&fails)
+        {
             problem = next;
         }
         problem

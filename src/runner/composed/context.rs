@@ -4,14 +4,14 @@
 use std::ops::Range;
 
 use itertools::Itertools;
-use te_check_references::ops::attention::{Form, Operand};
+use te_check_references::ops::attention::{AttentionSettings, Operand};
 use te_check_references::{Invalid, Problem, Tensor, TensorSpec, Tensors};
 
 use super::pieces::{cut, extended, join, reduce};
-use super::{Halt, Series, share_of};
+use super::{Halt, Series, shard_of};
 
 struct Chunks<'a> {
-    form: Form<'a>,
+    settings: AttentionSettings<'a>,
     inputs: &'a Tensors,
     specs: Vec<TensorSpec>,
     ranges: Vec<Range<usize>>,
@@ -20,9 +20,9 @@ struct Chunks<'a> {
 
 impl<'a> Chunks<'a> {
     fn new(problem: &'a Problem, inputs: &'a Tensors) -> Result<Self, Invalid> {
-        let form = Form::of(problem);
-        let (ranges, causal) = (form.chunks(form.sq).collect(), problem.choice("mask") != "none");
-        Ok(Self { form, inputs, specs: problem.tensors()?, ranges, causal })
+        let settings = AttentionSettings::of(problem);
+        let (ranges, causal) = (settings.chunks(settings.sq).collect(), problem.choice("mask") != "none");
+        Ok(Self { settings, inputs, specs: problem.tensors()?, ranges, causal })
     }
 
     fn spec(&self, name: &str) -> &TensorSpec {
@@ -44,10 +44,10 @@ impl<'a> Chunks<'a> {
         mask: &str,
     ) -> Result<(Problem, Tensors), Halt> {
         let queries = &self.ranges[chunk];
-        let mut share = share_of(self.form.problem, &[("sq", queries.len()), ("sk", keys.len())])?;
-        share.set_param("mask", mask)?;
-        if !self.form.backward {
-            share.set_param("inference", "false")?;
+        let mut shard = shard_of(self.settings.problem, &[("sq", queries.len()), ("sk", keys.len())])?;
+        shard.set_param("mask", mask)?;
+        if !self.settings.backward {
+            shard.set_param("inference", "false")?;
         }
         let own = |(name, tensor): (&String, &Tensor)| {
             (
@@ -57,10 +57,10 @@ impl<'a> Chunks<'a> {
         };
         let outputs = series.run(
             Some(chunk.min(self.ranges.len() - 1 - chunk)),
-            &share,
+            &shard,
             &self.inputs.iter().map(own).collect(),
         )?;
-        Ok((share, outputs))
+        Ok((shard, outputs))
     }
 }
 
@@ -81,18 +81,20 @@ pub(super) fn forward(series: &mut Series, problem: &Problem, inputs: &Tensors) 
 
 /// `o` and `lse` of one chunk of queries, in f32 from its steps'.
 fn merge(steps: &[(Problem, Tensors)]) -> [Tensor; 2] {
-    let (form, [o, lse]) = (Form::of(&steps[0].0), ["o", "lse"].map(|name| &steps[0].1[name]));
+    let (settings, [o, lse]) = (AttentionSettings::of(&steps[0].0), ["o", "lse"].map(|name| &steps[0].1[name]));
     let of_steps = |name: &'static str, i: usize| steps.iter().map(move |(_, outputs)| outputs[name].value(i) as f32);
     let lse = Tensor::from_fn(lse.dtype(), lse.shape(), |i| {
         let top = of_steps("lse", i).fold(f32::NEG_INFINITY, f32::max);
         (top + of_steps("lse", i).map(|lse| (lse - top).exp()).sum::<f32>().ln()).into()
     });
     let mut queries = vec![0; lse.len()];
-    for (query, (batch, head, token)) in itertools::iproduct!(0..form.batch, 0..form.heads, 0..form.sq).enumerate() {
-        queries[form.place(Operand::O).row(batch, token, head)] = query;
+    for (query, (batch, head, token)) in
+        itertools::iproduct!(0..settings.batch, 0..settings.heads, 0..settings.sq).enumerate()
+    {
+        queries[settings.place(Operand::O).row(batch, token, head)] = query;
     }
     let o = Tensor::from_fn(o.dtype(), o.shape(), |i| {
-        let query = queries[i / form.d_v];
+        let query = queries[i / settings.d_v];
         let weights = of_steps("lse", query).map(|step| (step - lse.value(query) as f32).exp());
         of_steps("o", i).zip(weights).map(|(o, weight)| o * weight).sum::<f32>().into()
     });
@@ -104,7 +106,7 @@ pub(super) fn backward(series: &mut Series, problem: &Problem, inputs: &Tensors)
     let chunks = Chunks::new(problem, inputs)?;
     let run = |(chunk, queries): (usize, &Range<usize>)| match chunks.causal {
         true => chunks.run(series, chunk, 0..queries.end, "causal_bottom_right"),
-        false => chunks.run(series, chunk, 0..chunks.form.sk, "none"),
+        false => chunks.run(series, chunk, 0..chunks.settings.sk, "none"),
     };
     let steps: Vec<_> = chunks.ranges.iter().enumerate().map(run).try_collect()?;
     let merged = |name: &str| {
@@ -112,7 +114,9 @@ pub(super) fn backward(series: &mut Series, problem: &Problem, inputs: &Tensors)
         if name == "dq" {
             return join(&parts.collect_vec(), axis);
         }
-        reduce(&parts.map(|part| extended(&part, axis, chunks.form.sk)).collect_vec(), chunks.spec(name), |a, b| a + b)
+        reduce(&parts.map(|part| extended(&part, axis, chunks.settings.sk)).collect_vec(), chunks.spec(name), |a, b| {
+            a + b
+        })
     };
     Ok(["dq", "dk", "dv"].map(|name| (name.to_owned(), merged(name))).into())
 }

@@ -137,11 +137,11 @@ impl<'a> Series<'a> {
 }
 
 /// The problem as one rank poses it, with these dimensions changed.
-fn share_of(problem: &Problem, dims: &[(&str, usize)]) -> Result<Problem, Invalid> {
-    let mut share = problem.clone();
+fn shard_of(problem: &Problem, dims: &[(&str, usize)]) -> Result<Problem, Invalid> {
+    let mut shard = problem.clone();
     if ranks(problem) > 1 {
-        share.set_param("ranks", "1")?;
+        shard.set_param("ranks", "1")?;
     }
-    dims.iter().try_for_each(|&(dim, size)| share.set_dim(dim, size))?;
-    Ok(share)
+    dims.iter().try_for_each(|&(dim, size)| shard.set_dim(dim, size))?;
+    Ok(shard)
 }

@@ -12,11 +12,11 @@ use te_check_references::{Dtype, DtypeChoice, Invalid, Problem, Role, Tensor, Te
 use te_check_reports::{Failure, FailureKind};
 
 use super::pieces::{cut, join, reduce};
-use super::{Halt, Series, share_of};
+use super::{Halt, Series, shard_of};
 use crate::backend::Stop;
 
 /// One tensor of the whole problem, and how the ranks share it.
-struct Shared {
+struct ShardedTensor {
     spec: TensorSpec,
     /// The axis that follows the sharded dimension. Without one, each rank has all of it.
     axis: Option<usize>,
@@ -24,16 +24,16 @@ struct Shared {
     sections: usize,
 }
 
-impl Shared {
+impl ShardedTensor {
     fn all(problem: &Problem, dim: &str, ranks: usize) -> Result<Vec<Self>, Invalid> {
-        let larger = share_of(problem, &[(dim, ranks * problem.dim(dim))])?.tensors()?;
+        let larger = shard_of(problem, &[(dim, ranks * problem.dim(dim))])?.tensors()?;
         let gated = problem.op.name().starts_with("activation") && Activation::of(problem).1;
-        let shared = |(spec, larger): (TensorSpec, TensorSpec)| Self {
+        let sharded = |(spec, larger): (TensorSpec, TensorSpec)| Self {
             axis: spec.grown_axis(&larger),
             sections: if gated && ["x", "dx"].contains(&spec.name) { 2 } else { 1 },
             spec,
         };
-        Ok(problem.tensors()?.into_iter().zip(larger).map(shared).collect())
+        Ok(problem.tensors()?.into_iter().zip(larger).map(sharded).collect())
     }
 
     /// One rank's part, given its range of a dimension of this size.
@@ -66,8 +66,8 @@ pub(super) fn along(
     dim: &str,
     ranks: usize,
 ) -> Result<Tensors, Halt> {
-    let shared = Shared::all(problem, dim, ranks)?;
-    let mut given = run_ranks(series, problem, inputs, &shared, dim, ranks)?;
+    let sharded = ShardedTensor::all(problem, dim, ranks)?;
+    let mut given = run_ranks(series, problem, inputs, &sharded, dim, ranks)?;
     if problem.op.has_param("amax_epsilon") && problem.choice("recipe") == "current" {
         // The ranks agree on one amax, and each takes it as the floor of its own.
         let (mut agreed, amax) =
@@ -80,38 +80,39 @@ pub(super) fn along(
             return Err(Halt::Stopped(Stop::Failed(series.placed(rank, &failure).into())));
         }
         agreed.set_param("amax_epsilon", &amax.to_string())?;
-        given = run_ranks(series, &agreed, inputs, &shared, dim, ranks)?;
+        given = run_ranks(series, &agreed, inputs, &sharded, dim, ranks)?;
     }
-    let merge = |shared: &Shared| {
-        let (spec, parts) = (&shared.spec, given.iter().map(|outputs| outputs[shared.spec.name].clone()).collect_vec());
-        let merged = match (shared.axis, spec.name) {
-            (Some(axis), _) => shared.joined(&parts, axis),
+    let merge = |sharded: &ShardedTensor| {
+        let (spec, parts) =
+            (&sharded.spec, given.iter().map(|outputs| outputs[sharded.spec.name].clone()).collect_vec());
+        let merged = match (sharded.axis, spec.name) {
+            (Some(axis), _) => sharded.joined(&parts, axis),
             (None, "amax") => reduce(&parts, spec, f32::max),
             (None, "d" | "dgamma" | "dbeta") => reduce(&parts, spec, |a, b| a + b),
             (None, name) => agreed(series, name, parts),
         };
         (spec.name.to_owned(), merged)
     };
-    Ok(shared.iter().filter(|shared| shared.spec.role != Role::In).map(merge).collect())
+    Ok(sharded.iter().filter(|sharded| sharded.spec.role != Role::In).map(merge).collect())
 }
 
 fn run_ranks(
     series: &mut Series,
     problem: &Problem,
     inputs: &Tensors,
-    shared: &[Shared],
+    sharded: &[ShardedTensor],
     dim: &str,
     ranks: usize,
 ) -> Result<Vec<Tensors>, Halt> {
     let run = |(rank, range): (usize, Range<usize>)| {
-        let mut share = share_of(problem, &[(dim, range.len())])?;
+        let mut shard = shard_of(problem, &[(dim, range.len())])?;
         if dim == "k" {
             // Partial products stay in f32, and only the first has the bias.
-            share.set_dtype(Some("d"), DtypeChoice::Pinned(Dtype::F32))?;
-            share.set_param("epilogue", if rank == 0 { problem.choice("epilogue") } else { "none" })?;
+            shard.set_dtype(Some("d"), DtypeChoice::Pinned(Dtype::F32))?;
+            shard.set_param("epilogue", if rank == 0 { problem.choice("epilogue") } else { "none" })?;
         }
         let input = |spec: &TensorSpec| {
-            let part = shared.iter().find(|shared| shared.spec.name == spec.name)?.part(
+            let part = sharded.iter().find(|sharded| sharded.spec.name == spec.name)?.part(
                 inputs.get(spec.name)?,
                 &range,
                 problem.dim(dim),
@@ -123,7 +124,7 @@ fn run_ranks(
             };
             Some((spec.name.to_owned(), widened))
         };
-        series.run(Some(rank), &share, &share.tensors()?.iter().filter_map(input).collect())
+        series.run(Some(rank), &shard, &shard.tensors()?.iter().filter_map(input).collect())
     };
     parts(problem.dim(dim), ranks).enumerate().map(run).collect()
 }

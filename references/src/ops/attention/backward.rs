@@ -8,11 +8,11 @@ use super::forward::{Group, UNDEFINED, outputs, weights};
 use super::head::{Context, Head, Softmax, blocks};
 use super::panel::Panel;
 use super::weights::{Sums, Terms, Weights};
-use super::{Form, Operand};
+use super::{AttentionSettings, Operand};
 use crate::budget::{Ball, Draws, Noisy, UNIT_ROUNDOFF};
 use crate::matrix::Matrix;
 use crate::simd::{fold_lanes, greater, sum_lanes, sum_pairs, vectorised};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Problem, Tensors};
 
 /// One query's `delta`. A kernel forms it from a rounded `o`, so it is far noisier than the products beside it.
@@ -48,24 +48,24 @@ impl KeyGradients {
     }
 }
 
-pub(super) fn mark(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
-    let form = Form::of(problem);
-    for context in Context::of_candidates(form, inputs, sheet) {
+pub(super) fn compare(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
+    let settings = AttentionSettings::of(problem);
+    for context in Context::of_candidates(settings, inputs, comparison) {
         let has_bias = problem.choice("bias_type") == "post_scale";
         let dbias = has_bias.then(|| Mutex::new(vec![Noisy::default(); inputs["bias"].len()]));
         let pass = Pass { context: &context, dbias };
         // Heads add to `dbias` one after another, so that its last bits do not depend on threads.
-        context.map_groups(|group| pass.mark_group(group), !has_bias);
+        context.map_groups(|group| pass.compare_group(group), !has_bias);
         for operand in [Operand::Q, Operand::K, Operand::V] {
-            context.mark_padding(operand, form.place(operand).gradient);
+            context.compare_padding(operand, settings.place(operand).gradient);
         }
         if let Some(dbias) = pass.dbias {
             let dbias = dbias.into_inner().unwrap_or_else(PoisonError::into_inner);
-            for mut marker in context.markers("dbias") {
+            for mut checker in context.checkers("dbias") {
                 dbias
-                    .chunks(form.sk.max(1))
+                    .chunks(settings.sk.max(1))
                     .enumerate()
-                    .for_each(|(row, line)| marker.expect_drawn(row * form.sk, line, Draws::spread(1.0)));
+                    .for_each(|(row, line)| checker.expect_drawn(row * settings.sk, line, Draws::spread(1.0)));
             }
         }
     }
@@ -77,17 +77,17 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn mark_group(&self, group: &Group) {
-        let (context, form, sequence) = (self.context, self.context.form, group.sequence);
-        let chunks: Vec<_> = form.chunks(sequence.queries.len()).collect();
+    fn compare_group(&self, group: &Group) {
+        let (context, settings, sequence) = (self.context, self.context.settings, group.sequence);
+        let chunks: Vec<_> = settings.chunks(sequence.queries.len()).collect();
         let parts = chunks.iter().map(|chunk| self.over_heads(group, group.heads(), chunk));
         let parts = parts.map(|part| if chunks.len() > 1 { part.stored(context) } else { part });
         let KeyGradients { sums, draws } = parts.reduce(KeyGradients::add).expect("there is a chunk");
         for ((operand, sums), draws) in [Operand::K, Operand::V].into_iter().zip(sums).zip(draws) {
-            let (place, width) = (form.place(operand), form.width(operand));
-            for mut marker in context.markers(place.gradient) {
+            let (place, width) = (settings.place(operand), settings.width(operand));
+            for mut checker in context.checkers(place.gradient) {
                 for (key, (line, &draws)) in sums.chunks(width).zip(&draws).enumerate() {
-                    marker.expect_drawn(
+                    checker.expect_drawn(
                         place.row(sequence.batch, sequence.keys.start + key, group.index) * width,
                         line,
                         draws,
@@ -100,7 +100,7 @@ impl Pass<'_> {
     /// Each head's share may be rounded before the group's are added.
     fn over_heads(&self, group: &Group, heads: Range<usize>, queries: &Range<usize>) -> KeyGradients {
         if heads.len() == 1 {
-            let own = self.mark_head(&group.head(heads.start), queries);
+            let own = self.compare_head(&group.head(heads.start), queries);
             return if group.heads().len() > 1 { own.stored(self.context) } else { own };
         }
         let middle = heads.start + heads.len() / 2;
@@ -110,13 +110,13 @@ impl Pass<'_> {
         first.add(second)
     }
 
-    /// Marks `dq` of these queries, and gives what they add to `dk` and `dv`.
-    fn mark_head(&self, head: &Head, queries: &Range<usize>) -> KeyGradients {
-        let (context, form, sequence) = (self.context, self.context.form, head.sequence);
+    /// Compares `dq` of these queries, and gives what they add to `dk` and `dv`.
+    fn compare_head(&self, head: &Head, queries: &Range<usize>) -> KeyGradients {
+        let (context, settings, sequence) = (self.context, self.context.settings, head.sequence);
         let (upstream, keys) = (context.panel(Operand::O, sequence, head.index), sequence.keys.len());
-        let (mut dk, mut dv) = (Sums::new(keys, form.d), Sums::new(keys, form.d_v));
-        let (place, narrowing) = (form.place(Operand::Q), context.narrowing(1.0));
-        let (mut markers, mut defined, mut deltas_drawn) = (context.markers(place.gradient), true, 0.0);
+        let (mut dk, mut dv) = (Sums::new(keys, settings.d), Sums::new(keys, settings.d_v));
+        let (place, narrowing) = (settings.place(Operand::Q), context.narrowing(1.0));
+        let (mut checkers, mut defined, mut deltas_drawn) = (context.checkers(place.gradient), true, 0.0);
 
         // Of all of `ds`: the variance that comes from `delta`, and the whole.
         let (mut of_deltas, mut of_all) = (0.0, f64::MIN_POSITIVE);
@@ -129,15 +129,16 @@ impl Pass<'_> {
             dv.add_over_queries(softmax.keys.start, &p, &upstream, block.clone());
 
             let (mut ds, deltas) = score_gradients(head, &block, &softmax, dropout.as_ref(), &p, &upstream);
-            let mut dq = Sums::new(block.len(), form.d);
+            let mut dq = Sums::new(block.len(), settings.d);
             dq.add_over_keys(&ds, 0..softmax.keys.len(), head.k, softmax.keys.start);
             for (row, delta) in deltas.iter().enumerate() {
                 let sums = dq.row(row, head.k, &context.cores, narrowing).into_iter();
                 let line: Vec<_> =
                     sums.map(|sum| if delta.ball.is_defined() { scaled_last(sum) } else { UNDEFINED }).collect();
-                let start = place.row(sequence.batch, sequence.queries.start + block.start + row, head.index) * form.d;
+                let start =
+                    place.row(sequence.batch, sequence.queries.start + block.start + row, head.index) * settings.d;
                 let draws = dq.terms[row].draws().mixed(dq.shared_part(row), 1.0 - delta.shared);
-                markers.iter_mut().for_each(|marker| marker.expect_drawn(start, &line, draws));
+                checkers.iter_mut().for_each(|checker| checker.expect_drawn(start, &line, draws));
                 defined &= delta.ball.is_defined();
                 deltas_drawn += 1.0 - delta.shared;
                 coherence += delta.coherence / queries.len() as f64;
@@ -179,8 +180,10 @@ impl Pass<'_> {
 
     fn add_to_dbias(&self, head: &Head, queries: &Range<usize>, keys: &Range<usize>, ds: &Weights, deltas: &[Delta]) {
         let Some(dbias) = &self.dbias else { return };
-        let (mut dbias, unscale) =
-            (dbias.lock().unwrap_or_else(PoisonError::into_inner), Ball::constant(self.context.form.scale().recip()));
+        let (mut dbias, unscale) = (
+            dbias.lock().unwrap_or_else(PoisonError::into_inner),
+            Ball::constant(self.context.settings.scale().recip()),
+        );
         for (row, query) in queries.clone().enumerate() {
             let sums = &mut dbias[head.score_index("bias", query, keys.start)..][..keys.len()];
             for (i, sum) in (row * keys.len()..).zip(sums) {
@@ -206,11 +209,11 @@ fn score_gradients(
     kept: &Weights,
     upstream: &Panel,
 ) -> (Weights, Vec<Delta>) {
-    let (context, form) = (head.context, head.context.form);
+    let (context, settings) = (head.context, head.context.settings);
     let [mut values, mut radii] = context.products(upstream, queries, head.v, &softmax.keys);
     let [per_size, shrinkage] = context.product_error(upstream, head.v);
     let [mut variances, mut shared] = [(); 2].map(|()| Matrix::zeros(values.rows, values.cols));
-    let (o, scale, narrowing) = (outputs(head, softmax, kept), form.scale(), context.narrowing(1.0));
+    let (o, scale, narrowing) = (outputs(head, softmax, kept), settings.scale(), context.narrowing(1.0));
     let (mut deltas, undropped, unfused) = (Vec::new(), vec![1.0; values.cols], context.unfused);
     let mut scratch = [(); 2].map(|()| vec![0.0; values.cols]);
 
@@ -265,12 +268,12 @@ fn score_gradients(
                 fold_lanes(first, |size| size, |largest, size| greater(size, largest))
             },
         );
-        let overflows = largest * scale.abs().max(1.0) > form.problem.dtype("q").max_value();
+        let overflows = largest * scale.abs().max(1.0) > settings.problem.dtype("q").max_value();
         delta.ball =
             delta.ball.undefined_if(overflows || !upstream.finite[query] || !softmax.rows[row].lse.is_defined());
         deltas.push(delta);
     }
-    let narrowing = context.narrowing(scale.abs().max(1.0) / (1.0 - form.dropout()));
+    let narrowing = context.narrowing(scale.abs().max(1.0) / (1.0 - settings.dropout()));
     (Weights { shared: Some(shared), ..Weights::new(values, radii, variances, narrowing) }, deltas)
 }
 

@@ -1,9 +1,9 @@
 //! Judges a dropout mask that the backend drew. Its bits are its own, so only their statistics can be wrong.
 
-use super::Form;
+use super::AttentionSettings;
 use crate::Tensors;
 use crate::budget::{Ball, SIGMAS, Tile, spans};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 
 /// Counts, each with its expected rate.
 #[derive(Clone, Copy, Default)]
@@ -25,26 +25,30 @@ impl Rate {
     }
 }
 
-pub(super) fn mark(form: Form, inputs: &Tensors, own: &Sheet) {
+pub(super) fn compare(settings: AttentionSettings, inputs: &Tensors, own: &Comparison) {
     let Some(keep) = own.returned("keep") else { return };
     // A kernel need not draw where nothing is visible.
     let mut visible = vec![false; keep.len()];
-    for sequence in form.sequences(inputs) {
+    for sequence in settings.sequences(inputs) {
         for (head, query) in
-            (0..form.heads).flat_map(|head| (0..sequence.queries.len()).map(move |query| (head, query)))
+            (0..settings.heads).flat_map(|head| (0..sequence.queries.len()).map(move |query| (head, query)))
         {
-            let row = form.score_place("keep").row(sequence.batch, sequence.queries.start + query, head);
-            visible[row * form.sk + sequence.keys.start..][form.band(&sequence, query..query + 1)].fill(true);
+            let row = settings.score_place("keep").row(sequence.batch, sequence.queries.start + query, head);
+            visible[row * settings.sk + sequence.keys.start..][settings.band(&sequence, query..query + 1)].fill(true);
         }
     }
-    let mut marker = own.marker(&["keep"]);
+    let mut checker = own.checker(&["keep"]);
     for (start, len) in spans(0..keep.len()) {
         let bit = |i: usize| Ball::exact(keep.value(start + i).min(1.0)).undefined_if(!visible[start + i]);
-        marker.expect(start, &Tile::from_fn(len, bit));
+        checker.expect(start, &Tile::from_fn(len, bit));
     }
 
-    let strides =
-        [("key", 1), ("query", form.sk), ("head", form.sq * form.sk), ("batch", form.heads * form.sq * form.sk)];
+    let strides = [
+        ("key", 1),
+        ("query", settings.sk),
+        ("head", settings.sq * settings.sk),
+        ("batch", settings.heads * settings.sq * settings.sk),
+    ];
     let (mut dropped, mut agreements) = (Rate::default(), [Rate::default(); 4]);
     for index in (0..keep.len()).filter(|&index| visible[index]) {
         dropped.add(keep.code(index) == 0);
@@ -56,15 +60,15 @@ pub(super) fn mark(form: Form, inputs: &Tensors, own: &Sheet) {
         }
     }
     // Libraries compare one random byte with the probability.
-    let (chance, slack) = (form.dropout(), 1.0 / 256.0);
+    let (chance, slack) = (settings.dropout(), 1.0 / 256.0);
     let why =
         format!("{} of {} visible entries are dropped, where the chance is {chance}", dropped.hits, dropped.tries);
-    marker.measure(dropped.share(chance, slack), &why);
+    checker.measure(dropped.share(chance, slack), &why);
     for (agreement, (axis, _)) in agreements.into_iter().zip(strides) {
         let why = format!(
             "the mask is not independent from one {axis} to the next: {} of {} pairs agree",
             agreement.hits, agreement.tries
         );
-        marker.measure(agreement.share(1.0 - 2.0 * chance * (1.0 - chance), 2.0 * slack), &why);
+        checker.measure(agreement.share(1.0 - 2.0 * chance * (1.0 - chance), 2.0 * slack), &why);
     }
 }

@@ -5,12 +5,12 @@ use std::ops::Range;
 use super::inputs::standard_slope;
 use super::panel::Panel;
 use super::weights::Narrowing;
-use super::{Form, Operand, Sequence};
+use super::{AttentionSettings, Operand, Sequence};
 use crate::budget::{Accumulation, Ball, Dot, Line, UNIT_ROUNDOFF};
 use crate::matrix::{Matrix, Term};
 use crate::number::elementary::{exp, ln};
 use crate::simd::{self, count_repeats, fold_lanes, greater, largest, sum_lanes, sum_pairs, vectorised};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, MatrixCore, Precision, Tensor, Tensors};
 
 /// The queries whose scores are held at once.
@@ -22,19 +22,19 @@ const WIDEST_SCORE: f64 = 0.5;
 
 /// What is the same for all heads, and for all candidates that one pass judges.
 pub struct Context<'a> {
-    pub form: Form<'a>,
+    pub settings: AttentionSettings<'a>,
     pub inputs: &'a Tensors,
     pub cores: Vec<&'a MatrixCore>,
     /// The scores and `dp` may be stored in the inputs' type between kernels.
     pub unfused: bool,
     pub keep: Option<&'a Tensor>,
-    pub sheets: Vec<Sheet<'a>>,
+    pub comparisons: Vec<Comparison<'a>>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(form: Form<'a>, inputs: &'a Tensors, precision: Option<&'a Precision>) -> Self {
+    pub fn new(settings: AttentionSettings<'a>, inputs: &'a Tensors, precision: Option<&'a Precision>) -> Self {
         // FP8 may also be decoded to bf16 first.
-        let classes: &[&str] = match form.problem.dtype("q") {
+        let classes: &[&str] = match settings.problem.dtype("q") {
             Dtype::F32 => &[],
             Dtype::F16 => &["f16"],
             Dtype::Bf16 => &["bf16"],
@@ -43,29 +43,33 @@ impl<'a> Context<'a> {
         let cores = precision.iter().flat_map(|precision| &precision.matrix_cores);
         let cores = cores.filter(|core| core.inputs.iter().any(|input| classes.contains(input))).collect();
         let unfused = precision.is_some_and(|precision| precision.narrow_intermediate);
-        let keep = inputs.get("keep").filter(|_| form.dropout() > 0.0);
-        Self { form, inputs, cores, unfused, keep, sheets: Vec::new() }
+        let keep = inputs.get("keep").filter(|_| settings.dropout() > 0.0);
+        Self { settings, inputs, cores, unfused, keep, comparisons: Vec::new() }
     }
 
     /// One for each set of candidates that share an arithmetic and a dropout mask.
-    pub fn of_candidates(form: Form<'a>, inputs: &'a Tensors, sheet: &Sheet<'a>) -> Vec<Self> {
+    pub fn of_candidates(
+        settings: AttentionSettings<'a>,
+        inputs: &'a Tensors,
+        comparison: &Comparison<'a>,
+    ) -> Vec<Self> {
         let mut contexts: Vec<Self> = Vec::new();
-        for own in sheet.each() {
-            let mut context = Self::new(form, inputs, Some(own.precision()));
-            context.keep = if form.draws_dropout() { own.returned("keep") } else { context.keep };
+        for own in comparison.per_candidate() {
+            let mut context = Self::new(settings, inputs, Some(own.precision()));
+            context.keep = if settings.draws_dropout() { own.returned("keep") } else { context.keep };
             let same = contexts.iter().position(|other| other.cores == context.cores && other.keep == context.keep);
             let index = same.unwrap_or_else(|| {
                 contexts.push(context);
                 contexts.len() - 1
             });
-            contexts[index].sheets.push(own);
+            contexts[index].comparisons.push(own);
         }
         contexts
     }
 
     /// Of weights in the inputs' type, where a stored 1 stands for `unit`.
     pub fn narrowing(&self, unit: f64) -> Narrowing {
-        Narrowing::new(self.form.problem.dtype("q").format().expect("a float"), self.flushes(), unit)
+        Narrowing::new(self.settings.problem.dtype("q").format().expect("a float"), self.flushes(), unit)
     }
 
     fn flushes(&self) -> bool {
@@ -73,16 +77,16 @@ impl<'a> Context<'a> {
     }
 
     pub fn scale_inv(&self, name: &str) -> f64 {
-        self.inputs.get(name).filter(|_| self.form.is_fp8()).map_or(1.0, |scale| scale.value(0))
+        self.inputs.get(name).filter(|_| self.settings.is_fp8()).map_or(1.0, |scale| scale.value(0))
     }
 
     /// For [`Operand::O`], the upstream gradient.
     pub fn panel(&self, operand: Operand, sequence: &Sequence, head: usize) -> Panel {
-        let place = self.form.place(operand);
+        let place = self.settings.place(operand);
         let tokens = if matches!(operand, Operand::K | Operand::V) { &sequence.keys } else { &sequence.queries };
         let tensor = &self.inputs[if operand == Operand::O { place.gradient } else { place.name }];
         let rows = tokens.clone().map(|token| place.row(sequence.batch, token, head));
-        Panel::new(tensor, rows, self.form.width(operand), self.flushes())
+        Panel::new(tensor, rows, self.settings.width(operand), self.flushes())
     }
 
     /// How far the product of a token of each may be off: per unit of the sum of the terms' sizes, and of its own size.
@@ -161,15 +165,15 @@ impl Softmax {
 impl Head<'_> {
     /// Where a query's entry for one of its sequence's keys lies in `mask`, `bias` or `keep`.
     pub fn score_index(&self, name: &'static str, query: usize, key: usize) -> usize {
-        let (form, sequence) = (self.context.form, self.sequence);
-        form.score_place(name).row(sequence.batch, sequence.queries.start + query, self.index) * form.sk
+        let (settings, sequence) = (self.context.settings, self.sequence);
+        settings.score_place(name).row(sequence.batch, sequence.queries.start + query, self.index) * settings.sk
             + sequence.keys.start
             + key
     }
 
     /// What multiplies each probability of a block: 0 where it is dropped. Without dropout there is nothing.
     pub fn dropout(&self, queries: &Range<usize>, keys: &Range<usize>) -> Option<Matrix> {
-        let (keep, factor) = (self.context.keep?, (1.0 - self.context.form.dropout()).recip());
+        let (keep, factor) = (self.context.keep?, (1.0 - self.context.settings.dropout()).recip());
         let mut factors = Matrix::zeros(queries.len(), keys.len());
         for (row, query) in queries.clone().enumerate() {
             keep.decode(self.score_index("keep", query, keys.start), factors.row_mut(row));
@@ -181,15 +185,15 @@ impl Head<'_> {
     /// What is added to a query's scaled products: minus infinity where the key is hidden. It returns the size of the
     /// numbers that an implementation may pass through on the way.
     fn addends(&self, query: usize, keys: &Range<usize>, addends: &mut [f64]) -> f64 {
-        let Context { form, inputs, .. } = self.context;
+        let Context { settings, inputs, .. } = self.context;
         let mut passed = 0.0;
-        match form.problem.choice("bias_type") {
+        match settings.problem.choice("bias_type") {
             "post_scale" => inputs["bias"].decode(self.score_index("bias", query, keys.start), addends),
             "alibi" => {
                 let slope = inputs
                     .get("alibi_slopes")
-                    .map_or_else(|| standard_slope(self.index, form.heads), |slopes| slopes.value(self.index));
-                let diagonal = form.diagonal(self.sequence, query);
+                    .map_or_else(|| standard_slope(self.index, settings.heads), |slopes| slopes.value(self.index));
+                let diagonal = settings.diagonal(self.sequence, query);
                 addends
                     .iter_mut()
                     .zip(keys.clone())
@@ -199,7 +203,7 @@ impl Head<'_> {
             }
             _ => addends.fill(0.0),
         }
-        if form.problem.choice("mask") == "arbitrary" {
+        if settings.problem.choice("mask") == "arbitrary" {
             let (mask, first) = (&inputs["mask"], self.score_index("mask", query, keys.start));
             addends
                 .iter_mut()
@@ -207,7 +211,7 @@ impl Head<'_> {
                 .filter(|&(_, i)| mask.value(i) != 0.0)
                 .for_each(|(addend, _)| *addend = f64::NEG_INFINITY);
         }
-        let seen = form.band(self.sequence, query..query + 1);
+        let seen = settings.band(self.sequence, query..query + 1);
         addends[..seen.start.clamp(keys.start, keys.end) - keys.start].fill(f64::NEG_INFINITY);
         addends[seen.end.clamp(keys.start, keys.end) - keys.start..].fill(f64::NEG_INFINITY);
         passed
@@ -215,8 +219,8 @@ impl Head<'_> {
 
     pub fn softmax(&self, queries: &Range<usize>) -> Softmax {
         let context = self.context;
-        let keys = context.form.band(self.sequence, queries.clone());
-        let factor = context.form.scale() * context.scale_inv("q_scale_inv") * context.scale_inv("k_scale_inv");
+        let keys = context.settings.band(self.sequence, queries.clone());
+        let factor = context.settings.scale() * context.scale_inv("q_scale_inv") * context.scale_inv("k_scale_inv");
         let [mut p, mut random] = context.products(&self.q, queries, self.k, &keys);
         let [_, shrinkage] = context.product_error(&self.q, self.k);
         let mut systematic = Matrix::zeros(p.rows, p.cols);

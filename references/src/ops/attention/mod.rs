@@ -2,16 +2,16 @@
 
 mod backward;
 mod dropout;
-mod form;
 mod forward;
 mod head;
 mod inputs;
 mod panel;
 mod place;
+mod settings;
 mod weights;
 
-pub use self::form::{Form, Sequence};
 pub use self::place::{Format, Operand, Place};
+pub use self::settings::{AttentionSettings, Sequence};
 use super::{BF16, BuiltIn, F16, F32, WIDE, WIDE_OR_FP8, ranks::RANKS, required};
 use crate::{DtypeChoice, Invalid, Param, Problem, Slot, Tensors};
 
@@ -88,11 +88,11 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
             RANKS,
         ],
     ],
-    tensors: |problem| Form::of(problem).tensors(),
+    tensors: |problem| AttentionSettings::of(problem).tensors(),
     input: inputs::make,
-    adopt,
-    products: |problem| Form::of(problem).products(),
-    reference: forward::mark,
+    infer_settings,
+    products: |problem| AttentionSettings::of(problem).products(),
+    reference: forward::compare,
 };
 
 pub(super) const BACKWARD: BuiltIn = BuiltIn {
@@ -104,21 +104,22 @@ pub(super) const BACKWARD: BuiltIn = BuiltIn {
         SHARED,
         &[Param::flag("deterministic", "The gradients must have the same bits on every run"), RANKS],
     ],
-    reference: backward::mark,
+    reference: backward::compare,
     ..FORWARD
 };
 
 /// Those of the scores inside the causal mask and the window, or `None` for another op. The backward makes five products.
 pub(crate) fn needed_products(problem: &Problem, inputs: &Tensors) -> Option<usize> {
-    let form = [FORWARD.name, BACKWARD.name].contains(&problem.op.name()).then(|| Form::of(problem))?;
+    let settings =
+        [FORWARD.name, BACKWARD.name].contains(&problem.op.name()).then(|| AttentionSettings::of(problem))?;
     let scores = |sequence: &Sequence| -> usize {
-        (0..sequence.queries.len()).map(|query| form.band(sequence, query..query + 1).len()).sum()
+        (0..sequence.queries.len()).map(|query| settings.band(sequence, query..query + 1).len()).sum()
     };
-    let per_score = if form.backward { 3 * form.d + 2 * form.d_v } else { form.d + form.d_v };
-    Some(form.sequences(inputs).iter().map(scores).sum::<usize>() * form.heads * per_score)
+    let per_score = if settings.backward { 3 * settings.d + 2 * settings.d_v } else { settings.d + settings.d_v };
+    Some(settings.sequences(inputs).iter().map(scores).sum::<usize>() * settings.heads * per_score)
 }
 
-fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let has = |name: &str| tensors.contains_key(name);
     let mut imply = |param: &str, implied: bool, value: &str| {
         let unstated = problem.op.param(param).is_ok_and(|(_, declared)| declared.default == problem.param(param));
@@ -131,7 +132,7 @@ fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     imply("bias_type", has("alibi_slopes"), "alibi")?;
     imply("lengths", has("cu_seqlens_q") || has("cu_seqlens_kv"), "ragged")?;
     imply("dropout_mask", has("rng_state"), "returned")?;
-    adopt_shape(problem, tensors)?;
+    infer_shape(problem, tensors)?;
     for (name, param) in [("mask", "mask_shape"), ("bias", "bias_shape")] {
         let Some(tensor) = tensors.get(name) else { continue };
         let has_axis = |back: usize| tensor.shape().iter().rev().nth(back).is_some_and(|&size| size > 1);
@@ -140,14 +141,14 @@ fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
             [["11ss", "1hss"], ["b1ss", "bhss"]][usize::from(has_axis(3))][usize::from(has_axis(2))],
         )?;
     }
-    Form::of(problem).check_lengths(tensors)
+    AttentionSettings::of(problem).check_lengths(tensors)
 }
 
-fn adopt_shape(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    let form = Form::of(problem);
+fn infer_shape(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    let settings = AttentionSettings::of(problem);
     let sizes = |operand: Operand| {
-        let name = form.place(operand).name;
-        let (shape, axes) = (required(tensors, name)?.shape(), form.axes(operand));
+        let name = settings.place(operand).name;
+        let (shape, axes) = (required(tensors, name)?.shape(), settings.axes(operand));
         if shape.len() != axes.len() {
             return Err(Invalid(format!("`{name}` has shape {shape:?}, where [{}] is needed", axes.join(", "))));
         }
@@ -156,7 +157,7 @@ fn adopt_shape(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> 
     };
     let ([batch, sq, heads, d], [_, sk, kv_heads, _], [.., d_v]) =
         (sizes(Operand::Q)?, sizes(Operand::K)?, sizes(Operand::V)?);
-    let dtype = tensors[form.place(Operand::Q).name].dtype();
+    let dtype = tensors[settings.place(Operand::Q).name].dtype();
     let batch = batch.map_or_else(|| required(tensors, "cu_seqlens_q").map(|sums| sums.len().saturating_sub(1)), Ok)?;
     problem.set_dtype(Some("q"), DtypeChoice::Pinned(dtype))?;
     for (dim, size) in [("batch", Some(batch)), ("sq", sq), ("sk", sk), ("heads", heads), ("d", d)] {

@@ -1,6 +1,6 @@
 //! Where a head's vector lies, in each format and packing.
 
-use super::Form;
+use super::AttentionSettings;
 use crate::{Dtype, Role, TensorSpec, named_enum};
 
 named_enum! {
@@ -39,7 +39,7 @@ impl Place {
     }
 }
 
-impl Form<'_> {
+impl AttentionSettings<'_> {
     /// The operands that share a tensor with this one, itself included.
     fn companions(self, operand: Operand) -> &'static [Operand] {
         use Operand::{K, O, Q, V};

@@ -5,12 +5,12 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::block_rule::{BlockScale, block_scale};
+use super::group_scales::{GroupScales, compare_layout};
 use super::per_tensor::{Amax, scaled};
-use super::scale_sheet::{ScaleSheet, mark_layout};
 use super::stochastic::Roundings;
 use super::{Cast, Direction, Values};
 use crate::budget::{Ball, ColumnSums, Tile, spans};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, FloatFormat, Invalid, Role, TensorSpec};
 
 /// The rows of the random Hadamard transform that are negated, as bits.
@@ -59,31 +59,34 @@ pub(super) fn tensors(cast: &Cast) -> Result<Vec<TensorSpec>, Invalid> {
     Ok(tensors)
 }
 
-pub(super) fn mark(cast: &Cast, sheet: &Sheet, source: &Source) {
-    for own in sheet.each() {
-        let layout = mark_layout(cast, &own);
-        let mut marked_amaxes = Vec::new();
+pub(super) fn compare(cast: &Cast, comparison: &Comparison, source: &Source) {
+    for own in comparison.per_candidate() {
+        let layout = compare_layout(cast, &own);
+        let mut compared_amaxes = Vec::new();
         for &direction in Direction::of(cast.problem) {
             let copy = Copy { cast, own: &own, direction, source };
             let name = cast.amax_name(direction);
-            if cast.recipe().is_nvfp4() && marked_amaxes.last().is_none_or(|(marked, _)| *marked != name) {
-                let amaxes =
-                    cast.groups().into_iter().enumerate().map(|(group, rows)| copy.amax(rows).mark(&own, name, group));
-                marked_amaxes.push((name, amaxes.collect::<Vec<_>>()));
+            if cast.recipe().is_nvfp4() && compared_amaxes.last().is_none_or(|(known, _)| *known != name) {
+                let amaxes = cast
+                    .groups()
+                    .into_iter()
+                    .enumerate()
+                    .map(|(group, rows)| copy.amax(rows).compare(&own, name, group));
+                compared_amaxes.push((name, amaxes.collect::<Vec<_>>()));
             }
             let mut roundings = Roundings::default();
             for ((group, rows), scales) in
-                cast.groups().into_iter().enumerate().zip(ScaleSheet::all(cast, &own, direction, layout))
+                cast.groups().into_iter().enumerate().zip(GroupScales::all(cast, &own, direction, layout))
             {
-                let tensor = marked_amaxes.last().map_or_else(Amax::default, |(_, amaxes)| amaxes[group]);
+                let tensor = compared_amaxes.last().map_or_else(Amax::default, |(_, amaxes)| amaxes[group]);
                 let parts =
-                    copy.for_each_patch(rows.clone(), |patch| copy.mark_patch(patch, rows.start, tensor, &scales));
+                    copy.for_each_patch(rows.clone(), |patch| copy.compare_patch(patch, rows.start, tensor, &scales));
                 roundings = parts.into_iter().fold(roundings, Roundings::merge);
-                scales.mark();
+                scales.compare();
             }
             if cast.problem.has_flag_on("stochastic") {
                 let (share, words) = roundings.worst();
-                own.marker(&[cast.data(direction)]).measure(share, &words);
+                own.checker(&[cast.data(direction)]).measure(share, &words);
             }
         }
     }
@@ -92,7 +95,7 @@ pub(super) fn mark(cast: &Cast, sheet: &Sheet, source: &Source) {
 /// One copy of one candidate.
 struct Copy<'a> {
     cast: &'a Cast<'a>,
-    own: &'a Sheet<'a>,
+    own: &'a Comparison<'a>,
     direction: Direction,
     source: &'a Source<'a>,
 }
@@ -130,7 +133,7 @@ impl Copy<'_> {
     }
 
     /// `first_row` is that of the patch's group.
-    fn mark_patch(&self, patch: &Patch, first_row: usize, tensor: Amax, scales: &ScaleSheet) -> Roundings {
+    fn compare_patch(&self, patch: &Patch, first_row: usize, tensor: Amax, scales: &GroupScales) -> Roundings {
         let Self { cast, direction, .. } = *self;
         let (height, width) = (patch.rows.len(), patch.rows[0].values().len());
         // The rows and columns of the patch that share an amax, and those that share a stored scale.
@@ -162,13 +165,13 @@ impl Copy<'_> {
 
         let (name, mut roundings) = (cast.data(direction), Roundings::default());
         let stochastic = self.own.returned(name).filter(|_| cast.problem.has_flag_on("stochastic"));
-        let mut marker = self.own.marker(&[name]);
+        let mut checker = self.own.checker(&[name]);
         for (row, values) in patch.rows.iter().enumerate() {
             let (start, blocks) = ((patch.row + row) * cast.cols + patch.col, &blocks[cell(stored, row, 0)..]);
             let scaled = scaled(values, |col| blocks[col >> stored.1.ilog2()].applied, cast.dtype());
             match stochastic {
-                Some(got) => marker.expect(start, &roundings.add(&scaled, &got.tile(start, width))),
-                None => marker.expect_cast(start, &scaled, cast.values == Values::Inputs),
+                Some(got) => checker.expect(start, &roundings.add(&scaled, &got.tile(start, width))),
+                None => checker.expect_cast(start, &scaled, cast.values == Values::Inputs),
             }
         }
         roundings

@@ -2,8 +2,8 @@
 
 mod block_rule;
 mod blocks;
+mod group_scales;
 pub(super) mod per_tensor;
-mod scale_sheet;
 mod stochastic;
 
 use std::ops::Range;
@@ -12,7 +12,7 @@ use super::matrix_dims;
 use super::scaling::{Recipe, ScaleGrid, groups};
 use crate::budget::{Ball, ColumnSums, Tile, for_bands, reduce_bands, spans};
 use crate::fill::Random;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, Invalid, Param, Problem, Role, Tensor, TensorSpec, Tensors};
 
 pub(super) const PARAMS: &[Param] = &[
@@ -155,35 +155,35 @@ impl<'a> Cast<'a> {
         TensorSpec::per_group(name, role, self.groups().len())
     }
 
-    /// Marks this stage's outputs, and `dbias` where a candidate holds it.
-    pub fn mark(&self, inputs: &Tensors, sheet: &Sheet, source: impl Source) {
-        let narrowed = sheet.narrowing(self.problem.dtype("x"));
+    /// Compares this stage's outputs, and `dbias` where a candidate holds it.
+    pub fn compare(&self, inputs: &Tensors, comparison: &Comparison, source: impl Source) {
+        let narrowed = comparison.narrowing(self.problem.dtype("x"));
         let plain = self.is_plain();
         let source = |row, col, len| if plain { source(row, col, len) } else { narrowed(source(row, col, len)) };
         if plain {
-            for_bands(self.rows, self.cols, |rows| self.walk(sheet, rows, &source));
+            for_bands(self.rows, self.cols, |rows| self.walk(comparison, rows, &source));
         } else if self.recipe().block().is_some() {
-            blocks::mark(self, sheet, &|row, col, len| self.before_block_cast(source(row, col, len)));
+            blocks::compare(self, comparison, &|row, col, len| self.before_block_cast(source(row, col, len)));
         } else {
-            per_tensor::mark(self, inputs, sheet, &source);
+            per_tensor::compare(self, inputs, comparison, &source);
         }
-        if !sheet.marker(&["dbias"]).is_idle() {
+        if !comparison.checker(&["dbias"]).is_idle() {
             let band = |rows: Range<usize>| {
                 let mut sums = ColumnSums::new(self.rows, self.cols);
                 rows.for_each(|row| spans(0..self.cols).for_each(|(col, len)| sums.add(col, &source(row, col, len))));
                 sums
             };
             let sums = reduce_bands(0..self.rows, self.cols, &band, &ColumnSums::merge);
-            sheet.expect("dbias", self.cols, |col| sums.total(col));
+            comparison.expect("dbias", self.cols, |col| sums.total(col));
         }
     }
 
-    /// Marks these rows of both copies with what goes into the cast.
-    fn walk(&self, sheet: &Sheet, rows: Range<usize>, mut scaled: impl FnMut(usize, usize, usize) -> Tile) {
-        let mut marker = sheet.marker(&[self.names.rowwise, self.names.colwise]);
+    /// Compares these rows of both copies with what goes into the cast.
+    fn walk(&self, comparison: &Comparison, rows: Range<usize>, mut scaled: impl FnMut(usize, usize, usize) -> Tile) {
+        let mut checker = comparison.checker(&[self.names.rowwise, self.names.colwise]);
         for row in rows {
             for (col, len) in spans(0..self.cols) {
-                marker.expect_cast(row * self.cols + col, &scaled(row, col, len), self.values == Values::Inputs);
+                checker.expect_cast(row * self.cols + col, &scaled(row, col, len), self.values == Values::Inputs);
             }
         }
     }
@@ -208,7 +208,7 @@ pub(super) fn scale_input(problem: &Problem, spec: &TensorSpec) -> Tensor {
 }
 
 /// Sets `direction` by which outputs a case file holds.
-pub(super) fn adopt(problem: &mut Problem, tensors: &Tensors, names: Names) -> Result<(), Invalid> {
+pub(super) fn infer_settings(problem: &mut Problem, tensors: &Tensors, names: Names) -> Result<(), Invalid> {
     let implied = tensors.contains_key(names.colwise) && problem.choice("direction") == "rowwise";
     if implied { problem.set_param("direction", "both") } else { Ok(()) }
 }

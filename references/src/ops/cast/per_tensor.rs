@@ -7,7 +7,7 @@ use crate::budget::{Ball, Tile, reduce_bands, spans};
 use crate::ops::in_f32;
 use crate::ops::scaling::Recipe;
 use crate::simd::{fold_lanes, greater, vectorised};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, Fp8Flavour, Tensors};
 
 /// The least and the most that the largest magnitude can be. NaNs do not count.
@@ -35,26 +35,26 @@ impl Amax {
         Self { low: greater(self.low, other.low), high: greater(self.high, other.high) }
     }
 
-    /// Marks one element of the output `name`, and gives the amax that a candidate's scale must come
+    /// Compares one element of the output `name`, and gives the amax that a candidate's scale must come
     /// from: the allowed one nearest to what it returned.
-    pub fn mark(self, own: &Sheet, name: &str, index: usize) -> Self {
+    pub fn compare(self, own: &Comparison, name: &str, index: usize) -> Self {
         let (low, high) = (in_f32(self.low), in_f32(self.high));
         let Some(returned) = own.returned(name) else { return Self { low, high } };
         let nearest = returned.value(index).max(low).min(high);
         let expected = if high.is_finite() { Ball::spanning(self.low, self.high) } else { Ball::exact(nearest) };
-        own.marker(&[name]).expect(index, &Tile::from_fn(1, |_| expected));
+        own.checker(&[name]).expect(index, &Tile::from_fn(1, |_| expected));
         Self { low: nearest, high: nearest }
     }
 }
 
-pub(super) fn mark(cast: &Cast, inputs: &Tensors, sheet: &Sheet, source: &impl Source) {
+pub(super) fn compare(cast: &Cast, inputs: &Tensors, comparison: &Comparison, source: &impl Source) {
     for (group, rows) in cast.groups().into_iter().enumerate() {
-        // Marks the data under one scale, and gathers the amax on the way.
-        let mark_data = |sheet: &Sheet, scale: Ball| {
-            sheet.marker(&["scale_inv"]).expect(group, &Tile::from_fn(1, |_| reciprocal(scale)));
+        // Compares the data under one scale, and gathers the amax on the way.
+        let compare_data = |comparison: &Comparison, scale: Ball| {
+            comparison.checker(&["scale_inv"]).expect(group, &Tile::from_fn(1, |_| reciprocal(scale)));
             let band = |rows: Range<usize>| {
                 let mut amax = Amax::default();
-                cast.walk(sheet, rows, |row, col, len| {
+                cast.walk(comparison, rows, |row, col, len| {
                     let values = source(row, col, len);
                     amax.add(&values);
                     scaled(&values, |_| scale, cast.dtype())
@@ -65,8 +65,9 @@ pub(super) fn mark(cast: &Cast, inputs: &Tensors, sheet: &Sheet, source: &impl S
         };
         if cast.recipe() == Recipe::Delayed {
             let stated = Some(in_f32(cast.problem.number("scale"))).filter(|&scale| scale != 0.0).unwrap_or(1.0);
-            let amax = mark_data(sheet, Ball::exact(inputs.get("scale").map_or(stated, |scale| scale.value(group))));
-            sheet.each().for_each(|own| _ = amax.mark(&own, "amax", group));
+            let amax =
+                compare_data(comparison, Ball::exact(inputs.get("scale").map_or(stated, |scale| scale.value(group))));
+            comparison.per_candidate().for_each(|own| _ = amax.compare(&own, "amax", group));
             continue;
         }
         let band = |rows: Range<usize>| {
@@ -75,13 +76,15 @@ pub(super) fn mark(cast: &Cast, inputs: &Tensors, sheet: &Sheet, source: &impl S
             amax
         };
         let amax = reduce_bands(rows.clone(), cast.cols, &band, &Amax::merge);
-        let scales: Vec<_> =
-            sheet.each().map(|own| scale_range(cast, amax.mark(&own, "amax", group), f32::MAX.into())).collect();
+        let scales: Vec<_> = comparison
+            .per_candidate()
+            .map(|own| scale_range(cast, amax.compare(&own, "amax", group), f32::MAX.into()))
+            .collect();
         // A fused op's amax is itself rounded, so candidates may differ in their scales.
         if scales.iter().all(|&scale| scale == scales[0]) {
-            mark_data(sheet, scales[0]);
+            compare_data(comparison, scales[0]);
         } else {
-            sheet.each().zip(scales).for_each(|(own, scale)| _ = mark_data(&own, scale));
+            comparison.per_candidate().zip(scales).for_each(|(own, scale)| _ = compare_data(&own, scale));
         }
     }
 }

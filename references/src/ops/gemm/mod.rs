@@ -1,12 +1,12 @@
 //! `gemm` and `grouped_gemm`: `d = epilogue(alpha * a @ b + beta * c)`, in row-major terms.
 
-mod form;
 mod operand;
 mod reference;
+mod settings;
 mod sums;
 
-pub use self::form::{Epilogue, Form, Member, Side};
-use super::scaling::{GROUPS, NVFP4_RANGE, STORED_LAYOUT, STORED_RECIPE, adopt_groups, groups_input};
+pub use self::settings::{Epilogue, GemmSettings, GroupProduct, Side};
+use super::scaling::{GROUPS, NVFP4_RANGE, STORED_LAYOUT, STORED_RECIPE, groups_input, infer_groups};
 use super::{ANY_FLOAT, BF16, BuiltIn, FAST_MATH, WIDE_OR_FP8, cast, required};
 use crate::fill::Random;
 use crate::number::pow2;
@@ -46,11 +46,11 @@ pub(super) const GEMM: BuiltIn = BuiltIn {
             Param::real("d_scale", 0.0, "The value of an FP8 output's `d_scale` input; 0 draws it from 1 to 2"),
         ],
     ],
-    tensors: |problem| Form::of(problem).tensors(),
+    tensors: |problem| GemmSettings::of(problem).tensors(),
     input,
-    adopt,
+    infer_settings,
     products: |problem| problem.dims().fold(1, |product, (_, size)| size.saturating_mul(product)),
-    reference: reference::mark,
+    reference: reference::compare,
 };
 
 pub(super) const GROUPED_GEMM: BuiltIn = BuiltIn {
@@ -67,16 +67,16 @@ pub(super) const GROUPED_GEMM: BuiltIn = BuiltIn {
         PRODUCT,
         &[Param::choice("epilogue", &["none", "bias"], "What follows the product")],
     ],
-    adopt: |problem, tensors| {
-        adopt_groups(problem, tensors)?;
-        adopt(problem, tensors)
+    infer_settings: |problem, tensors| {
+        infer_groups(problem, tensors)?;
+        infer_settings(problem, tensors)
     },
     ..GEMM
 };
 
-fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let has = |name: &str| tensors.contains_key(name);
-    if Form::of(problem).epilogue == Epilogue::None {
+    if GemmSettings::of(problem).epilogue == Epilogue::None {
         if has("dbias") || (has("aux") && !has("bias")) {
             return Err(Invalid(
                 "it holds `aux` or `dbias`, which several epilogues have; name one in `epilogue`".to_owned(),
@@ -85,9 +85,9 @@ fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
             problem.set_param("epilogue", if has("aux") { "bias_gelu" } else { "bias" })?;
         }
     }
-    let form = Form::of(problem);
-    let mut per_tensor = [Side::A, Side::B].map(Side::scales).into_iter().filter(|_| form.recipe.block().is_none());
-    if let Some(name) = per_tensor.find(|&name| has(name) && tensors[name].len() != form.group_count()) {
+    let settings = GemmSettings::of(problem);
+    let mut per_tensor = [Side::A, Side::B].map(Side::scales).into_iter().filter(|_| settings.recipe.block().is_none());
+    if let Some(name) = per_tensor.find(|&name| has(name) && tensors[name].len() != settings.group_count()) {
         return Err(Invalid(format!(
             "`{name}` has shape {:?}; without a block `recipe` it is one scale",
             tensors[name].shape()
@@ -95,12 +95,12 @@ fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     }
     let (a, (rows, cols)) = (required(tensors, "a")?.rows_and_cols(), required(tensors, "b")?.rows_and_cols());
     let (m, k) = if problem.flag("trans_a") { (a.1, a.0) } else { a };
-    let n = if problem.flag("trans_b") { rows / form.copies(Side::B) } else { cols };
+    let n = if problem.flag("trans_b") { rows / settings.copies(Side::B) } else { cols };
     [("m", m), ("k", k), ("n", n)].into_iter().try_for_each(|(dim, size)| problem.set_dim(dim, size))
 }
 
 fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
-    let (form, exact) = (Form::of(problem), problem.fill == Fill::Integers);
+    let (settings, exact) = (GemmSettings::of(problem), problem.fill == Fill::Integers);
     let side = if spec.name.starts_with('a') { Side::A } else { Side::B };
     match spec.name {
         "a" if exact => thinned(problem, &problem.draw(spec, Fill::Integers)),
@@ -110,7 +110,7 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
         "aux" => problem.draw(spec, Fill::Outliers),
         "groups" => groups_input(problem, spec),
         "d_scale" => cast::scale_input(problem, spec),
-        name => form.grid(side).filter(|_| name.ends_with("scale_inv")).map_or_else(
+        name => settings.grid(side).filter(|_| name.ends_with("scale_inv")).map_or_else(
             || {
                 let (random, unit) =
                     (Random(problem.key(name)), if name.ends_with("amax") { NVFP4_RANGE } else { 1.0 });

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Form, Member, Side};
+use super::{GemmSettings, GroupProduct, Side};
 use crate::budget::Line;
 use crate::matrix::Matrix;
 use crate::ops::scaling::ScaleGrid;
@@ -23,39 +23,39 @@ pub struct Moments {
 /// One operand of all members, with k along its rows.
 pub struct Operand<'a> {
     side: Side,
-    form: Form<'a>,
+    settings: GemmSettings<'a>,
     k_major: bool,
     data: Tensor,
     scales: Option<(&'a Tensor, ScaleGrid)>,
 }
 
 impl<'a> Operand<'a> {
-    pub fn new(form: Form<'a>, inputs: &'a Tensors, side: Side) -> Self {
-        let (stored, copies, lines) = (&inputs[side.name()], form.copies(side), form.lines(side));
-        let data = if form.is_k_major(side) {
+    pub fn new(settings: GemmSettings<'a>, inputs: &'a Tensors, side: Side) -> Self {
+        let (stored, copies, lines) = (&inputs[side.name()], settings.copies(side), settings.lines(side));
+        let data = if settings.is_k_major(side) {
             stored.clone()
         } else {
-            stored.reshaped(&[copies * form.k, lines]).transposed()
+            stored.reshaped(&[copies * settings.k, lines]).transposed()
         };
         Self {
             side,
-            form,
-            k_major: form.is_k_major(side),
+            settings,
+            k_major: settings.is_k_major(side),
             data,
-            scales: form.grid(side).map(|grid| (&inputs[side.scales()], grid)),
+            scales: settings.grid(side).map(|grid| (&inputs[side.scales()], grid)),
         }
     }
 
     /// Fills `values` from one line of a member, starting at `k`, with block scales applied.
-    pub fn read(&self, member: &Member, line: usize, k: usize, values: &mut [f64]) {
-        let Self { side, form, .. } = *self;
-        let copy = if side == Side::B { member.b_copy } else { 0 };
-        let stacked_line = copy * form.lines(side) + line;
+    pub fn read(&self, group: &GroupProduct, line: usize, k: usize, values: &mut [f64]) {
+        let Self { side, settings, .. } = *self;
+        let copy = if side == Side::B { group.b_copy } else { 0 };
+        let stacked_line = copy * settings.lines(side) + line;
         // Transposing a stack of matrices puts them side by side.
-        let start = if self.k_major { stacked_line } else { line * form.copies(side) + copy } * form.k;
-        self.data.prefetch(start + k + 4 * form.k, values.len());
+        let start = if self.k_major { stacked_line } else { line * settings.copies(side) + copy } * settings.k;
+        self.data.prefetch(start + k + 4 * settings.k, values.len());
         self.data.decode(start + k, values);
-        if let (Some((scales, grid)), Some(block)) = (self.scales, form.recipe.block()) {
+        if let (Some((scales, grid)), Some(block)) = (self.scales, settings.recipe.block()) {
             for (values, k) in values.chunks_mut(block).zip((k..).step_by(block)) {
                 let scale = scales.value(grid.offset_for(stacked_line, k));
                 values.iter_mut().for_each(|value| *value *= scale);
@@ -64,22 +64,22 @@ impl<'a> Operand<'a> {
     }
 
     /// What the budget needs to know of each of these lines.
-    pub fn summaries(&self, member: &Member, lines: Range<usize>) -> (Vec<Line>, Vec<Moments>) {
+    pub fn summaries(&self, group: &GroupProduct, lines: Range<usize>) -> (Vec<Line>, Vec<Moments>) {
         let summary = |values: &mut Vec<f64>, line: usize| {
-            self.read(member, line, member.depth.start, values);
+            self.read(group, line, group.depth.start, values);
             vectorised(
                 #[inline(always)]
                 || summarise(values),
             )
         };
-        let least = (1 << 12) / member.depth.len().max(1) + 1;
-        lines.into_par_iter().with_min_len(least).map_init(|| vec![0.0; member.depth.len()], summary).unzip()
+        let least = (1 << 12) / group.depth.len().max(1) + 1;
+        lines.into_par_iter().with_min_len(least).map_init(|| vec![0.0; group.depth.len()], summary).unzip()
     }
 
     /// A row for each of these lines.
-    pub fn panel(&self, member: &Member, lines: &Range<usize>, depth: &Range<usize>) -> Matrix {
+    pub fn panel(&self, group: &GroupProduct, lines: &Range<usize>, depth: &Range<usize>) -> Matrix {
         let mut panel = Matrix::zeros(lines.len(), depth.len());
-        lines.clone().enumerate().for_each(|(row, line)| self.read(member, line, depth.start, panel.row_mut(row)));
+        lines.clone().enumerate().for_each(|(row, line)| self.read(group, line, depth.start, panel.row_mut(row)));
         panel
     }
 

@@ -6,12 +6,12 @@ use rayon::prelude::*;
 
 use super::operand::{Moments, Operand};
 use super::sums::{Block, Extras};
-use super::{Epilogue, Form, Member, Side};
+use super::{Epilogue, GemmSettings, GroupProduct, Side};
 use crate::budget::{Accumulation, Ball, ColumnSums, Line, NoisyTile, Sum, TILE, Tile};
 use crate::ops::activation::Activation;
 use crate::ops::cast::per_tensor::{Amax, reciprocal, scaled};
 use crate::ops::scaling::{NVFP4_RANGE, Recipe};
-use crate::verdict::{Marker, Sheet};
+use crate::verdict::{Checker, Comparison};
 use crate::{Dtype, Precision, Problem, Tensors};
 
 /// The products after which a split accumulator moves to f32.
@@ -21,38 +21,39 @@ const LEAST_BOUNDED: usize = 192;
 /// Working out one budget costs about as much as this many that are taken together.
 const SINGLE_COST: usize = 12;
 
-pub(super) fn mark(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
-    let form = Form::of(problem);
-    let operands = [Side::A, Side::B].map(|side| Operand::new(form, inputs, side));
-    let candidates: Vec<_> = sheet.each().collect();
-    for member in &form.members() {
-        let (a, b) = (operands[0].summaries(member, member.rows.clone()), operands[1].summaries(member, 0..form.n));
-        let product = Product { form, inputs, member, lines: [a.0, b.0], moments: [a.1, b.1] };
+pub(super) fn compare(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
+    let settings = GemmSettings::of(problem);
+    let operands = [Side::A, Side::B].map(|side| Operand::new(settings, inputs, side));
+    let candidates: Vec<_> = comparison.per_candidate().collect();
+    for group in &settings.group_products() {
+        let (a, b) = (operands[0].summaries(group, group.rows.clone()), operands[1].summaries(group, 0..settings.n));
+        let product = Product { settings, inputs, group, lines: [a.0, b.0], moments: [a.1, b.1] };
         // A taller block packs its columns for more rows, but leaves fewer blocks for the threads.
-        let height = if member.rows.len() * form.n >= 128 * TILE * TILE { 2 * TILE } else { TILE };
-        let blocks: Vec<_> = pieces(0..form.n, TILE)
-            .flat_map(|cols| pieces(member.rows.clone(), height).map(move |rows| (rows, cols.clone())))
+        let height = if group.rows.len() * settings.n >= 128 * TILE * TILE { 2 * TILE } else { TILE };
+        let blocks: Vec<_> = pieces(0..settings.n, TILE)
+            .flat_map(|cols| pieces(group.rows.clone(), height).map(move |rows| (rows, cols.clone())))
             .collect();
         let flushing =
             candidates.iter().any(|own| product.accumulation(own.precision()).cores.iter().any(|core| core.flushes));
-        let mark_block = |(rows, cols): &(Range<usize>, Range<usize>)| {
-            let block = Block::new(&operands, member, rows.clone(), cols.clone(), flushing);
-            let mark_tile =
-                |rows| candidates.iter().map(|own| product.mark_tile(own, &block, &rows)).collect::<Vec<_>>();
-            pieces(rows.clone(), TILE).map(mark_tile).collect::<Vec<_>>()
+        let compare_block = |(rows, cols): &(Range<usize>, Range<usize>)| {
+            let block = Block::new(&operands, group, rows.clone(), cols.clone(), flushing);
+            let compare_tile =
+                |rows| candidates.iter().map(|own| product.compare_tile(own, &block, &rows)).collect::<Vec<_>>();
+            pieces(rows.clone(), TILE).map(compare_tile).collect::<Vec<_>>()
         };
-        let by_tile = blocks.par_iter().with_max_len(1).flat_map_iter(mark_block);
+        let by_tile = blocks.par_iter().with_max_len(1).flat_map_iter(compare_block);
         let mut by_tile: Vec<_> = by_tile.map(Vec::into_iter).collect();
         for own in &candidates {
-            product.mark_totals(own, by_tile.iter_mut().filter_map(Iterator::next).collect());
+            product.compare_totals(own, by_tile.iter_mut().filter_map(Iterator::next).collect());
         }
-        if form.epilogue == Epilogue::BiasGradient {
+        if settings.epilogue == Epilogue::BiasGradient {
             let row_sum = |row| {
-                Sum::over(form.k, |k, len| Tile::exact(len, |values| operands[0].read(member, row, k, values))).total()
+                Sum::over(settings.k, |k, len| Tile::exact(len, |values| operands[0].read(group, row, k, values)))
+                    .total()
             };
             let sums: Vec<_> =
-                (0..form.m).into_par_iter().map(|row| row_sum(row) * product.tensor_scale(Side::A)).collect();
-            sheet.expect("dbias", form.m, |row| sums[row]);
+                (0..settings.m).into_par_iter().map(|row| row_sum(row) * product.tensor_scale(Side::A)).collect();
+            comparison.expect("dbias", settings.m, |row| sums[row]);
         }
     }
 }
@@ -62,9 +63,9 @@ fn pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>
 }
 
 struct Product<'a> {
-    form: Form<'a>,
+    settings: GemmSettings<'a>,
     inputs: &'a Tensors,
-    member: &'a Member,
+    group: &'a GroupProduct,
     /// The member's rows of `a`, and its columns of `b`.
     lines: [Vec<Line>; 2],
     moments: [Vec<Moments>; 2],
@@ -82,15 +83,15 @@ impl Product<'_> {
     /// The factor of a whole operand.
     fn tensor_scale(&self, side: Side) -> Ball {
         match self.inputs.get(side.scales()) {
-            _ if self.form.recipe.is_nvfp4() => Ball::exact(self.inputs[side.amax()].value(0)) / NVFP4_RANGE,
-            Some(scales) if self.form.recipe.block().is_none() => Ball::exact(scales.value(self.member.index)),
+            _ if self.settings.recipe.is_nvfp4() => Ball::exact(self.inputs[side.amax()].value(0)) / NVFP4_RANGE,
+            Some(scales) if self.settings.recipe.block().is_none() => Ball::exact(scales.value(self.group.index)),
             _ => Ball::exact(1.0),
         }
     }
 
     fn accumulation<'a>(&self, precision: &'a Precision) -> Accumulation<'a> {
-        let (problem, recipe) = (self.form.problem, self.form.recipe);
-        let tf32 = self.form.tf32() || (precision.tf32 && problem.dtype("a") == Dtype::F32);
+        let (problem, recipe) = (self.settings.problem, self.settings.recipe);
+        let tf32 = self.settings.tf32() || (precision.tf32 && problem.dtype("a") == Dtype::F32);
         // A narrow format may also be decoded to bf16 first.
         let classes: &[&str] = match (problem.dtype("a"), recipe) {
             (Dtype::F32, _) if tf32 => &["tf32"],
@@ -102,7 +103,7 @@ impl Product<'_> {
             _ => &["fp8", "bf16"],
         };
         let splits = classes.contains(&"fp8") && (problem.flag("split_accumulator") || recipe.block().is_some());
-        let length = self.member.depth.len();
+        let length = self.group.depth.len();
         Accumulation {
             length,
             cores: precision
@@ -122,12 +123,12 @@ impl Product<'_> {
         &self,
         block: &Block,
         row: usize,
-        (d, start): (&Marker, usize),
+        (d, start): (&Checker, usize),
         linear: impl Fn(&Extras) -> NoisyTile,
         allowance: &mut usize,
     ) -> Option<Tile> {
-        let (a, b) = (self.moments[0][row - self.member.rows.start], &self.moments[1][block.cols.clone()]);
-        let [mut least, most] = Extras::bounds(self.member.depth.len(), a, b);
+        let (a, b) = (self.moments[0][row - self.group.rows.start], &self.moments[1][block.cols.clone()]);
+        let [mut least, most] = Extras::bounds(self.group.depth.len(), a, b);
         let inner = linear(&least).balls;
         let open = d.open_places(start, [&inner, &linear(&most).balls]);
         *allowance = (*allowance + b.len() / SINGLE_COST).checked_sub(open.len())?;
@@ -138,14 +139,15 @@ impl Product<'_> {
         Some(linear(&least).balls)
     }
 
-    fn mark_tile(&self, own: &Sheet, block: &Block, rows: &Range<usize>) -> Totals {
-        let (&Self { form, inputs, member, .. }, cols, len) = (self, &block.cols, block.cols.len());
+    fn compare_tile(&self, own: &Comparison, block: &Block, rows: &Range<usize>) -> Totals {
+        let (&Self { settings, inputs, group, .. }, cols, len) = (self, &block.cols, block.cols.len());
         let (accumulation, epilogue, dtype) =
-            (self.accumulation(own.precision()), form.epilogue, form.problem.dtype("d"));
-        let factor = number(form.problem.number("alpha")) * self.tensor_scale(Side::A) * self.tensor_scale(Side::B);
-        let (mut d, mut aux, beta) = (own.marker(&["d"]), own.marker(&["aux"]), number(form.beta()));
-        let sums = (epilogue == Epilogue::GeluAndBiasGradient).then(|| [(); 2].map(|()| ColumnSums::new(form.m, len)));
-        let narrowed = own.narrowing(form.side_dtype());
+            (self.accumulation(own.precision()), settings.epilogue, settings.problem.dtype("d"));
+        let factor = number(settings.problem.number("alpha")) * self.tensor_scale(Side::A) * self.tensor_scale(Side::B);
+        let (mut d, mut aux, beta) = (own.checker(&["d"]), own.checker(&["aux"]), number(settings.beta()));
+        let sums =
+            (epilogue == Epilogue::GeluAndBiasGradient).then(|| [(); 2].map(|()| ColumnSums::new(settings.m, len)));
+        let narrowed = own.narrowing(settings.side_dtype());
         let mut totals = Totals { amax: Amax::default(), first_col: cols.start, sums };
 
         let (noisy, is_linear) =
@@ -156,13 +158,13 @@ impl Product<'_> {
             && !own.narrow_intermediate()
             && !block.flushing
             && accumulation.length >= LEAST_BOUNDED;
-        let bias = epilogue.adds_bias().then(|| inputs["bias"].tile(member.index * form.n + cols.start, len));
+        let bias = epilogue.adds_bias().then(|| inputs["bias"].tile(group.index * settings.n + cols.start, len));
         // The first row has no share to measure itself against.
         let mut allowance = len;
 
         for row in rows.clone() {
-            let (a, b) = (self.lines[0][row - member.rows.start], &self.lines[1][cols.clone()]);
-            let (start, sums) = ((member.d_row + row - member.rows.start) * form.n + cols.start, block.totals(row));
+            let (a, b) = (self.lines[0][row - group.rows.start], &self.lines[1][cols.clone()]);
+            let (start, sums) = ((group.d_row + row - group.rows.start) * settings.n + cols.start, block.totals(row));
             let c = (beta.value != 0.0).then(|| inputs["c"].tile(start, len).map(|c| c * beta));
             let linear = |extras: &Extras| {
                 let dot = extras.dots(&sums);
@@ -221,21 +223,22 @@ impl Product<'_> {
     }
 
     /// `tiles` go down each strip of columns in turn.
-    fn mark_totals(&self, own: &Sheet, tiles: Vec<Totals>) {
-        if self.form.problem.dtype("d").bits() == 8 {
-            tiles.iter().fold(Amax::default(), |amax, tile| amax.merge(tile.amax)).mark(own, "amax", 0);
+    fn compare_totals(&self, own: &Comparison, tiles: Vec<Totals>) {
+        if self.settings.problem.dtype("d").bits() == 8 {
+            tiles.iter().fold(Amax::default(), |amax, tile| amax.merge(tile.amax)).compare(own, "amax", 0);
             own.expect("d_scale_inv", 1, |_| reciprocal(Ball::exact(self.inputs["d_scale"].value(0))));
         }
-        let Some(dbias) = own.returned("dbias").filter(|_| self.form.epilogue == Epilogue::GeluAndBiasGradient) else {
+        let Some(dbias) = own.returned("dbias").filter(|_| self.settings.epilogue == Epilogue::GeluAndBiasGradient)
+        else {
             return;
         };
-        let mut strips: Vec<Option<[ColumnSums; 2]>> = (0..self.form.n.div_ceil(TILE)).map(|_| None).collect();
+        let mut strips: Vec<Option<[ColumnSums; 2]>> = (0..self.settings.n.div_ceil(TILE)).map(|_| None).collect();
         for Totals { first_col, sums, .. } in tiles {
             let strip = &mut strips[first_col / TILE];
             *strip = strip.take().into_iter().chain(sums).reduce(|[a, b], [c, d]| [a.merge(c), b.merge(d)]);
         }
         // Libraries sum `d` either before or after they round it.
-        own.expect("dbias", self.form.n, |col| {
+        own.expect("dbias", self.settings.n, |col| {
             let Some(sums) = &strips[col / TILE] else { return Ball::exact(0.0) };
             let [unrounded, stored] = sums.each_ref().map(|sums| sums.total(col % TILE));
             let excess = |sum: Ball| (dbias.value(col) - sum.value).abs() - sum.radius;

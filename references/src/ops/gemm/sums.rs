@@ -6,7 +6,7 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::Member;
+use super::GroupProduct;
 use super::operand::{Moments, Operand};
 use crate::budget::{Dot, TILE, Tile};
 use crate::matrix::{Factor, Left, Matrix, Term};
@@ -63,7 +63,7 @@ impl Extras {
 /// Some rows of `a` with at most [`TILE`] columns of `b`.
 pub struct Block<'a> {
     operands: &'a [Operand<'a>; 2],
-    member: &'a Member,
+    group: &'a GroupProduct,
     rows: Range<usize>,
     pub cols: Range<usize>,
     /// Whether a core flushes subnormals.
@@ -76,7 +76,7 @@ pub struct Block<'a> {
 impl<'a> Block<'a> {
     pub fn new(
         operands: &'a [Operand<'a>; 2],
-        member: &'a Member,
+        group: &'a GroupProduct,
         rows: Range<usize>,
         cols: Range<usize>,
         flushing: bool,
@@ -84,7 +84,7 @@ impl<'a> Block<'a> {
         assert!(cols.len() <= TILE);
         let mut totals = Matrix::zeros(rows.len(), cols.len());
         let mut block =
-            Self { operands, member, rows, cols, flushing, totals: Matrix::default(), products: OnceCell::new() };
+            Self { operands, group, rows, cols, flushing, totals: Matrix::default(), products: OnceCell::new() };
         block.add_products(&mut [(&mut totals, Term::Value)], false);
         block.totals = totals;
         block
@@ -92,15 +92,15 @@ impl<'a> Block<'a> {
 
     /// Adds the products of each term to its sums. With `flushed`, subnormal operands count as zero.
     fn add_products(&self, sums: &mut [(&mut Matrix, Term)], flushed: bool) {
-        let (member, [a, b]) = (self.member, self.operands);
+        let (group, [a, b]) = (self.group, self.operands);
         let rows = |row: usize, k: usize, values: &mut [f64]| {
-            a.read(member, row, k, values);
+            a.read(group, row, k, values);
             if flushed {
                 a.flush(values);
             }
         };
-        for depth in member.depth.clone().step_by(PANEL_DEPTH).map(|k| k..member.depth.end.min(k + PANEL_DEPTH)) {
-            let mut panel = b.panel(member, &self.cols, &depth);
+        for depth in group.depth.clone().step_by(PANEL_DEPTH).map(|k| k..group.depth.end.min(k + PANEL_DEPTH)) {
+            let mut panel = b.panel(group, &self.cols, &depth);
             if flushed {
                 b.flush(&mut panel.data);
             }
@@ -143,11 +143,11 @@ impl<'a> Block<'a> {
 
     /// Replaces the extras at these places of a row by the true ones, for a core that does not flush.
     pub fn refine(&self, row: usize, places: &[usize], extras: &mut Extras) {
-        let (member, [a, b]) = (self.member, self.operands);
-        let (a, mut column) = (a.panel(member, &(row..row + 1), &member.depth), vec![0.0; member.depth.len()]);
+        let (group, [a, b]) = (self.group, self.operands);
+        let (a, mut column) = (a.panel(group, &(row..row + 1), &group.depth), vec![0.0; group.depth.len()]);
         let a = a.row(0);
         for &place in places {
-            b.read(member, self.cols.start + place, member.depth.start, &mut column);
+            b.read(group, self.cols.start + place, group.depth.start, &mut column);
             let sums = vectorised(
                 #[inline(always)]
                 || {

@@ -9,7 +9,7 @@ pub use self::stage::Stage;
 use super::ranks::{RANKS, ranks};
 use super::{ANY_FLOAT, BuiltIn, WIDE_X, required};
 use crate::fill::Random;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 /// The plain outputs, then those of the values that are quantized by rows, and of those that are by columns too.
@@ -45,7 +45,7 @@ pub(super) const LINEAR_FWD: BuiltIn = BuiltIn {
     param_groups: &[&[RECIPE]],
     tensors: |problem| Ok(stage::tensors(&stages(problem)?)),
     input,
-    adopt,
+    infer_settings,
     products: |problem| {
         stages(problem)
             .iter()
@@ -163,7 +163,7 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     }
 }
 
-fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let (rows, cols) = required(tensors, "x")?.rows_and_cols();
     let last = match problem.op.dims()[2] {
         "ffn" => required(tensors, "w2")?.rows_and_cols().1,
@@ -186,17 +186,17 @@ fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let stages = stages(problem).expect("the problem's tensors were listed");
     let specs = stage::tensors(&stages);
-    for own in sheet.each() {
+    for own in comparison.per_candidate() {
         let returned = |spec: &TensorSpec| {
             own.returned(spec.name).map(|tensor| if spec.transposed { tensor.transposed() } else { tensor.clone() })
         };
         let given =
             |spec: &TensorSpec| if spec.role == Role::In { inputs.get(spec.name).cloned() } else { returned(spec) };
         for stage in &stages {
-            stage.mark(&own, |name| specs.iter().find(|spec| spec.name == name).and_then(given));
+            stage.compare(&own, |name| specs.iter().find(|spec| spec.name == name).and_then(given));
         }
     }
 }

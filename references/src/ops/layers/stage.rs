@@ -1,7 +1,7 @@
 //! One op of a layer, with the layer's names for its tensors.
 
 use crate::budget::Ball;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
 
 pub struct Stage {
@@ -44,12 +44,15 @@ impl Stage {
     }
 
     /// Judges one candidate's outputs of this stage. Without its inputs, nothing can be said of them.
-    pub(super) fn mark(&self, own: &Sheet, find: impl Fn(&str) -> Option<Tensor>) {
+    pub(super) fn compare(&self, own: &Comparison, find: impl Fn(&str) -> Option<Tensor>) {
         let mut outputs =
             self.tensors().filter(|(spec, outer)| spec.role != Role::In && own.returned(outer).is_some()).peekable();
         match (outputs.peek(), self.inputs(find)) {
             (Some(_), Ok(inputs)) => {
-                self.problem.op.mark(&self.problem, &inputs, &own.renamed(&self.names)).expect("a stage is built in");
+                self.problem
+                    .op
+                    .compare(&self.problem, &inputs, &own.renamed(&self.names))
+                    .expect("a stage is built in");
             }
             _ => outputs.for_each(|(spec, outer)| own.expect(outer, spec.elements(), |_| Ball::UNDEFINED)),
         }

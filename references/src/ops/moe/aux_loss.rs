@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::{TOKENS_BY_EXPERTS, TOP_K, adopt_tokens_and_experts, by_expert, top_k};
+use super::{TOKENS_BY_EXPERTS, TOP_K, by_expert, infer_tokens_and_experts, top_k};
 use crate::budget::{Ball, ColumnSums, Sum, Tile, for_bands, reduce_bands, spans};
 use crate::fill::Random;
 use crate::ops::{BuiltIn, F32, WIDE, required};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
@@ -26,7 +26,7 @@ pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
         Ok(vec![by_expert(problem, "probs", Role::In, dtype), counts(problem), loss])
     },
     input,
-    adopt: |problem, tensors| adopt_tokens_and_experts(problem, required(tensors, "probs")?),
+    infer_settings: |problem, tensors| infer_tokens_and_experts(problem, required(tensors, "probs")?),
     products: |_| 0,
     reference: forward,
 };
@@ -41,8 +41,8 @@ pub(in crate::ops) const BACKWARD: BuiltIn = BuiltIn {
         let dloss = TensorSpec::flat("dloss", Role::In, dtype, 1);
         Ok(vec![counts(problem), dloss, by_expert(problem, "dprobs", Role::Out, dtype)])
     },
-    adopt: |problem, tensors| match tensors.get("dprobs") {
-        Some(dprobs) => adopt_tokens_and_experts(problem, dprobs),
+    infer_settings: |problem, tensors| match tensors.get("dprobs") {
+        Some(dprobs) => infer_tokens_and_experts(problem, dprobs),
         None => Ok(()),
     },
     reference: backward,
@@ -85,7 +85,7 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     }
 }
 
-fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (tokens, experts) = (problem.dim("tokens"), problem.dim("experts"));
     let band = |band: Range<usize>| {
         let mut sums = ColumnSums::new(tokens, experts);
@@ -98,16 +98,16 @@ fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     };
     let sums = reduce_bands(0..tokens, experts, &band, &ColumnSums::merge);
     let weighted = |expert| sums.total(expert) * Ball::exact(inputs["tokens_per_expert"].value(expert));
-    sheet.expect("loss", 1, |_| Sum::of(experts, weighted).total() * computed_factor(problem));
+    comparison.expect("loss", 1, |_| Sum::of(experts, weighted).total() * computed_factor(problem));
 }
 
-fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn backward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (experts, factor) = (problem.dim("experts"), computed_factor(problem) * Ball::exact(inputs["dloss"].value(0)));
     let row: Vec<(usize, Tile)> = spans(0..experts)
         .map(|(at, len)| (at, inputs["tokens_per_expert"].tile(at, len).map(|count| count * factor)))
         .collect();
     for_bands(problem.dim("tokens"), experts, |band| {
-        let mut dprobs = sheet.marker(&["dprobs"]);
+        let mut dprobs = comparison.checker(&["dprobs"]);
         band.for_each(|token| row.iter().for_each(|(at, tile)| dprobs.expect(token * experts + at, tile)));
     });
 }

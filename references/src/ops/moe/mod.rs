@@ -20,7 +20,7 @@ fn by_expert(problem: &Problem, name: &'static str, role: Role, dtype: Dtype) ->
     TensorSpec { axes: &["token", "expert"], ..matrix }
 }
 
-fn adopt_tokens_and_experts(problem: &mut Problem, tensor: &Tensor) -> Result<(), Invalid> {
+fn infer_tokens_and_experts(problem: &mut Problem, tensor: &Tensor) -> Result<(), Invalid> {
     let (tokens, experts) = tensor.rows_and_cols();
     problem.set_dim("tokens", tokens)?;
     problem.set_dim("experts", experts)

@@ -5,8 +5,8 @@
 use super::{TOP_K, top_k};
 use crate::budget::{Ball, Sum, Tile, for_bands, spans};
 use crate::fill::Random;
-use crate::ops::{BF16, BuiltIn, WIDE, WIDE_OR_FP8, WIDE_X, adopt_flag, required};
-use crate::verdict::Sheet;
+use crate::ops::{BF16, BuiltIn, WIDE, WIDE_OR_FP8, WIDE_X, infer_flag, required};
+use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const ROUTING: &[Param] = &[
@@ -31,7 +31,7 @@ pub(in crate::ops) const PERMUTE: BuiltIn = BuiltIn {
         Ok(vec![shapes.tokens("x", Role::In), indices, shapes.rows("y", Role::Out), shapes.map(Role::Out).side()])
     },
     input,
-    adopt: adopt_permute,
+    infer_settings: infer_permute,
     products: |_| 0,
     reference: permute,
 };
@@ -45,7 +45,7 @@ pub(in crate::ops) const PERMUTE_BACKWARD: BuiltIn = BuiltIn {
         let shapes = Shapes::new(problem)?;
         Ok(vec![shapes.rows("dy", Role::In), shapes.map(Role::In), shapes.tokens("dx", Role::Out)])
     },
-    adopt: |problem, tensors| adopt_map(problem, tensors, required(tensors, "dy")?),
+    infer_settings: |problem, tensors| infer_map(problem, tensors, required(tensors, "dy")?),
     reference: gather,
     ..PERMUTE
 };
@@ -63,7 +63,7 @@ pub(in crate::ops) const UNPERMUTE: BuiltIn = BuiltIn {
         tensors.push(shapes.tokens("y", Role::Out));
         Ok(tensors)
     },
-    adopt: |problem, tensors| adopt_map(problem, tensors, required(tensors, "x")?),
+    infer_settings: |problem, tensors| infer_map(problem, tensors, required(tensors, "x")?),
     ..PERMUTE_BACKWARD
 };
 
@@ -81,8 +81,8 @@ pub(in crate::ops) const UNPERMUTE_BACKWARD: BuiltIn = BuiltIn {
         }
         Ok(tensors)
     },
-    adopt: |problem, tensors| {
-        adopt_map(problem, tensors, tensors.get("dx").map_or_else(|| required(tensors, "x"), Ok)?)
+    infer_settings: |problem, tensors| {
+        infer_map(problem, tensors, tensors.get("dx").map_or_else(|| required(tensors, "x"), Ok)?)
     },
     reference: scatter,
     ..UNPERMUTE
@@ -185,7 +185,7 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     }
 }
 
-fn adopt_permute(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+fn infer_permute(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let ((tokens, cols), indices) = (required(tensors, "x")?.rows_and_cols(), required(tensors, "indices")?);
     problem.set_dim("tokens", tokens)?;
     problem.set_dim("cols", cols)?;
@@ -193,7 +193,7 @@ fn adopt_permute(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid
     problem.set_param("dropped", &(0..indices.len()).filter(|&slot| indices.value(slot) < 0.0).count().to_string())
 }
 
-fn adopt_map(problem: &mut Problem, tensors: &Tensors, permuted: &Tensor) -> Result<(), Invalid> {
+fn infer_map(problem: &mut Problem, tensors: &Tensors, permuted: &Tensor) -> Result<(), Invalid> {
     let (row_map, (rows, cols)) = (required(tensors, "row_map")?, permuted.rows_and_cols());
     let (top_k, tokens) = row_map.rows_and_cols();
     problem.set_dim("tokens", tokens)?;
@@ -211,15 +211,15 @@ fn adopt_map(problem: &mut Problem, tensors: &Tensors, permuted: &Tensor) -> Res
             }
         }
     }
-    if problem.op.has_param("probs") { adopt_flag(problem, tensors, "probs") } else { Ok(()) }
+    if problem.op.has_param("probs") { infer_flag(problem, tensors, "probs") } else { Ok(()) }
 }
 
-fn permute(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn permute(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let shapes @ Shapes { top_k, rows, cols, .. } = Shapes::of(problem);
     let (slots, row_map) = (sorted_slots(&inputs["indices"]), shapes.row_map(&inputs["indices"]));
-    sheet.expect("row_map", row_map.len(), |i| Ball::exact(row_map.value(i)));
+    comparison.expect("row_map", row_map.len(), |i| Ball::exact(row_map.value(i)));
     for_bands(rows, cols, |band| {
-        let mut y = sheet.marker(&["y"]);
+        let mut y = comparison.checker(&["y"]);
         for row in band {
             let source = slots[row] / top_k * cols;
             spans(0..cols).for_each(|(col, len)| y.expect_copy(row * cols + col, &inputs["x"].tile(source + col, len)));
@@ -236,12 +236,12 @@ fn weighted(values: Tile, probs: Option<&Tensor>, slot: usize) -> Tile {
     )
 }
 
-fn gather(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn gather(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let shapes @ Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
     let (source, rows) = (&inputs[problem.op.slots()[0].name], shapes.rows_of_slots(&inputs["row_map"]));
     let probs = problem.has_flag_on("probs").then(|| &inputs["probs"]);
     for_bands(tokens, top_k * cols, |band| {
-        let mut out = sheet.marker(problem.op.outputs());
+        let mut out = comparison.checker(problem.op.outputs());
         for token in band {
             for (col, len) in spans(0..cols) {
                 let term = |slot: usize| Some(weighted(source.tile(rows[slot]? * cols + col, len), probs, slot));
@@ -254,12 +254,12 @@ fn gather(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
     });
 }
 
-fn scatter(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn scatter(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let shapes @ Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
     let (dy, rows) = (&inputs["dy"], shapes.rows_of_slots(&inputs["row_map"]));
     let probs = problem.flag("probs").then(|| &inputs["probs"]);
     for_bands(tokens * top_k, cols, |band| {
-        let (mut dx, mut dprobs) = (sheet.marker(&["dx"]), sheet.marker(&["dprobs"]));
+        let (mut dx, mut dprobs) = (comparison.checker(&["dx"]), comparison.checker(&["dprobs"]));
         for slot in band {
             let mut dot = Sum::new(cols);
             for (row, (col, len)) in rows[slot].into_iter().flat_map(|row| spans(0..cols).map(move |span| (row, span)))
@@ -274,7 +274,7 @@ fn scatter(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
         }
     });
     // A case file may have rows that belong to no slot.
-    let (mut unowned, mut dx) = (vec![true; shapes.rows], sheet.marker(&["dx"]));
+    let (mut unowned, mut dx) = (vec![true; shapes.rows], comparison.checker(&["dx"]));
     rows.iter().flatten().for_each(|&row| unowned[row] = false);
     for row in (0..shapes.rows).filter(|&row| unowned[row]) {
         spans(row * cols..(row + 1) * cols)

@@ -3,10 +3,10 @@
 use rayon::prelude::*;
 
 use super::selection::Selection;
-use super::{TOKENS_BY_EXPERTS, TOP_K, adopt_tokens_and_experts, by_expert, top_k};
+use super::{TOKENS_BY_EXPERTS, TOP_K, by_expert, infer_tokens_and_experts, top_k};
 use crate::budget::{Ball, Softmax, Sum, Tile, for_bands, spans};
-use crate::ops::{BuiltIn, F32, WIDE, adopt_flag, required};
-use crate::verdict::{Marker, Sheet};
+use crate::ops::{BuiltIn, F32, WIDE, infer_flag, required};
+use crate::verdict::{Checker, Comparison};
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 /// Keeps a sum of sigmoids from being zero.
@@ -36,7 +36,7 @@ pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
     param_groups: &[SCORING, ROUTING],
     tensors,
     input,
-    adopt,
+    infer_settings,
     products: |_| 0,
     reference: forward,
 };
@@ -212,7 +212,7 @@ fn row_of(tensor: &Tensor, token: usize, experts: usize) -> Vec<f64> {
 
 /// The experts that a map marks for a token. With no map, all.
 fn marked(map: Option<&Tensor>, token: usize, experts: usize) -> Vec<bool> {
-    map.map_or(vec![true; experts], |map| row_of(map, token, experts).iter().map(|&mark| mark != 0.0).collect())
+    map.map_or(vec![true; experts], |map| row_of(map, token, experts).iter().map(|&compare| compare != 0.0).collect())
 }
 
 fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
@@ -240,50 +240,54 @@ fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
     }
 }
 
-fn adopt(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    adopt_tokens_and_experts(problem, required(tensors, "logits")?)?;
+fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    infer_tokens_and_experts(problem, required(tensors, "logits")?)?;
     if problem.op.name() != FORWARD.name {
         return Ok(());
     }
     if !tensors.contains_key("routing_map") {
         return Err(Invalid("`routing_map` is missing, and the weights depend on how it breaks ties".to_owned()));
     }
-    adopt_flag(problem, tensors, "expert_bias")
+    infer_flag(problem, tensors, "expert_bias")
 }
 
-fn mark_row(marker: &mut Marker, token: usize, row: &[Ball]) {
+fn compare_row(checker: &mut Checker, token: usize, row: &[Ball]) {
     spans(0..row.len())
-        .for_each(|(at, len)| marker.expect(token * row.len() + at, &Tile::from_fn(len, |i| row[at + i])));
+        .for_each(|(at, len)| checker.expect(token * row.len() + at, &Tile::from_fn(len, |i| row[at + i])));
 }
 
 /// A token's weights are judged for the experts that were returned, if that choice is a valid one.
-fn forward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (router, experts) = (Router::new(problem), problem.dim("experts"));
     let bias = problem.has_flag_on("expert_bias").then(|| &inputs["expert_bias"]);
-    for own in sheet.each() {
+    for own in comparison.per_candidate() {
         for_bands(problem.dim("tokens"), 16 * experts, |band| {
-            let (mut weights, mut map) = (own.marker(&problem.op.outputs()[..1]), own.marker(&["routing_map"]));
+            let (mut weights, mut map) = (own.checker(&problem.op.outputs()[..1]), own.checker(&["routing_map"]));
             for token in band {
                 let logits = row_of(&inputs["logits"], token, experts);
                 let (ranks, returned) =
                     (router.ranks(&logits, bias), marked(own.returned("routing_map"), token, experts));
                 let chosen =
                     if router.selection.allows(&ranks, &returned) { returned } else { router.selection.choose(&ranks) };
-                mark_row(&mut weights, token, &router.weights(&logits, &chosen));
-                mark_row(&mut map, token, &chosen.iter().map(|&chosen| Ball::exact(chosen.into())).collect::<Vec<_>>());
+                compare_row(&mut weights, token, &router.weights(&logits, &chosen));
+                compare_row(
+                    &mut map,
+                    token,
+                    &chosen.iter().map(|&chosen| Ball::exact(chosen.into())).collect::<Vec<_>>(),
+                );
             }
         });
     }
 }
 
-fn backward(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn backward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (router, experts, upstream) = (Router::new(problem), problem.dim("experts"), &inputs[upstream(problem)]);
     let map = (!router.dense).then(|| &inputs["routing_map"]);
     for_bands(problem.dim("tokens"), 16 * experts, |band| {
-        let mut dlogits = sheet.marker(&["dlogits"]);
+        let mut dlogits = comparison.checker(&["dlogits"]);
         for token in band {
             let [logits, upstream] = [&inputs["logits"], upstream].map(|tensor| row_of(tensor, token, experts));
-            mark_row(&mut dlogits, token, &router.gradient(&logits, &marked(map, token, experts), &upstream));
+            compare_row(&mut dlogits, token, &router.gradient(&logits, &marked(map, token, experts), &upstream));
         }
     });
 }

@@ -1,10 +1,10 @@
 //! `adam`: one step of Adam or AdamW.
 
 use super::{DIMS, LEARNING_RATE, MASTER, OPTIMIZER_SLOTS, SIZES, WEIGHT_DECAY};
-use super::{adopt_optimizer, mark_lists, optimizer_input, optimizer_tensors, parameters};
+use super::{compare_lists, infer_optimizer, optimizer_input, optimizer_tensors, parameters};
 use crate::budget::{Ball, UNIT_ROUNDOFF};
 use crate::ops::BuiltIn;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Invalid, Param, Problem, Tensors, Value};
 
 pub(in crate::ops) const ADAM: BuiltIn = BuiltIn {
@@ -30,7 +30,7 @@ pub(in crate::ops) const ADAM: BuiltIn = BuiltIn {
         None => optimizer_tensors(problem, &[("m", "m_out"), ("v", "v_out")]),
     },
     input: optimizer_input,
-    adopt: adopt_optimizer,
+    infer_settings: infer_optimizer,
     products: |_| 0,
     reference,
 };
@@ -63,12 +63,12 @@ impl Moment {
     }
 }
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let [first, second] = ["beta1", "beta2"].map(|name| Moment::new(problem, name));
     let [lr, eps, decay] = ["lr", "eps", "weight_decay"].map(|name| Ball::parameter(problem.number(name)));
     let (decays, decoupled) = (decay.value != 0.0, problem.flag("decoupled"));
     let lists = [parameters(problem, inputs), &inputs["g"], &inputs["m"], &inputs["v"]];
-    mark_lists(sheet, lists[0].len(), [&["p_out", "master_out"], &["m_out"], &["v_out"]], |start, len| {
+    compare_lists(comparison, lists[0].len(), [&["p_out", "master_out"], &["m_out"], &["v_out"]], |start, len| {
         let [p, mut g, m, v] = lists.map(|list| list.tile(start, len).map(Ball::or_flushed));
         if decays && !decoupled {
             g = g.zip(&p, |g, p| g + p * decay);

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::{DIMS, SIZES, adopt_list, draw_list, elements, found_inf, ranges};
+use super::{DIMS, SIZES, draw_list, elements, found_inf, infer_list, ranges};
 use crate::budget::{Ball, Sum, TILE, reduce_bands, spans};
 use crate::ops::{BuiltIn, F32, WIDE};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 pub(in crate::ops) const L2NORM: BuiltIn = BuiltIn {
@@ -26,11 +26,11 @@ pub(in crate::ops) const L2NORM: BuiltIn = BuiltIn {
         Ok(tensors)
     },
     input: |problem, spec, _| draw_list(problem, spec, problem.fill),
-    adopt: |problem, tensors| {
+    infer_settings: |problem, tensors| {
         if tensors.contains_key("norms") {
             problem.set_param("per_tensor", "true")?;
         }
-        adopt_list(problem, tensors)
+        infer_list(problem, tensors)
     },
     products: |_| 0,
     reference,
@@ -47,15 +47,16 @@ fn squares(x: &Tensor, range: Range<usize>) -> Sum {
     reduce_bands(0..range.len().div_ceil(TILE), TILE, &band, &Sum::merge)
 }
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let sums: Vec<_> = ranges(problem).into_iter().map(|range| squares(&inputs["x"], range)).collect();
-    sheet.expect("norms", sums.len(), |tensor| sums[tensor].total().sqrt());
+    comparison.expect("norms", sums.len(), |tensor| sums[tensor].total().sqrt());
     let total = sums.iter().copied().fold(Sum::new(inputs["x"].len()), Sum::merge).total();
     // The norm may be that of the tensors' norms, whose squares are neither exact nor whole.
     let norm = |tensor: usize| Ball::exact(sums[tensor].total().value).sqrt();
     let of_norms = Sum::of(sums.len(), |tensor| norm(tensor) * norm(tensor));
     let rounding = if total.value.is_finite() && sums.len() > 1 { of_norms.total().radius } else { 0.0 };
-    sheet.expect("norm", 1, |_| Ball { value: total.value, radius: total.radius + rounding }.sqrt());
+    comparison.expect("norm", 1, |_| Ball { value: total.value, radius: total.radius + rounding }.sqrt());
     let is_finite = total.value.is_finite();
-    sheet.expect("found_inf", 1, |_| Ball::exact((!is_finite).into()).undefined_if(is_finite && !total.is_defined()));
+    comparison
+        .expect("found_inf", 1, |_| Ball::exact((!is_finite).into()).undefined_if(is_finite && !total.is_defined()));
 }

@@ -7,10 +7,10 @@ pub(super) mod sgd;
 
 use std::ops::Range;
 
-use super::scaling::adopt_sizes;
-use super::{F32, WIDE, adopt_flag, required};
+use super::scaling::infer_sizes;
+use super::{F32, WIDE, infer_flag, required};
 use crate::budget::{TILE, Tile, for_bands, spans};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const MOST_TENSORS: usize = 1 << 16;
@@ -37,21 +37,21 @@ fn elements(problem: &Problem) -> Result<usize, Invalid> {
 }
 
 /// A case file holds one tensor, unless its parameters give the sizes.
-fn adopt_list(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+fn infer_list(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let length = required(tensors, problem.op.slots()[0].name)?.len();
     if problem.dim("tensors") != 1 {
         return Ok(());
     }
     match problem.sizes("sizes") {
-        [1] => adopt_sizes(problem, "sizes", [length as f64].into_iter()),
+        [1] => infer_sizes(problem, "sizes", [length as f64].into_iter()),
         [first, ..] if *first == length && tensors.get("norms").is_none_or(|norms| norms.len() == 1) => Ok(()),
         sizes => problem.set_dim("tensors", sizes.len()),
     }
 }
 
-fn adopt_optimizer(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    adopt_flag(problem, tensors, "master")?;
-    adopt_list(problem, tensors)
+fn infer_optimizer(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
+    infer_flag(problem, tensors, "master")?;
+    infer_list(problem, tensors)
 }
 
 /// One i32 that is set to 1, or left at 0.
@@ -99,17 +99,17 @@ fn optimizer_input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> T
     }
 }
 
-/// Marks lists in parallel. `formula(start, len)` gives a tile for each group of outputs that expect the same.
-fn mark_lists<const N: usize>(
-    sheet: &Sheet,
+/// Compares lists in parallel. `formula(start, len)` gives a tile for each group of outputs that expect the same.
+fn compare_lists<const N: usize>(
+    comparison: &Comparison,
     length: usize,
     outputs: [&[&str]; N],
     formula: impl Fn(usize, usize) -> [Tile; N] + Sync,
 ) {
     for_bands(length.div_ceil(TILE), TILE, |band| {
-        let mut markers = outputs.map(|names| sheet.marker(names));
+        let mut checkers = outputs.map(|names| comparison.checker(names));
         for (start, len) in spans(band.start * TILE..length.min(band.end * TILE)) {
-            markers.iter_mut().zip(&formula(start, len)).for_each(|(marker, tile)| marker.expect(start, tile));
+            checkers.iter_mut().zip(&formula(start, len)).for_each(|(checker, tile)| checker.expect(start, tile));
         }
     });
 }

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{DIMS, SIZES, adopt_list, draw_list, elements, found_inf, mark_lists};
+use super::{DIMS, SIZES, compare_lists, draw_list, elements, found_inf, infer_list};
 use crate::budget::Ball;
 use crate::ops::{BuiltIn, F32, WIDE};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Param, Problem, Role, Slot, TensorSpec, Tensors};
 
 pub(in crate::ops) const SCALE: BuiltIn = BuiltIn {
@@ -21,14 +21,14 @@ pub(in crate::ops) const SCALE: BuiltIn = BuiltIn {
         Ok(vec![list("x", Role::In), list("y", Role::Out), found_inf()])
     },
     input: |problem, spec, _| draw_list(problem, spec, problem.fill),
-    adopt: adopt_list,
+    infer_settings: infer_list,
     products: |_| 0,
     reference,
 };
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (x, scale, found) = (&inputs["x"], Ball::parameter(problem.number("scale")), AtomicBool::new(false));
-    mark_lists(sheet, x.len(), [&["y"]], |start, len| {
+    compare_lists(comparison, x.len(), [&["y"]], |start, len| {
         let x = x.tile(start, len);
         if !x.values().iter().all(|value| value.is_finite()) {
             found.store(true, Ordering::Relaxed);
@@ -38,5 +38,5 @@ fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
             |x| x.or_flushed() * scale,
         )]
     });
-    sheet.expect("found_inf", 1, |_| Ball::exact(found.load(Ordering::Relaxed).into()));
+    comparison.expect("found_inf", 1, |_| Ball::exact(found.load(Ordering::Relaxed).into()));
 }

@@ -1,10 +1,10 @@
 //! `sgd`: one step of gradient descent, with momentum.
 
 use super::{DIMS, LEARNING_RATE, MASTER, OPTIMIZER_SLOTS, SIZES, WEIGHT_DECAY};
-use super::{adopt_optimizer, mark_lists, optimizer_input, optimizer_tensors, parameters};
+use super::{compare_lists, infer_optimizer, optimizer_input, optimizer_tensors, parameters};
 use crate::budget::{Ball, Tile};
 use crate::ops::BuiltIn;
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 use crate::{Param, Problem, Tensors};
 
 pub(in crate::ops) const SGD: BuiltIn = BuiltIn {
@@ -29,7 +29,7 @@ pub(in crate::ops) const SGD: BuiltIn = BuiltIn {
         optimizer_tensors(problem, if problem.number("momentum") == 0.0 { &[] } else { &[("m", "m_out")] })
     },
     input: optimizer_input,
-    adopt: adopt_optimizer,
+    infer_settings: infer_optimizer,
     products: |_| 0,
     reference,
 };
@@ -46,13 +46,13 @@ fn added(base: &Tile, factor: Ball, other: &Tile) -> Tile {
     )
 }
 
-fn reference(problem: &Problem, inputs: &Tensors, sheet: &Sheet) {
+fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let [lr, momentum, decay, scale] =
         ["lr", "momentum", "weight_decay", "grad_scale"].map(|name| Ball::parameter(problem.number(name)));
     let undamped = Ball::exact(1.0) - Ball::constant(problem.number("dampening"));
     let [nesterov, first_step, decoupled] = ["nesterov", "first_step", "decoupled"].map(|name| problem.flag(name));
     let (decays, moves, parameters) = (decay.value != 0.0, momentum.value != 0.0, parameters(problem, inputs));
-    mark_lists(sheet, parameters.len(), [&["p_out", "master_out"], &["m_out"]], |start, len| {
+    compare_lists(comparison, parameters.len(), [&["p_out", "master_out"], &["m_out"]], |start, len| {
         let [p, g] = [parameters, &inputs["g"]].map(|list| list.tile(start, len).map(Ball::or_flushed));
         let decayed = |step: Tile, now: bool| if decays && now { added(&step, decay, &p) } else { step };
         let g = decayed(g.map(|g| g * scale), !decoupled);

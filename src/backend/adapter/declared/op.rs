@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde_json::{Map, Value as Json, json};
 use te_check_references::case_file::{self, CaseFile, FormulaCase};
 use te_check_references::names::interned;
-use te_check_references::verdict::Sheet;
+use te_check_references::verdict::Comparison;
 use te_check_references::{
     Candidate, Dtype, DtypeChoice, Fill, Fp8Flavour, Invalid, Layout, Mode, Op, Param, Precision, Problem, Role, Slot,
     TensorSpec, Tensors, Verdict, formula,
@@ -230,8 +230,8 @@ impl Op for DeclaredOp {
         self.describe(problem, None).map_or(0, |description| description.products)
     }
 
-    fn mark(&self, problem: &Problem, inputs: &Tensors, sheet: &Sheet) -> Result<(), Invalid> {
-        for own in sheet.each() {
+    fn compare(&self, problem: &Problem, inputs: &Tensors, comparison: &Comparison) -> Result<(), Invalid> {
+        for own in comparison.per_candidate() {
             let traces = self.traces(problem, inputs, is_cpu(own.precision()))?;
             let specs = problem.tensors()?;
             let outputs: Tensors =
@@ -245,7 +245,7 @@ impl Op for DeclaredOp {
             {
                 return Err(Invalid(format!("the shape of `{name}` depends on the values of the inputs")));
             }
-            formula::mark(&case.formula, &case.tensors, &own);
+            formula::compare(&case.formula, &case.tensors, &own);
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! `attention_fwd` and `attention_bwd`.
 
-use te_check_references::ops::attention::{Form, Format, Operand, Place};
+use te_check_references::ops::attention::{AttentionSettings, Format, Operand, Place};
 use te_check_references::{Dtype, Problem};
 
-use super::{Args, Launcher, Named, Stop, View, clear};
+use super::{Args, Launcher, NamedKernel, Stop, View, clear};
 
 const FORWARD: &str = "attention_forward.cu";
 const BACKWARD: &str = "attention_backward.cu";
@@ -17,100 +17,113 @@ fn with_heads(args: Args, view: View, dtype: Dtype, place: Place) -> Args {
 }
 
 /// Appends a `Heads<float>` of one number for each query, with a row for each head.
-fn with_statistic(args: Args, view: View, form: Form) -> Args {
-    args.pointer(view).size(form.heads * view.stride).size(1).size(view.stride)
+fn with_statistic(args: Args, view: View, settings: AttentionSettings) -> Args {
+    args.pointer(view).size(settings.heads * view.stride).size(1).size(view.stride)
 }
 
-fn with_operands(args: Args, run: &Launcher, form: Form) -> Args {
-    let places = [Operand::Q, Operand::K, Operand::V].map(|operand| form.place(operand));
-    places.into_iter().fold(args, |args, place| with_heads(args, run.view(place.name), form.problem.dtype("q"), place))
+fn with_operands(args: Args, run: &Launcher, settings: AttentionSettings) -> Args {
+    let places = [Operand::Q, Operand::K, Operand::V].map(|operand| settings.place(operand));
+    places
+        .into_iter()
+        .fold(args, |args, place| with_heads(args, run.view(place.name), settings.problem.dtype("q"), place))
 }
 
 /// `Scores`, then q, k and v.
-fn common_arguments(run: &Launcher, form: Form) -> Args {
-    let args = Args::default().pointer(run.view("cu_seqlens_q")).size(form.sq).size(form.heads);
-    let args = args.pointer(run.view("cu_seqlens_kv")).size(form.sk).size(form.kv_heads);
-    let args = args.size(form.batch).size(form.d).size(form.d_v);
+fn common_arguments(run: &Launcher, settings: AttentionSettings) -> Args {
+    let args = Args::default().pointer(run.view("cu_seqlens_q")).size(settings.sq).size(settings.heads);
+    let args = args.pointer(run.view("cu_seqlens_kv")).size(settings.sk).size(settings.kv_heads);
+    let args = args.size(settings.batch).size(settings.d).size(settings.d_v);
     let args = ["mask", "bias", "keep"]
         .into_iter()
-        .fold(args, |args, name| with_heads(args, run.view(name), Dtype::U8, form.score_place(name)));
-    let [left, right] = form.window.map(|reach| reach.map_or(-1, |reach| reach as i32));
-    let args = args.pointer(run.view("alibi_slopes")).int(left).int(right).int(form.bottom_right);
-    with_operands(args.int(form.format == Format::Thd).float(form.scale()).float(form.dropout()), run, form)
+        .fold(args, |args, name| with_heads(args, run.view(name), Dtype::U8, settings.score_place(name)));
+    let [left, right] = settings.window.map(|reach| reach.map_or(-1, |reach| reach as i32));
+    let args = args.pointer(run.view("alibi_slopes")).int(left).int(right).int(settings.bottom_right);
+    with_operands(
+        args.int(settings.format == Format::Thd).float(settings.scale()).float(settings.dropout()),
+        run,
+        settings,
+    )
 }
 
-fn widths(form: Form) -> Result<(usize, usize), Stop> {
-    if form.problem.dtype("q") == Dtype::F32 {
+fn widths(settings: AttentionSettings) -> Result<(usize, usize), Stop> {
+    if settings.problem.dtype("q") == Dtype::F32 {
         return Err(Stop::Unsupported("the hosted attention takes 16-bit and FP8 inputs".to_owned()));
     }
-    let fitting = WIDTHS.into_iter().find(|&(d, d_v)| form.d <= d && form.d_v <= d_v);
+    let fitting = WIDTHS.into_iter().find(|&(d, d_v)| settings.d <= d && settings.d_v <= d_v);
     fitting.ok_or_else(|| Stop::Unsupported("the hosted attention takes heads of up to 256 channels".to_owned()))
 }
 
 /// A block for each tile of tokens, in each sequence and head.
 fn launch_over(
     run: &mut Launcher,
-    kernel: &Named,
-    form: Form,
+    kernel: &NamedKernel,
+    settings: AttentionSettings,
     [tokens, heads]: [usize; 2],
     args: Args,
 ) -> Result<(), Stop> {
     let tile = kernel.kernel.tile_rows;
-    let tiles =
-        if form.format == Format::Thd { tokens / tile + form.batch } else { tokens.div_ceil(tile) * form.batch };
+    let tiles = if settings.format == Format::Thd {
+        tokens / tile + settings.batch
+    } else {
+        tokens.div_ceil(tile) * settings.batch
+    };
     if tiles * heads == 0 { Ok(()) } else { run.launch(kernel, tiles * heads, args) }
 }
 
 pub fn forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let form = Form::of(problem);
-    let ([q, o, bias], (d, d_v)) = (["q", "o", "bias"].map(|slot| problem.dtype(slot)), widths(form)?);
-    if form.is_fp8() && problem.number("p_scale") > q.max_value() {
+    let settings = AttentionSettings::of(problem);
+    let ([q, o, bias], (d, d_v)) = (["q", "o", "bias"].map(|slot| problem.dtype(slot)), widths(settings)?);
+    if settings.is_fp8() && problem.number("p_scale") > q.max_value() {
         return Err(Stop::Unsupported(format!("a probability of 1 times `p_scale` does not fit {q}")));
     }
-    if form.draws_dropout() {
-        let (kernel, rows) = (run.kernel(FORWARD, "DropoutMask", &[])?, form.stored_batch() * form.heads * form.sq);
-        let args = Args::default().matrix(run.view("keep")).pointer(run.view("rng_state")).size(rows).size(form.sk);
-        run.launch(&kernel, kernel.tiles(rows, form.sk), args.float(form.dropout()))?;
+    if settings.draws_dropout() {
+        let (kernel, rows) =
+            (run.kernel(FORWARD, "DropoutMask", &[])?, settings.stored_batch() * settings.heads * settings.sq);
+        let args = Args::default().matrix(run.view("keep")).pointer(run.view("rng_state")).size(rows).size(settings.sk);
+        run.launch(&kernel, kernel.tiles(rows, settings.sk), args.float(settings.dropout()))?;
     }
     let kernel = run.kernel(FORWARD, "AttentionForward", &[&q, &o, &bias, &d, &d_v])?;
-    let args = with_heads(common_arguments(run, form), run.view("o"), o, form.place(Operand::O));
+    let args = with_heads(common_arguments(run, settings), run.view("o"), o, settings.place(Operand::O));
     let scales = ["q_scale_inv", "k_scale_inv", "v_scale_inv", "o_scale", "amax"].map(|name| run.view(name));
-    let args = scales.into_iter().fold(with_statistic(args, run.view("lse"), form), Args::pointer);
-    launch_over(run, &kernel, form, [form.sq, form.heads], args.float(problem.number("p_scale")))
+    let args = scales.into_iter().fold(with_statistic(args, run.view("lse"), settings), Args::pointer);
+    launch_over(run, &kernel, settings, [settings.sq, settings.heads], args.float(problem.number("p_scale")))
 }
 
 pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let form = Form::of(problem);
-    let ([q, bias], (d, d_v)) = (["q", "bias"].map(|slot| problem.dtype(slot)), widths(form)?);
-    let (batch, o) = (form.stored_batch(), form.place(Operand::O));
-    let (rows, has_bias) = (batch * form.heads * form.sq, run.view("dbias").is_present());
+    let settings = AttentionSettings::of(problem);
+    let ([q, bias], (d, d_v)) = (["q", "bias"].map(|slot| problem.dtype(slot)), widths(settings)?);
+    let (batch, o) = (settings.stored_batch(), settings.place(Operand::O));
+    let (rows, has_bias) = (batch * settings.heads * settings.sq, run.view("dbias").is_present());
 
-    let delta = run.staging.workspace("delta", Dtype::F32, batch * form.heads, form.sq)?;
+    let delta = run.staging.workspace("delta", Dtype::F32, batch * settings.heads, settings.sq)?;
     let kernel = run.kernel(BACKWARD, "AttentionDelta", &[&q])?;
     let args = with_heads(with_heads(Args::default(), run.view("o"), q, o), run.view("do"), q, o);
-    let args = with_statistic(args, delta, form).size(batch).size(form.sq).size(form.heads).size(form.d_v);
+    let args =
+        with_statistic(args, delta, settings).size(batch).size(settings.sq).size(settings.heads).size(settings.d_v);
     run.launch(&kernel, kernel.bands(rows), args)?;
 
-    let ds = if has_bias { run.staging.workspace("ds", Dtype::F32, rows, form.sk)? } else { View::default() };
+    let ds = if has_bias { run.staging.workspace("ds", Dtype::F32, rows, settings.sk)? } else { View::default() };
     if has_bias {
-        clear(run, ds, Dtype::F32.bytes(rows * form.sk))?;
+        clear(run, ds, Dtype::F32.bytes(rows * settings.sk))?;
     }
-    let with_ds = |args| with_heads(args, ds, Dtype::F32, form.score_place("ds"));
-    for (own, extent) in [(Operand::Q, [form.sq, form.heads]), (Operand::K, [form.sk, form.kv_heads])] {
+    let with_ds = |args| with_heads(args, ds, Dtype::F32, settings.score_place("ds"));
+    for (own, extent) in [(Operand::Q, [settings.sq, settings.heads]), (Operand::K, [settings.sk, settings.kv_heads])] {
         let kernel = run.kernel(BACKWARD, "AttentionGradients", &[&q, &bias, &d, &d_v, &(own == Operand::K)])?;
-        let args = with_heads(common_arguments(run, form), run.view("do"), q, o);
-        let args = with_statistic(with_statistic(args, run.view("lse"), form), delta, form);
-        let gradients = [own, Operand::V].map(|operand| form.place(operand));
+        let args = with_heads(common_arguments(run, settings), run.view("do"), q, o);
+        let args = with_statistic(with_statistic(args, run.view("lse"), settings), delta, settings);
+        let gradients = [own, Operand::V].map(|operand| settings.place(operand));
         let args = gradients.into_iter().fold(args, |args, place| with_heads(args, run.view(place.gradient), q, place));
-        launch_over(run, &kernel, form, extent, with_ds(args))?;
+        launch_over(run, &kernel, settings, extent, with_ds(args))?;
     }
 
     if has_bias {
         let (kernel, [bias_batch, bias_heads]) =
-            (run.kernel(BACKWARD, "BiasGradient", &[&bias])?, form.score_shape("bias"));
+            (run.kernel(BACKWARD, "BiasGradient", &[&bias])?, settings.score_shape("bias"));
         let args = with_ds(Args::default()).matrix(run.view("dbias"));
-        let args = [batch, form.heads, form.sq, form.sk, bias_batch, bias_heads].into_iter().fold(args, Args::size);
-        run.launch(&kernel, kernel.tiles(bias_batch * bias_heads * form.sq, form.sk), args)?;
+        let args = [batch, settings.heads, settings.sq, settings.sk, bias_batch, bias_heads]
+            .into_iter()
+            .fold(args, Args::size);
+        run.launch(&kernel, kernel.tiles(bias_batch * bias_heads * settings.sq, settings.sk), args)?;
     }
     Ok(())
 }

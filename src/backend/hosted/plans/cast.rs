@@ -7,7 +7,7 @@ use te_check_references::ops::scaling::{Recipe, ScaleLayout, groups};
 use te_check_references::{Dtype, Problem};
 
 use super::scales::blocks_type;
-use super::{Args, Launcher, Named, Stop, View, finish_column_sums, matrix_dims};
+use super::{Args, Launcher, NamedKernel, Stop, View, finish_column_sums, matrix_dims};
 use crate::arch::Feature;
 
 /// A `Cast` kernel: its file, its name, its types before the output's, and its `Source` fields.
@@ -21,7 +21,7 @@ pub struct Source<'a> {
 /// One cast kernel, and the matrix that it works on.
 pub struct Stage<'a> {
     problem: &'a Problem,
-    kernel: Named,
+    kernel: NamedKernel,
     pub fields: Args,
     /// The rows of each group, and the input that tells the kernel so.
     pub groups: (Vec<usize>, View),

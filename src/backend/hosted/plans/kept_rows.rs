@@ -2,7 +2,7 @@
 
 use te_check_references::Problem;
 
-use super::{Args, Launcher, Named, Stop};
+use super::{Args, Launcher, NamedKernel, Stop};
 
 /// The elements that a thread moves at once.
 const RUN: usize = 8;
@@ -21,14 +21,14 @@ pub fn has_whole_runs(run: &Launcher, problem: &Problem, cols: usize, tensors: &
 
 /// A kernel that keeps rows in registers, and the matrix that it works on.
 pub struct KeptRows {
-    pub kernel: Named,
+    pub kernel: NamedKernel,
     rows: usize,
     cols: usize,
     lanes: usize,
 }
 
 impl KeptRows {
-    pub fn new(kernel: Named, rows: usize, cols: usize) -> Self {
+    pub fn new(kernel: NamedKernel, rows: usize, cols: usize) -> Self {
         let (threads, kept) = (kernel.kernel.threads as usize, kernel.kernel.tile_cols);
         Self { kernel, rows, cols, lanes: cols.div_ceil(kept).next_power_of_two().max(FEWEST_LANES).min(threads) }
     }

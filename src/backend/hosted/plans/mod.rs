@@ -17,7 +17,7 @@ mod softmax;
 use te_check_references::{Dtype, Problem};
 
 use super::arguments::Args;
-use super::launcher::{Launcher, Named};
+use super::launcher::{Launcher, NamedKernel};
 use crate::backend::Stop;
 use crate::backend::staging::View;
 

@@ -5,13 +5,13 @@ use te_check_references::ops::moe::permute::Shapes;
 use te_check_references::ops::moe::router::Router;
 use te_check_references::{Dtype, Problem};
 
-use super::{Args, Launcher, Named, Stop};
+use super::{Args, Launcher, NamedKernel, Stop};
 
 /// As in `RouterForward`.
 const MOST_GROUPS: usize = 256;
 
 /// The router kernel `name`, with the fields of its `Routing`.
-fn routing(run: &mut Launcher, problem: &Problem, name: &str) -> Result<(Named, Args), Stop> {
+fn routing(run: &mut Launcher, problem: &Problem, name: &str) -> Result<(NamedKernel, Args), Stop> {
     let (router, logits) = (Router::new(problem), problem.dtype("logits"));
     let other = problem.op.slots().get(1).map_or(logits, |slot| problem.dtype(slot.name));
     let experts =
@@ -43,7 +43,12 @@ pub fn router_backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop
 }
 
 /// The tiled kernel `name`, with its blocks and the fields of its `ExpertLoads`.
-fn expert_loads(run: &mut Launcher, problem: &Problem, name: &str, dtype: Dtype) -> Result<(Named, usize, Args), Stop> {
+fn expert_loads(
+    run: &mut Launcher,
+    problem: &Problem,
+    name: &str,
+    dtype: Dtype,
+) -> Result<(NamedKernel, usize, Args), Stop> {
     let (kernel, tokens, experts) =
         (run.kernel("aux_loss.cu", name, &[&dtype])?, problem.dim("tokens"), problem.dim("experts"));
     let tiles = kernel.tiles(tokens, experts);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use te_check_references::ops::multi_tensor::ranges;
 use te_check_references::{Dtype, Problem};
 
-use super::{Args, Launcher, Named, Stop, View};
+use super::{Args, Launcher, NamedKernel, Stop, View};
 
 const FILE: &str = "multi_tensor.cu";
 
@@ -18,7 +18,7 @@ struct Batch {
 
 impl Batch {
     /// `blocks` says how many a tensor gets.
-    fn new(kernel: &Named, tensors: &[Range<usize>], blocks: impl Fn(usize) -> usize) -> Self {
+    fn new(kernel: &NamedKernel, tensors: &[Range<usize>], blocks: impl Fn(usize) -> usize) -> Self {
         let (mut fields, mut block, end) = (Args::default(), 0, tensors.last().map_or(0, |last| last.end));
         for tensor in (0..=kernel.kernel.tile_rows).map(|index| tensors.get(index).cloned().unwrap_or(end..end)) {
             fields = fields.size(tensor.start).size(block);
@@ -27,14 +27,19 @@ impl Batch {
         Self { fields, tensors: tensors.len(), blocks: block }
     }
 
-    fn all(kernel: &Named, problem: &Problem) -> Vec<Self> {
+    fn all(kernel: &NamedKernel, problem: &Problem) -> Vec<Self> {
         let chunks = |elements: usize| elements.div_ceil(kernel.kernel.tile_cols);
         ranges(problem).chunks(kernel.kernel.tile_rows).map(|tensors| Self::new(kernel, tensors, chunks)).collect()
     }
 }
 
 /// Launches an elementwise kernel over the whole list. `rest` appends the fields that follow the batch.
-fn launch_all(run: &mut Launcher, problem: &Problem, kernel: &Named, rest: impl Fn(Args) -> Args) -> Result<(), Stop> {
+fn launch_all(
+    run: &mut Launcher,
+    problem: &Problem,
+    kernel: &NamedKernel,
+    rest: impl Fn(Args) -> Args,
+) -> Result<(), Stop> {
     let mut batches = Batch::all(kernel, problem).into_iter().filter(|batch| batch.blocks > 0);
     batches.try_for_each(|batch| run.launch(kernel, batch.blocks, rest(batch.fields)))
 }
@@ -74,7 +79,7 @@ pub fn l2norm(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     run.launch(&roots, 1, pointers(whole.fields, &[all_sums, norm, found_inf]))
 }
 
-fn optimizer(run: &mut Launcher, problem: &Problem, name: &str) -> Result<Named, Stop> {
+fn optimizer(run: &mut Launcher, problem: &Problem, name: &str) -> Result<NamedKernel, Stop> {
     run.kernel(FILE, name, &[&problem.dtype("p"), &problem.dtype("g"), &problem.dtype("m")])
 }
 

@@ -56,12 +56,13 @@ pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     };
     // A fused block has a multiprocessor to itself, and takes two bands or more to pay for its row of partial sums.
     let multiprocessors = run.staging.device.queue().map_or(USUAL_MULTIPROCESSORS, |queue| queue.multiprocessors);
-    let shares = weights.as_ref().map_or(kept.bands().div_ceil(2).min(multiprocessors), |kernel| kernel.bands(rows));
+    let partial_rows =
+        weights.as_ref().map_or(kept.bands().div_ceil(2).min(multiprocessors), |kernel| kernel.bands(rows));
 
     let mut sums = [(View::default(), run.view("dgamma")), (View::default(), run.view("dbeta"))];
     for ((partial, total), name) in sums.iter_mut().zip(["partial dgamma", "partial dbeta"]) {
         if total.is_present() {
-            *partial = run.staging.workspace(name, Dtype::F32, shares, cols)?;
+            *partial = run.staging.workspace(name, Dtype::F32, partial_rows, cols)?;
         }
     }
     let with_partials = |args: Args| args.matrix(sums[0].0).matrix(sums[1].0);
@@ -71,7 +72,7 @@ pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
         kept.launch(run, args)?;
         run.launch(&weights, weights.tiles(rows, cols), with_partials(inputs).size(rows).size(cols))?;
     } else {
-        run.launch(&kept.kernel, shares, args)?;
+        run.launch(&kept.kernel, partial_rows, args)?;
     }
-    finish_column_sums_of(run, sums, shares, cols, gamma)
+    finish_column_sums_of(run, sums, partial_rows, cols, gamma)
 }

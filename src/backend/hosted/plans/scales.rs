@@ -18,5 +18,5 @@ pub fn blocks_type(recipe: Recipe) -> &'static str {
 pub fn with_block_scales(args: Args, scales: View, grid: Option<ScaleGrid>) -> Args {
     let layout = grid.map_or(ScaleLayout::Logical, |grid| grid.layout);
     let stride = grid.filter(|_| layout != ScaleLayout::Logical).map_or(scales.stride, |grid| grid.stored_shape().1);
-    args.pointer(scales).size(stride).int(layout as i32).int(grid.is_some_and(ScaleGrid::lines_share))
+    args.pointer(scales).size(stride).int(layout as i32).int(grid.is_some_and(ScaleGrid::has_square_blocks))
 }

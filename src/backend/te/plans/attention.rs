@@ -1,6 +1,6 @@
 //! Fused attention. Its functions gained parameters in six releases.
 
-use te_check_references::ops::attention::{self, Form, Format};
+use te_check_references::ops::attention::{self, AttentionSettings, Format};
 use te_check_references::{Dtype, Mode, Problem, Tensor};
 
 use super::{Arg, Data, Operand, Part, Run, Stop, absent, args, require, since};
@@ -17,7 +17,7 @@ const NO_DROPOUT: f64 = 0.0;
 
 /// What all three functions are told.
 struct Attention<'a> {
-    form: Form<'a>,
+    settings: AttentionSettings<'a>,
     layout: usize,
     format: usize,
     /// The types of bias, mask and softmax.
@@ -31,13 +31,13 @@ struct Attention<'a> {
 
 impl<'a> Attention<'a> {
     fn new(run: &mut Run, problem: &'a Problem) -> Result<Self, Stop> {
-        let (form, library) = (Form::of(problem), run.library);
+        let (settings, library) = (AttentionSettings::of(problem), run.library);
         require(problem.choice("mask") != "arbitrary", "fused attention takes no arbitrary mask")?;
-        require(form.dropout() == 0.0, "fused attention neither takes nor returns its dropout mask")?;
+        require(settings.dropout() == 0.0, "fused attention neither takes nor returns its dropout mask")?;
         let bias_fits = run.data("bias").is_none_or(|bias| bias.dtype == problem.dtype("q"));
         require(bias_fits, "fused attention reads `bias` in the type of `q`")?;
         let packing = PACKINGS.iter().take_while(|&&packing| packing != problem.choice("packing")).count();
-        let (layout, format) = match form.format {
+        let (layout, format) = match settings.format {
             Format::Sbhd => (packing, 0),
             Format::Bshd => (5 + packing, 1),
             Format::Thd => (10 + packing, 2),
@@ -51,25 +51,26 @@ impl<'a> Attention<'a> {
         // `NVTE_Bias_Type` and `NVTE_Mask_Type`. A window that ends on the diagonal is a causal mask.
         let bias =
             [("post_scale", 2usize), ("alibi", 3)].into_iter().find(|(name, _)| *name == problem.choice("bias_type"));
-        let causal = form.window[1] == Some(0);
-        let mask = usize::from(form.has_lengths()) + if causal { 2 + 2 * usize::from(form.bottom_right) } else { 0 };
-        if form.bottom_right && !causal {
+        let causal = settings.window[1] == Some(0);
+        let mask =
+            usize::from(settings.has_lengths()) + if causal { 2 + 2 * usize::from(settings.bottom_right) } else { 0 };
+        if settings.bottom_right && !causal {
             require(library.release.is_from(12, FORWARD)?, "before 2.12 only a causal mask can be bottom-right")?;
         }
 
         let mut sums = Vec::new();
-        for (name, tokens) in [("cu_seqlens_q", form.sq), ("cu_seqlens_kv", form.sk)] {
-            let full = Tensor::from_fn(Dtype::I32, &[form.batch + 1], |i| (i * tokens) as f64);
+        for (name, tokens) in [("cu_seqlens_q", settings.sq), ("cu_seqlens_kv", settings.sk)] {
+            let full = Tensor::from_fn(Dtype::I32, &[settings.batch + 1], |i| (i * tokens) as f64);
             sums.push(run.data(name).map_or_else(|| run.constant(name, full), Ok)?);
         }
-        let places = sums.iter().map(|sums| (form.format == Format::Thd).then(|| sums.clone()));
+        let places = sums.iter().map(|sums| (settings.format == Format::Thd).then(|| sums.clone()));
         Ok(Self {
-            form,
+            settings,
             layout,
             format,
             kinds: args![bias.map_or(0, |(_, number)| number), mask, since(8, PLAIN_SOFTMAX)],
-            window: form.window.iter().map(|reach| reach.map_or(-1, |keys| keys as i64).into()).collect(),
-            training: form.backward || !problem.flag("inference"),
+            window: settings.window.iter().map(|reach| reach.map_or(-1, |keys| keys as i64).into()).collect(),
+            training: settings.backward || !problem.flag("inference"),
             captured: problem.mode == Mode::Graph,
             lengths: sums.iter().cloned().map(Some).chain(places).map(Arg::from).collect(),
         })
@@ -77,7 +78,7 @@ impl<'a> Attention<'a> {
 
     /// Asks which implementation the library will take, if any.
     fn choose(&self, run: &mut Run) -> Result<&'static str, Stop> {
-        let Form { problem, heads, kv_heads, sq, sk, d, d_v, backward, .. } = self.form;
+        let AttentionSettings { problem, heads, kv_heads, sq, sk, d, d_v, backward, .. } = self.settings;
         let deterministic = backward && problem.flag("deterministic");
         let args = [
             args![since(5, self.training), problem.dtype("q"), problem.dtype("q"), self.layout],
@@ -97,14 +98,16 @@ impl<'a> Attention<'a> {
 
     /// Without the axis that a packed tensor has.
     fn shape(&self, operand: attention::Operand) -> Vec<usize> {
-        let form = self.form;
+        let settings = self.settings;
         let of_keys = matches!(operand, attention::Operand::K | attention::Operand::V);
-        let ((tokens, heads), width) =
-            (if of_keys { (form.sk, form.kv_heads) } else { (form.sq, form.heads) }, form.width(operand));
-        match form.format {
-            Format::Sbhd => vec![tokens, form.batch, heads, width],
-            Format::Bshd => vec![form.batch, tokens, heads, width],
-            Format::Bhsd => vec![form.batch, heads, tokens, width],
+        let ((tokens, heads), width) = (
+            if of_keys { (settings.sk, settings.kv_heads) } else { (settings.sq, settings.heads) },
+            settings.width(operand),
+        );
+        match settings.format {
+            Format::Sbhd => vec![tokens, settings.batch, heads, width],
+            Format::Bshd => vec![settings.batch, tokens, heads, width],
+            Format::Bhsd => vec![settings.batch, heads, tokens, width],
             Format::Thd => vec![tokens, heads, width],
         }
     }
@@ -113,9 +116,9 @@ impl<'a> Attention<'a> {
     fn operands(&self, run: &Run, gradients: bool) -> Vec<Arg> {
         use attention::Operand::{K, Q, V};
         let one = |(operand, scale_inv)| {
-            let place = self.form.place(operand);
+            let place = self.settings.place(operand);
             let whole = run.data(if gradients { place.gradient } else { place.name });
-            let data = whole.map(|whole| whole.element(place.first * self.form.d).shaped(&self.shape(operand)));
+            let data = whole.map(|whole| whole.element(place.first * self.settings.d).shaped(&self.shape(operand)));
             Operand::from(data).with(Part::ScaleInv, run.data(scale_inv)).into()
         };
         [(Q, "q_scale_inv"), (K, "k_scale_inv"), (V, "v_scale_inv")].map(one).into()
@@ -123,7 +126,7 @@ impl<'a> Attention<'a> {
 
     /// Runs the forward pass into `o`, and returns what it keeps for the backward pass.
     fn forward(&self, run: &mut Run, o: Operand, probabilities: Operand) -> Result<Vec<Operand>, Stop> {
-        let Form { sq, sk, bottom_right, .. } = self.form;
+        let AttentionSettings { sq, sk, bottom_right, .. } = self.settings;
         let rng_state = run.constant("rng_state", Tensor::from_codes(Dtype::I64, &[2], |_| 0))?;
         let (bias, operands) = (run.data("bias"), self.operands(run, false));
         let args = |kept: Vec<Operand>, workspace: Arg| {
@@ -141,7 +144,7 @@ impl<'a> Attention<'a> {
                     since(9, false),
                     since(10, self.captured)
                 ],
-                args![self.form.scale(), NO_DROPOUT, self.layout, since(15, self.format), since(15, NO_FORMAT)],
+                args![self.settings.scale(), NO_DROPOUT, self.layout, since(15, self.format), since(15, NO_FORMAT)],
                 self.kinds.clone(),
                 self.window.clone(),
                 args![since(12, bottom_right), workspace, Arg::Stream],
@@ -152,7 +155,7 @@ impl<'a> Attention<'a> {
 
         // It describes its statistics, then the state of its generator, and then the bias.
         let statistics = described.iter().take_while(|data| data.dtype != Dtype::I64).count();
-        let lse = if statistics == 1 && !self.form.backward { self.lse(run, &described[0])? } else { None };
+        let lse = if statistics == 1 && !self.settings.backward { self.lse(run, &described[0])? } else { None };
         if lse.is_none() {
             run.leave_out("lse");
         }
@@ -170,7 +173,7 @@ impl<'a> Attention<'a> {
 
     /// The output `lse`, if the statistics are one f32 for each query.
     fn lse(&self, run: &mut Run, described: &Data) -> Result<Option<Data>, Stop> {
-        let Form { batch, heads, sq, format, .. } = self.form;
+        let AttentionSettings { batch, heads, sq, format, .. } = self.settings;
         let shape = if format == Format::Thd { vec![sq, heads, 1] } else { vec![batch, heads, sq, 1] };
         match run.shaped("lse", &shape).filter(|_| described.dtype == Dtype::F32 && described.shape == shape) {
             Some(_) if format == Format::Thd => {
@@ -184,7 +187,7 @@ impl<'a> Attention<'a> {
 pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let attention = Attention::new(run, problem)?;
     let (taken, mut o, mut probabilities) = (attention.choose(run)?, Operand::from(run.data("o")), absent());
-    if attention.form.is_fp8() {
+    if attention.settings.is_fp8() {
         let scale = problem.number("p_scale");
         for (part, name, value) in [(Part::Scale, "p_scale", scale), (Part::ScaleInv, "p_scale_inv", scale.recip())] {
             probabilities = probabilities.with(part, run.constant(name, Tensor::from_fn(Dtype::F32, &[1], |_| value))?);
@@ -201,7 +204,7 @@ pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 /// It takes `o` and the statistics from the library's own forward pass, since each implementation keeps them its own way.
 pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let attention = Attention::new(run, problem)?;
-    let Attention { form, layout, format, captured, .. } = attention;
+    let Attention { settings, layout, format, captured, .. } = attention;
     let taken = attention.choose(run)?;
     let o = run.scratch("o", problem.dtype("q"), &attention.shape(attention::Operand::O))?;
     let kept = attention.forward(run, o.clone().into(), absent())?;
@@ -211,12 +214,12 @@ pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         attention.operands(run, true),
         args![run.data("dbias"), since(8, absent())],
         attention.lengths,
-        args![form.sq, form.sk, form.scale(), NO_DROPOUT, layout],
+        args![settings.sq, settings.sk, settings.scale(), NO_DROPOUT, layout],
         [format, format, layout, NO_FORMAT, NO_FORMAT].map(|added| since(15, added)).into(),
         attention.kinds,
         attention.window,
         args![
-            since(12, form.bottom_right),
+            since(12, settings.bottom_right),
             problem.flag("deterministic"),
             since(10, captured),
             Arg::Workspace,

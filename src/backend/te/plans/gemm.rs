@@ -1,7 +1,7 @@
 //! Matrix products. The library's flags are those of column-major BLAS, so its A is our `b`, and its B our `a`.
 
 use te_check_references::ops::cast::Direction;
-use te_check_references::ops::gemm::{Epilogue, Form, Member, Side};
+use te_check_references::ops::gemm::{Epilogue, GemmSettings, GroupProduct, Side};
 use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout};
 use te_check_references::{Dtype, Problem};
 
@@ -14,35 +14,35 @@ const FIRST_STREAM_COUNT: i32 = 4;
 
 /// There is no query for it. PyTorch gives 32 MiB, and this gives as much where a product could use it for the
 /// partial sums of a split k.
-fn workspace(run: &mut Run, form: &Form) -> Result<Data, Stop> {
-    let bytes = ((1 << 20) + 64 * size_of::<f32>() * form.m * form.n).min(32 << 20);
+fn workspace(run: &mut Run, settings: &GemmSettings) -> Result<Data, Stop> {
+    let bytes = ((1 << 20) + 64 * size_of::<f32>() * settings.m * settings.n).min(32 << 20);
     run.scratch("workspace", Dtype::U8, &[bytes + 1024])
 }
 
-fn operand(run: &mut Run, form: &Form, member: &Member, side: Side) -> Result<Operand, Stop> {
-    let (k_major, depth) = (form.is_k_major(side), member.depth.clone());
-    let lines = if side == Side::A { member.rows.clone() } else { 0..form.n };
-    let copy = if side == Side::A { 0 } else { member.b_copy };
+fn operand(run: &mut Run, settings: &GemmSettings, group: &GroupProduct, side: Side) -> Result<Operand, Stop> {
+    let (k_major, depth) = (settings.is_k_major(side), group.depth.clone());
+    let lines = if side == Side::A { group.rows.clone() } else { 0..settings.n };
+    let copy = if side == Side::A { 0 } else { group.b_copy };
     let ((rows, cols), height) =
-        if k_major { ((lines.clone(), depth), form.n) } else { ((depth, lines.clone()), form.k) };
+        if k_major { ((lines.clone(), depth), settings.n) } else { ((depth, lines.clone()), settings.k) };
     let data = run.block(side.name(), copy * height + rows.start..copy * height + rows.end, cols)?;
-    if form.recipe.block().is_none() {
-        let scale_inv = run.data(side.scales()).map(|all| all.element(member.index));
+    if settings.recipe.block().is_none() {
+        let scale_inv = run.data(side.scales()).map(|all| all.element(group.index));
         return Ok(Operand::from(data).with(Part::ScaleInv, scale_inv));
     }
 
     // Block scales run along k, so an operand that is not k-major is a column-wise copy.
     require(
-        k_major || form.recipe == Recipe::Mxfp8,
+        k_major || settings.recipe == Recipe::Mxfp8,
         "the C API keeps operands of this recipe with k along their rows",
     )?;
-    let recipe = if form.recipe == Recipe::Block2d && side == Side::A { Recipe::Block1d } else { form.recipe };
-    let grid = ScaleGrid::stated(form.problem, recipe, lines.len(), form.k);
+    let recipe = if settings.recipe == Recipe::Block2d && side == Side::A { Recipe::Block1d } else { settings.recipe };
+    let grid = ScaleGrid::stated(settings.problem, recipe, lines.len(), settings.k);
     let swizzled = recipe.scale_dtype() != Dtype::F32 && run.library.vendor == Vendor::Nvidia;
     let needed = if swizzled { ScaleLayout::Swizzled } else { ScaleLayout::Padded };
     require([ScaleLayout::Logical, needed].contains(&grid.layout), &format!("this GEMM takes only {needed} scales"))?;
     let direction = if k_major { Direction::Rowwise } else { Direction::Colwise };
-    let start = (copy * form.n + lines.start) * grid.blocks;
+    let start = (copy * settings.n + lines.start) * grid.blocks;
     let scales = Scales { name: side.scales(), start, recipe, grid, direction }.stage(run, swizzled)?;
     let [data_part, scales_part, amax_part] = Part::of(direction);
     let operand = Operand { swizzled, ..Operand::scaled_by(recipe) };
@@ -50,13 +50,15 @@ fn operand(run: &mut Run, form: &Form, member: &Member, side: Side) -> Result<Op
 }
 
 pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let form = Form::of(problem);
-    let (alpha, beta, epilogue, member) = (problem.number("alpha"), form.beta(), form.epilogue, &form.members()[0]);
+    let settings = GemmSettings::of(problem);
+    let (alpha, beta, epilogue, group) =
+        (problem.number("alpha"), settings.beta(), settings.epilogue, &settings.group_products()[0]);
     require(beta == 0.0 || problem.flag("accumulate"), "the C API adds only what `d` itself holds")?;
-    let (a, b) = (operand(run, &form, member, Side::B)?, operand(run, &form, member, Side::A)?);
+    let (a, b) = (operand(run, &settings, group, Side::B)?, operand(run, &settings, group, Side::A)?);
     let scalars = [(Part::Scale, "d_scale"), (Part::Amax, "amax"), (Part::ScaleInv, "d_scale_inv")];
     let d = scalars.into_iter().fold(Operand::from(run.data("d")), |d, (part, name)| d.with(part, run.data(name)));
-    let (workspace, [bias, dbias, aux]) = (workspace(run, &form)?, ["bias", "dbias", "aux"].map(|name| run.data(name)));
+    let (workspace, [bias, dbias, aux]) =
+        (workspace(run, &settings)?, ["bias", "dbias", "aux"].map(|name| run.data(name)));
     let [trans_a, trans_b, split] = ["trans_b", "trans_a", "split_accumulator"].map(|name| problem.flag(name));
 
     if run.library.has("nvte_cublas_gemm_v2") {
@@ -80,23 +82,36 @@ pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 }
 
 pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let (form, accumulate) = (Form::of(problem), problem.flag("accumulate"));
-    let unscaled = problem.number("alpha") == 1.0 && form.beta() == f64::from(accumulate);
+    let (settings, accumulate) = (GemmSettings::of(problem), problem.flag("accumulate"));
+    let unscaled = problem.number("alpha") == 1.0 && settings.beta() == f64::from(accumulate);
     require(unscaled, "the C API's list of products takes no `alpha` or `beta`")?;
-    let (members, mut lists) = (form.members(), [const { Vec::new() }; 5]);
-    for member in &members {
-        let bias =
-            form.epilogue.adds_bias().then(|| run.piece("bias", member.index * form.n, &[form.n])).transpose()?;
-        let d = run.block("d", member.d_row..member.d_row + member.rows.len(), 0..form.n)?;
-        let (a, b) = (operand(run, &form, member, Side::B)?, operand(run, &form, member, Side::A)?);
+    let (group_products, mut lists) = (settings.group_products(), [const { Vec::new() }; 5]);
+    for group in &group_products {
+        let bias = settings
+            .epilogue
+            .adds_bias()
+            .then(|| run.piece("bias", group.index * settings.n, &[settings.n]))
+            .transpose()?;
+        let d = run.block("d", group.d_row..group.d_row + group.rows.len(), 0..settings.n)?;
+        let (a, b) = (operand(run, &settings, group, Side::B)?, operand(run, &settings, group, Side::A)?);
         lists.iter_mut().zip([a, b, d.into(), bias.into(), absent()]).for_each(|(list, operand)| list.push(operand));
     }
     let asks = "nvte_get_num_compute_streams";
     let streams = if run.library.has(asks) { run.ask(asks, Vec::new())? } else { FIRST_STREAM_COUNT };
-    let workspaces = (0..streams).map(|_| workspace(run, &form)).collect::<Result<Vec<_>, _>>()?;
+    let workspaces = (0..streams).map(|_| workspace(run, &settings)).collect::<Result<Vec<_>, _>>()?;
     let [trans_a, trans_b, split] = ["trans_b", "trans_a", "split_accumulator"].map(|name| problem.flag(name));
     let mut args = Vec::from(lists.map(Arg::from));
-    args.extend(args![members.len(), trans_a, trans_b, false, workspaces, accumulate, split, 0usize, Arg::Stream]);
+    args.extend(args![
+        group_products.len(),
+        trans_a,
+        trans_b,
+        false,
+        workspaces,
+        accumulate,
+        split,
+        0usize,
+        Arg::Stream
+    ]);
     let renamed = "nvte_multi_tensor_gemm";
     run.call(if run.library.has(renamed) { renamed } else { "nvte_multi_stream_cublas_gemm" }, args)
 }

@@ -5,7 +5,7 @@ use te_check_references::Problem;
 use super::{Arg, Run, Stop, args, require};
 
 /// The start of the functions' names, and the shape under which they take the scores.
-fn form(problem: &Problem) -> Result<(&'static str, Vec<usize>), Stop> {
+fn functions_and_shape(problem: &Problem) -> Result<(&'static str, Vec<usize>), Stop> {
     let [batch, heads, sq, sk] = ["batch", "heads", "sq", "sk"].map(|dim| problem.dim(dim));
     let mut dtypes = problem.dtypes().map(|(_, dtype)| dtype);
     require(dtypes.next() == dtypes.next(), "the C API's softmax has one dtype for all its tensors")?;
@@ -22,7 +22,7 @@ fn form(problem: &Problem) -> Result<(&'static str, Vec<usize>), Stop> {
 }
 
 pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let ((name, mut shape), mut mask) = (form(problem)?, run.data("mask"));
+    let ((name, mut shape), mut mask) = (functions_and_shape(problem)?, run.data("mask"));
     // Its mask has no axis for heads, so one that differs by head makes each head a batch.
     if let Some(mask) = mask.as_mut().filter(|mask| mask.shape == shape) {
         shape = vec![shape[0] * shape[1], 1, shape[2], shape[3]];
@@ -38,7 +38,7 @@ pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 }
 
 pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let (name, shape) = form(problem)?;
+    let (name, shape) = functions_and_shape(problem)?;
     let [dy, y, dx] = ["dy", "y", "dx"].map(|name| run.shaped(name, &shape));
     run.call(&format!("{name}_backward"), args![dy, y, dx, problem.number("scale"), Arg::Stream])
 }

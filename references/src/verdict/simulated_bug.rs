@@ -5,7 +5,7 @@ use super::inspect::exact_values;
 use crate::{Dtype, FloatFormat, Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Forgery {
+pub enum SimulatedBug {
     Zeros,
     /// The last element of each row is zero.
     LastColumn,
@@ -15,7 +15,7 @@ pub enum Forgery {
     Truncated,
 }
 
-impl Forgery {
+impl SimulatedBug {
     pub const ALL: [Self; 4] = [Self::Zeros, Self::LastColumn, Self::LastTerm, Self::Truncated];
 
     /// The candidate's output `name` with this bug, unless it cannot have it.

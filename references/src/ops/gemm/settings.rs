@@ -57,7 +57,7 @@ impl Side {
 }
 
 /// One product of a problem: the only one, or a group's.
-pub struct Member {
+pub struct GroupProduct {
     pub index: usize,
     /// Its rows of `a`.
     pub rows: Range<usize>,
@@ -69,7 +69,7 @@ pub struct Member {
 }
 
 #[derive(Clone, Copy)]
-pub struct Form<'a> {
+pub struct GemmSettings<'a> {
     pub problem: &'a Problem,
     pub m: usize,
     pub k: usize,
@@ -80,7 +80,7 @@ pub struct Form<'a> {
     pub split: Option<&'static str>,
 }
 
-impl<'a> Form<'a> {
+impl<'a> GemmSettings<'a> {
     pub fn of(problem: &'a Problem) -> Self {
         let [m, k, n] = ["m", "k", "n"].map(|dim| problem.dim(dim));
         let epilogue = problem.choice("epilogue").parse().expect("a declared choice");
@@ -88,13 +88,13 @@ impl<'a> Form<'a> {
         Self { problem, m, k, n, recipe: Recipe::of(problem), epilogue, split }
     }
 
-    pub fn members(&self) -> Vec<Member> {
+    pub fn group_products(&self) -> Vec<GroupProduct> {
         let by_k = self.split == Some("k");
-        let member = |(index, range): (usize, Range<usize>)| match by_k {
-            true => Member { index, rows: 0..self.m, depth: range, b_copy: 0, d_row: index * self.m },
-            false => Member { index, d_row: range.start, rows: range, depth: 0..self.k, b_copy: index },
+        let group = |(index, range): (usize, Range<usize>)| match by_k {
+            true => GroupProduct { index, rows: 0..self.m, depth: range, b_copy: 0, d_row: index * self.m },
+            false => GroupProduct { index, d_row: range.start, rows: range, depth: 0..self.k, b_copy: index },
         };
-        groups(self.problem, if by_k { self.k } else { self.m }).into_iter().enumerate().map(member).collect()
+        groups(self.problem, if by_k { self.k } else { self.m }).into_iter().enumerate().map(group).collect()
     }
 
     pub(super) fn group_count(&self) -> usize {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::diagnosis::Miss;
-use super::sheet::Output;
+use super::comparison::Output;
+use super::diagnosis::ComparedElement;
 
 /// The most cells down and across a map.
 const GRID: [usize; 2] = [16, 32];
@@ -12,7 +12,7 @@ const SIZES: usize = 21;
 
 /// A set of elements, counted by place and by the size of their error.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Scatter {
+pub struct ErrorMap {
     /// The output as a matrix: its last axis across, and all others down.
     pub extent: [usize; 2],
     /// What an index down and across is called.
@@ -27,14 +27,14 @@ pub struct Scatter {
     pub not_finite: usize,
 }
 
-pub(super) struct Counts {
+pub(super) struct ErrorCounts {
     cells: [usize; GRID[0] * GRID[1]],
     /// Toward zero, then away from it.
     sizes: [[usize; SIZES]; 2],
     not_finite: usize,
 }
 
-impl Default for Counts {
+impl Default for ErrorCounts {
     fn default() -> Self {
         Self { cells: [0; _], sizes: [[0; _]; _], not_finite: 0 }
     }
@@ -47,8 +47,8 @@ fn frame(output: &Output) -> ([usize; 2], [usize; 2]) {
     (extent, [0, 1].map(|axis| extent[axis].min(GRID[axis])))
 }
 
-impl Counts {
-    pub fn add(&mut self, output: &Output, miss: &Miss) {
+impl ErrorCounts {
+    pub fn add(&mut self, output: &Output, miss: &ComparedElement) {
         let ([rows, cols], [down, across]) = frame(output);
         let at = miss.index;
         let (row, col) = if output.spec.transposed { (at % rows, at / rows) } else { (at / cols, at % cols) };
@@ -68,7 +68,7 @@ impl Counts {
         self.not_finite += other.not_finite;
     }
 
-    pub fn describe(&self, output: &Output) -> Scatter {
+    pub fn describe(&self, output: &Output) -> ErrorMap {
         let (extent, grid) = frame(output);
         let span = |axis: usize, cell: usize| {
             ((cell + 1) * extent[axis]).div_ceil(grid[axis]) - (cell * extent[axis]).div_ceil(grid[axis])
@@ -78,7 +78,7 @@ impl Counts {
         let [toward_zero, away_from_zero] =
             self.sizes.map(|counts| (0..).zip(counts).filter(|&(_, count)| count > 0).collect());
         let (across, down) = output.spec.axes.split_last().unwrap_or((&"element", &[]));
-        Scatter {
+        ErrorMap {
             extent,
             axes: [down.join(", "), (*across).to_owned()],
             grid,

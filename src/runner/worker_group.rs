@@ -9,13 +9,13 @@ use te_check_references::{Fill, Problem};
 use super::worker::Worker;
 
 /// The problem without its fill. A library that compiles for each shape does so once for all problems of a form.
-pub fn form(problem: &Problem) -> Problem {
-    let mut form = problem.clone();
-    form.fill = Fill::Normal;
-    form
+pub fn without_fill(problem: &Problem) -> Problem {
+    let mut without_fill = problem.clone();
+    without_fill.fill = Fill::Normal;
+    without_fill
 }
 
-pub struct Crew {
+pub struct WorkerGroup {
     start_up: Duration,
     state: Mutex<State>,
     changed: Condvar,
@@ -31,9 +31,9 @@ struct State {
 }
 
 /// A place among the busy workers.
-pub struct Shift<'a>(&'a Crew, Problem);
+pub struct BusySlot<'a>(&'a WorkerGroup, Problem);
 
-impl Crew {
+impl WorkerGroup {
     pub fn new(first: Worker, start_up: Duration) -> Self {
         let state = State { idle: vec![(None, first)], busy: 0, waited: Duration::ZERO };
         Self { start_up, state: Mutex::new(state), changed: Condvar::new() }
@@ -44,7 +44,7 @@ impl Crew {
     }
 
     /// With no worker, the caller is to start one.
-    pub fn hire(&self, problem: &Problem) -> (Shift<'_>, Option<Worker>) {
+    pub fn hire(&self, problem: &Problem) -> (BusySlot<'_>, Option<Worker>) {
         let mut state = self.state();
         while state.idle.is_empty() && state.busy > 0 && state.waited < self.start_up {
             let (since, patience) = (Instant::now(), self.start_up - state.waited);
@@ -55,10 +55,10 @@ impl Crew {
             state.waited = Duration::ZERO;
         }
         state.busy += 1;
-        let form = form(problem);
-        let best = state.idle.iter().position(|(last, _)| last.as_ref() == Some(&form)).unwrap_or(0);
+        let without_fill = without_fill(problem);
+        let best = state.idle.iter().position(|(last, _)| last.as_ref() == Some(&without_fill)).unwrap_or(0);
         let worker = (best < state.idle.len()).then(|| state.idle.remove(best).1);
-        (Shift(self, form), worker)
+        (BusySlot(self, without_fill), worker)
     }
 
     pub fn dismiss(&self) -> Vec<Worker> {
@@ -66,14 +66,14 @@ impl Crew {
     }
 }
 
-impl Shift<'_> {
+impl BusySlot<'_> {
     /// Keeps the worker for another case.
     pub fn end(self, worker: Worker) {
         self.0.state().idle.push((Some(self.1.clone()), worker));
     }
 }
 
-impl Drop for Shift<'_> {
+impl Drop for BusySlot<'_> {
     fn drop(&mut self) {
         self.0.state().busy -= 1;
         self.0.changed.notify_all();

@@ -1,4 +1,4 @@
-//! One candidate's block scales for one copy, read and marked in the layout that it reported.
+//! One candidate's block scales for one copy, read and compared in the layout that it reported.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -6,10 +6,10 @@ use super::{Cast, Direction};
 use crate::Tensor;
 use crate::budget::{Ball, Tile, spans};
 use crate::ops::scaling::{ScaleGrid, ScaleLayout};
-use crate::verdict::Sheet;
+use crate::verdict::Comparison;
 
-/// The layout by which to read a candidate's scales. Marks its report of that.
-pub fn mark_layout(cast: &Cast, own: &Sheet) -> ScaleLayout {
+/// The layout by which to read a candidate's scales. Its report of that layout is judged too.
+pub fn compare_layout(cast: &Cast, own: &Comparison) -> ScaleLayout {
     let reported = own.returned("scale_layout").map(|report| report.value(0));
     let chosen =
         if reported == Some(ScaleLayout::Swizzled as u8 as f64) { ScaleLayout::Swizzled } else { ScaleLayout::Padded };
@@ -20,8 +20,8 @@ pub fn mark_layout(cast: &Cast, own: &Sheet) -> ScaleLayout {
 }
 
 /// The scales of one group.
-pub struct ScaleSheet<'a> {
-    own: &'a Sheet<'a>,
+pub struct GroupScales<'a> {
+    own: &'a Comparison<'a>,
     name: &'static str,
     returned: Option<&'a Tensor>,
     grid: ScaleGrid,
@@ -30,9 +30,14 @@ pub struct ScaleSheet<'a> {
     expected: Mutex<Vec<Ball>>,
 }
 
-impl<'a> ScaleSheet<'a> {
+impl<'a> GroupScales<'a> {
     /// One for each group.
-    pub fn all(cast: &Cast, own: &'a Sheet, direction: Direction, layout: ScaleLayout) -> impl Iterator<Item = Self> {
+    pub fn all(
+        cast: &Cast,
+        own: &'a Comparison,
+        direction: Direction,
+        layout: ScaleLayout,
+    ) -> impl Iterator<Item = Self> {
         let (name, returned) = (direction.scales(), own.returned(direction.scales()));
         let zero_byte = cast.recipe().scale_dtype().format().expect("scales are floats").decode(0);
         cast.grids(direction).into_iter().scan(0, move |end, mut grid| {
@@ -54,10 +59,10 @@ impl<'a> ScaleSheet<'a> {
         scales.into_iter().for_each(|(line, along, scale)| expected[self.grid.offset_for(line, along)] = scale);
     }
 
-    pub fn mark(self) {
+    pub fn compare(self) {
         let expected = self.expected.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let mut marker = self.own.marker(&[self.name]);
+        let mut checker = self.own.checker(&[self.name]);
         spans(0..expected.len())
-            .for_each(|(at, len)| marker.expect(self.start + at, &Tile::from_fn(len, |i| expected[at + i])));
+            .for_each(|(at, len)| checker.expect(self.start + at, &Tile::from_fn(len, |i| expected[at + i])));
     }
 }

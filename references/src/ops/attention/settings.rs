@@ -9,7 +9,7 @@ use crate::{Dtype, Invalid, Problem, Role, TensorSpec, Tensors};
 const PREFIX_SUMS: [&str; 2] = ["cu_seqlens_q", "cu_seqlens_kv"];
 
 #[derive(Clone, Copy)]
-pub struct Form<'a> {
+pub struct AttentionSettings<'a> {
     pub problem: &'a Problem,
     pub backward: bool,
     pub format: Format,
@@ -35,7 +35,7 @@ pub struct Sequence {
     pub keys: Range<usize>,
 }
 
-impl<'a> Form<'a> {
+impl<'a> AttentionSettings<'a> {
     pub fn of(problem: &'a Problem) -> Self {
         let [batch, sq, sk, heads, d] = ["batch", "sq", "sk", "heads", "d"].map(|dim| problem.dim(dim));
         let size = |name: &str| usize::try_from(problem.number(name) as i64).ok();

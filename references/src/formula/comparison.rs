@@ -15,7 +15,7 @@ use super::statistics::{Figures, Moments};
 use crate::budget::{Ball, Tile};
 use crate::number::pow2;
 use crate::simd::{count, vectorised};
-use crate::verdict::{Marker, Sheet};
+use crate::verdict::{Checker, Comparison};
 use crate::{Tensor, Tensors};
 
 /// An element that is off by more deviations than this shows on the map of a fault of spread or bias.
@@ -27,56 +27,57 @@ const NEGLIGIBLE: f64 = pow2(-20);
 const ALL_SAMPLED: usize = 1 << 20;
 const SAMPLED_ONE_IN: usize = 11;
 
-/// Marks every output of the formula, for each candidate on the sheet.
-pub fn mark(formula: &Checked, inputs: &Tensors, sheet: &Sheet) {
-    sheet.each().for_each(|own| drop(mark_allowing(formula, inputs, &own, &[])));
+/// Compares every output of each candidate with the formula.
+pub fn compare(formula: &Checked, inputs: &Tensors, comparison: &Comparison) {
+    comparison.per_candidate().for_each(|own| drop(compare_allowing(formula, inputs, &own, &[])));
 }
 
-/// Marks one candidate's outputs as if the formula also allowed `further`, and returns the figures of each.
-pub(super) fn mark_allowing(
+/// Compares one candidate's outputs as if the formula also allowed `further`, and returns the figures of each.
+pub(super) fn compare_allowing(
     formula: &Checked,
     inputs: &Tensors,
-    sheet: &Sheet,
+    comparison: &Comparison,
     further: &[Further],
 ) -> Vec<Option<Figures>> {
     let outputs = &formula.formula.outputs;
     let returned: Tensors =
-        outputs.iter().filter_map(|it| Some((it.name.clone(), sheet.returned(&it.name)?.clone()))).collect();
-    let plan = Plan::new(&formula.formula, sheet.precision(), further, |name| returned.get(name).map(Tensor::dtype));
+        outputs.iter().filter_map(|it| Some((it.name.clone(), comparison.returned(&it.name)?.clone()))).collect();
+    let plan =
+        Plan::new(&formula.formula, comparison.precision(), further, |name| returned.get(name).map(Tensor::dtype));
     let evaluate = |reading| Evaluation::new(&plan, [inputs, &returned], reading, Detail::Samples);
     let (as_written, fused) = (evaluate(Reading::AsWritten), OnceLock::new());
-    let mark_output = |(name, step): (&str, usize)| {
-        let output = Marking { evaluation: &as_written, sheet, name, step, got: returned.get(name)? };
-        let (moments, failed) = output.mark_what_passes();
+    let compare_output = |(name, step): (&str, usize)| {
+        let output = OutputComparison { evaluation: &as_written, comparison, name, step, got: returned.get(name)? };
+        let (moments, failed) = output.compare_what_passes();
         // The other reading takes as long again, so it is tried only where it can help.
         let fused = (!failed.is_empty() && as_written.readings_may_differ())
             .then(|| fused.get_or_init(|| evaluate(Reading::Fused)));
-        output.mark_rest(&failed, fused);
+        output.compare_rest(&failed, fused);
         let figures = moments.figures()?;
         let statistics = figures.statistics;
-        sheet.marker(&[name]).enter_statistics(statistics);
+        comparison.checker(&[name]).enter_statistics(statistics);
         let fails = statistics.spread > statistics.spread_limit || statistics.bias.abs() > statistics.bias_limit;
         if fails && failed.is_empty() && further.is_empty() {
             output.map_far_elements();
         }
         Some(figures)
     };
-    outputs.iter().map(|output| &*output.name).zip(plan.outputs.iter().copied()).map(mark_output).collect()
+    outputs.iter().map(|output| &*output.name).zip(plan.outputs.iter().copied()).map(compare_output).collect()
 }
 
 /// Gets a batch's places, its final balls, what the kernel returned, and each error in its deviations.
-type Visit<'a> = &'a (dyn Fn(&mut Marker, Range<usize>, &Tile, &Tile, &[f64]) + Sync);
+type Visit<'a> = &'a (dyn Fn(&mut Checker, Range<usize>, &Tile, &Tile, &[f64]) + Sync);
 
 /// One output under judgement.
-struct Marking<'a> {
+struct OutputComparison<'a> {
     evaluation: &'a Evaluation<'a>,
-    sheet: &'a Sheet<'a>,
+    comparison: &'a Comparison<'a>,
     name: &'a str,
     step: usize,
     got: &'a Tensor,
 }
 
-impl Marking<'_> {
+impl OutputComparison<'_> {
     /// Each element's final ball.
     fn bounds(&self, batch: &Batch, rms: &Tile, got: &Tile) -> Tile {
         // PyTorch casts what is beyond the range of FP8 to NaN or infinity, and kernels saturate it.
@@ -133,21 +134,21 @@ impl Marking<'_> {
 
     fn sweep(&self, visit: Visit) -> Moments {
         let (format, slack, balls_suffice) =
-            (self.got.dtype().format(), self.sheet.slack(self.name), self.balls_suffice());
+            (self.got.dtype().format(), self.comparison.slack(self.name), self.balls_suffice());
         let sweep_piece = |piece: Range<usize>| {
-            let (mut marker, mut moments) = (self.sheet.marker(&[self.name]), Moments::default());
+            let (mut checker, mut moments) = (self.comparison.checker(&[self.name]), Moments::default());
             for run in batches(piece) {
                 let (got, places) = (self.got.tile(run.start, run.len()), Places::Run(run.clone()));
                 if balls_suffice && !(run.start / BATCH).is_multiple_of(SAMPLED_ONE_IN) {
                     let batch = self.evaluation.read(self.step, &places, Detail::Ball);
                     let unknown = Tile::of_values(run.len(), |_| f64::NAN);
-                    visit(&mut marker, run, &self.bounds(&batch, &unknown, &got), &got, &[0.0; BATCH]);
+                    visit(&mut checker, run, &self.bounds(&batch, &unknown, &got), &got, &[0.0; BATCH]);
                     continue;
                 }
                 let batch = self.evaluation.read(self.step, &places, Detail::Samples);
                 let rms = batch.rms();
                 let errors = moments.add(&batch, &rms, &got, format, slack);
-                visit(&mut marker, run, &self.bounds(&batch, &rms, &got), &got, errors.values());
+                visit(&mut checker, run, &self.bounds(&batch, &rms, &got), &got, errors.values());
             }
             moments
         };
@@ -155,15 +156,15 @@ impl Marking<'_> {
         all.into_par_iter().map(sweep_piece).collect::<Vec<_>>().iter().fold(Moments::default(), Moments::merge)
     }
 
-    /// Returns the batches that hold a failing element, which are not marked yet.
-    fn mark_what_passes(&self) -> (Moments, Vec<Range<usize>>) {
+    /// Returns the batches that hold a failing element, which are not compared yet.
+    fn compare_what_passes(&self) -> (Moments, Vec<Range<usize>>) {
         let failed = Mutex::new(Vec::new());
-        let moments = self.sweep(&|marker, run, bounds, got, _| {
+        let moments = self.sweep(&|checker, run, bounds, got, _| {
             let misses = self.misses(bounds, got);
             if vectorised(|| count(misses.values(), |miss| miss != 0.0)) > 0 {
                 failed.lock().expect("no task panics").push(run);
             } else {
-                marker.expect(run.start, bounds);
+                checker.expect(run.start, bounds);
             }
         });
         (moments, failed.into_inner().expect("no task panics"))
@@ -171,9 +172,9 @@ impl Marking<'_> {
 
     /// An element that fails the formula as written may pass the `fused` reading. If it fails both, its message is about
     /// the reading that has a number for it.
-    fn mark_rest(&self, failed: &[Range<usize>], fused: Option<&Evaluation>) {
+    fn compare_rest(&self, failed: &[Range<usize>], fused: Option<&Evaluation>) {
         failed.par_chunks(TASK / BATCH).for_each(|runs| {
-            let mut marker = self.sheet.marker(&[self.name]);
+            let mut checker = self.comparison.checker(&[self.name]);
             for run in runs {
                 let got = self.got.tile(run.start, run.len());
                 let bounds_in = |evaluation: &Evaluation| {
@@ -189,15 +190,15 @@ impl Marking<'_> {
                     };
                     bounds = Tile::from_fn(run.len(), |i| if is_better(i) { other.at(i) } else { bounds.at(i) });
                 }
-                marker.expect(run.start, &bounds);
+                checker.expect(run.start, &bounds);
             }
         });
     }
 
     fn map_far_elements(&self) {
-        self.sweep(&|marker, run, bounds, _, errors| {
+        self.sweep(&|checker, run, bounds, _, errors| {
             let far = run.enumerate().filter(|&(i, _)| errors[i].abs() > FAR);
-            far.for_each(|(i, place)| marker.note_far(place, bounds.at(i).value));
+            far.for_each(|(i, place)| checker.note_far(place, bounds.at(i).value));
         });
     }
 }

@@ -2,15 +2,15 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::compare::{Expected, Making, compare};
-use super::inspect::Watch;
+use super::compare::{Expected, ValueOrigin, compare};
+use super::inspect::Capture;
 use super::tally::Tally;
 use super::{Candidate, Slack, Verdict, quick};
 use crate::budget::{Ball, Draws, Noisy, NoisyTile, Sketch, TILE, Tile, spans};
 use crate::{Dtype, Invalid, Precision, Role, Tensor, TensorSpec, Tensors};
 
 /// One candidate under judgement.
-pub(super) struct Entry {
+pub(super) struct CandidateOutputs {
     pub precision: Precision,
     pub outputs: Vec<Output>,
 }
@@ -23,7 +23,7 @@ pub(super) struct Output {
     /// What the buffer held before the call, for an output that updates an input in place.
     pub before: Option<Tensor>,
     pub slack: Slack,
-    pub watch: Watch,
+    pub capture: Capture,
     tally: Mutex<Tally>,
 }
 
@@ -51,7 +51,7 @@ fn check_shape(spec: &TensorSpec, tensor: &Tensor) -> Result<(), Invalid> {
     Err(Invalid(format!("`{}` has shape {:?}, where {:?} is needed", spec.name, tensor.shape(), spec.shape)))
 }
 
-impl Entry {
+impl CandidateOutputs {
     /// `fast_math` is whether the problem itself allows that.
     pub fn new(
         specs: &[TensorSpec],
@@ -70,7 +70,7 @@ impl Entry {
                 spec: spec.clone(),
                 tensor: if spec.transposed { tensor.transposed() } else { tensor },
                 slack: candidate.slack.get(spec.name).copied().unwrap_or_default(),
-                watch: Watch::Nothing,
+                capture: Capture::Nothing,
                 tally: Mutex::default(),
             });
         }
@@ -89,14 +89,14 @@ impl Entry {
 }
 
 /// The candidates that one pass of a reference judges. It must mark each element exactly once.
-pub struct Sheet<'a> {
-    entries: Vec<&'a Entry>,
+pub struct Comparison<'a> {
+    entries: Vec<&'a CandidateOutputs>,
     /// The reference's name for a tensor, and the candidates', where they differ.
     names: &'a [(&'static str, &'static str)],
 }
 
-impl<'a> Sheet<'a> {
-    pub(super) fn new(entries: Vec<&'a Entry>) -> Self {
+impl<'a> Comparison<'a> {
+    pub(super) fn new(entries: Vec<&'a CandidateOutputs>) -> Self {
         Self { entries, names: &[] }
     }
 
@@ -105,7 +105,7 @@ impl<'a> Sheet<'a> {
         Self { entries: self.entries.clone(), names }
     }
 
-    pub(super) fn output(&self, entry: &'a Entry, name: &str) -> Option<&'a Output> {
+    pub(super) fn output(&self, entry: &'a CandidateOutputs, name: &str) -> Option<&'a Output> {
         entry.output(if self.names.is_empty() { name } else { self.names.iter().find(|(own, _)| *own == name)?.1 })
     }
 
@@ -129,79 +129,83 @@ impl<'a> Sheet<'a> {
     }
 
     /// A sheet for each candidate, for expectations that depend on its outputs or its arch.
-    pub fn each(&self) -> impl Iterator<Item = Sheet<'a>> {
+    pub fn per_candidate(&self) -> impl Iterator<Item = Comparison<'a>> {
         self.entries.iter().map(|&entry| Self { entries: vec![entry], names: self.names })
     }
 
-    /// What the candidate returned, on a sheet from [`Self::each`]. A transposed output comes turned back.
+    /// What the candidate returned, on a sheet from [`Self::per_candidate`]. A transposed output comes turned back.
     pub fn returned(&self, name: &str) -> Option<&'a Tensor> {
         self.output(self.only(), name).map(|output| &output.tensor)
     }
 
-    /// The candidate's precision, on a sheet from [`Self::each`].
+    /// The candidate's precision, on a sheet from [`Self::per_candidate`].
     pub fn precision(&self) -> &'a Precision {
         &self.only().precision
     }
 
-    pub(super) fn only(&self) -> &'a Entry {
-        assert_eq!(self.entries.len(), 1, "ask a sheet from `each` about one candidate");
+    pub(super) fn only(&self) -> &'a CandidateOutputs {
+        assert_eq!(self.entries.len(), 1, "ask a sheet from `per_candidate` about one candidate");
         self.entries[0]
     }
 
     /// A marker for the named outputs, which all expect the same values. Make one per thread.
-    pub fn marker(&self, names: &[&str]) -> Marker<'a> {
+    pub fn checker(&self, names: &[&str]) -> Checker<'a> {
         let outputs = self.entries.iter().flat_map(|entry| names.iter().filter_map(|name| self.output(entry, name)));
-        Marker { marks: outputs.map(|output| (output, output.tally().part())).collect() }
+        Checker { parts: outputs.map(|output| (output, output.tally().part())).collect() }
     }
 
     /// Marks a whole output that is small enough for one thread.
     pub fn expect(&self, name: &str, len: usize, expected: impl Fn(usize) -> Ball) {
-        let mut marker = self.marker(&[name]);
-        if !marker.is_idle() {
-            spans(0..len).for_each(|(start, len)| marker.expect(start, &Tile::from_fn(len, |i| expected(start + i))));
+        let mut checker = self.checker(&[name]);
+        if !checker.is_idle() {
+            spans(0..len).for_each(|(start, len)| checker.expect(start, &Tile::from_fn(len, |i| expected(start + i))));
         }
     }
 }
 
 /// Marks runs of elements, addressed by flat index. Its marks reach the sheet when it is dropped.
-pub struct Marker<'a> {
-    pub(super) marks: Vec<(&'a Output, Tally)>,
+pub struct Checker<'a> {
+    pub(super) parts: Vec<(&'a Output, Tally)>,
 }
 
-impl Marker<'_> {
+impl Checker<'_> {
     /// No candidate holds these outputs.
     pub fn is_idle(&self) -> bool {
-        self.marks.is_empty()
+        self.parts.is_empty()
     }
 
     pub fn expect(&mut self, start: usize, balls: &Tile) {
-        self.mark(start, &Expected { balls, noise: None, making: Making::Computed });
+        self.compare(start, &Expected { balls, noise: None, origin: ValueOrigin::Computed });
     }
 
     /// [`Self::expect`], with no call of `balls` if the sketch settles every element.
     pub fn expect_sketched(&mut self, start: usize, sketch: Option<Sketch>, balls: impl FnOnce() -> Tile) {
         let settle = |sketch: &Sketch| {
-            let squares = self.marks.iter().map(|(output, tally)| quick::sketched(output, tally, start, sketch));
+            let squares = self.parts.iter().map(|(output, tally)| quick::sketched(output, tally, start, sketch));
             squares.collect::<Option<Vec<_>>>()
         };
         let (Some(sketch), Some(squares)) = (&sketch, sketch.as_ref().and_then(settle)) else {
             return self.expect(start, &balls());
         };
         let values = sketch.balls.values();
-        self.marks.iter_mut().zip(squares).for_each(|((_, tally), squares)| tally.count_plain(values, squares));
+        self.parts.iter_mut().zip(squares).for_each(|((_, tally), squares)| tally.count_plain(values, squares));
     }
 
     /// With `signed_zeros`, the recipe fixes every bit: where the radius is zero, so is the sign of a zero.
     pub fn expect_cast(&mut self, start: usize, balls: &Tile, signed_zeros: bool) {
-        self.mark(
+        self.compare(
             start,
-            &Expected { balls, noise: None, making: if signed_zeros { Making::Cast } else { Making::Computed } },
+            &Expected {
+                balls,
+                noise: None,
+                origin: if signed_zeros { ValueOrigin::Cast } else { ValueOrigin::Computed },
+            },
         );
     }
 
     /// For values that are moved, and not cast.
     pub fn expect_copy(&mut self, start: usize, balls: &Tile) {
-        self.mark(start, &Expected { balls, noise: None, making: Making::Copied });
+        self.compare(start, &Expected { balls, noise: None, origin: ValueOrigin::Copied });
     }
 
     /// Also enters the elements into the spread and the bias of their tensor.
@@ -212,37 +216,37 @@ impl Marker<'_> {
     }
 
     pub fn expect_noisy_tile(&mut self, start: usize, NoisyTile { balls, noise }: &NoisyTile) {
-        self.mark(start, &Expected { balls, noise: Some(noise), making: Making::Computed });
+        self.compare(start, &Expected { balls, noise: Some(noise), origin: ValueOrigin::Computed });
     }
 
     /// For a reference that knows the values, and knows that each radius lies between two `bounds`: the places whose
     /// radius it must work out. For the others, [`Self::expect`] gives the same figures with the inner bound.
     pub fn open_places(&self, start: usize, bounds: [&Tile; 2]) -> Vec<usize> {
         let open = &mut [false; TILE][..bounds[0].len()];
-        self.marks.iter().for_each(|(output, tally)| quick::flag_open(output, tally, start, bounds, open));
+        self.parts.iter().for_each(|(output, tally)| quick::flag_open(output, tally, start, bounds, open));
         (0..open.len()).filter(|&i| open[i]).collect()
     }
 
     /// [`Self::expect_noisy`] for noise from narrow weights, where these elements share the `draws`.
     /// Knowing that, the limit on the spread can be as tight as chance allows.
     pub fn expect_drawn(&mut self, start: usize, expected: &[Noisy], draws: Draws) {
-        self.marks.iter_mut().for_each(|(_, tally)| tally.begin_draws(draws, expected.len()));
+        self.parts.iter_mut().for_each(|(_, tally)| tally.begin_draws(draws, expected.len()));
         self.expect_noisy(start, expected);
     }
 
     /// Enters a rule that is no interval, by the share of its limit that was reached. Above 1 it fails with `why`.
     pub fn measure(&mut self, share: f64, why: &str) {
-        self.marks.iter_mut().for_each(|(_, tally)| tally.measure(share, why));
+        self.parts.iter_mut().for_each(|(_, tally)| tally.measure(share, why));
     }
 
-    fn mark(&mut self, start: usize, expected: &Expected) {
-        self.marks.iter_mut().for_each(|(output, tally)| compare(output, start, expected, tally));
+    fn compare(&mut self, start: usize, expected: &Expected) {
+        self.parts.iter_mut().for_each(|(output, tally)| compare(output, start, expected, tally));
     }
 }
 
-impl Drop for Marker<'_> {
+impl Drop for Checker<'_> {
     fn drop(&mut self) {
-        for (output, tally) in self.marks.drain(..) {
+        for (output, tally) in self.parts.drain(..) {
             output.tally().merge(tally);
         }
     }
