@@ -1,14 +1,15 @@
 //! Compares one tile of an output with its intervals. Every comparison is written so that NaN fails.
 
-use super::comparison::Output;
-use super::diagnosis::ComparedElement;
+use super::candidate::Slack;
+use super::element::{ComparedElement, SHARE_CAP, reach, squared_ulps};
 use super::grid::{Grid, Unrounded, Unsigned};
+use super::output::Output;
 use super::quick::Rule;
 use super::tally::{ElementCounts, Tally};
-use super::{SHARE_CAP, Slack, noise, quick};
+use super::{noise, quick};
 use crate::FloatFormat;
-use crate::budget::{Ball, SIGMAS, TILE, Tile};
-use crate::number::{pow2, reciprocal_of_pow2};
+use crate::budget::{Ball, TILE, Tile};
+use crate::number::pow2;
 use crate::simd::{fold_lanes, greater, lesser, sum_lanes, vectorised_into};
 
 /// The least share of an element that fails, so that it never prints as 1.
@@ -46,19 +47,6 @@ pub(super) fn compare(output: &Output, start: usize, expected: &Expected, tally:
         }
         _ => compare_on(Unrounded(format), signed, output, start, expected, tally),
     }
-}
-
-#[inline(always)]
-pub(super) fn reach(grid: impl Grid, slack: Slack, ball: Ball, noise: f64) -> f64 {
-    let relative = slack.rtol * lesser(ball.value.abs(), f64::from(f32::MAX)) + slack.ulps * grid.ulp(ball.value);
-    (ball.radius + SIGMAS * noise) * slack.widen + slack.atol + relative
-}
-
-/// An element's part in the RMS error. `nearest` is its value, or the limit at which that saturates.
-#[inline(always)]
-pub(super) fn squared_ulps(grid: impl Grid, nearest: f64, radius: f64, error: f64) -> f64 {
-    // Near a cancellation an ULP of the value means nothing, so the reach stands in for it.
-    lesser(error * reciprocal_of_pow2(grid.ulp(greater(radius, nearest.abs()))), SHARE_CAP).powi(2)
 }
 
 fn compare_on(grid: impl Grid, signed: bool, output: &Output, start: usize, expected: &Expected, tally: &mut Tally) {

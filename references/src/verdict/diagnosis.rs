@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::SHARE_CAP;
-use super::comparison::Output;
+use super::element::{ComparedElement, SHARE_CAP};
+use super::output::{Output, locate, position};
 use crate::{Dtype, Fp8Flavour};
 
 /// Fewer misses than this can share a direction or a period by chance.
@@ -61,27 +61,6 @@ pub fn short(x: f64) -> String {
     if narrow.is_finite() == x.is_finite() { format!("{narrow:?}") } else { format!("{x:.6e}") }
 }
 
-/// One element beside its interval. Most that are kept have missed it.
-#[derive(Clone, Copy, Default)]
-pub(super) struct ComparedElement {
-    /// Flat, in the order that the reference walks the output.
-    pub index: usize,
-    pub got: f64,
-    pub expected: f64,
-    pub allowed: [f64; 2],
-    pub radius: f64,
-    pub noise: f64,
-    pub reach: f64,
-    /// The output type's step at `got`, and at `expected`.
-    pub ulp: f64,
-    pub step: f64,
-    /// The distance from `got` to `expected`, or to the limit at which the output's type saturates.
-    pub error: f64,
-    /// That error in ULPs, as the RMS counts it.
-    pub ulps: f64,
-    pub share: f64,
-}
-
 /// Things that can be true of a miss.
 #[derive(Clone, Copy)]
 enum Pattern {
@@ -116,21 +95,6 @@ pub(super) struct WrongElements {
     /// The largest finite error, and the largest in ULPs.
     error: f64,
     ulps: f64,
-}
-
-/// Calls `visit(axis, index)` for a flat index, in the output's own axes.
-fn locate(output: &Output, mut flat: usize, mut visit: impl FnMut(usize, usize)) {
-    let rank = output.spec.shape.len();
-    for (axis, &size) in output.tensor.shape().iter().enumerate().rev() {
-        visit(if output.spec.transposed { rank - 1 - axis } else { axis }, flat % size);
-        flat /= size;
-    }
-}
-
-pub(super) fn position(output: &Output, flat: usize) -> Vec<usize> {
-    let mut index = vec![0; output.spec.shape.len()];
-    locate(output, flat, |axis, at| index[axis] = at);
-    index
 }
 
 impl WrongElements {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::comparison::Output;
-use super::diagnosis::ComparedElement;
+use super::element::ComparedElement;
+use super::output::Output;
 
 /// The most cells down and across a map.
 const GRID: [usize; 2] = [16, 32];

@@ -1,57 +1,12 @@
 //! The terms behind a verdict. The reference runs again for them, so that an ordinary verdict keeps none.
 
-use super::comparison::{CandidateOutputs, Comparison, Output, check_inputs};
-use super::diagnosis::{ComparedElement, position};
-use super::{Candidate, Statistics};
+use super::candidate::Candidate;
+use super::capture::Capture;
+use super::comparison::{CandidateOutputs, Comparison};
+use super::element::ComparedElement;
+use super::output::{Output, check_inputs, position};
+use super::tally::Statistics;
 use crate::{Invalid, Precision, Problem, Tensors};
-
-/// What a pass of the reference keeps of an output, beyond its figures.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Capture {
-    #[default]
-    Nothing,
-    Worst,
-    At(usize),
-    /// The exact value of every element.
-    Values,
-}
-
-#[derive(Default)]
-pub(super) struct Captured {
-    element: Option<ComparedElement>,
-    /// Runs of values, each with its start.
-    values: Vec<(usize, Vec<f64>)>,
-}
-
-impl Captured {
-    /// `tile` holds consecutive elements from `start` on.
-    pub fn note(&mut self, capture: Capture, start: usize, tile: impl Iterator<Item = ComparedElement>) {
-        match capture {
-            Capture::Nothing => {}
-            Capture::Worst => tile.for_each(|element| self.consider(element)),
-            Capture::At(index) => tile.filter(|element| element.index == index).for_each(|it| self.consider(it)),
-            Capture::Values => {
-                let value =
-                    |element: ComparedElement| if element.radius.is_finite() { element.expected } else { element.got };
-                self.values.push((start, tile.map(value).collect()));
-            }
-        }
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        other.element.into_iter().for_each(|element| self.consider(element));
-        self.values.extend(other.values);
-    }
-
-    /// A failure's worst element is the one that its message names. Correctly rounded ones all have a share of 0,
-    /// so among those that pass, the error decides.
-    fn consider(&mut self, element: ComparedElement) {
-        let rank = |it: &ComparedElement| (it.radius.is_finite(), it.share, if it.share > 1.0 { 0.0 } else { it.ulps });
-        if self.element.is_none_or(|worst| (rank(&element), worst.index) > (rank(&worst), element.index)) {
-            self.element = Some(element);
-        }
-    }
-}
 
 /// Why one output's bound is what it is.
 #[derive(Clone, Debug, PartialEq)]
@@ -107,9 +62,8 @@ fn run_capturing(
 /// The budget of each output at its worst element.
 pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Result<Vec<Inspection>, Invalid> {
     let entry = run_capturing(problem, inputs, candidate, None, |_, _| Capture::Worst)?;
-    let elements = |entry: &CandidateOutputs| {
-        entry.outputs.iter().map(|output| output.tally().captured.element).collect::<Vec<_>>()
-    };
+    let elements =
+        |entry: &CandidateOutputs| entry.tallies.iter().map(|tally| tally.lock().captured.element).collect::<Vec<_>>();
     let worst = elements(&entry);
     // What an entitlement adds is what the same element's radius loses without it.
     let under = |precision| {
@@ -140,7 +94,8 @@ pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Re
                 share: element.share,
             }
         };
-        let (worst, tally) = (worst[at].filter(|element| element.radius.is_finite()).map(terms), output.tally());
+        let worst = worst[at].filter(|element| element.radius.is_finite()).map(terms);
+        let tally = entry.tallies[at].lock();
         Inspection { name: output.spec.name, worst, statistics: tally.statistics(), rule_share: tally.rule_share }
     };
     Ok(entry.outputs.iter().enumerate().map(inspection).collect())
@@ -155,8 +110,7 @@ pub(super) fn exact_values(
 ) -> Result<Vec<f64>, Invalid> {
     let capture = |_, output: &Output| if output.spec.name == name { Capture::Values } else { Capture::Nothing };
     let entry = run_capturing(problem, inputs, candidate, None, capture)?;
-    let mut runs: Vec<_> =
-        entry.outputs.iter().flat_map(|it| std::mem::take(&mut it.tally().captured.values)).collect();
+    let mut runs: Vec<_> = entry.tallies.iter().flat_map(|it| std::mem::take(&mut it.lock().captured.values)).collect();
     runs.sort_by_key(|(start, _)| *start);
     Ok(runs.into_iter().flat_map(|(_, values)| values).collect())
 }

@@ -2,9 +2,8 @@
 
 use std::f64::consts::PI;
 
-use super::SHARE_CAP;
-use super::Slack;
-use super::compare::reach;
+use super::candidate::Slack;
+use super::element::{SHARE_CAP, reach};
 use super::grid::Grid;
 use super::tally::{NoiseSums, Tally};
 use crate::budget::{Ball, TILE, Tile};

@@ -1,10 +1,10 @@
 //! Shortcuts for elements that plainly pass and cannot raise their output's share. Nearly all elements are such.
 
-use super::Slack;
-use super::compare::squared_ulps;
-use super::comparison::Output;
+use super::candidate::Slack;
+use super::capture::Capture;
+use super::element::squared_ulps;
 use super::grid::Grid;
-use super::inspect::Capture;
+use super::output::Output;
 use super::tally::Tally;
 use crate::FloatFormat;
 use crate::budget::{SIGMAS, Sketch, TILE, Tile};

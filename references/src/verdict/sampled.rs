@@ -1,12 +1,15 @@
 //! What a reference needs in order to work out an output's spread and bias itself, from samples of its error.
 
-use super::diagnosis::ComparedElement;
-use super::{Checker, Comparison, Slack, Statistics};
+use super::candidate::Slack;
+use super::checker::Checker;
+use super::comparison::Comparison;
+use super::element::ComparedElement;
+use super::tally::Statistics;
 
 impl Comparison<'_> {
-    /// The exception that applies to an output, on a sheet from [`Self::per_candidate`].
+    /// The tolerance that a suite adds to an output, for a comparison from [`Self::per_candidate`].
     pub fn slack(&self, name: &str) -> Slack {
-        self.output(self.only(), name).map_or_else(Slack::default, |output| output.slack)
+        self.output(self.only(), name).map_or_else(Slack::default, |(output, _)| output.slack)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Outputs as common kernel bugs would leave them, to learn whether a bound still notices.
 
-use super::Candidate;
+use super::candidate::Candidate;
 use super::inspect::exact_values;
 use crate::{Dtype, FloatFormat, Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
 

@@ -1,10 +1,13 @@
 //! The running figures of one output. Sums are in fixed point, so they do not depend on thread order.
 
-use super::comparison::Output;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::capture::Captured;
 use super::diagnosis::WrongElements;
+use super::element::SHARE_CAP;
 use super::error_map::ErrorCounts;
-use super::inspect::Captured;
-use super::{Fault, OutputVerdict, SHARE_CAP};
+use super::outcome::{Fault, OutputVerdict};
+use super::output::Output;
 use crate::budget::Draws;
 use crate::number::pow2;
 use crate::simd::{finite_size, fold_lanes, greater, vectorised};
@@ -44,7 +47,7 @@ pub(super) struct NoiseSums {
     pub chance: f64,
 }
 
-/// The elements that have been marked, by what their reference is.
+/// The elements that have been compared, by what their reference is.
 #[derive(Clone, Copy, Default)]
 pub(super) struct ElementCounts {
     pub compared: usize,
@@ -63,7 +66,7 @@ pub(super) struct Tally {
     largest: f64,
     squared_ulps: i128,
     pub share: f64,
-    /// The share that other markers had found when this one began, if they had also found that zero would fail.
+    /// The share that other checkers had found when this one began, if they had also found that zero would fail.
     /// It depends on timing, and so may only decide between ways that give the same bits.
     pub earlier_share: Option<f64>,
     pub misses: Option<Box<WrongElements>>,
@@ -77,7 +80,7 @@ pub(super) struct Tally {
     noise_squares: i128,
     /// The radii in the same unit: bias that the arithmetic itself may have.
     radius_sum: i128,
-    /// The independent roundings behind each element that is now being marked, if they are counted.
+    /// The independent roundings behind each element that is now being compared, if they are counted.
     draws_each: Option<Draws>,
     /// The variance that chance gives the sum of the squares, where they are.
     chance: Option<i128>,
@@ -85,6 +88,16 @@ pub(super) struct Tally {
     pub stated: Option<Statistics>,
     pub rule_share: Option<f64>,
     broken_rule: Option<String>,
+}
+
+/// The tally of a whole output, into which each thread merges its own.
+#[derive(Default)]
+pub(super) struct SharedTally(Mutex<Tally>);
+
+impl SharedTally {
+    pub fn lock(&self) -> MutexGuard<'_, Tally> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 fn fixed(x: f64) -> i128 {
@@ -130,7 +143,7 @@ impl Tally {
             Some(Draws { count: (draws.count / elements.max(1) as f64).clamp(LEAST_DRAWS, 1.0), ..draws });
     }
 
-    /// Those of each element that is now being marked. Where they are not counted, its noise is its own.
+    /// Those of each element that is now being compared. Where they are not counted, its noise is its own.
     pub fn draws(&self) -> Draws {
         self.draws_each.unwrap_or(Draws { count: 1.0, typical: 1.0 })
     }
@@ -197,7 +210,7 @@ impl Tally {
     pub fn verdict(&self, output: &Output) -> OutputVerdict {
         let elements = output.tensor.len();
         let ElementCounts { compared, undefined, nonzero, reject_zero, finite_reject_zero } = self.counts;
-        assert_eq!(compared, elements, "the reference must mark each element of `{}` once", output.spec.name);
+        assert_eq!(compared, elements, "the reference must compare each element of `{}` once", output.spec.name);
 
         let (spread, spread_share, bias, bias_share) = self.statistics().map_or_else(Default::default, |it| {
             (it.spread, it.spread / it.spread_limit, it.bias, it.bias.abs() / it.bias_limit)
