@@ -85,7 +85,7 @@ impl<'a> Evaluation<'a> {
             Primitive::Product { length, fp8 } => product::product(self, index, &node.shape, length, fp8),
             Primitive::Largest { length } => ranking::largest(self, index, length, node.last_axis()),
             Primitive::Ranks { length, sorted } => ranking::ranks(self, index, length, node.last_axis(), sorted),
-            Primitive::ErrorMap => indexing::scatter(self, index, false),
+            Primitive::Scatter => indexing::scatter(self, index, false),
             Primitive::ScatterAdd => indexing::scatter(self, index, true),
             _ => self.copy(index, self.room_for(index)),
         }

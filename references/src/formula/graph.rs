@@ -75,7 +75,7 @@ pub enum Primitive {
     /// The elements of the first argument at the flat positions in the second.
     Gather,
     /// The first argument, with the elements at the flat positions in the second replaced by those of the third.
-    ErrorMap,
+    Scatter,
     /// The same, but the third argument is added, and positions may repeat.
     ScatterAdd,
 }
@@ -187,7 +187,7 @@ impl Node {
             Primitive::Map(Function::Neg | Function::Abs | Function::Max | Function::Min) => Some(&self.args),
             Primitive::Map(Function::Where) => Some(&self.args[1..]),
             // The positions are whole numbers, which are never rounded.
-            Primitive::Gather | Primitive::ErrorMap => Some(&self.args),
+            Primitive::Gather | Primitive::Scatter => Some(&self.args),
             _ => None,
         }
     }

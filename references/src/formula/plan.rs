@@ -77,7 +77,7 @@ impl Step<'_> {
     /// Whether an element takes a whole row of its arguments, or the like, to compute.
     fn must_be_kept(&self) -> bool {
         use Primitive::*;
-        let is_whole = |op: &Primitive| matches!(op, RunningSum | RunningProduct | ErrorMap | ScatterAdd);
+        let is_whole = |op: &Primitive| matches!(op, RunningSum | RunningProduct | Scatter | ScatterAdd);
         self.primitive()
             .is_some_and(|op| is_whole(op) || matches!(op, Sum { .. } | Product { .. } | Largest { .. } | Ranks { .. }))
     }
@@ -229,7 +229,7 @@ impl<'a> Plan<'a> {
             let is_broadcast = depth > 2 && widest > step.len * if is_small { 1 } else { WIDE_BROADCAST };
             // Keeping a part of a tensor that is being filled in lets the next write reuse that tensor's memory.
             let is_part_of_scatter = step.args.first().is_some_and(|&arg| {
-                matches!(steps[arg].primitive(), Some(Primitive::ErrorMap | Primitive::ScatterAdd))
+                matches!(steps[arg].primitive(), Some(Primitive::Scatter | Primitive::ScatterAdd))
                     && steps[arg].len > 2 * step.len
             });
             let most_depth = if is_small && count > 1 { MOST_SHARED_DEPTH } else { MOST_DEPTH };
@@ -269,7 +269,7 @@ impl<'a> Plan<'a> {
             let lens = step.args.iter().map(|&arg| self.steps[arg].len);
             let scratch = match step.primitive() {
                 Some(&Primitive::Largest { length } | &Primitive::Ranks { length, .. }) => 64 * length,
-                Some(Primitive::ErrorMap | Primitive::ScatterAdd) => 200 * lens.skip(1).max().unwrap_or(0),
+                Some(Primitive::Scatter | Primitive::ScatterAdd) => 200 * lens.skip(1).max().unwrap_or(0),
                 Some(Primitive::Product { .. }) => 20 * lens.filter(|_| self.keeps_samples(step)).max().unwrap_or(0),
                 _ => 0,
             };

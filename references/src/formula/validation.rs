@@ -186,7 +186,7 @@ fn check_node(node: &Node, earlier: &[Node], sources: usize, tensors: &Tensors) 
         (&Primitive::Largest { length }, &[source]) => is_ranking(source, length),
         (&Primitive::Ranks { length, .. }, &[source, traced]) => is_ranking(source, length) && traced == len,
         (Primitive::Gather, &[source, positions]) => positions == len && (source > 0 || len == 0),
-        (Primitive::ErrorMap | Primitive::ScatterAdd, &[base, positions, values]) => base == len && positions == values,
+        (Primitive::Scatter | Primitive::ScatterAdd, &[base, positions, values]) => base == len && positions == values,
         _ => return Err(format!("has {} arguments, which its `op` does not take", args.len())),
     };
     if fits { Ok(()) } else { Err(format!("does not fit its shape {:?} and the sizes of its arguments", node.shape)) }
