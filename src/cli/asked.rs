@@ -101,7 +101,7 @@ impl Request<'_> {
         let emulates = self.plan.targets.iter().any(|target| target.backend.emulates());
         emulates
             && Size::of(problem).is_above(self.selection.emu_limit)
-            && self.runner.standing(case, case.pinned().as_ref()).treatment(None).skip.is_none()
+            && self.runner.case_rules(case, case.pinned().as_ref()).treatment(None).skip.is_none()
     }
 }
 

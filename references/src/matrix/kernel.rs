@@ -65,7 +65,7 @@ pub struct Strips<T> {
 impl<T: Real> Strips<T> {
     /// From a row-major matrix with `cols` columns, or from its transpose.
     pub fn new(values: &[f64], cols: usize, transposed: bool, scale: f64) -> Self {
-        Arch::new().dispatch(Packing { values, cols, transposed, scale, real: std::checker::PhantomData })
+        Arch::new().dispatch(Packing { values, cols, transposed, scale, real: std::marker::PhantomData })
     }
 
     /// Adds `scale * left @ self[depth, cols]` to `sums`, whose rows are as long as `cols`.
@@ -84,7 +84,7 @@ struct Packing<'a, T> {
     cols: usize,
     transposed: bool,
     scale: f64,
-    real: std::checker::PhantomData<T>,
+    real: std::marker::PhantomData<T>,
 }
 
 impl<T: Real> WithSimd for Packing<'_, T> {
