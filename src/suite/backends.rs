@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use te_check_references::names::UnknownName;
 use te_check_references::ops;
 
 use super::node::{Fields, Node, Read};
-use super::{Glob, Suites};
+use super::pattern::Glob;
 use crate::arch::Arch;
 use crate::backend::{BackendSpec, Engine, adapter};
 
@@ -40,10 +41,15 @@ impl Backend {
         Self { names: Vec::new(), base: Base::CommandsOnly, env: Environment::new(), ops: None }
     }
 
-    /// One entry of the `backends` of `file`.
-    pub(super) fn read(name: &Node, definition: &Node, file: &Path, suites: &Suites) -> Read<Self> {
+    pub(super) fn find(known: &[Arc<Self>], name: &str) -> Result<Arc<Self>, UnknownName> {
+        let found = known.iter().find(|backend| backend.name() == name).cloned();
+        found.ok_or_else(|| UnknownName::new("backend", name, known.iter().map(|backend| backend.name())))
+    }
+
+    /// Reads one entry of the `backends` of `file`. Its `base` must be one of the `known` backends.
+    pub(super) fn read(name: &Node, definition: &Node, file: &Path, known: &[Arc<Self>]) -> Read<Self> {
         let fields = definition.fields(&["base", "adapter", "env", "ops"])?;
-        let base = fields.optional("base", |base| base.read(|base| suites.backend(base)))?;
+        let base = fields.optional("base", |base| base.read(|base| Self::find(known, base)))?;
         let mut backend = match (base, fields.optional("adapter", Node::verbatim)?) {
             (Some(_), Some(_)) => return Err(definition.error("give `base` or `adapter`, and not both")),
             (base, None) => base.map_or_else(Self::commands_only, Arc::unwrap_or_clone),

@@ -7,7 +7,9 @@ use anyhow::{Result, bail};
 use itertools::{Itertools, iproduct};
 use te_check_references::{Fill, Layout, Mode, Op, ParamKind, Problem};
 
-use super::{Backend, Backends, Environment, Scope, Test};
+use super::backends::{Backend, Environment};
+use super::scope::Scope;
+use super::test::{Backends, Test};
 use crate::backend::Engine;
 use crate::backend::adapter::PATH_VARIABLE;
 use crate::backend::adapter::declared::{self, DeclaredOp};

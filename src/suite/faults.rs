@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
+use super::files;
 use super::node::{Node, Read};
 use super::selector::{Selector, Vocabulary};
+use super::suites::Suites;
 use super::yaml::Document;
-use super::{Suites, files};
 
 #[derive(rust_embed::Embed)]
 #[folder = "faults/"]

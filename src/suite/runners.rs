@@ -9,8 +9,10 @@ use te_check_references::names::UnknownName;
 
 use super::backends::{Environment, environment};
 use super::node::{Node, Read};
+use super::pattern::Glob;
+use super::suites::Suites;
 use super::yaml::Document;
-use super::{Glob, Suites, command, files};
+use super::{command, files};
 use crate::arch::{CPU, canonical_name};
 
 const BUILT_IN: &str = include_str!("../../ci/runners.yaml");

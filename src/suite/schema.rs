@@ -7,8 +7,9 @@ use te_check_references::{
 };
 use te_check_reports::FailureKind;
 
-use super::Scope;
 use super::excuse::{AMOUNT_KEYS, SIZE_KEYS};
+use super::rules::TOLERANCE_KEYS;
+use super::scope::Scope;
 use crate::arch::{Feature, Vendor};
 
 fn names<T: ToString>(all: impl IntoIterator<Item = T>) -> Value {
@@ -175,7 +176,7 @@ pub fn schema() -> Value {
             json!({"type": "object", "additionalProperties": {"anyOf": [defined("backend"), {"type": "null"}]}}),
         ),
         ("precision", rules([("gives_up", some(names(Concession::ALL)))])),
-        ("tolerances", rules(super::TOLERANCE_KEYS.iter().map(|&key| (key, number())))),
+        ("tolerances", rules(TOLERANCE_KEYS.iter().map(|&key| (key, number())))),
         ("policies", rules(policy)),
         ("runners", json!({"type": "object"})),
         ("arch", text()),

@@ -5,24 +5,17 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use te_check_references::names::UnknownName;
-use te_check_references::{Invalid, Problem, named_enum, ops};
+use te_check_references::{Invalid, Problem, ops};
 
 use super::command::{self, CommandTest};
 use super::node::{Fields, Node, Read};
+use super::scope::Scope;
 use super::selector::{Selector, Vocabulary};
 
 const KEYS: &[&str] = &["name", "level", "backends", "scope"];
 const OP_KEYS: &[&str] = &["op", "dtype", "shape", "params", "fill", "layout", "mode", "exclude"];
 /// The most problems that all loaded tests may have together.
 pub const MOST_PROBLEMS: usize = 500_000;
-
-named_enum! {
-    /// Whether a test takes one GPU or several.
-    pub enum Scope as "scope" {
-        SingleGpu = "sgpu",
-        MultiGpu = "mgpu",
-    }
-}
 
 pub enum Backends {
     All,

@@ -7,29 +7,12 @@ use std::{fmt, io, ptr};
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, Yielder};
 
+use super::abi::{EXCHANGE_BYTES, MACHINE_ABI, Machine};
 use super::module::Module;
 use super::races;
 
-/// `kMachineAbi` and `kExchangeBytes` of kernels/prelude/emu.h.
-pub const MACHINE_ABI: u32 = 1;
-const EXCHANGE_BYTES: usize = 128;
 const MOST_LANES: usize = 64;
 const STACK_BYTES: usize = 256 << 10;
-
-/// `Machine` of kernels/prelude/emu.h.
-#[repr(C)]
-pub struct Machine {
-    abi: u32,
-    thread: [u32; 3],
-    block: [u32; 3],
-    block_size: [u32; 3],
-    grid_size: [u32; 3],
-    dynamic_shared: *mut u8,
-    barrier: extern "C" fn(*const c_char, i32),
-    exchange: extern "C" fn(*const u8, u32, *const c_char, i32) -> *const u8,
-    stop: extern "C" fn(*const c_char, *const c_char, i32),
-    trace: extern "C" fn(usize, usize, bool, usize),
-}
 
 /// A string literal of a kernel, which lives as long as the process.
 #[derive(Clone, Copy, PartialEq)]
@@ -209,13 +192,5 @@ impl Threads {
     /// What the thread that was [stopped](Pause::Stopped) did.
     pub fn reason(&self) -> Literal {
         RUNNING.with(|running| running.reason.get())
-    }
-}
-
-impl Module {
-    /// The block and the thread that have the turn.
-    pub fn position(&self) -> (u32, u32) {
-        // SAFETY: the module exports a `Machine`, and only this OS thread writes to it.
-        unsafe { ((*self.machine).block[0], (*self.machine).thread[0]) }
     }
 }

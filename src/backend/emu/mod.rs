@@ -1,5 +1,6 @@
 //! The CPU as a [`Device`]: it runs the kernels' own source as any arch, with a fiber per GPU thread.
 
+mod abi;
 mod compiler;
 mod faults;
 mod machine;

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use libloading::Library;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::machine::{MACHINE_ABI, Machine};
+use super::abi::{MACHINE_ABI, Machine};
 
 pub struct Module {
     pub label: String,
@@ -62,6 +62,12 @@ impl Module {
         let abi = unsafe { module.machine.cast::<u32>().read() };
         ensure!(abi == MACHINE_ABI, "its prelude has emulator interface {abi}, and this te-check has {MACHINE_ABI}");
         Ok(module)
+    }
+
+    /// The block and the thread that are running, or that ran last.
+    pub fn position(&self) -> (u32, u32) {
+        // SAFETY: the module exports a `Machine`, and it is written only while no kernel code runs.
+        unsafe { ((*self.machine).block[0], (*self.machine).thread[0]) }
     }
 
     /// The source line of an instruction, and those it was inlined into, if binutils can tell.

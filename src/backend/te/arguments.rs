@@ -4,8 +4,8 @@ use std::ffi::CStr;
 
 use te_check_references::Dtype;
 
+use super::errors::require;
 use super::library::Library;
-use super::require;
 use super::tensors::{Data, Operand, dtype_number};
 use crate::backend::Stop;
 

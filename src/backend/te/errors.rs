@@ -1,6 +1,7 @@
-//! What an exception from the library means. All have one type, so only the text tells a refusal from a fault.
+//! Tells a problem that the library does not support from one on which it fails.
 //!
-//! An exception is a refusal only if it is recognised as an argument check. Anything else is a failure of the case.
+//! All of its exceptions have the same type, so only their text can tell the two apart. An exception is a refusal only
+//! if it is recognised as an argument check. Anything else is a failure of the case.
 
 use te_check_reports::FailureKind;
 
@@ -49,6 +50,11 @@ const ARGUMENT_CHECKS: &[&str] = &[
     " must be ",
     " must have ",
 ];
+
+/// Refuses a problem that the C API has no way to state. What it can state is left to the library's own checks.
+pub fn require(expressible: bool, why_not: &str) -> Result<(), Stop> {
+    if expressible { Ok(()) } else { Err(Stop::Unsupported(why_not.to_owned())) }
+}
 
 pub fn thrown(function: &str, exception: &str) -> Stop {
     // Its own errors are written as `FILE:LINE in function NAME: MESSAGE`.

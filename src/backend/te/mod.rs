@@ -8,10 +8,12 @@ mod library;
 mod plans;
 mod release;
 mod run;
+mod substitutes;
 mod tensors;
 
 use te_check_references::{Layout, Mode};
 
+use self::errors::require;
 use self::installation::Installation;
 pub use self::installation::LIBRARY_VARIABLE;
 use self::library::Library;
@@ -77,9 +79,4 @@ impl Backend for Te {
         substitutes.restore(&mut computed.outputs);
         Ok(computed)
     }
-}
-
-/// Refuses a problem that the C API has no way to state. What it can state is left to the library's own checks.
-fn require(expressible: bool, why_not: &str) -> Result<(), Stop> {
-    if expressible { Ok(()) } else { Err(Stop::Unsupported(why_not.to_owned())) }
 }

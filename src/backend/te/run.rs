@@ -3,8 +3,8 @@
 use te_check_references::{Role, TensorSpec};
 
 use super::arguments::{Arg, Call};
-use super::buffers::Substitutes;
 use super::library::Library;
+use super::substitutes::Substitutes;
 use super::tensors::Data;
 use crate::backend::device::Queue;
 use crate::backend::staging::Staging;

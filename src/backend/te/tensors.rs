@@ -4,7 +4,7 @@ use te_check_references::ops::cast::Direction;
 use te_check_references::ops::scaling::Recipe;
 use te_check_references::{Dtype, Fp8Flavour};
 
-use super::require;
+use super::errors::require;
 use crate::backend::Stop;
 
 /// `NVTEDType`. Each FP8 number stands for both flavours.
@@ -128,6 +128,11 @@ impl Operand {
         let moves = Part::of(direction).into_iter().zip(Part::of(place));
         Self { parts: moves.filter_map(|(from, to)| Some((to, self.part(from)?))).collect(), ..*self }
     }
+}
+
+/// An optional tensor that is not given.
+pub fn absent() -> Operand {
+    Operand::default()
 }
 
 impl From<Option<Data>> for Operand {

@@ -4,14 +4,22 @@ mod read;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
 use te_check_references::{DtypeChoice, Fill, Layout, Mode, Problem, Value};
 use te_check_reports::COMMAND;
 
-pub use self::read::Vocabulary;
 use super::pattern::{Bounds, Generation, Glob, Version};
-use super::test::Scope;
+use super::scope::Scope;
+
+/// The names that a selector may use, beyond those of the ops.
+#[derive(Default)]
+pub struct Vocabulary {
+    pub archs: BTreeSet<String>,
+    pub backends: BTreeSet<String>,
+    pub tests: BTreeSet<String>,
+}
 
 /// Where and how a problem is run.
 #[derive(Clone, Copy)]

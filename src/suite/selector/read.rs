@@ -6,7 +6,7 @@ use te_check_references::names::UnknownName;
 use te_check_references::{Op, ops};
 use te_check_reports::COMMAND;
 
-use super::{Condition, Selector, SettingCondition};
+use super::{Condition, Selector, SettingCondition, Vocabulary};
 use crate::arch::canonical_name;
 use crate::suite::node::{Node, Read};
 use crate::suite::pattern::{Glob, is_comparison};
@@ -29,14 +29,6 @@ const KEYS: &[&str] = &[
     "run_level",
     "not",
 ];
-
-/// The names that a selector may use, beyond those of the ops.
-#[derive(Default)]
-pub struct Vocabulary {
-    pub archs: BTreeSet<String>,
-    pub backends: BTreeSet<String>,
-    pub tests: BTreeSet<String>,
-}
 
 impl Selector {
     pub fn read_when(node: &Node, names: &Vocabulary) -> Read<Self> {

@@ -6,7 +6,9 @@ use te_check_references::ops::cast::{DX, Y};
 use te_check_references::ops::scaling::Recipe;
 
 use super::quantized::Target;
-use super::{Arg, Run, Stop, args};
+use crate::backend::Stop;
+use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::run::Run;
 
 pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let y = Target::fused(run, problem, Y, problem.dim("cols"), true)?;

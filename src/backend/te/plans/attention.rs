@@ -3,9 +3,12 @@
 use te_check_references::ops::attention::{self, AttentionSettings, Format};
 use te_check_references::{Dtype, Mode, Problem, Tensor};
 
-use super::{Arg, Data, Operand, Part, Run, Stop, absent, args, require, since};
 use crate::arch::Vendor;
-use crate::backend::Activity;
+use crate::backend::te::arguments::{Arg, args, since};
+use crate::backend::te::errors::require;
+use crate::backend::te::run::Run;
+use crate::backend::te::tensors::{Data, Operand, Part, absent};
+use crate::backend::{Activity, Stop};
 
 const FORWARD: &str = "nvte_fused_attn_fwd";
 /// `NVTE_QKV_Layout` lists these for each format.
@@ -157,7 +160,7 @@ impl<'a> Attention<'a> {
         let statistics = described.iter().take_while(|data| data.dtype != Dtype::I64).count();
         let lse = if statistics == 1 && !self.settings.backward { self.lse(run, &described[0])? } else { None };
         if lse.is_none() {
-            run.leave_out("lse");
+            run.substitutes.leave_out("lse");
         }
         let mut kept = Vec::new();
         for own in &described[..statistics] {

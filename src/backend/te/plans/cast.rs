@@ -6,7 +6,11 @@ use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout, groups};
 use te_check_references::{Dtype, Problem};
 
 use super::quantized::{Scales, Target, swizzle, untransposed};
-use super::{Arg, Data, Operand, Part, Run, Stop, args, require};
+use crate::backend::Stop;
+use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::errors::require;
+use crate::backend::te::run::Run;
+use crate::backend::te::tensors::{Data, Operand, Part};
 
 /// The rows of the Hadamard matrix that the NVFP4 recipe negates.
 const HADAMARD_SIGNS: usize = 0xD7E8;

@@ -6,8 +6,12 @@ use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout};
 use te_check_references::{Dtype, Problem};
 
 use super::quantized::Scales;
-use super::{Arg, Data, Operand, Part, Run, Stop, absent, args, require};
 use crate::arch::Vendor;
+use crate::backend::Stop;
+use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::errors::require;
+use crate::backend::te::run::Run;
+use crate::backend::te::tensors::{Data, Operand, Part, absent};
 
 /// The streams over which release 2.4 spreads a list of products. Later ones can be asked.
 const FIRST_STREAM_COUNT: i32 = 4;

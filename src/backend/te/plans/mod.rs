@@ -13,10 +13,8 @@ mod softmax;
 
 use te_check_references::Problem;
 
-use super::arguments::{Arg, args, before, since};
-use super::require;
+use super::arguments::{Arg, args};
 use super::run::Run;
-use super::tensors::{Data, Operand, Part};
 use crate::backend::Stop;
 
 type Plan = fn(&mut Run, &Problem) -> Result<(), Stop>;
@@ -53,8 +51,4 @@ pub fn find(op: &str) -> Option<Plan> {
         "sgd" => multi_tensor::sgd,
         _ => return None,
     })
-}
-
-fn absent() -> Operand {
-    Operand::default()
 }

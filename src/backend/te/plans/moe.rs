@@ -5,7 +5,11 @@ use te_check_references::ops::moe::permute::{Shapes, sorted_slots};
 use te_check_references::ops::moe::router::Router;
 use te_check_references::{Dtype, Problem, Tensor};
 
-use super::{Arg, Data, Run, Stop, args, require};
+use crate::backend::Stop;
+use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::errors::require;
+use crate::backend::te::run::Run;
+use crate::backend::te::tensors::Data;
 
 /// The release from which the router keeps its scores in f32, and not in the type of the logits.
 const WIDE_SCORES: u32 = 13;

@@ -3,7 +3,11 @@
 use te_check_references::ops::multi_tensor::ranges;
 use te_check_references::{Dtype, Problem};
 
-use super::{Arg, Data, Run, Stop, args, before, require};
+use crate::backend::Stop;
+use crate::backend::te::arguments::{Arg, args, before};
+use crate::backend::te::errors::require;
+use crate::backend::te::run::Run;
+use crate::backend::te::tensors::Data;
 
 /// The elements that one block takes, as in the library's own optimizers.
 const CHUNK: usize = 2048 * 32;

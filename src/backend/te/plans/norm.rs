@@ -4,7 +4,9 @@ use te_check_references::Problem;
 use te_check_references::ops::cast::Y;
 
 use super::quantized::Target;
-use super::{Arg, Run, Stop, args};
+use crate::backend::Stop;
+use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::run::Run;
 
 /// Those of the named tensors that this norm has.
 fn tensors(run: &Run, names: &[&str]) -> Vec<Arg> {

@@ -6,7 +6,11 @@ use te_check_references::Problem;
 use te_check_references::ops::cast::{Direction, Names};
 use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout, groups};
 
-use super::{Arg, Data, Operand, Part, Run, Stop, args, require};
+use crate::backend::Stop;
+use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::errors::require;
+use crate::backend::te::run::Run;
+use crate::backend::te::tensors::{Data, Operand, Part};
 
 /// The block scales of one copy of one matrix, as the problem stores them.
 pub struct Scales {
@@ -78,7 +82,9 @@ impl Target {
     ) -> Result<Vec<Self>, Stop> {
         let (recipe, layout) = (Recipe::of(problem), problem.choice("scale_layout").parse());
         let layout = layout.unwrap_or(ScaleLayout::Padded);
-        ["scale_layout", "layout_alone"].into_iter().for_each(|name| run.report(name, (layout as u8).into()));
+        ["scale_layout", "layout_alone"]
+            .into_iter()
+            .for_each(|name| run.substitutes.report(name, (layout as u8).into()));
         let swizzled = layout == ScaleLayout::Swizzled;
         let at_once = swizzled && can_swizzle && recipe == Recipe::Mxfp8 && run.library.has("nvte_set_tensor_param_v2");
 

@@ -3,7 +3,11 @@
 use te_check_references::Problem;
 use te_check_references::ops::rope::rotary;
 
-use super::{Arg, Run, Stop, absent, args, require, since};
+use crate::backend::Stop;
+use crate::backend::te::arguments::{Arg, args, since};
+use crate::backend::te::errors::require;
+use crate::backend::te::run::Run;
+use crate::backend::te::tensors::absent;
 
 /// The release from which the backward function takes `start_positions`.
 const BACKWARD_STARTS: u32 = 10;

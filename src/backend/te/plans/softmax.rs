@@ -2,7 +2,10 @@
 
 use te_check_references::Problem;
 
-use super::{Arg, Run, Stop, args, require};
+use crate::backend::Stop;
+use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::errors::require;
+use crate::backend::te::run::Run;
 
 /// The start of the functions' names, and the shape under which they take the scores.
 fn functions_and_shape(problem: &Problem) -> Result<(&'static str, Vec<usize>), Stop> {
