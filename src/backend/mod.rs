@@ -86,13 +86,17 @@ impl Engine {
     }
 
     /// `kernels` is a folder to use in place of the built-in sources.
-    pub fn open(self, gpu: usize, kernels: Option<&Path>) -> anyhow::Result<Box<dyn Backend>> {
+    ///
+    /// # Safety
+    /// Opening `te` may set an environment variable, so no other thread may be using the environment.
+    pub unsafe fn open(self, gpu: usize, kernels: Option<&Path>) -> anyhow::Result<Box<dyn Backend>> {
         let sources = Sources::load(kernels)?;
         Ok(match self {
             Self::Cuda => Box::new(hosted::Hosted::new(open_gpu(Vendor::Nvidia, gpu)?, sources)),
             Self::Hip => Box::new(hosted::Hosted::new(open_gpu(Vendor::Amd, gpu)?, sources)),
             Self::Emu => Box::new(hosted::Hosted::new(Box::new(emu::Emu::open()?), sources)),
-            Self::Te => Box::new(te::Te::open(gpu)?),
+            // SAFETY: the caller vouches for the other threads.
+            Self::Te => Box::new(unsafe { te::Te::open(gpu) }?),
             Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter => Box::new(adapter::Adapter::open(self)?),
         })
     }

@@ -29,7 +29,8 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Outcome> {
-    let (mut prepared, logs) = (args.execution.prepare()?, tempfile::tempdir()?);
+    // SAFETY: the command has started no thread yet.
+    let (mut prepared, logs) = (unsafe { args.execution.prepare() }?, tempfile::tempdir()?);
     prepared.suites.rules.tries_skipped = args.try_skipped;
     let runner = args.execution.examiner(&prepared, logs.path())?;
     let entries = audit(&runner, &prepared.suites, &prepared.plan.cases, args.seeds.get())?;

@@ -41,8 +41,8 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<Outcome> {
-    let suites = args.execution.selection.suites()?;
-    let mut selection = args.execution.selection.selection(&suites)?;
+    // SAFETY: the command has started no thread yet.
+    let (suites, mut selection) = unsafe { args.execution.selection.load() }?;
     if selection.ids.is_empty() && selection.filters.is_empty() && suites.tests_are_built_in {
         selection.filters.push(DEFAULT_FILTER.parse().expect("a plain name"));
     }

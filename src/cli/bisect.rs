@@ -119,7 +119,8 @@ fn whole(mut args: Args) -> Result<Outcome> {
 
     interrupt::catch()?;
     let worktree = repository.add_worktree(&good)?;
-    let (revision, prepared, criterion) = args.enter(&repository, &worktree.tree)?;
+    // SAFETY: the command has started no thread yet.
+    let (revision, prepared, criterion) = unsafe { args.enter(&repository, &worktree.tree) }?;
     let open = || args.execution.examiner(&prepared, &args.out);
     let attempt = |log: &Path| with_own_log(log, || revision.attempt(&prepared.plan.cases[0], open, log));
     ensure_own_bisection_log(&args.out)?;
@@ -132,7 +133,8 @@ fn step(mut args: Args) -> Result<Mark> {
     let repository = Repository::around(&args.repo)?;
     let commit = repository.resolve("HEAD")?;
     interrupt::catch()?;
-    let (revision, prepared, criterion) = args.enter(&repository, &repository)?;
+    // SAFETY: the command has started no thread yet.
+    let (revision, prepared, criterion) = unsafe { args.enter(&repository, &repository) }?;
     let case = &prepared.plan.cases[0];
     let mut good = None;
     if args.by != By::Fail {
@@ -151,7 +153,10 @@ fn step(mut args: Args) -> Result<Mark> {
 
 impl Args {
     /// Points the paths of kernels, adapters and libraries into `tree`, a checkout of `repository`, and plans the case.
-    fn enter<'a>(
+    ///
+    /// # Safety
+    /// This sets environment variables, so the process must have no other thread yet.
+    unsafe fn enter<'a>(
         &mut self,
         repository: &Repository,
         tree: &'a Repository,
@@ -173,10 +178,11 @@ impl Args {
             "--kernels lies outside {}, so no commit changes it; name its repository with --repo",
             repository.0.display()
         );
-        // SAFETY: the process has one thread so far.
-        unsafe { std::env::set_var(TREE_VARIABLE, &tree.0) };
-
-        let prepared = execution.prepare_one()?;
+        // SAFETY: the caller vouches that there is no other thread.
+        let prepared = unsafe {
+            std::env::set_var(TREE_VARIABLE, &tree.0);
+            execution.prepare_one()
+        }?;
         let problem =
             prepared.plan.cases[0].pinned().context("a command test is bisected by `git bisect run` itself")?;
         let unsteady = problem.tensors()?.iter().filter(|spec| spec.atomic).map(|spec| spec.name).collect();

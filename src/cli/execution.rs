@@ -55,16 +55,22 @@ pub fn for_one_case(arg: clap::Arg) -> clap::Arg {
 }
 
 impl ExecutionArgs {
-    pub fn prepare(&self) -> Result<Prepared> {
-        let suites = self.selection.suites()?;
-        let selection = self.selection.selection(&suites)?;
+    /// # Safety
+    /// This sets environment variables, so the process must have no other thread yet.
+    pub unsafe fn prepare(&self) -> Result<Prepared> {
+        // SAFETY: the caller vouches that there is no other thread.
+        let (suites, selection) = unsafe { self.selection.load() }?;
         let plan = selection.plan(&suites, Presence::Required)?;
         Ok(Prepared { suites, selection, plan })
     }
 
     /// For a command that takes one case.
-    pub fn prepare_one(&self) -> Result<Prepared> {
-        let prepared = self.prepare()?;
+    ///
+    /// # Safety
+    /// This sets environment variables, so the process must have no other thread yet.
+    pub unsafe fn prepare_one(&self) -> Result<Prepared> {
+        // SAFETY: the caller vouches that there is no other thread.
+        let prepared = unsafe { self.prepare() }?;
         let ids = prepared.plan.cases.iter().map(|case| &case.id).collect_vec();
         ensure!(ids.len() == 1, "this takes one case, and the options name {}: {}", ids.len(), ids.iter().join(", "));
         Ok(prepared)

@@ -22,7 +22,8 @@ pub struct Args {
 
 pub fn main(mut args: Args) -> Result<Outcome> {
     args.execution.selection.case = vec![args.id];
-    let (prepared, logs) = (args.execution.prepare_one()?, tempfile::tempdir()?);
+    // SAFETY: the command has started no thread yet.
+    let (prepared, logs) = (unsafe { args.execution.prepare_one() }?, tempfile::tempdir()?);
     let (runner, case) = (args.execution.examiner(&prepared, logs.path())?, &prepared.plan.cases[0]);
     let mut ran = runner.examine_one(case);
     ran.record.log = None;

@@ -20,8 +20,9 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Outcome> {
-    let suites = args.selection.suites()?;
-    let cases = args.selection.selection(&suites)?.plan(&suites, Presence::Optional)?.cases;
+    // SAFETY: the command has started no thread yet.
+    let (suites, selection) = unsafe { args.selection.load() }?;
+    let cases = selection.plan(&suites, Presence::Optional)?.cases;
     if args.json {
         let objects: Vec<_> = cases.iter().map(|case| serde_json::to_string(&case.describe())).try_collect()?;
         terminal::print_json(&format!("[\n{}\n]", objects.join(",\n")));

@@ -37,7 +37,8 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Outcome> {
-    let (prepared, logs) = (args.execution.prepare()?, tempfile::tempdir()?);
+    // SAFETY: the command has started no thread yet.
+    let (prepared, logs) = (unsafe { args.execution.prepare() }?, tempfile::tempdir()?);
     let foreign = prepared
         .plan
         .targets

@@ -105,8 +105,8 @@ struct InPlace {
 /// Plans and runs the cases. There are no results if `source`, whose failures are to be run again, has none.
 fn judge(args: &Args, folder: &mut Folder, source: Option<&PathBuf>, in_place: InPlace) -> Result<Option<Results>> {
     let (clock, started) = (Instant::now(), jiff::Timestamp::now());
-    let suites = args.execution.selection.suites()?;
-    let mut selection = args.execution.selection.selection(&suites)?;
+    // SAFETY: the command has started no thread yet.
+    let (suites, mut selection) = unsafe { args.execution.selection.load() }?;
     let take = |source: &PathBuf| rerun::take_failures(source, in_place.rerun.then_some(folder), &mut selection);
     let earlier = source.map(take).transpose()?;
     let rerun = earlier.is_some();

@@ -1,5 +1,6 @@
 //! The options that choose cases, shared by every command that takes them.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -81,18 +82,30 @@ pub struct SelectionArgs {
 }
 
 impl SelectionArgs {
-    pub fn suites(&self) -> Result<Suites> {
+    /// Loads the suites, and says which of their cases the options choose.
+    ///
+    /// It also puts `--adapter`, `--te-lib`, `--te-version` and the runner's `env` into this process's environment.
+    /// Passing them to the workers alone would not do, since the GPU driver reads them in this process too.
+    ///
+    /// # Safety
+    /// The process must have no other thread yet.
+    pub unsafe fn load(&self) -> Result<(Suites, Selection)> {
         let paths = RunnerType::with_definitions(&self.suite, self.runners.as_deref());
-        // An adapter may need the runner's environment in order to start and declare its ops.
-        let runner =
-            self.runner.as_ref().map(|name| self.runner_named(name, &Suites::load_archs(&paths)?)).transpose()?;
+        let selection = self.selection(&paths)?;
         let adapter = self.adapter.clone().or_else(|| variables::get(adapter::PATH_VARIABLE).map(PathBuf::from));
-        let level = if self.case.is_empty() { variables::level(self.level)?.unwrap_or(EVERY_LEVEL) } else { 0 };
-        Suites::load_with(&paths, adapter.as_deref(), &runner.map(|runner| runner.env).unwrap_or_default(), level)
+        let runner_env = selection.runner.as_ref().map(|runner| runner.env.clone()).unwrap_or_default();
+        let of_runner = runner_env.iter().map(|(variable, value)| (variable.as_str(), value.as_ref()));
+        for (variable, value) in self.variables().chain(of_runner) {
+            // SAFETY: the caller vouches that there is no other thread, and so far only YAML has been read.
+            unsafe { std::env::set_var(variable, value) };
+        }
+        let level = if self.case.is_empty() { selection.level.unwrap_or(EVERY_LEVEL) } else { 0 };
+        // An adapter may need the runner's environment in order to start and declare its ops.
+        Ok((Suites::load_with(&paths, adapter.as_deref(), &runner_env, level)?, selection))
     }
 
-    /// Flags win over variables. It also enters the runner's environment, so it comes before any thread starts.
-    pub fn selection(&self, suites: &Suites) -> Result<Selection> {
+    /// Flags win over variables. `paths` are the files that may define the runner's arch and backends.
+    fn selection(&self, paths: &[PathBuf]) -> Result<Selection> {
         // Whoever names cases wants those, in whatever job or shell.
         let open = self.case.is_empty();
         let slurm = || slurm::shard(variables::get).context("cannot tell this Slurm task's shard, so give --shard I/N");
@@ -103,12 +116,12 @@ impl SelectionArgs {
             shard: if open && self.shard.is_none() { slurm()? } else { self.shard },
             ids: self.case.clone(),
             archs: self.arch.clone(),
-            backends: self.enter_adapter().into_iter().chain(self.enter_te()).collect(),
+            backends: self.backends(),
             dtypes: self.dtype.clone(),
             seed: self.seed,
             emu_limit: self.emu_limit,
             is_rerun: false,
-            runner: self.runner.as_ref().map(|name| self.enter_runner(name, suites)).transpose()?,
+            runner: self.runner.as_ref().map(|name| self.runner_named(name, paths)).transpose()?,
         })
     }
 
@@ -117,39 +130,27 @@ impl SelectionArgs {
         self.adapter.iter_mut().chain(&mut self.te_lib)
     }
 
-    /// The backends that were named, with that of `--adapter`.
-    fn enter_adapter(&self) -> Vec<String> {
-        let own = self.adapter.as_ref().map(|path| {
-            // SAFETY: the process has one thread so far.
-            unsafe { std::env::set_var(adapter::PATH_VARIABLE, path) };
-            Engine::Adapter.to_string()
-        });
-        self.backend.iter().cloned().chain(own).collect()
+    /// The environment variables through which the options reach the backends.
+    fn variables(&self) -> impl Iterator<Item = (&str, &OsStr)> {
+        let values = [
+            (adapter::PATH_VARIABLE, self.adapter.as_ref().map(|path| path.as_os_str())),
+            (te::LIBRARY_VARIABLE, self.te_lib.as_ref().map(|path| path.as_os_str())),
+            (te::VERSION_VARIABLE, self.te_version.as_ref().map(OsStr::new)),
+        ];
+        values.into_iter().filter_map(|(variable, value)| Some((variable, value?)))
     }
 
-    /// The backend `te`, if `--te-lib` is all that says what to run on.
-    fn enter_te(&self) -> Option<String> {
-        let values = [self.te_lib.clone().map(PathBuf::into_os_string), self.te_version.clone().map(Into::into)];
-        for (variable, value) in [te::LIBRARY_VARIABLE, te::VERSION_VARIABLE].into_iter().zip(values) {
-            // SAFETY: the process has one thread so far.
-            value.into_iter().for_each(|value| unsafe { std::env::set_var(variable, value) });
-        }
+    /// Those of `--backend`, then that of `--adapter`, and then `te` if `--te-lib` is all that says what to run on.
+    fn backends(&self) -> Vec<String> {
         let unsaid = self.backend.is_empty() && self.runner.is_none() && self.case.is_empty();
-        self.te_lib.as_ref().filter(|_| unsaid).map(|_| Engine::Te.to_string())
+        let adapter = self.adapter.as_ref().map(|_| Engine::Adapter.to_string());
+        let te = self.te_lib.as_ref().filter(|_| unsaid).map(|_| Engine::Te.to_string());
+        self.backend.iter().cloned().chain(adapter).chain(te).collect()
     }
 
-    fn runner_named(&self, name: &Glob, suites: &Suites) -> Result<RunnerType> {
+    fn runner_named(&self, name: &Glob, paths: &[PathBuf]) -> Result<RunnerType> {
+        let definitions = Suites::load_archs(paths)?;
         ensure!(name.is_literal(), "--runner takes one name, not the glob `{}`", name.as_str());
-        Ok(RunnerType::load(self.runners.as_deref(), std::slice::from_ref(name), suites)?.remove(0))
-    }
-
-    fn enter_runner(&self, name: &Glob, suites: &Suites) -> Result<RunnerType> {
-        let runner = self.runner_named(name, suites)?;
-        for (variable, value) in &runner.env {
-            // SAFETY: the process has one thread so far. The GPU driver reads this process's own environment, so
-            // passing it to the children alone would not do.
-            unsafe { std::env::set_var(variable, value) };
-        }
-        Ok(runner)
+        Ok(RunnerType::load(self.runners.as_deref(), std::slice::from_ref(name), &definitions)?.remove(0))
     }
 }

@@ -39,7 +39,8 @@ pub struct Args {
 
 pub fn main(mut args: Args) -> Result<Outcome> {
     args.execution.selection.case = vec![args.id];
-    let prepared = args.execution.prepare_one()?;
+    // SAFETY: the command has started no thread yet.
+    let prepared = unsafe { args.execution.prepare_one() }?;
     files::prepare(&args.out)?;
     let runner = args.execution.examiner(&prepared, &args.out)?;
     let stepped = |problem: &Problem, case: &Case| {

@@ -40,7 +40,8 @@ pub fn serve() -> Result<()> {
     let open: Open = serde_json::from_str(&requests.next().context("the runner said nothing")??)?;
     let mut arena = Arena(SharedMemory::open(&open.arena).context("cannot open the memory shared with the runner")?);
     open.declared.into_iter().try_for_each(declared::register)?;
-    let mut opened = open.engine.open(open.gpu, open.kernels.as_deref());
+    // SAFETY: the only other thread is the watchdog, which never reads the environment.
+    let mut opened = unsafe { open.engine.open(open.gpu, open.kernels.as_deref()) };
     let described = opened.as_mut().map(|backend| {
         let description = backend.describe();
         let loaded = if open.engine.is_adapter() { backend.take_loaded() } else { code::described(&description) };
@@ -54,17 +55,21 @@ pub fn serve() -> Result<()> {
         request.description.into_iter().for_each(declared::remember);
         let problem = Problem::parse_request(&request.problem)?;
         let specs = problem.tensors()?;
-        let inputs = arena.inputs(&specs)?;
+        // SAFETY: the request began this worker's turn. The inputs are dropped below, before the reply that ends it, and
+        // a backend keeps nothing of a job.
+        let inputs = unsafe { arena.inputs(&specs) }?;
         let announce = |activity| reply(&Reply::Started(activity));
         let (hardware, samples) = (&request.hardware, request.samples);
         let job = Job { problem: &problem, inputs: &inputs, hardware, samples, announce: &announce };
         let computed = trials::run(&mut *backend, &job, request.rounds);
+        drop(inputs);
         if let loaded @ [_, ..] = &backend.take_loaded()[..] {
             reply(&Reply::Loaded(loaded.to_vec()));
         }
         match computed {
             Ok(Computed { outputs, failures }) => {
-                arena.put(&specs, &outputs)?;
+                // SAFETY: the runner waits for the reply below, and the inputs are gone.
+                unsafe { arena.put(&specs, &outputs) }?;
                 reply(&Reply::Computed { outputs: outputs.into_keys().collect(), failures });
             }
             Err(stop) => reply(&Reply::Stopped { stop, survived: backend.survives() }),

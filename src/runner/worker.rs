@@ -142,7 +142,8 @@ impl Worker {
     /// An error means that the case could not be tried, through no fault of the backend.
     pub fn compute(&mut self, request: &Request) -> Result<Attempt> {
         let (started, specs) = (Instant::now(), request.problem.tensors()?);
-        self.arena.put(&specs, request.inputs).context("cannot share the inputs with the worker")?;
+        // SAFETY: the worker waits for its next message, and the runner takes no views.
+        unsafe { self.arena.put(&specs, request.inputs) }.context("cannot share the inputs with the worker")?;
         self.healthy = false;
         let message = Compute {
             problem: request.problem.to_string(),
@@ -170,7 +171,9 @@ impl Worker {
                     activity = (!matches!(next, Activity::Copying)).then_some(next);
                 }
                 Ok(Reply::Computed { outputs, failures }) => {
-                    let outputs = self.arena.outputs(&specs, &outputs).context("cannot read the worker's outputs")?;
+                    // SAFETY: this reply ended the worker's turn.
+                    let outputs =
+                        unsafe { self.arena.outputs(&specs, &outputs) }.context("cannot read the worker's outputs")?;
                     // A stray write may have hit more than the guards.
                     self.healthy = failures.iter().all(|failure| failure.kind != FailureKind::Memory);
                     break Ok(Computed { outputs, failures });

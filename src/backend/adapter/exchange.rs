@@ -43,7 +43,9 @@ impl<'a> Exchange<'a> {
 
     fn with_bytes(&self, region: Region, work: impl FnOnce(&mut [u8])) -> Result<(), Stop> {
         let bounds = self.bounds.borrow();
-        self.memory.borrow_mut().bytes(bounds[region.id]..bounds[region.id + 1]).map(work).map_err(|error| {
+        let mut memory = self.memory.borrow_mut();
+        // SAFETY: by the protocol, the adapter uses the memory only while `ask` waits for its reply. No view is taken.
+        unsafe { memory.bytes(bounds[region.id]..bounds[region.id + 1]) }.map(work).map_err(|error| {
             Stop::failed(FailureKind::Crash, format!("cannot use the memory shared with the adapter: {error}"))
         })
     }

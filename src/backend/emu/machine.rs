@@ -71,31 +71,44 @@ thread_local! {
     };
 }
 
+/// Gives the turn back to the scheduler.
+///
+/// # Safety
+/// The caller must be running on a fiber.
 #[inline(always)]
-fn pause(why: Pause) {
+unsafe fn pause(why: Pause) {
     let yielder = RUNNING.with(|running| running.yielder.get());
-    // SAFETY: kernels run only on fibers, each of which sets its own yielder whenever it gets its turn.
+    // SAFETY: each fiber sets its own yielder whenever it gets its turn.
     unsafe { &*yielder }.suspend(why);
     RUNNING.with(|running| running.yielder.set(yielder));
 }
 
-extern "C" fn barrier(file: *const c_char, line: i32) {
-    pause(Pause::Barrier(Site(Literal(file), line)));
+/// # Safety
+/// Only a kernel on its fiber may call this, and `file` must be a string literal.
+unsafe extern "C" fn barrier(file: *const c_char, line: i32) {
+    // SAFETY: the caller is a kernel on its fiber.
+    unsafe { pause(Pause::Barrier(Site(Literal(file), line))) };
 }
 
-extern "C" fn exchange(mine: *const u8, bytes: u32, file: *const c_char, line: i32) -> *const u8 {
+/// # Safety
+/// As for [`barrier`], and `mine` must point to `bytes` bytes.
+unsafe extern "C" fn exchange(mine: *const u8, bytes: u32, file: *const c_char, line: i32) -> *const u8 {
     let (exchange_buffer, lane) = RUNNING.with(|running| (running.exchange_buffer.get(), running.lane.get()));
-    // SAFETY: the board has a slot for each lane, and `mine` points to `bytes` bytes.
+    // SAFETY: the exchange buffer has a slot for each lane, and `mine` points to `bytes` bytes.
     unsafe {
         ptr::copy_nonoverlapping(mine, exchange_buffer.add(lane * EXCHANGE_BYTES), EXCHANGE_BYTES.min(bytes as usize))
     };
-    pause(Pause::Exchange(Site(Literal(file), line)));
+    // SAFETY: the caller is a kernel on its fiber.
+    unsafe { pause(Pause::Exchange(Site(Literal(file), line))) };
     exchange_buffer
 }
 
-extern "C" fn stop(what: *const c_char, file: *const c_char, line: i32) {
+/// # Safety
+/// As for [`barrier`], and `what` must be a string literal too.
+unsafe extern "C" fn stop(what: *const c_char, file: *const c_char, line: i32) {
     RUNNING.with(|running| running.reason.set(Literal(what)));
-    pause(Pause::Stopped(Site(Literal(file), line)));
+    // SAFETY: the caller is a kernel on its fiber.
+    unsafe { pause(Pause::Stopped(Site(Literal(file), line))) };
 }
 
 struct Fiber(Coroutine<(), Pause, (), DefaultStack>);
@@ -106,9 +119,11 @@ impl Fiber {
         let body = |yielder: &Yielder<(), Pause>, ()| {
             RUNNING.with(|running| running.yielder.set(yielder));
             while let Some((module, arguments)) = RUNNING.with(|running| running.entry.get()) {
-                // SAFETY: the launcher checked the size of the arguments, and they outlive the launch.
-                unsafe { (module.run)(arguments) };
-                pause(Pause::Finished);
+                // SAFETY: the caller of `begin_launch` vouches for the arguments, and this closure is the fiber.
+                unsafe {
+                    (module.run)(arguments);
+                    pause(Pause::Finished);
+                }
             }
         };
         Ok(Self(Coroutine::with_stack(DefaultStack::new(STACK_BYTES)?, body)))
@@ -136,7 +151,10 @@ impl Threads {
         Self { fibers: Vec::new(), exchange_buffers, arguments: Vec::new() }
     }
 
-    pub fn begin_launch(
+    /// # Safety
+    /// 1. `arguments` must be the `Args` of the module's kernel, which will run in this process.
+    /// 2. `dynamic_shared` must stay valid for as long as threads of this launch are resumed.
+    pub unsafe fn begin_launch(
         &mut self,
         module: &'static Module,
         blocks: u32,

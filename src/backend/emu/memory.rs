@@ -18,7 +18,7 @@ pub enum Edge {
 }
 
 pub struct Fenced {
-    pub name: String,
+    name: String,
     base: *mut u8,
     open_bytes: usize,
     /// The buffer's place among the open bytes.
@@ -55,12 +55,26 @@ impl Fenced {
         self.open().wrapping_add(self.buffer.start)
     }
 
-    /// Says where `address` lies, if it is in one of this buffer's fences.
-    pub fn place_of(&self, address: usize) -> Option<String> {
+    pub fn fences(&self) -> Fences {
         let (base, start) = (self.base as usize, self.start() as usize);
-        (base..base + self.open_bytes + 2 * FENCE_BYTES).contains(&address).then(|| match address.checked_sub(start) {
-            Some(offset) => format!("{} bytes past the end", offset.saturating_sub(self.buffer.len())),
-            None => format!("{} bytes before the start", start - address),
+        let mapping = base..base + self.open_bytes + 2 * FENCE_BYTES;
+        Fences { name: self.name.clone(), mapping, buffer: start..start + self.buffer.len() }
+    }
+}
+
+/// The addresses of a [`Fenced`] buffer, from which a fault can be explained without borrowing the buffer.
+pub struct Fences {
+    pub name: String,
+    mapping: Range<usize>,
+    buffer: Range<usize>,
+}
+
+impl Fences {
+    /// Says how far from the buffer `address` lies, if it is in one of these fences.
+    pub fn place_of(&self, address: usize) -> Option<String> {
+        self.mapping.contains(&address).then(|| match address < self.buffer.start {
+            true => format!("{} bytes before the start", self.buffer.start - address),
+            false => format!("{} bytes past the end", address.saturating_sub(self.buffer.end)),
         })
     }
 }

@@ -38,7 +38,7 @@ fn out_of_memory(error: io::Error) -> Stop {
 
 impl Emu {
     pub fn open() -> anyhow::Result<Self> {
-        faults::install_handlers();
+        faults::install_handlers()?;
         Ok(Self {
             compiler: Compiler::find()?,
             modules: Vec::new(),
@@ -104,8 +104,12 @@ impl Device for Emu {
         let module = self.modules[kernel.id];
         let mut shared =
             Fenced::new("shared memory", kernel.dynamic_shared_bytes as usize, Edge::End).map_err(out_of_memory)?;
-        self.threads.begin_launch(module, blocks, kernel.threads, arguments, shared.start()).map_err(out_of_memory)?;
-        let outcome = faults::watching(module, &self.buffers, &raw const shared, || {
+        // SAFETY: the launcher checked the size of the arguments against the kernel's, and `shared` has the size that
+        // the kernel asked for and outlives the launch.
+        unsafe { self.threads.begin_launch(module, blocks, kernel.threads, arguments, shared.start()) }
+            .map_err(out_of_memory)?;
+        let fences: Vec<_> = self.buffers.iter().chain([&shared]).map(Fenced::fences).collect();
+        let outcome = faults::watching(module, &fences, || {
             Grid {
                 module,
                 threads: &mut self.threads,

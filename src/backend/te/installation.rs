@@ -138,12 +138,15 @@ impl Installation {
     }
 
     /// Tells the library where the headers for its NVRTC kernels are, if it would not find any itself.
-    pub fn point_at_headers(&self) {
+    ///
+    /// # Safety
+    /// This may set an environment variable, so no other thread may be using the environment.
+    pub unsafe fn point_at_headers(&self) {
         let has_headers = |prefix: &PathBuf| prefix.join("include/cuda_runtime.h").is_file();
         let own = ["CUDA_HOME", "CUDA_DIR"].map(variable).into_iter().flatten().chain(["/usr/local/cuda".into()]);
         let settled = variable(HEADERS_VARIABLE).is_some() || own.map(PathBuf::from).any(|prefix| has_headers(&prefix));
         if let Some(prefix) = (!settled).then(|| self.prefixes().find(has_headers)).flatten() {
-            // SAFETY: no driver is loaded yet, and the worker's only other thread waits on a socket.
+            // SAFETY: the caller vouches for the other threads.
             unsafe { std::env::set_var(HEADERS_VARIABLE, prefix.join("include")) };
         }
     }

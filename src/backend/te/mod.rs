@@ -32,10 +32,13 @@ pub struct Te {
 }
 
 impl Te {
-    pub fn open(gpu: usize) -> anyhow::Result<Self> {
+    /// # Safety
+    /// This may set an environment variable, so no other thread may be using the environment.
+    pub unsafe fn open(gpu: usize) -> anyhow::Result<Self> {
         let installation = Installation::find()?;
         let release = release::detect(&installation)?;
-        installation.point_at_headers();
+        // SAFETY: the caller vouches for the threads so far, and the GPU driver has yet to start its own.
+        unsafe { installation.point_at_headers() };
         let device = open_gpu(installation.vendor, gpu)?;
         Ok(Self { device, library: Library::load(&installation, release, gpu)?, sound: true })
     }

@@ -50,31 +50,47 @@ impl<'a, 'device> Run<'a, 'device> {
     }
 
     /// Calls a function and waits for its work. With an [`Arg::Workspace`], it first asks for the size.
-    pub fn call(&mut self, function: &str, mut args: Vec<Arg>) -> Result<(), Stop> {
+    ///
+    /// # Safety
+    /// 1. `args` must be the parameters of `function` in the loaded release, in the order of its header.
+    /// 2. Each tensor must be a buffer of this run, of the size that its shape says.
+    pub unsafe fn call(&mut self, function: &str, mut args: Vec<Arg>) -> Result<(), Stop> {
         if let Some(index) = args.iter().position(|arg| matches!(arg, Arg::Workspace)) {
-            let asked = self.query(function, &args)?.0.expect("it was given a workspace");
+            // SAFETY: the caller vouches for the arguments.
+            let asked = unsafe { self.query(function, &args) }?.0.expect("it was given a workspace");
             args[index] = self.scratch("workspace", asked.dtype, &asked.shape)?.into();
         }
-        self.make(function, &args).map(drop)
+        // SAFETY: the caller vouches for the arguments, and the workspace has the size that the function asked for.
+        unsafe { self.make(function, &args) }.map(drop)
     }
 
     /// The workspace and the pack that a function asks for.
-    pub fn query(&mut self, function: &str, args: &[Arg]) -> Result<(Option<Data>, Vec<Data>), Stop> {
-        self.make(function, args)?.0.answers()
+    ///
+    /// # Safety
+    /// As for [`Self::call`].
+    pub unsafe fn query(&mut self, function: &str, args: &[Arg]) -> Result<(Option<Data>, Vec<Data>), Stop> {
+        // SAFETY: the caller vouches for the arguments.
+        unsafe { self.make(function, args) }?.0.answers()
     }
 
     /// Calls a function that returns an `int`.
-    pub fn ask(&mut self, function: &str, args: Vec<Arg>) -> Result<i32, Stop> {
-        Ok(self.make(function, &args)?.1 as i32)
+    ///
+    /// # Safety
+    /// As for [`Self::call`].
+    pub unsafe fn ask(&mut self, function: &str, args: Vec<Arg>) -> Result<i32, Stop> {
+        // SAFETY: the caller vouches for the arguments.
+        Ok(unsafe { self.make(function, &args) }?.1 as i32)
     }
 
-    fn make<'call>(&mut self, function: &'call str, args: &[Arg]) -> Result<(Call<'call>, u64), Stop>
+    /// # Safety
+    /// As for [`Self::call`].
+    unsafe fn make<'call>(&mut self, function: &'call str, args: &[Arg]) -> Result<(Call<'call>, u64), Stop>
     where
         'a: 'call,
     {
         let call = Call::new(self.library, function, self.queue.stream, args)?;
         (self.job.announce)(Activity::Running(function.to_owned()));
-        // SAFETY: the plans follow each release's headers. If one errs, it ends a worker, which costs one case.
+        // SAFETY: the caller vouches for the arguments.
         let result = unsafe { call.make() };
         // A fault on the device outweighs a refusal that came after the launch.
         let (finished, launched) = (self.staging.device.finish(function), self.library.check_launches(function));

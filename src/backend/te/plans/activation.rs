@@ -12,7 +12,10 @@ use crate::backend::te::run::Run;
 
 pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let y = Target::fused(run, problem, Y, problem.dim("cols"), true)?;
-    run.call(&format!("nvte_{}", problem.choice("act")), args![run.data("x"), y.operand.clone(), Arg::Stream])?;
+    // SAFETY: the arguments are those that activation.h declares.
+    unsafe {
+        run.call(&format!("nvte_{}", problem.choice("act")), args![run.data("x"), y.operand.clone(), Arg::Stream])
+    }?;
     y.finish(run)
 }
 
@@ -21,6 +24,7 @@ pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let dx = Target::fused(run, problem, DX, problem.dim("cols") * if gated { 2 } else { 1 }, true)?;
     let transposes = gated && Recipe::of(problem) == Recipe::Delayed && problem.choice("direction") == "both";
     let function = format!("nvte_d{}{}", problem.choice("act"), if transposes { "_cast_transpose" } else { "" });
-    run.call(&function, args![run.data("dy"), run.data("x"), dx.operand.clone(), Arg::Stream])?;
+    // SAFETY: the arguments are those that activation.h and transpose.h declare.
+    unsafe { run.call(&function, args![run.data("dy"), run.data("x"), dx.operand.clone(), Arg::Stream]) }?;
     dx.finish(run)
 }

@@ -94,7 +94,8 @@ impl<'a> Attention<'a> {
             Vendor::Amd => &["AOTriton", "CK"],
             _ => &["cuDNN for at most 512 tokens", "cuDNN", "cuDNN in FP8"],
         };
-        let chosen = run.ask("nvte_get_fused_attn_backend", args.concat())?;
+        // SAFETY: the arguments are those that fused_attn.h declares.
+        let chosen = unsafe { run.ask("nvte_get_fused_attn_backend", args.concat()) }?;
         require(chosen >= 0, "nvte_get_fused_attn_backend: no fused attention takes this problem")?;
         Ok(names.get(chosen as usize).unwrap_or(&"another fused attention"))
     }
@@ -154,7 +155,8 @@ impl<'a> Attention<'a> {
             ];
             all.concat()
         };
-        let (workspace, described) = run.query(FORWARD, &args(Vec::new(), Arg::Workspace))?;
+        // SAFETY: the arguments are those that fused_attn.h declares.
+        let (workspace, described) = unsafe { run.query(FORWARD, &args(Vec::new(), Arg::Workspace)) }?;
 
         // It describes its statistics, then the state of its generator, and then the bias.
         let statistics = described.iter().take_while(|data| data.dtype != Dtype::I64).count();
@@ -170,7 +172,8 @@ impl<'a> Attention<'a> {
             [Some(rng_state.clone()), bias.clone()].into_iter().take(described.len() - statistics).map(Operand::from),
         );
         let workspace = workspace.map(|asked| run.scratch("workspace", asked.dtype, &asked.shape)).transpose()?;
-        run.call(FORWARD, args(kept.clone(), workspace.into()))?;
+        // SAFETY: the arguments are those that fused_attn.h declares.
+        unsafe { run.call(FORWARD, args(kept.clone(), workspace.into())) }?;
         Ok(kept)
     }
 
@@ -229,7 +232,8 @@ pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
             Arg::Stream
         ],
     ];
-    run.call("nvte_fused_attn_bwd", args.concat())?;
+    // SAFETY: the arguments are those that fused_attn.h declares.
+    unsafe { run.call("nvte_fused_attn_bwd", args.concat()) }?;
     (run.job.announce)(Activity::Took(taken.to_owned()));
     Ok(())
 }

@@ -29,18 +29,26 @@ fn config(run: &Run, problem: &Problem) -> Arg {
 fn prepare(run: &mut Run, problem: &Problem, x: Data, y: &Operand) -> Result<Vec<(Data, Operand)>, Stop> {
     let recipe = Recipe::of(problem);
     if problem.flag("hadamard") {
-        run.call("nvte_hadamard_transform_amax", args![x.clone(), y.clone(), 0usize, HADAMARD_SIGNS, Arg::Stream])?;
+        // SAFETY: the arguments are those that hadamard_transform.h declares.
+        unsafe {
+            run.call("nvte_hadamard_transform_amax", args![x.clone(), y.clone(), 0usize, HADAMARD_SIGNS, Arg::Stream])
+        }?;
         let turned = run.scratch("transformed x", x.dtype, &[x.shape[1], x.shape[0]])?;
-        run.call("nvte_hadamard_transform", args![x.clone(), turned.clone(), 0usize, HADAMARD_SIGNS, Arg::Stream])?;
+        // SAFETY: the arguments are those that hadamard_transform.h declares.
+        unsafe {
+            run.call("nvte_hadamard_transform", args![x.clone(), turned.clone(), 0usize, HADAMARD_SIGNS, Arg::Stream])
+        }?;
         let cast = |&copy: &Direction| ([&x, &turned][copy as usize].clone(), y.copy(copy, Direction::Rowwise));
         return Ok(Direction::of(problem).iter().map(cast).collect());
     }
     if recipe == Recipe::Current || recipe.is_nvfp4() {
         let scale = (recipe == Recipe::Current).then(|| run.scratch("scale", Dtype::F32, &[1])).transpose()?;
         let y = y.clone().with(Part::Scale, scale);
-        run.call("nvte_compute_amax", args![x.clone(), y.clone(), Arg::Stream])?;
+        // SAFETY: the arguments are those that recipe.h declares.
+        unsafe { run.call("nvte_compute_amax", args![x.clone(), y.clone(), Arg::Stream]) }?;
         if recipe == Recipe::Current {
-            run.call("nvte_compute_scale_from_amax", args![y.clone(), config(run, problem), Arg::Stream])?;
+            // SAFETY: the arguments are those that recipe.h declares.
+            unsafe { run.call("nvte_compute_scale_from_amax", args![y.clone(), config(run, problem), Arg::Stream]) }?;
             return Ok(vec![(x, y.with(Part::Amax, None))]);
         }
     }
@@ -61,17 +69,28 @@ pub fn quantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         let (dy, y) = (run.data("dy"), target.operand.clone());
         match dbias {
             Some(_) => {
-                run.call(&format!("nvte_quantize_dbias_d{dact}"), args![dy, x, y, dbias, Arg::Workspace, Arg::Stream])
+                // SAFETY: the arguments are those that cast.h declares.
+                unsafe {
+                    run.call(
+                        &format!("nvte_quantize_dbias_d{dact}"),
+                        args![dy, x, y, dbias, Arg::Workspace, Arg::Stream],
+                    )
+                }
             }
-            None => run.call(&format!("nvte_d{dact}"), args![dy, x, y, Arg::Stream]),
+            // SAFETY: the arguments are those that activation.h declares.
+            None => unsafe { run.call(&format!("nvte_d{dact}"), args![dy, x, y, Arg::Stream]) },
         }?;
         return target.finish(run);
     }
     let target = Target::for_groups(run, problem, Y, cols, true)?.remove(0);
     for (x, y) in prepare(run, problem, x, &target.operand)? {
         match dbias {
-            Some(_) => run.call("nvte_quantize_dbias", args![x, y, dbias.clone(), Arg::Workspace, Arg::Stream]),
-            None => run.call("nvte_quantize_v2", args![x, y, config(run, problem), Arg::Stream]),
+            // SAFETY: the arguments are those that cast.h declares.
+            Some(_) => unsafe {
+                run.call("nvte_quantize_dbias", args![x, y, dbias.clone(), Arg::Workspace, Arg::Stream])
+            },
+            // SAFETY: the arguments are those that cast.h declares.
+            None => unsafe { run.call("nvte_quantize_v2", args![x, y, config(run, problem), Arg::Stream]) },
         }?;
     }
     target.finish(run)
@@ -85,7 +104,10 @@ pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         casts.extend(prepare(run, problem, x, &target.operand)?);
     }
     let (count, (inputs, outputs)) = (casts.len(), casts.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
-    run.call("nvte_multi_tensor_quantize", args![inputs, outputs, config(run, problem), count, Arg::Stream])?;
+    // SAFETY: the arguments are those that cast.h declares.
+    unsafe {
+        run.call("nvte_multi_tensor_quantize", args![inputs, outputs, config(run, problem), count, Arg::Stream])
+    }?;
     targets.into_iter().try_for_each(|target| target.finish(run))
 }
 
@@ -106,7 +128,8 @@ pub fn multi_cast_transpose(run: &mut Run, problem: &Problem) -> Result<(), Stop
         );
         start += rows * cols;
     }
-    run.call("nvte_multi_cast_transpose", args![inputs.len(), inputs, outputs, Arg::Stream])
+    // SAFETY: the arguments are those that transpose.h declares.
+    unsafe { run.call("nvte_multi_cast_transpose", args![inputs.len(), inputs, outputs, Arg::Stream]) }
 }
 
 pub fn dequantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
@@ -126,7 +149,8 @@ pub fn dequantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let parts =
         Part::of(direction).into_iter().zip([data, scales.transpose()?.or(run.data("scale_inv")), run.data("amax")]);
     let x = parts.fold(Operand { swizzled, ..Operand::scaled_by(recipe) }, |x, (part, data)| x.with(part, data));
-    run.call("nvte_dequantize", args![x, run.data("y"), Arg::Stream])
+    // SAFETY: the arguments are those that cast.h declares.
+    unsafe { run.call("nvte_dequantize", args![x, run.data("y"), Arg::Stream]) }
 }
 
 /// The function takes the scales as part of a quantized matrix, whose shape tells it what is padding.
@@ -145,5 +169,6 @@ pub fn amax_update(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let algorithm = Arg::Text(if problem.choice("algorithm") == "max" { c"max" } else { c"most_recent" });
     let mut args = Vec::from(["history", "scale", "history_out", "scale_out"].map(|name| run.data(name).into()));
     args.extend(args![algorithm, problem.dtype("fp8"), problem.number("margin"), Arg::Stream]);
-    run.call("nvte_delayed_scaling_recipe_amax_and_scale_update", args)
+    // SAFETY: the arguments are those that recipe.h declares.
+    unsafe { run.call("nvte_delayed_scaling_recipe_amax_and_scale_update", args) }
 }

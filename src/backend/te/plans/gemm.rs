@@ -74,7 +74,8 @@ pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         let [alpha, beta] = [alpha, beta].map(|factor| Arg::FloatByAddress(factor as f32));
         let config = Arg::Config("matmul", attributes);
         let args = args![trans_a, trans_b, alpha, a, b, beta, d, Arg::Again, workspace, config, Arg::Stream];
-        return run.call("nvte_cublas_gemm_v2", args);
+        // SAFETY: the arguments are those that gemm.h declares.
+        return unsafe { run.call("nvte_cublas_gemm_v2", args) };
     }
     let gradient = epilogue == Epilogue::BiasGradient || epilogue.applies_gelu_slope();
     let (function, factors) = match alpha == 1.0 && (beta == 0.0 || beta == 1.0) {
@@ -82,7 +83,8 @@ pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         false => ("nvte_cublas_gemm_scaled", args![alpha, beta]),
     };
     let first = args![a, b, d, bias.or(dbias), aux, trans_a, trans_b, gradient, workspace];
-    run.call(function, [first, factors, args![split, 0usize, Arg::Stream]].concat())
+    // SAFETY: the arguments are those that gemm.h declares.
+    unsafe { run.call(function, [first, factors, args![split, 0usize, Arg::Stream]].concat()) }
 }
 
 pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
@@ -101,7 +103,8 @@ pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         lists.iter_mut().zip([a, b, d.into(), bias.into(), absent()]).for_each(|(list, operand)| list.push(operand));
     }
     let asks = "nvte_get_num_compute_streams";
-    let streams = if run.library.has(asks) { run.ask(asks, Vec::new())? } else { FIRST_STREAM_COUNT };
+    // SAFETY: the function takes no arguments.
+    let streams = if run.library.has(asks) { unsafe { run.ask(asks, Vec::new()) }? } else { FIRST_STREAM_COUNT };
     let workspaces = (0..streams).map(|_| workspace(run, &settings)).collect::<Result<Vec<_>, _>>()?;
     let [trans_a, trans_b, split] = ["trans_b", "trans_a", "split_accumulator"].map(|name| problem.flag(name));
     let mut args = Vec::from(lists.map(Arg::from));
@@ -117,5 +120,6 @@ pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         Arg::Stream
     ]);
     let renamed = "nvte_multi_tensor_gemm";
-    run.call(if run.library.has(renamed) { renamed } else { "nvte_multi_stream_cublas_gemm" }, args)
+    // SAFETY: the arguments are those that gemm.h declares.
+    unsafe { run.call(if run.library.has(renamed) { renamed } else { "nvte_multi_stream_cublas_gemm" }, args) }
 }

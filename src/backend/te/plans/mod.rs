@@ -26,7 +26,8 @@ pub fn find(op: &str) -> Option<Plan> {
         "multi_cast_transpose" => cast::multi_cast_transpose,
         "dequantize" => cast::dequantize,
         "swizzle_scales" => cast::swizzle_scales,
-        "transpose" => |run, _| run.call("nvte_transpose", args![run.data("x"), run.data("y"), Arg::Stream]),
+        // SAFETY: the arguments are those that transpose.h declares.
+        "transpose" => |run, _| unsafe { run.call("nvte_transpose", args![run.data("x"), run.data("y"), Arg::Stream]) },
         "amax_update" => cast::amax_update,
         "activation_fwd" => activation::forward,
         "activation_bwd" => activation::backward,

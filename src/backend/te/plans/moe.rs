@@ -53,7 +53,8 @@ pub fn router(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         }
         (false, true) => vec![args![map, saved, dprobs], sizes, args![router.over_all, router.scale, score, dlogits]],
     };
-    run.call(&function, [args.concat(), args![Arg::Stream]].concat())
+    // SAFETY: the arguments are those that fused_router.h declares.
+    unsafe { run.call(&function, [args.concat(), args![Arg::Stream]].concat()) }
 }
 
 /// The forward function leaves the loss's factor in a buffer, and from 2.16 also sums in its second element.
@@ -76,20 +77,23 @@ pub fn aux_loss(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         constants,
         Arg::Stream
     ];
-    run.call("nvte_fused_moe_aux_loss_forward", args)
+    // SAFETY: the arguments are those that fused_router.h declares.
+    unsafe { run.call("nvte_fused_moe_aux_loss_forward", args) }
 }
 
 pub fn aux_loss_backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let [counts, dloss, dprobs] = ["tokens_per_expert", "dloss", "dprobs"].map(|name| run.data(name));
     let constants = run.constant("constants", Tensor::from_fn(Dtype::F32, &CONSTANTS, |_| factor(problem)))?;
     let args = args![constants, counts, problem.dim("tokens"), problem.dim("experts"), dloss, dprobs, Arg::Stream];
-    run.call("nvte_fused_moe_aux_loss_backward", args)
+    // SAFETY: the arguments are those that fused_router.h declares.
+    unsafe { run.call("nvte_fused_moe_aux_loss_backward", args) }
 }
 
 /// `tensors` are its input, output, order of slots and map, and then those of the backward pass.
 fn call_permute(run: &mut Run, shapes: Shapes, tensors: [Option<Data>; 7]) -> Result<(), Stop> {
     let sizes = args![shapes.tokens, shapes.top_k, shapes.cols, shapes.rows, Arg::Stream];
-    run.call("nvte_permute", tensors.into_iter().map(Arg::from).chain(sizes).collect())
+    // SAFETY: the arguments are those that permutation.h declares.
+    unsafe { run.call("nvte_permute", tensors.into_iter().map(Arg::from).chain(sizes).collect()) }
 }
 
 /// The function takes the slots already sorted by expert.
@@ -107,7 +111,8 @@ pub fn unpermute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
     let [rows, sums, map, probs] =
         [problem.op.slots()[0].name, problem.op.outputs()[0], "row_map", "probs"].map(|name| run.data(name));
-    run.call("nvte_unpermute", args![rows, sums, map, probs, tokens, top_k, cols, Arg::Stream])
+    // SAFETY: the arguments are those that permutation.h declares.
+    unsafe { run.call("nvte_unpermute", args![rows, sums, map, probs, tokens, top_k, cols, Arg::Stream]) }
 }
 
 /// A forward input is what selects this direction, even where no weights make it needed.

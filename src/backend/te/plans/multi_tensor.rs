@@ -14,8 +14,17 @@ const CHUNK: usize = 2048 * 32;
 /// The most blocks of one launch. The norm keeps a partial sum for each.
 const MOST_BLOCKS: usize = 320;
 
-/// A list that the problem lacks is scratch memory of the type `spare`.
-fn call(run: &mut Run, problem: &Problem, names: &[&'static str], spare: Dtype, own: Vec<Arg>) -> Result<(), Stop> {
+/// Calls the problem's function on the lists `names`. A list that the problem lacks is scratch memory of type `spare`.
+///
+/// # Safety
+/// `names` must be the lists that the function reads, and `own` its parameters after the number of tensors.
+unsafe fn call(
+    run: &mut Run,
+    problem: &Problem,
+    names: &[&'static str],
+    spare: Dtype,
+    own: Vec<Arg>,
+) -> Result<(), Stop> {
     let ranges = ranges(problem);
     require(!ranges.is_empty(), "the C API takes the dtype of a list from its first tensor")?;
     let mut lists = Vec::new();
@@ -29,11 +38,13 @@ fn call(run: &mut Run, problem: &Problem, names: &[&'static str], spare: Dtype, 
     let flag = run.data("found_inf").map_or_else(|| run.zeroed("skip flag", Dtype::I32, &[1]), Ok)?;
     let (first, last) =
         (args![CHUNK, flag, lists, names.len(), ranges.len()], args![before(7, run.library.gpu), Arg::Stream]);
-    run.call(&format!("nvte_multi_tensor_{}_cuda", problem.op.name()), [first, own, last].concat())
+    // SAFETY: the caller vouches for its arguments, and multi_tensor.h declares the others for each of these functions.
+    unsafe { run.call(&format!("nvte_multi_tensor_{}_cuda", problem.op.name()), [first, own, last].concat()) }
 }
 
 pub fn scale(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    call(run, problem, &["x", "y"], Dtype::F32, args![problem.number("scale")])
+    // SAFETY: the arguments are those that multi_tensor.h declares.
+    unsafe { call(run, problem, &["x", "y"], Dtype::F32, args![problem.number("scale")]) }
 }
 
 pub fn l2norm(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
@@ -41,7 +52,16 @@ pub fn l2norm(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let chunks = sizes.iter().map(|range| range.len().div_ceil(CHUNK)).max().unwrap_or(0);
     let sums = run.zeroed("partial sums", Dtype::F32, &[MOST_BLOCKS])?;
     let each = per_tensor.then(|| run.zeroed("each tensor's sums", Dtype::F32, &[sizes.len() * chunks])).transpose()?;
-    call(run, problem, &["x"], Dtype::F32, args![sums, each, run.data("norm"), run.data("norms"), per_tensor, chunks])
+    // SAFETY: the arguments are those that multi_tensor.h declares.
+    unsafe {
+        call(
+            run,
+            problem,
+            &["x"],
+            Dtype::F32,
+            args![sums, each, run.data("norm"), run.data("norms"), per_tensor, chunks],
+        )
+    }
 }
 
 pub fn adam(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
@@ -52,7 +72,10 @@ pub fn adam(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         ["lr", "beta1", "beta2", "eps", "step", "weight_decay"].map(|name| problem.number(name));
     let own =
         args![lr, beta1, beta2, eps, step as i64, problem.flag("decoupled"), problem.flag("bias_correction"), decay];
-    call(run, problem, &["g", "p", "m", "v", "master"][..4 + usize::from(problem.flag("master"))], Dtype::F32, own)
+    // SAFETY: the arguments are those that multi_tensor.h declares.
+    unsafe {
+        call(run, problem, &["g", "p", "m", "v", "master"][..4 + usize::from(problem.flag("master"))], Dtype::F32, own)
+    }
 }
 
 pub fn sgd(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
@@ -67,5 +90,14 @@ pub fn sgd(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let [decay, momentum, dampening, lr, scale] =
         ["weight_decay", "momentum", "dampening", "lr", "grad_scale"].map(|name| problem.number(name));
     let [nesterov, first_step, decoupled] = ["nesterov", "first_step", "decoupled"].map(|name| problem.flag(name));
-    call(run, problem, lists, weights, args![decay, momentum, dampening, lr, nesterov, first_step, decoupled, scale])
+    // SAFETY: the arguments are those that multi_tensor.h declares.
+    unsafe {
+        call(
+            run,
+            problem,
+            lists,
+            weights,
+            args![decay, momentum, dampening, lr, nesterov, first_step, decoupled, scale],
+        )
+    }
 }

@@ -13,18 +13,25 @@ fn tensors(run: &Run, names: &[&str]) -> Vec<Arg> {
     names.iter().filter_map(|name| run.data(name)).map(Arg::from).collect()
 }
 
-fn call(run: &mut Run, problem: &Problem, mut args: Vec<Arg>) -> Result<(), Stop> {
+/// Appends the arguments with which all four functions end, and calls the problem's function.
+///
+/// # Safety
+/// `args` must be that function's parameters before its workspace.
+unsafe fn call(run: &mut Run, problem: &Problem, mut args: Vec<Arg>) -> Result<(), Stop> {
     args.extend(args![Arg::Workspace, run.queue.multiprocessors, problem.flag("zero_centered_gamma"), Arg::Stream]);
-    run.call(&format!("nvte_{}", problem.op.name()), args)
+    // SAFETY: the caller vouches for its arguments, and normalization.h declares the others for each of these functions.
+    unsafe { run.call(&format!("nvte_{}", problem.op.name()), args) }
 }
 
 pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let y = Target::fused(run, problem, Y, problem.dim("cols"), false)?;
     let (inputs, statistics) = (tensors(run, &["x", "gamma", "beta"]), tensors(run, &["mu", "rsigma"]));
-    call(run, problem, [inputs, args![problem.number("eps"), y.operand.clone()], statistics].concat())?;
+    // SAFETY: the arguments are those that normalization.h declares.
+    unsafe { call(run, problem, [inputs, args![problem.number("eps"), y.operand.clone()], statistics].concat()) }?;
     y.finish(run)
 }
 
 pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    call(run, problem, tensors(run, &["dy", "x", "mu", "rsigma", "gamma", "dx", "dgamma", "dbeta"]))
+    // SAFETY: the arguments are those that normalization.h declares.
+    unsafe { call(run, problem, tensors(run, &["dy", "x", "mu", "rsigma", "gamma", "dx", "dgamma", "dbeta"])) }
 }

@@ -135,5 +135,6 @@ impl Target {
 /// Swizzles the scales of a tensor that has one copy.
 pub fn swizzle(run: &mut Run, compact: Operand, direction: Direction, to: Data) -> Result<(), Stop> {
     let swizzled = Operand { swizzled: true, ..compact.clone() }.with(Part::of(direction)[1], to);
-    run.call("nvte_swizzle_scaling_factors", args![compact, swizzled, Arg::Stream])
+    // SAFETY: the arguments are those that swizzle.h declares.
+    unsafe { run.call("nvte_swizzle_scaling_factors", args![compact, swizzled, Arg::Stream]) }
 }

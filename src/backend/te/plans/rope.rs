@@ -37,5 +37,6 @@ pub fn rope(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         strides,
         args![dim, 1usize, Arg::Stream],
     ];
-    run.call(function, args.concat())
+    // SAFETY: the arguments are those that fused_rope.h declares.
+    unsafe { run.call(function, args.concat()) }
 }

@@ -37,11 +37,13 @@ pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let mut args = args![x];
     args.extend(mask.map(Arg::from));
     args.extend(args![y, problem.number("scale"), Arg::Stream]);
-    run.call(&format!("{name}_forward"), args)
+    // SAFETY: the arguments are those that softmax.h declares.
+    unsafe { run.call(&format!("{name}_forward"), args) }
 }
 
 pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (name, shape) = functions_and_shape(problem)?;
     let [dy, y, dx] = ["dy", "y", "dx"].map(|name| run.shaped(name, &shape));
-    run.call(&format!("{name}_backward"), args![dy, y, dx, problem.number("scale"), Arg::Stream])
+    // SAFETY: the arguments are those that softmax.h declares.
+    unsafe { run.call(&format!("{name}_backward"), args![dy, y, dx, problem.number("scale"), Arg::Stream]) }
 }
