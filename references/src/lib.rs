@@ -22,7 +22,8 @@ pub use number::{Dtype, DtypeChoice, FloatFormat, Fp8Flavour};
 pub use ops::Op;
 pub use precision::{Concession, CoreRounding, MatrixCore, Precision};
 pub use problem::{
-    HUGE_ELEMENTS, Invalid, Layout, Mode, Param, ParamKind, Problem, Repeated, Role, Slot, TensorSpec, Value,
+    Choice, Dim, Flag, HUGE_ELEMENTS, Integer, Invalid, Key, Layout, Mode, Param, ParamKind, Problem, Real, Repeated,
+    Role, Sizes, Slot, TensorSpec, Value,
 };
 pub use tensor::{Tensor, Tensors};
 pub use verdict::{Candidate, Slack, Verdict, judge};

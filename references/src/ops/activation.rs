@@ -6,6 +6,7 @@ use super::cast::{self, Cast, Values};
 use super::scaling::Recipe;
 use super::{BuiltIn, FAST_MATH, MATRIX, WIDE_OR_FP8, WIDE_X, infer_matrix_dims, matrix_dims};
 use crate::budget::{Ball, Sigmoid, Tile, Unary};
+use crate::ops::keys::{dim, param, tensor};
 use crate::simd::{greater, lesser};
 use crate::verdict::Comparison;
 use crate::{Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, named_enum};
@@ -13,14 +14,14 @@ use crate::{Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, na
 /// The plain forms in the order of [`Activation::ALL`], then their gated forms.
 pub(super) const ACTS: &[&str] =
     &["gelu", "qgelu", "silu", "relu", "srelu", "geglu", "qgeglu", "swiglu", "reglu", "sreglu"];
-const PARAMS: &[&[Param]] = &[&[Param::choice("act", ACTS, "The function"), FAST_MATH], cast::PARAMS];
+const PARAMS: &[&[Param]] = &[&[param::ACT.declare(ACTS, "The function"), FAST_MATH], cast::PARAMS];
 
 pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "activation_fwd",
     about: "`act(x)`. A gated `x` has `2 * cols` columns, and its first half goes through the function",
     dims: MATRIX,
-    slots: &[WIDE_X, Slot::following("y", WIDE_OR_FP8)],
-    outputs: &["y", "y_t", "amax", "scale_inv", "scale_inv_t", "scale_layout"],
+    slots: &[WIDE_X, Slot::following(tensor::Y, WIDE_OR_FP8)],
+    outputs: &[tensor::Y, tensor::Y_T, tensor::AMAX, tensor::SCALE_INV, tensor::SCALE_INV_T, tensor::SCALE_LAYOUT],
     param_groups: PARAMS,
     tensors: |problem| Cast::new(problem, cast::Y, Values::Activations).tensors(vec![x_spec(problem)]),
     input,
@@ -33,12 +34,12 @@ pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "activation_bwd",
     about: "The gradient of `activation_fwd`, from its input",
     dims: MATRIX,
-    slots: &[WIDE_X, Slot::following("dx", WIDE_OR_FP8)],
-    outputs: &["dx", "dx_t", "amax", "scale_inv", "scale_inv_t", "scale_layout"],
+    slots: &[WIDE_X, Slot::following(tensor::DX, WIDE_OR_FP8)],
+    outputs: &[tensor::DX, tensor::DX_T, tensor::AMAX, tensor::SCALE_INV, tensor::SCALE_INV_T, tensor::SCALE_LAYOUT],
     param_groups: PARAMS,
     tensors: |problem| {
         let (rows, cols) = matrix_dims(problem);
-        let dy = TensorSpec::matrix("dy", Role::In, problem.dtype("x"), rows, cols);
+        let dy = TensorSpec::matrix(tensor::DY, Role::In, problem.dtype(tensor::X), rows, cols);
         if let Some(block) = Recipe::of(problem).block().filter(|block| Activation::of(problem).1 && cols % block != 0)
         {
             return Err(Invalid(format!(
@@ -109,7 +110,7 @@ fn above_zero(x: Ball, positive: Ball) -> Ball {
 impl Activation {
     /// The function that an activation op's `act` names, and whether it is gated.
     pub fn of(problem: &Problem) -> (Self, bool) {
-        let index = ACTS.iter().position(|&act| act == problem.choice("act")).expect("a declared choice");
+        let index = ACTS.iter().position(|&act| act == problem[param::ACT]).expect("a declared choice");
         (Self::ALL[index % Self::ALL.len()], index >= Self::ALL.len())
     }
 
@@ -159,11 +160,11 @@ impl Activation {
 }
 
 fn x_width(problem: &Problem) -> usize {
-    problem.dim("cols") * if Activation::of(problem).1 { 2 } else { 1 }
+    problem[dim::COLS] * if Activation::of(problem).1 { 2 } else { 1 }
 }
 
 fn x_spec(problem: &Problem) -> TensorSpec {
-    TensorSpec::matrix("x", Role::In, problem.dtype("x"), problem.dim("rows"), x_width(problem))
+    TensorSpec::matrix(tensor::X, Role::In, problem.dtype(tensor::X), problem[dim::ROWS], x_width(problem))
 }
 
 fn backward_cast(problem: &Problem) -> Cast<'_> {
@@ -172,8 +173,8 @@ fn backward_cast(problem: &Problem) -> Cast<'_> {
 
 pub(super) fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     match spec.name {
-        "x" => problem.draw(spec, problem.fill),
-        "dy" => problem.draw(spec, problem.fill.companion()),
+        tensor::X => problem.draw(spec, problem.fill),
+        tensor::DY => problem.draw(spec, problem.fill.companion()),
         _ => cast::scale_input(problem, spec),
     }
 }
@@ -181,15 +182,15 @@ pub(super) fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor
 fn infer_settings(problem: &mut Problem, tensors: &Tensors, names: cast::Names) -> Result<(), Invalid> {
     infer_matrix_dims(problem, tensors)?;
     if Activation::of(problem).1 {
-        problem.set_dim("cols", problem.dim("cols") / 2)?;
+        problem.set(dim::COLS, problem[dim::COLS] / 2)?;
     }
     cast::infer_settings(problem, tensors, names)
 }
 
 fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (act, gated) = Activation::of(problem);
-    let (x, cols, width) = (&inputs["x"], problem.dim("cols"), x_width(problem));
-    let applied = Unary::new(x, problem.dim("rows") * cols, |x| act.apply(x, comparison.fast_math()));
+    let (x, cols, width) = (&inputs[tensor::X], problem[dim::COLS], x_width(problem));
+    let applied = Unary::new(x, problem[dim::ROWS] * cols, |x| act.apply(x, comparison.fast_math()));
     Cast::new(problem, cast::Y, Values::Activations).compare(inputs, comparison, |row, col, len| {
         let y = applied.tile(row * width + col, len);
         if gated { y.zip(&x.tile(row * width + cols + col, len), Ball::then_times) } else { y }
@@ -198,12 +199,12 @@ fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
 
 fn backward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (act, gated) = Activation::of(problem);
-    let (cols, width, fast_math) = (problem.dim("cols"), x_width(problem), comparison.fast_math());
-    let x = |row: usize, col: usize, len| inputs["x"].tile(row * width + col, len);
-    let dy = |row: usize, col: usize, len| inputs["dy"].tile(row * cols + col, len);
-    let uses = inputs["dy"].len();
-    let slope = Unary::new(&inputs["x"], uses, |x| act.slope(x, fast_math));
-    let applied = Unary::new(&inputs["x"], if gated { uses } else { 0 }, |x| act.apply(x, fast_math));
+    let (cols, width, fast_math) = (problem[dim::COLS], x_width(problem), comparison.fast_math());
+    let x = |row: usize, col: usize, len| inputs[tensor::X].tile(row * width + col, len);
+    let dy = |row: usize, col: usize, len| inputs[tensor::DY].tile(row * cols + col, len);
+    let uses = inputs[tensor::DY].len();
+    let slope = Unary::new(&inputs[tensor::X], uses, |x| act.slope(x, fast_math));
+    let applied = Unary::new(&inputs[tensor::X], if gated { uses } else { 0 }, |x| act.apply(x, fast_math));
     let da = |row: usize, col: usize, len| {
         let da = slope.tile(row * width + col, len).zip(&dy(row, col, len), Ball::then_times);
         // Autodiff takes `dy * b` first. It selects that where ReLU's slope is 0, and otherwise multiplies it into

@@ -6,23 +6,25 @@ use super::ranks::{RANKS, check_shardable};
 use super::{BF16, BuiltIn, WIDE, required};
 use crate::budget::{Ball, FEWEST_LANES, Softmax, Sum, Tile, UNIT_ROUNDOFF, reduce_bands, spans};
 use crate::fill::Random;
+use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 pub(super) const PARAMS: &[Param] = &[
-    Param::choice("reduction", &["none", "mean", "sum"], "The mean is over `max(1, rows not ignored)`"),
-    Param::non_negative("label_smoothing", 0.0, "The share of the target that is spread over the whole vocabulary"),
-    Param::integer("ignore_index", -100, i32::MIN as i64, i32::MAX as i64, "Rows with this target give zeros"),
-    Param::flag("scalar_dloss", "With no reduction, `dloss` is one number for all rows"),
-    Param::choice("ignored", &["none", "some", "all"], "Goes into the `target` input: the rows to ignore"),
+    param::REDUCTION.declare(&["none", "mean", "sum"], "The mean is over `max(1, rows not ignored)`"),
+    param::LABEL_SMOOTHING
+        .declare_non_negative(0.0, "The share of the target that is spread over the whole vocabulary"),
+    param::IGNORE_INDEX.declare(-100, i32::MIN as i64, i32::MAX as i64, "Rows with this target give zeros"),
+    param::SCALAR_DLOSS.declare("With no reduction, `dloss` is one number for all rows"),
+    param::IGNORED.declare(&["none", "some", "all"], "Goes into the `target` input: the rows to ignore"),
 ];
 
 pub(super) const CROSS_ENTROPY: BuiltIn = BuiltIn {
     name: "cross_entropy",
     about: "`logsumexp(logits) - logits[target]` by row, and its gradient times `dloss`",
-    dims: &["rows", "vocab"],
-    slots: &[Slot::fixed("logits", WIDE, BF16), Slot::following("dlogits", WIDE)],
-    outputs: &["loss", "dlogits"],
+    dims: &[dim::ROWS.name(), dim::VOCAB.name()],
+    slots: &[Slot::fixed(tensor::LOGITS, WIDE, BF16), Slot::following(tensor::DLOGITS, WIDE)],
+    outputs: &[tensor::LOSS, tensor::DLOGITS],
     param_groups: &[PARAMS, &[RANKS]],
     tensors,
     input,
@@ -32,40 +34,40 @@ pub(super) const CROSS_ENTROPY: BuiltIn = BuiltIn {
 };
 
 fn is_reduced(problem: &Problem) -> bool {
-    problem.choice("reduction") != "none"
+    problem[param::REDUCTION] != "none"
 }
 
 /// Whether each row has a `dloss` of its own.
 pub fn has_dloss_per_row(problem: &Problem) -> bool {
-    !is_reduced(problem) && !problem.flag("scalar_dloss")
+    !is_reduced(problem) && !problem[param::SCALAR_DLOSS]
 }
 
 fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
-    let (rows, vocab) = (problem.dim("rows"), problem.dim("vocab"));
+    let (rows, vocab) = (problem[dim::ROWS], problem[dim::VOCAB]);
     if vocab == 0 {
         return Err(Invalid("the vocabulary needs at least 1 class".to_owned()));
     }
-    if problem.number("label_smoothing") > 1.0 {
+    if problem[param::LABEL_SMOOTHING] > 1.0 {
         return Err(Invalid("`label_smoothing` may be at most 1".to_owned()));
     }
-    check_shardable(problem, "vocab")?;
+    check_shardable(problem, dim::VOCAB)?;
     let each = |name, role, per_row| match per_row {
         true => TensorSpec::per_row(name, role, Dtype::F32, rows),
         false => TensorSpec::scalar(name, role),
     };
     Ok(vec![
-        TensorSpec::matrix("logits", Role::In, problem.dtype("logits"), rows, vocab),
-        TensorSpec::per_row("target", Role::In, Dtype::I64, rows),
-        each("dloss", Role::In, has_dloss_per_row(problem)).optional(),
-        each("loss", Role::Out, !is_reduced(problem)),
-        TensorSpec::matrix("dlogits", Role::Out, problem.dtype("dlogits"), rows, vocab),
+        TensorSpec::matrix(tensor::LOGITS, Role::In, problem.dtype(tensor::LOGITS), rows, vocab),
+        TensorSpec::per_row(tensor::TARGET, Role::In, Dtype::I64, rows),
+        each(tensor::DLOSS, Role::In, has_dloss_per_row(problem)).optional(),
+        each(tensor::LOSS, Role::Out, !is_reduced(problem)),
+        TensorSpec::matrix(tensor::DLOGITS, Role::Out, problem.dtype(tensor::DLOGITS), rows, vocab),
     ])
 }
 
 fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
     match spec.name {
-        "logits" => problem.draw(spec, problem.fill),
-        "target" => targets(problem, &earlier["logits"]),
+        tensor::LOGITS => problem.draw(spec, problem.fill),
+        tensor::TARGET => targets(problem, &earlier[tensor::LOGITS]),
         _ if spec.elements() == 1 => problem.draw(spec, Fill::Positive),
         _ => problem.draw(spec, Fill::Normal),
     }
@@ -73,9 +75,10 @@ fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
 
 /// Mostly at random, but also the last class and the first. None is a class whose logit is -inf.
 fn targets(problem: &Problem, logits: &Tensor) -> Tensor {
-    let (random, vocab, ignore) = (Random(problem.key("target")), problem.dim("vocab"), problem.number("ignore_index"));
-    let ignored = problem.choice("ignored");
-    Tensor::from_fn(Dtype::I64, &[problem.dim("rows")], |row| {
+    let (random, vocab, ignore) =
+        (Random(problem.key(tensor::TARGET)), problem[dim::VOCAB], problem[param::IGNORE_INDEX] as f64);
+    let ignored = problem[param::IGNORED];
+    Tensor::from_fn(Dtype::I64, &[problem[dim::ROWS]], |row| {
         if ignored == "all" || (ignored == "some" && row % 3 == 1) {
             return ignore;
         }
@@ -90,10 +93,11 @@ fn targets(problem: &Problem, logits: &Tensor) -> Tensor {
 }
 
 fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    let ((rows, vocab), target) = (required(tensors, "logits")?.rows_and_cols(), required(tensors, "target")?);
-    problem.set_dim("rows", rows)?;
-    problem.set_dim("vocab", vocab)?;
-    let ignore = problem.number("ignore_index");
+    let ((rows, vocab), target) =
+        (required(tensors, tensor::LOGITS)?.rows_and_cols(), required(tensors, tensor::TARGET)?);
+    problem.set(dim::ROWS, rows)?;
+    problem.set(dim::VOCAB, vocab)?;
+    let ignore = problem[param::IGNORE_INDEX] as f64;
     let is_valid = |class: f64| class == ignore || (class.fract() == 0.0 && (0.0..vocab as f64).contains(&class));
     if let Some(row) = (0..target.len()).find(|&row| !is_valid(target.value(row))) {
         let class = target.value(row);
@@ -101,10 +105,10 @@ fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invali
             "`target` has {class} in row {row}: neither one of {vocab} classes nor `ignore_index`"
         )));
     }
-    if tensors.contains_key("dlogits") {
-        required(tensors, "dloss")?;
+    if tensors.contains_key(tensor::DLOGITS) {
+        required(tensors, tensor::DLOSS)?;
     }
-    problem.set_param("scalar_dloss", &tensors.get("dloss").is_some_and(|dloss| dloss.len() == 1).to_string())
+    problem.set(param::SCALAR_DLOSS, tensors.get(tensor::DLOSS).is_some_and(|dloss| dloss.len() == 1))
 }
 
 /// One row's logits, with their log-sum-exp.
@@ -175,16 +179,18 @@ impl Row<'_> {
 }
 
 fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
-    let (rows, vocab, ignore) = (problem.dim("rows"), problem.dim("vocab"), problem.number("ignore_index"));
+    let (rows, vocab, ignore) = (problem[dim::ROWS], problem[dim::VOCAB], problem[param::IGNORE_INDEX] as f64);
     let (logits, smoothing, per_row) =
-        (&inputs["logits"], problem.number("label_smoothing"), has_dloss_per_row(problem));
-    let target =
-        |row: usize| Some(inputs["target"].value(row)).filter(|&class| class != ignore).map(|class| class as usize);
-    let count = (problem.choice("reduction") == "mean").then(|| (0..rows).filter_map(target).count().max(1) as f64);
+        (&inputs[tensor::LOGITS], problem[param::LABEL_SMOOTHING], has_dloss_per_row(problem));
+    let target = |row: usize| {
+        Some(inputs[tensor::TARGET].value(row)).filter(|&class| class != ignore).map(|class| class as usize)
+    };
+    let count = (problem[param::REDUCTION] == "mean").then(|| (0..rows).filter_map(target).count().max(1) as f64);
     let reduced = |sum: Ball| count.map_or(sum, |count| sum / count);
 
     let band = |band: Range<usize>| {
-        let (mut dlogits, mut softmax, mut losses) = (comparison.checker(&["dlogits"]), Softmax::default(), Vec::new());
+        let (mut dlogits, mut softmax, mut losses) =
+            (comparison.checker(&[tensor::DLOGITS]), Softmax::default(), Vec::new());
         for index in band {
             let start = index * vocab;
             softmax.set(vocab, |col, len| logits.tile(start + col, len));
@@ -194,7 +200,7 @@ fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
             if dlogits.is_idle() {
                 continue;
             }
-            let dloss = inputs.get("dloss").map_or(1.0, |dloss| dloss.value(if per_row { index } else { 0 }));
+            let dloss = inputs.get(tensor::DLOSS).map_or(1.0, |dloss| dloss.value(if per_row { index } else { 0 }));
             // An ignored row is skipped, or multiplied by zero.
             let zero = Ball::exact(0.0).undefined_if(!softmax.is_regular() || !dloss.is_finite());
             for (col, len) in spans(0..vocab) {
@@ -218,8 +224,8 @@ fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     };
     let losses = reduce_bands(0..rows, vocab, &band, &|first, second| [first, second].concat());
     if is_reduced(problem) {
-        comparison.expect("loss", 1, |_| reduced(Sum::of(rows, |row| losses[row]).total()));
+        comparison.expect(tensor::LOSS, 1, |_| reduced(Sum::of(rows, |row| losses[row]).total()));
     } else {
-        comparison.expect("loss", rows, |row| losses[row]);
+        comparison.expect(tensor::LOSS, rows, |row| losses[row]);
     }
 }

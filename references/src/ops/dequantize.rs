@@ -3,29 +3,27 @@
 use super::scaling::{NVFP4_RANGE, Recipe, STORED_LAYOUT, STORED_RECIPE, ScaleGrid};
 use super::{BF16, BuiltIn, MATRIX, NARROW, WIDE, cast, in_f32, infer_matrix_dims, matrix_dims};
 use crate::budget::{Ball, Tile, for_bands, spans};
+use crate::ops::keys::{param, tensor};
 use crate::verdict::Comparison;
-use crate::{DtypeChoice, Fill, Invalid, Param, Problem, Role, Slot, TensorSpec, Tensors};
+use crate::{DtypeChoice, Fill, Invalid, Problem, Role, Slot, TensorSpec, Tensors};
 
 pub(super) const DEQUANTIZE: BuiltIn = BuiltIn {
     name: "dequantize",
     about: "Multiplies `x` by `scale_inv`. The shape is that of `x`, whose blocks run along its rows",
     dims: MATRIX,
-    slots: &[Slot::fixed("x", NARROW, DtypeChoice::E4m3), Slot::fixed("y", WIDE, BF16)],
-    outputs: &["y"],
+    slots: &[Slot::fixed(tensor::X, NARROW, DtypeChoice::E4m3), Slot::fixed(tensor::Y, WIDE, BF16)],
+    outputs: &[tensor::Y],
     param_groups: &[&[
-        Param::real("scale_inv", 0.0, "The value of a per-tensor `scale_inv` input; 0 draws it from 1 to 2"),
+        param::SCALE_INV.declare(0.0, "The value of a per-tensor `scale_inv` input; 0 draws it from 1 to 2"),
         STORED_RECIPE,
         STORED_LAYOUT,
-        Param::choice(
-            "direction",
-            &["rowwise", "colwise"],
-            "With `colwise`, `x` is a transposed copy and `y` is turned back",
-        ),
+        param::DIRECTION
+            .declare(&["rowwise", "colwise"], "With `colwise`, `x` is a transposed copy and `y` is turned back"),
     ]],
     tensors,
     input: |problem, spec, _| match (spec.name, grid(problem)) {
-        ("x", _) => problem.draw(spec, problem.fill),
-        ("amax", _) => problem.draw(spec, Fill::Positive),
+        (tensor::X, _) => problem.draw(spec, problem.fill),
+        (tensor::AMAX, _) => problem.draw(spec, Fill::Positive),
         (_, Some(grid)) => grid.draw(problem, spec),
         (_, None) => cast::scale_input(problem, spec),
     },
@@ -41,19 +39,19 @@ fn grid(problem: &Problem) -> Option<ScaleGrid> {
 
 fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     let ((rows, cols), recipe) = (matrix_dims(problem), Recipe::of(problem));
-    recipe.check(problem, "x", problem.dtype("x"))?;
+    recipe.check(problem, tensor::X, problem.dtype(tensor::X))?;
     if recipe.is_nvfp4() && cols % 16 != 0 {
         return Err(Invalid("`x` in NVFP4 needs a multiple of 16 columns".to_owned()));
     }
-    let scales = grid(problem).map(|grid| grid.spec("scale_inv", Role::In, recipe.scale_dtype()));
+    let scales = grid(problem).map(|grid| grid.spec(tensor::SCALE_INV, Role::In, recipe.scale_dtype()));
     let mut tensors = vec![
-        TensorSpec::matrix("x", Role::In, problem.dtype("x"), rows, cols),
-        scales.unwrap_or_else(|| TensorSpec::scalar("scale_inv", Role::In)),
+        TensorSpec::matrix(tensor::X, Role::In, problem.dtype(tensor::X), rows, cols),
+        scales.unwrap_or_else(|| TensorSpec::scalar(tensor::SCALE_INV, Role::In)),
     ];
-    tensors.extend(recipe.is_nvfp4().then(|| TensorSpec::scalar("amax", Role::In)));
-    tensors.push(match problem.choice("direction") {
-        "rowwise" => TensorSpec::matrix("y", Role::Out, problem.dtype("y"), rows, cols),
-        _ => TensorSpec::transpose_of("y", problem.dtype("y"), rows, cols),
+    tensors.extend(recipe.is_nvfp4().then(|| TensorSpec::scalar(tensor::AMAX, Role::In)));
+    tensors.push(match problem[param::DIRECTION] {
+        "rowwise" => TensorSpec::matrix(tensor::Y, Role::Out, problem.dtype(tensor::Y), rows, cols),
+        _ => TensorSpec::transpose_of(tensor::Y, problem.dtype(tensor::Y), rows, cols),
     });
     Ok(tensors)
 }
@@ -61,19 +59,19 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
 fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let ((rows, cols), recipe, grid) = (matrix_dims(problem), Recipe::of(problem), grid(problem));
     let scale = |row: usize, col: usize| {
-        let stored = inputs["scale_inv"].value(grid.map_or(0, |grid| grid.offset_for(row, col)));
+        let stored = inputs[tensor::SCALE_INV].value(grid.map_or(0, |grid| grid.offset_for(row, col)));
         if recipe.is_nvfp4() {
-            in_f32(in_f32(stored * inputs["amax"].value(0)) * in_f32(1.0 / NVFP4_RANGE))
+            in_f32(in_f32(stored * inputs[tensor::AMAX].value(0)) * in_f32(1.0 / NVFP4_RANGE))
         } else {
             stored
         }
     };
     for_bands(rows, cols, |rows| {
-        let mut y = comparison.checker(&["y"]);
+        let mut y = comparison.checker(&[tensor::Y]);
         for row in rows {
             for (col, len) in spans(0..cols) {
                 let (x, block) =
-                    (inputs["x"].tile(row * cols + col, len), recipe.block().unwrap_or(len.next_power_of_two()));
+                    (inputs[tensor::X].tile(row * cols + col, len), recipe.block().unwrap_or(len.next_power_of_two()));
                 let scales: Vec<_> = (col..col + len).step_by(block).map(|col| scale(row, col)).collect();
                 let products = Tile::from_fn(len, |i| Ball::exact(in_f32(x.at(i).value * scales[i >> block.ilog2()])));
                 y.expect_cast(row * cols + col, &products, !recipe.is_nvfp4());

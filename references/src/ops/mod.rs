@@ -8,6 +8,7 @@ pub mod cross_entropy;
 mod definition;
 mod dequantize;
 pub mod gemm;
+pub mod keys;
 pub mod layers;
 pub mod moe;
 pub mod multi_cast_transpose;
@@ -24,8 +25,9 @@ mod transpose;
 pub mod vocabulary;
 
 pub use self::definition::{BuiltIn, Op};
+use self::keys::{dim, param, tensor};
 pub use self::registry::{all, find, register};
-use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Slot, Tensor, Tensors};
+use crate::{Dtype, DtypeChoice, Flag, Invalid, Param, Problem, Slot, Tensor, Tensors};
 
 pub static BUILT_IN: &[&dyn Op] = &[
     &quantize::QUANTIZE,
@@ -80,9 +82,9 @@ const NARROW: &[DtypeChoice] = &[DtypeChoice::E4m3, DtypeChoice::E5m2, E2M1];
 const ANY_FLOAT: &[DtypeChoice] = &[F32, F16, BF16, DtypeChoice::E4m3, DtypeChoice::E5m2, E2M1];
 const WIDE_OR_FP8: &[DtypeChoice] = &[F32, F16, BF16, DtypeChoice::E4m3, DtypeChoice::E5m2];
 
-const MATRIX: &[&str] = &["rows", "cols"];
-const WIDE_X: Slot = Slot::fixed("x", WIDE, BF16);
-const FAST_MATH: Param = Param::flag("fast_math", "The producer may use the approximate tanh instruction");
+const MATRIX: &[&str] = &[dim::ROWS.name(), dim::COLS.name()];
+const WIDE_X: Slot = Slot::fixed(tensor::X, WIDE, BF16);
+const FAST_MATH: Param = param::FAST_MATH.declare("The producer may use the approximate tanh instruction");
 
 fn required<'a>(tensors: &'a Tensors, name: &str) -> Result<&'a Tensor, Invalid> {
     tensors.get(name).ok_or_else(|| Invalid(format!("the input `{name}` is missing")))
@@ -90,18 +92,18 @@ fn required<'a>(tensors: &'a Tensors, name: &str) -> Result<&'a Tensor, Invalid>
 
 /// Takes `rows` and `cols` from `x`.
 fn infer_matrix_dims(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    let (rows, cols) = required(tensors, "x")?.rows_and_cols();
-    problem.set_dim("rows", rows)?;
-    problem.set_dim("cols", cols)
+    let (rows, cols) = required(tensors, tensor::X)?.rows_and_cols();
+    problem.set(dim::ROWS, rows)?;
+    problem.set(dim::COLS, cols)
 }
 
-/// Turns on the flag `name` if there is a tensor of that name.
-fn infer_flag(problem: &mut Problem, tensors: &Tensors, name: &str) -> Result<(), Invalid> {
-    if tensors.contains_key(name) { problem.set_param(name, "true") } else { Ok(()) }
+/// Turns on the flag if there is a tensor of the same name.
+fn infer_flag(problem: &mut Problem, tensors: &Tensors, flag: Flag) -> Result<(), Invalid> {
+    if tensors.contains_key(flag.name()) { problem.set(flag, true) } else { Ok(()) }
 }
 
 fn matrix_dims(problem: &Problem) -> (usize, usize) {
-    (problem.dim("rows"), problem.dim("cols"))
+    (problem[dim::ROWS], problem[dim::COLS])
 }
 
 /// One f32 operation of a recipe that fixes every rounding. f64 is wide enough that rounding its

@@ -9,17 +9,18 @@ use super::cast::{self, Cast, Values};
 use super::ranks::{RANKS, check_shardable, parts, ranks};
 use super::{BuiltIn, MATRIX, WIDE, WIDE_OR_FP8, WIDE_X, infer_flag, infer_matrix_dims, matrix_dims};
 use crate::budget::{Ball, ColumnSums, Sketch, Sum, TILE, Tile, UNIT_ROUNDOFF, for_bands, reduce_bands, spans};
+use crate::ops::keys::{dim, param, tensor};
 use crate::simd::{largest, vectorised};
 use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const DEFAULT_EPS: f64 = 1e-5;
-const ZERO_CENTERED: Param = Param::flag("zero_centered_gamma", "Use `1 + gamma`, added in f32");
+const ZERO_CENTERED: Param = param::ZERO_CENTERED_GAMMA.declare("Use `1 + gamma`, added in f32");
 const FORWARD_PARAMS: &[&[Param]] = &[
     &[
-        Param::non_negative("eps", DEFAULT_EPS, "Added to the variance, inside the root"),
+        param::EPS.declare_non_negative(DEFAULT_EPS, "Added to the variance, inside the root"),
         ZERO_CENTERED,
-        Param::flag("amax", "With a plain output, also give the amax of `y` as it was stored"),
+        param::AMAX.declare("With a plain output, also give the amax of `y` as it was stored"),
     ],
     cast::PARAMS,
 ];
@@ -28,15 +29,24 @@ pub(super) const LAYERNORM_FWD: BuiltIn = BuiltIn {
     name: "layernorm_fwd",
     about: "`(x - mu) * rsigma * gamma + beta`, by row",
     dims: MATRIX,
-    slots: &[WIDE_X, Slot::following("gamma", WIDE), Slot::following("y", WIDE_OR_FP8)],
-    outputs: &["y", "y_t", "amax", "scale_inv", "scale_inv_t", "scale_layout", "mu", "rsigma"],
+    slots: &[WIDE_X, Slot::following(tensor::GAMMA, WIDE), Slot::following(tensor::Y, WIDE_OR_FP8)],
+    outputs: &[
+        tensor::Y,
+        tensor::Y_T,
+        tensor::AMAX,
+        tensor::SCALE_INV,
+        tensor::SCALE_INV_T,
+        tensor::SCALE_LAYOUT,
+        tensor::MU,
+        tensor::RSIGMA,
+    ],
     param_groups: FORWARD_PARAMS,
     tensors: forward_tensors,
     input,
     infer_settings: |problem, tensors| {
         infer_matrix_dims(problem, tensors)?;
         if Cast::new(problem, cast::Y, Values::Other).is_plain() {
-            infer_flag(problem, tensors, "amax")?;
+            infer_flag(problem, tensors, param::AMAX)?;
         }
         cast::infer_settings(problem, tensors, cast::Y)
     },
@@ -47,7 +57,15 @@ pub(super) const LAYERNORM_FWD: BuiltIn = BuiltIn {
 pub(super) const RMSNORM_FWD: BuiltIn = BuiltIn {
     name: "rmsnorm_fwd",
     about: "`x * rsigma * gamma`, by row",
-    outputs: &["y", "y_t", "amax", "scale_inv", "scale_inv_t", "scale_layout", "rsigma"],
+    outputs: &[
+        tensor::Y,
+        tensor::Y_T,
+        tensor::AMAX,
+        tensor::SCALE_INV,
+        tensor::SCALE_INV_T,
+        tensor::SCALE_LAYOUT,
+        tensor::RSIGMA,
+    ],
     ..LAYERNORM_FWD
 };
 
@@ -55,9 +73,13 @@ pub(super) const LAYERNORM_BWD: BuiltIn = BuiltIn {
     name: "layernorm_bwd",
     about: "The gradients of `layernorm_fwd`, from the statistics passed in",
     dims: MATRIX,
-    slots: &[WIDE_X, Slot::following("gamma", WIDE), Slot::following("dy", WIDE)],
-    outputs: &["dx", "dgamma", "dbeta"],
-    param_groups: &[&[ZERO_CENTERED, Param::non_negative("eps", DEFAULT_EPS, "Goes into the `rsigma` input"), RANKS]],
+    slots: &[WIDE_X, Slot::following(tensor::GAMMA, WIDE), Slot::following(tensor::DY, WIDE)],
+    outputs: &[tensor::DX, tensor::DGAMMA, tensor::DBETA],
+    param_groups: &[&[
+        ZERO_CENTERED,
+        param::EPS.declare_non_negative(DEFAULT_EPS, "Goes into the `rsigma` input"),
+        RANKS,
+    ]],
     tensors: backward_tensors,
     input,
     infer_settings: infer_matrix_dims,
@@ -68,7 +90,7 @@ pub(super) const LAYERNORM_BWD: BuiltIn = BuiltIn {
 pub(super) const RMSNORM_BWD: BuiltIn = BuiltIn {
     name: "rmsnorm_bwd",
     about: "The gradients of `rmsnorm_fwd`, from the statistics passed in",
-    outputs: &["dx", "dgamma"],
+    outputs: &[tensor::DX, tensor::DGAMMA],
     ..LAYERNORM_BWD
 };
 
@@ -78,54 +100,55 @@ fn is_layernorm(problem: &Problem) -> bool {
 
 /// Drops what RMSNorm lacks.
 fn for_this_norm(problem: &Problem, mut tensors: Vec<TensorSpec>) -> Result<Vec<TensorSpec>, Invalid> {
-    if problem.dim("cols") == 0 {
+    if problem[dim::COLS] == 0 {
         return Err(Invalid("a norm needs at least 1 column".to_owned()));
     }
-    tensors.retain(|spec| is_layernorm(problem) || !["mu", "beta", "dbeta"].contains(&spec.name));
+    tensors.retain(|spec| is_layernorm(problem) || ![tensor::MU, tensor::BETA, tensor::DBETA].contains(&spec.name));
     Ok(tensors)
 }
 
 fn forward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     let ((rows, cols), cast) = (matrix_dims(problem), Cast::new(problem, cast::Y, Values::Other));
     let mut tensors = cast.tensors(vec![
-        TensorSpec::matrix("x", Role::In, problem.dtype("x"), rows, cols),
-        TensorSpec::per_column("gamma", Role::In, problem.dtype("gamma"), cols),
-        TensorSpec::per_column("beta", Role::In, problem.dtype("gamma"), cols),
+        TensorSpec::matrix(tensor::X, Role::In, problem.dtype(tensor::X), rows, cols),
+        TensorSpec::per_column(tensor::GAMMA, Role::In, problem.dtype(tensor::GAMMA), cols),
+        TensorSpec::per_column(tensor::BETA, Role::In, problem.dtype(tensor::GAMMA), cols),
     ])?;
-    tensors.extend(["mu", "rsigma"].map(|name| TensorSpec::per_row(name, Role::Out, Dtype::F32, rows).side()));
-    tensors.extend((cast.is_plain() && problem.flag("amax")).then(|| TensorSpec::scalar("amax", Role::Zeroed)));
+    tensors
+        .extend([tensor::MU, tensor::RSIGMA].map(|name| TensorSpec::per_row(name, Role::Out, Dtype::F32, rows).side()));
+    tensors.extend((cast.is_plain() && problem[param::AMAX]).then(|| TensorSpec::scalar(tensor::AMAX, Role::Zeroed)));
     for_this_norm(problem, tensors)
 }
 
 fn backward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
-    check_shardable(problem, "rows")?;
-    let ((rows, cols), weights) = (matrix_dims(problem), problem.dtype("gamma"));
+    check_shardable(problem, dim::ROWS)?;
+    let ((rows, cols), weights) = (matrix_dims(problem), problem.dtype(tensor::GAMMA));
     let tensors = vec![
-        TensorSpec::matrix("dy", Role::In, problem.dtype("dy"), rows, cols),
-        TensorSpec::matrix("x", Role::In, problem.dtype("x"), rows, cols),
-        TensorSpec::per_column("gamma", Role::In, weights, cols),
-        TensorSpec::per_row("mu", Role::In, Dtype::F32, rows),
-        TensorSpec::per_row("rsigma", Role::In, Dtype::F32, rows),
-        TensorSpec::matrix("dx", Role::Out, problem.dtype("x"), rows, cols),
-        TensorSpec::per_column("dgamma", Role::Out, weights, cols),
-        TensorSpec::per_column("dbeta", Role::Out, weights, cols),
+        TensorSpec::matrix(tensor::DY, Role::In, problem.dtype(tensor::DY), rows, cols),
+        TensorSpec::matrix(tensor::X, Role::In, problem.dtype(tensor::X), rows, cols),
+        TensorSpec::per_column(tensor::GAMMA, Role::In, weights, cols),
+        TensorSpec::per_row(tensor::MU, Role::In, Dtype::F32, rows),
+        TensorSpec::per_row(tensor::RSIGMA, Role::In, Dtype::F32, rows),
+        TensorSpec::matrix(tensor::DX, Role::Out, problem.dtype(tensor::X), rows, cols),
+        TensorSpec::per_column(tensor::DGAMMA, Role::Out, weights, cols),
+        TensorSpec::per_column(tensor::DBETA, Role::Out, weights, cols),
     ];
     for_this_norm(problem, tensors)
 }
 
 fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
     match spec.name {
-        "x" => problem.draw(spec, problem.fill),
-        "dy" => problem.draw(spec, problem.fill.companion()),
-        "gamma" | "beta" => problem.draw(spec, problem.fill.weights()),
+        tensor::X => problem.draw(spec, problem.fill),
+        tensor::DY => problem.draw(spec, problem.fill.companion()),
+        tensor::GAMMA | tensor::BETA => problem.draw(spec, problem.fill.weights()),
         // Whole statistics keep every term of `dgamma` whole, and so its sums exact.
-        "mu" if problem.fill == Fill::Integers => problem.draw(spec, Fill::Integers),
-        "rsigma" if problem.fill == Fill::Integers => {
+        tensor::MU if problem.fill == Fill::Integers => problem.draw(spec, Fill::Integers),
+        tensor::RSIGMA if problem.fill == Fill::Integers => {
             Tensor::from_fn(spec.dtype, &spec.shape, |row| [1.0, 2.0][row % 2])
         }
-        "mu" | "rsigma" => {
-            let rows = statistics(&earlier["x"], problem, problem.number("eps"));
-            let pick = |row: usize| if spec.name == "mu" { rows[row].mu } else { rows[row].rsigma };
+        tensor::MU | tensor::RSIGMA => {
+            let rows = statistics(&earlier[tensor::X], problem, problem[param::EPS]);
+            let pick = |row: usize| if spec.name == tensor::MU { rows[row].mu } else { rows[row].rsigma };
             Tensor::from_fn(spec.dtype, &spec.shape, |row| pick(row).value)
         }
         _ => cast::scale_input(problem, spec),
@@ -183,19 +206,19 @@ fn statistics(x: &Tensor, problem: &Problem, eps: f64) -> Vec<Statistics> {
 
 /// Gamma as it is applied, a tile for each span of columns.
 fn applied_gamma(problem: &Problem, inputs: &Tensors) -> Vec<Tile> {
-    let centred = problem.flag("zero_centered_gamma");
-    let tiles = spans(0..problem.dim("cols")).map(|(col, len)| inputs["gamma"].tile(col, len));
+    let centred = problem[param::ZERO_CENTERED_GAMMA];
+    let tiles = spans(0..problem[dim::COLS]).map(|(col, len)| inputs[tensor::GAMMA].tile(col, len));
     tiles.map(|gamma| if centred { gamma.map(|gamma| gamma + Ball::exact(1.0)) } else { gamma }).collect()
 }
 
 fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (rows, cols) = matrix_dims(problem);
-    let beta = |(col, len)| if is_layernorm(problem) { inputs["beta"].tile(col, len) } else { Tile::zeros(len) };
-    let (x, beta): (_, Vec<_>) = (&inputs["x"], spans(0..cols).map(beta).collect());
-    let (statistics, gamma) = (statistics(x, problem, problem.number("eps")), applied_gamma(problem, inputs));
+    let beta = |(col, len)| if is_layernorm(problem) { inputs[tensor::BETA].tile(col, len) } else { Tile::zeros(len) };
+    let (x, beta): (_, Vec<_>) = (&inputs[tensor::X], spans(0..cols).map(beta).collect());
+    let (statistics, gamma) = (statistics(x, problem, problem[param::EPS]), applied_gamma(problem, inputs));
     // Given an infinity, a plain mean is infinite and a running one NaN.
-    comparison.expect("mu", rows, |row| statistics[row].mu.undefined_if(statistics[row].mu.value.is_infinite()));
-    comparison.expect("rsigma", rows, |row| statistics[row].rsigma);
+    comparison.expect(tensor::MU, rows, |row| statistics[row].mu.undefined_if(statistics[row].mu.value.is_infinite()));
+    comparison.expect(tensor::RSIGMA, rows, |row| statistics[row].rsigma);
 
     let y = |row: usize, col: usize, len| {
         let (row, x) = (statistics[row], x.tile(row * cols + col, len));
@@ -212,7 +235,7 @@ fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
         )
     };
     let cast = Cast::new(problem, cast::Y, Values::Other);
-    if problem.dtype("y").bits() == 16 {
+    if problem.dtype(tensor::Y).bits() == 16 {
         // Nearly all such elements are correctly rounded, and so need no radius. None has a larger one than the
         // farthest element would get from the largest weights.
         let most =
@@ -220,7 +243,7 @@ fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
         let most_gamma = Ball { value: most(&gamma, Tile::values), radius: most(&gamma, Tile::radii) };
         let most_beta = most(&beta, Tile::values);
         for_bands(rows, cols, |band| {
-            let mut checker = comparison.checker(&["y"]);
+            let mut checker = comparison.checker(&[tensor::Y]);
             for (row, own) in band.map(|row| (row, statistics[row])) {
                 let floor = 2.0 * affine(own.normalised(own.mu.value + own.widest), most_gamma, most_beta).radius;
                 for ((col, len), (gamma, beta)) in spans(0..cols).zip(gamma.iter().zip(&beta)) {
@@ -238,10 +261,10 @@ fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     } else {
         cast.compare(inputs, comparison, y);
     }
-    if cast.is_plain() && problem.flag("amax") {
+    if cast.is_plain() && problem[param::AMAX] {
         for own in comparison.per_candidate() {
             let largest = |y: &Tensor| Ball::exact((0..y.len()).map(|i| y.value(i).abs()).fold(0.0, f64::max));
-            own.expect("amax", 1, |_| own.returned("y").map_or(Ball::UNDEFINED, largest));
+            own.expect(tensor::AMAX, 1, |_| own.returned(tensor::Y).map_or(Ball::UNDEFINED, largest));
         }
     }
 }
@@ -250,17 +273,17 @@ fn backward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let ((rows, cols), centred) = (matrix_dims(problem), is_layernorm(problem));
     let gamma = applied_gamma(problem, inputs);
     let band = |band: Range<usize>| {
-        let mut dx = comparison.checker(&["dx"]);
+        let mut dx = comparison.checker(&[tensor::DX]);
         let (mut dgamma, mut dbeta) = (ColumnSums::new(rows, cols), ColumnSums::new(rows, cols));
         let mut terms = Vec::new();
         for row in band {
-            let mu = Ball::exact(if centred { inputs["mu"].value(row) } else { 0.0 });
-            let rsigma = Ball::exact(inputs["rsigma"].value(row));
+            let mu = Ball::exact(if centred { inputs[tensor::MU].value(row) } else { 0.0 });
+            let rsigma = Ball::exact(inputs[tensor::RSIGMA].value(row));
             let (mut along, mut level) = (Sum::new(cols), Sum::new(cols));
             terms.clear();
             for ((col, len), gamma) in spans(0..cols).zip(&gamma) {
-                let dy = inputs["dy"].tile(row * cols + col, len);
-                let normalised = inputs["x"].tile(row * cols + col, len).map(|x| (x - mu) * rsigma);
+                let dy = inputs[tensor::DY].tile(row * cols + col, len);
+                let normalised = inputs[tensor::X].tile(row * cols + col, len).map(|x| (x - mu) * rsigma);
                 let weighted = dy.zip(gamma, |dy, gamma| dy * gamma);
                 along.add(&weighted.zip(&normalised, |w, n| w * n));
                 level.add(&weighted);
@@ -282,8 +305,8 @@ fn backward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     };
     let of_rank = |rows| reduce_bands(rows, cols, &band, &|a, b| (a.0.merge(b.0), a.1.merge(b.1)));
     let (dgamma, dbeta): (Vec<_>, Vec<_>) = parts(rows, ranks(problem)).map(of_rank).unzip();
-    let format = problem.dtype("gamma").format().expect("weights are floats");
-    for (name, sums) in [("dgamma", dgamma), ("dbeta", dbeta)] {
+    let format = problem.dtype(tensor::GAMMA).format().expect("weights are floats");
+    for (name, sums) in [(tensor::DGAMMA, dgamma), (tensor::DBETA, dbeta)] {
         comparison.expect(name, cols, |col| match &sums[..] {
             [whole] => whole.total(col),
             // Each rank stores its sum before they are added.

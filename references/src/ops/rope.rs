@@ -6,23 +6,23 @@ use super::{BF16, BuiltIn, WIDE, WIDE_X, infer_flag, required};
 use crate::budget::{Ball, TILE, Tile, for_bands, spans};
 use crate::fill::Random;
 use crate::number::elementary::exp;
+use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
-use crate::{Dtype, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
+use crate::{Dtype, Invalid, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "rope_fwd",
     about: "Rotates pairs of channels by the angles in `freqs`, which has one for each position and channel",
-    dims: &["seq", "batch", "heads", "dim"],
+    dims: &[dim::SEQ.name(), dim::BATCH.name(), dim::HEADS.name(), dim::DIM.name()],
     slots: &[WIDE_X],
-    outputs: &["y"],
+    outputs: &[tensor::Y],
     param_groups: &[&[
-        Param::flag("interleaved", "Pair neighbouring channels, and not the two halves"),
-        Param::integer("rotary", 0, 0, 1 << 20, "How many leading channels rotate; the rest are copied. 0 means all"),
-        Param::flag("start_positions", "Add the input of this name to each sequence's positions"),
-        Param::integer("positions", 0, 0, 1 << 31, "The rows of `freqs`; 0 takes enough"),
-        Param::choice("format", &["sbhd", "bshd"], "The order of the axes"),
-        Param::choice(
-            "angles",
+        param::INTERLEAVED.declare("Pair neighbouring channels, and not the two halves"),
+        param::ROTARY.declare(0, 0, 1 << 20, "How many leading channels rotate; the rest are copied. 0 means all"),
+        param::START_POSITIONS.declare("Add the input of this name to each sequence's positions"),
+        param::POSITIONS.declare(0, 0, 1 << 31, "The rows of `freqs`; 0 takes enough"),
+        param::FORMAT.declare(&["sbhd", "bshd"], "The order of the axes"),
+        param::ANGLES.declare(
             &["standard", "random"],
             "Goes into `freqs`: base 10,000, or for each channel its own angle of up to 100,000",
         ),
@@ -37,34 +37,34 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
 pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "rope_bwd",
     about: "The gradient of `rope_fwd`",
-    slots: &[Slot::fixed("dy", WIDE, BF16)],
-    outputs: &["dx"],
+    slots: &[Slot::fixed(tensor::DY, WIDE, BF16)],
+    outputs: &[tensor::DX],
     ..FORWARD
 };
 
 /// How many channels rotate.
 pub fn rotary(problem: &Problem) -> usize {
-    match problem.number("rotary") as usize {
-        0 => problem.dim("dim"),
+    match problem[param::ROTARY] as usize {
+        0 => problem[dim::DIM],
         channels => channels,
     }
 }
 
 /// The rows of `freqs`.
 pub fn positions(problem: &Problem) -> usize {
-    match problem.number("positions") as usize {
-        0 if problem.flag("start_positions") => 2 * problem.dim("seq") + 37,
-        0 => problem.dim("seq"),
+    match problem[param::POSITIONS] as usize {
+        0 if problem[param::START_POSITIONS] => 2 * problem[dim::SEQ] + 37,
+        0 => problem[dim::SEQ],
         rows => rows,
     }
 }
 
 fn is_batch_first(problem: &Problem) -> bool {
-    problem.choice("format") == "bshd"
+    problem[param::FORMAT] == "bshd"
 }
 
 fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
-    let [seq, batch, heads, dim] = ["seq", "batch", "heads", "dim"].map(|name| problem.dim(name));
+    let [seq, batch, heads, dim] = [dim::SEQ, dim::BATCH, dim::HEADS, dim::DIM].map(|name| problem[name]);
     let (rotary, positions, source) = (rotary(problem), positions(problem), problem.op.slots()[0].name);
     if rotary % 2 != 0 || rotary > dim {
         return Err(Invalid(format!("{rotary} of {dim} channels cannot rotate: it must be an even number of them")));
@@ -78,27 +78,27 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     };
     let data = |name, role| TensorSpec::shaped(name, role, problem.dtype(source), &shape, axes);
     let mut tensors =
-        vec![data(source, Role::In), TensorSpec::matrix("freqs", Role::In, Dtype::F32, positions, rotary)];
+        vec![data(source, Role::In), TensorSpec::matrix(tensor::FREQS, Role::In, Dtype::F32, positions, rotary)];
     tensors.extend(
-        problem.flag("start_positions").then(|| TensorSpec::flat("start_positions", Role::In, Dtype::I32, batch)),
+        problem[param::START_POSITIONS].then(|| TensorSpec::flat(tensor::START_POSITIONS, Role::In, Dtype::I32, batch)),
     );
     tensors.push(data(problem.op.outputs()[0], Role::Out));
     Ok(tensors)
 }
 
 fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
-    let (random, rotary, interleaved) = (Random(problem.key(spec.name)), rotary(problem), problem.flag("interleaved"));
+    let (random, rotary, interleaved) = (Random(problem.key(spec.name)), rotary(problem), problem[param::INTERLEAVED]);
     match spec.name {
-        "freqs" if problem.choice("angles") == "random" => {
+        tensor::FREQS if problem[param::ANGLES] == "random" => {
             Tensor::from_fn(spec.dtype, &spec.shape, |i| random.between(i, -1.0, 1.0) * [4.0, 1e3, 1e5][i / rotary % 3])
         }
-        "freqs" => Tensor::from_fn(spec.dtype, &spec.shape, |i| {
+        tensor::FREQS => Tensor::from_fn(spec.dtype, &spec.shape, |i| {
             let pair = if interleaved { i % rotary / 2 } else { i % (rotary / 2) };
             (i / rotary) as f64 * exp(-4.0 * LN_10 * (2 * pair) as f64 / rotary as f64)
         }),
-        "start_positions" => {
+        tensor::START_POSITIONS => {
             // The first sequence reaches the last row of `freqs`.
-            let room = positions(problem) - problem.dim("seq");
+            let room = positions(problem) - problem[dim::SEQ];
             Tensor::from_codes(spec.dtype, &spec.shape, |i| if i == 0 { room } else { random.below(i, room) } as u64)
         }
         _ => problem.draw(spec, problem.fill),
@@ -115,25 +115,25 @@ fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invali
         ref shape => return Err(Invalid(format!("`{source}` has shape {shape:?}, where 2 to 4 axes are needed"))),
     };
     problem.op.dims().iter().zip([seq, batch, heads, dim]).try_for_each(|(name, size)| problem.set_dim(name, size))?;
-    let (positions, rotary) = required(tensors, "freqs")?.rows_and_cols();
-    problem.set_param("positions", &positions.to_string())?;
-    problem.set_param("rotary", &rotary.to_string())?;
+    let (positions, rotary) = required(tensors, tensor::FREQS)?.rows_and_cols();
+    problem.set(param::POSITIONS, positions as i64)?;
+    problem.set(param::ROTARY, rotary as i64)?;
     let starts =
-        tensors.get("start_positions").into_iter().flat_map(|starts| (0..starts.len()).map(|i| starts.value(i)));
+        tensors.get(tensor::START_POSITIONS).into_iter().flat_map(|starts| (0..starts.len()).map(|i| starts.value(i)));
     if let Some(start) = starts.into_iter().find(|&start| !(0.0..=positions as f64 - seq as f64).contains(&start)) {
         return Err(Invalid(format!(
             "`start_positions` has {start}, but `freqs` has {positions} rows for a sequence of {seq}"
         )));
     }
-    infer_flag(problem, tensors, "start_positions")
+    infer_flag(problem, tensors, param::START_POSITIONS)
 }
 
 fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
-    let [seq, batch, heads, dim] = ["seq", "batch", "heads", "dim"].map(|name| problem.dim(name));
-    let (x, freqs, rotary) = (&inputs[problem.op.slots()[0].name], &inputs["freqs"], rotary(problem));
-    let starts = problem.flag("start_positions").then(|| &inputs["start_positions"]);
+    let [seq, batch, heads, dim] = [dim::SEQ, dim::BATCH, dim::HEADS, dim::DIM].map(|name| problem[name]);
+    let (x, freqs, rotary) = (&inputs[problem.op.slots()[0].name], &inputs[tensor::FREQS], rotary(problem));
+    let starts = problem[param::START_POSITIONS].then(|| &inputs[tensor::START_POSITIONS]);
     let (forward, batch_first) = (problem.op.name() == FORWARD.name, is_batch_first(problem));
-    let distance = if problem.flag("interleaved") { 1 } else { rotary / 2 };
+    let distance = if problem[param::INTERLEAVED] { 1 } else { rotary / 2 };
     let leads = |channel: usize| (channel / distance).is_multiple_of(2);
     let partner: Vec<_> = (0..rotary).map(|c| if leads(c) { c + distance } else { c - distance }).collect();
 

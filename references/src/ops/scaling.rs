@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use crate::fill::Random;
 use crate::number::pow2;
-use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Tensor, TensorSpec, Tensors, named_enum};
+use crate::ops::keys::{param, tensor};
+use crate::{Dim, Dtype, Fill, Invalid, Param, Problem, Role, Sizes, Tensor, TensorSpec, Tensors, named_enum};
 
 named_enum! {
     pub enum Recipe as "recipe" {
@@ -22,18 +23,15 @@ named_enum! {
 /// E4M3's maximum times E2M1's: the magnitude to which NVFP4 maps a tensor's amax.
 pub(super) const NVFP4_RANGE: f64 = 448.0 * 6.0;
 
-pub(super) const STORED_RECIPE: Param = Param::choice(
-    "recipe",
-    &["tensor", "block_1x128", "block_128x128", "mxfp8", "nvfp4"],
-    "How the quantized input is scaled",
-);
+pub(super) const STORED_RECIPE: Param = param::RECIPE
+    .declare(&["tensor", "block_1x128", "block_128x128", "mxfp8", "nvfp4"], "How the quantized input is scaled");
 pub(super) const STORED_LAYOUT: Param =
-    Param::choice("scale_layout", &["logical", "padded", "swizzled"], "How MXFP8 and NVFP4 scales are stored");
+    param::SCALE_LAYOUT.declare(&["logical", "padded", "swizzled"], "How MXFP8 and NVFP4 scales are stored");
 
 impl Recipe {
     /// One scale for the whole tensor reads as [`Self::Delayed`].
     pub fn of(problem: &Problem) -> Self {
-        Self::named(problem.choice("recipe")).unwrap_or(Self::Delayed)
+        Self::named(problem[param::RECIPE]).unwrap_or(Self::Delayed)
     }
 
     /// The elements of a line that share a scale. `None` if the whole tensor does.
@@ -66,12 +64,9 @@ impl Recipe {
     pub(super) fn check(self, problem: &Problem, name: &str, dtype: Dtype) -> Result<(), Invalid> {
         let needed = if self.is_nvfp4() { "e2m1" } else { "FP8" };
         if self.is_nvfp4() != (dtype == Dtype::E2m1) || (self.block().is_some() && dtype.bits() > 8) {
-            return Err(Invalid(format!(
-                "recipe {} needs `{name}` in {needed}, not {dtype}",
-                problem.choice("recipe")
-            )));
+            return Err(Invalid(format!("recipe {} needs `{name}` in {needed}, not {dtype}", problem[param::RECIPE])));
         }
-        if self.scale_dtype() == Dtype::F32 && problem.choice("scale_layout") != "logical" {
+        if self.scale_dtype() == Dtype::F32 && problem[param::SCALE_LAYOUT] != "logical" {
             return Err(Invalid("`scale_layout` is for the recipes mxfp8 and nvfp4".to_owned()));
         }
         Ok(())
@@ -112,7 +107,7 @@ impl ScaleGrid {
     pub fn stated(problem: &Problem, recipe: Recipe, lines: usize, length: usize) -> Self {
         Self::new(
             recipe,
-            ScaleLayout::named(problem.choice("scale_layout")).unwrap_or(ScaleLayout::Padded),
+            ScaleLayout::named(problem[param::SCALE_LAYOUT]).unwrap_or(ScaleLayout::Padded),
             lines,
             length,
         )
@@ -184,31 +179,31 @@ impl ScaleGrid {
 
 /// The consecutive ranges of `total` rows that the problem's `groups` name. An op without it has one.
 pub fn groups(problem: &Problem, total: usize) -> Vec<Range<usize>> {
-    let sizes = if problem.op.has_param("groups") { problem.sizes("groups") } else { &[total] };
+    let sizes = problem.get(param::GROUPS).unwrap_or(std::slice::from_ref(&total));
     sizes.iter().scan(0, |end, &size| Some(std::mem::replace(end, *end + size)..*end)).collect()
 }
 
-pub(super) const GROUPS: Param = Param::sizes("groups", "The size of each group, as in `128+0+37`");
+pub(super) const GROUPS: Param = param::GROUPS.declare("The size of each group, as in `128+0+37`");
 
 /// The input that tells a kernel the groups, which must add up to the dimension `dim`.
-pub(super) fn groups_spec(problem: &Problem, dim: &str) -> Result<TensorSpec, Invalid> {
-    let (sizes, total) = (problem.sizes("groups"), problem.dim(dim));
+pub(super) fn groups_spec(problem: &Problem, dim: Dim) -> Result<TensorSpec, Invalid> {
+    let (sizes, total) = (problem[param::GROUPS], problem[dim]);
     match sizes.iter().sum::<usize>() {
-        sum if sum == total => Ok(TensorSpec::flat("groups", Role::In, Dtype::I64, sizes.len())),
+        sum if sum == total => Ok(TensorSpec::flat(tensor::GROUPS, Role::In, Dtype::I64, sizes.len())),
         sum => Err(Invalid(format!("`groups` adds up to {sum}, but `{dim}` is {total}"))),
     }
 }
 
 pub(super) fn groups_input(problem: &Problem, spec: &TensorSpec) -> Tensor {
-    Tensor::from_fn(spec.dtype, &spec.shape, |i| problem.sizes("groups")[i] as f64)
+    Tensor::from_fn(spec.dtype, &spec.shape, |i| problem[param::GROUPS][i] as f64)
 }
 
 pub(super) fn infer_groups(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    let groups = super::required(tensors, "groups")?;
-    infer_sizes(problem, "groups", (0..groups.len()).map(|i| groups.value(i)))
+    let groups = super::required(tensors, tensor::GROUPS)?;
+    infer_sizes(problem, param::GROUPS, (0..groups.len()).map(|i| groups.value(i)))
 }
 
-/// Sets the list `name` from the values that a case file holds.
-pub(super) fn infer_sizes(problem: &mut Problem, name: &str, sizes: impl Iterator<Item = f64>) -> Result<(), Invalid> {
-    problem.set_param(name, &sizes.map(|size| size.to_string()).collect::<Vec<_>>().join("+"))
+/// Sets a list of sizes from the values that a case file holds.
+pub(super) fn infer_sizes(problem: &mut Problem, list: Sizes, sizes: impl Iterator<Item = f64>) -> Result<(), Invalid> {
+    problem.set_param(list.name(), &sizes.map(|size| size.to_string()).collect::<Vec<_>>().join("+"))
 }

@@ -5,36 +5,37 @@ use rayon::prelude::*;
 use super::{BF16, BuiltIn, WIDE, WIDE_X, required};
 use crate::budget::{Ball, Sketch, Softmax, Sum, Tile, for_bands, spans};
 use crate::fill::Random;
+use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
 use crate::{Dtype, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
-const DIMS: &[&str] = &["batch", "heads", "sq", "sk"];
+const DIMS: &[&str] = &[dim::BATCH.name(), dim::HEADS.name(), dim::SQ.name(), dim::SK.name()];
 const MASKS: &[&str] = &["none", "causal", "causal_bottom_right", "arbitrary"];
 const MASK_SHAPES: &[&str] = &["b1ss", "11ss", "bhss", "1hss", "b11s", "111s"];
-const SCALE: Param = Param::real("scale", 1.0, "Multiplies the logits, in f32");
+const SCALE: Param = param::SCALE.declare(1.0, "Multiplies the logits, in f32");
 
 pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "softmax_fwd",
     about: "`softmax(x * scale)` over the keys that are not hidden. A row with none is zeros",
     dims: DIMS,
-    slots: &[WIDE_X, Slot::following("y", WIDE)],
-    outputs: &["y"],
+    slots: &[WIDE_X, Slot::following(tensor::Y, WIDE)],
+    outputs: &[tensor::Y],
     param_groups: &[&[
         SCALE,
-        Param::choice("mask", MASKS, "With `arbitrary`, the input `mask` hides the keys where it is not 0"),
-        Param::choice("mask_shape", MASK_SHAPES, "The axes of the input `mask`, with 1 for those that share it"),
+        param::MASK.declare(MASKS, "With `arbitrary`, the input `mask` hides the keys where it is not 0"),
+        param::MASK_SHAPE.declare(MASK_SHAPES, "The axes of the input `mask`, with 1 for those that share it"),
     ]],
     tensors: |problem| {
-        let mask = (problem.choice("mask") == "arbitrary").then(|| TensorSpec {
-            shape: mask_shape(problem, problem.choice("mask_shape")).to_vec(),
-            ..scores(problem, "mask", Role::In, Dtype::U8)
+        let mask = (problem[param::MASK] == "arbitrary").then(|| TensorSpec {
+            shape: mask_shape(problem, problem[param::MASK_SHAPE]).to_vec(),
+            ..scores(problem, tensor::MASK, Role::In, Dtype::U8)
         });
-        let [x, y] =
-            [("x", Role::In), ("y", Role::Out)].map(|(name, role)| scores(problem, name, role, problem.dtype(name)));
+        let [x, y] = [(tensor::X, Role::In), (tensor::Y, Role::Out)]
+            .map(|(name, role)| scores(problem, name, role, problem.dtype(name)));
         Ok([Some(x), mask, Some(y)].into_iter().flatten().collect())
     },
     input: |problem, spec, _| match spec.name {
-        "mask" => drawn_mask(problem, &spec.shape),
+        tensor::MASK => drawn_mask(problem, &spec.shape),
         _ => problem.draw(spec, problem.fill),
     },
     infer_settings: infer_forward,
@@ -46,25 +47,25 @@ pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "softmax_bwd",
     about: "`scale * y * (dy - sum(dy * y))`, from the probabilities passed in",
     dims: DIMS,
-    slots: &[Slot::fixed("y", WIDE, BF16), Slot::following("dy", WIDE)],
-    outputs: &["dx"],
-    param_groups: &[&[SCALE, Param::choice("mask", MASKS, "Goes into the `y` input")]],
+    slots: &[Slot::fixed(tensor::Y, WIDE, BF16), Slot::following(tensor::DY, WIDE)],
+    outputs: &[tensor::DX],
+    param_groups: &[&[SCALE, param::MASK.declare(MASKS, "Goes into the `y` input")]],
     tensors: |problem| {
-        let [y, dy] = ["y", "dy"].map(|slot| problem.dtype(slot));
-        let all = [("dy", Role::In, dy), ("y", Role::In, y), ("dx", Role::Out, dy)];
+        let [y, dy] = [tensor::Y, tensor::DY].map(|slot| problem.dtype(slot));
+        let all = [(tensor::DY, Role::In, dy), (tensor::Y, Role::In, y), (tensor::DX, Role::Out, dy)];
         Ok(all.map(|(name, role, dtype)| scores(problem, name, role, dtype)).into())
     },
     input: |problem, spec, _| match spec.name {
-        "y" => saved_probabilities(problem, spec),
+        tensor::Y => saved_probabilities(problem, spec),
         _ => problem.draw(spec, problem.fill.companion()),
     },
-    infer_settings: |problem, tensors| infer_shape(problem, required(tensors, "y")?),
+    infer_settings: |problem, tensors| infer_shape(problem, required(tensors, tensor::Y)?),
     products: |_| 0,
     reference: backward,
 };
 
 fn shape(problem: &Problem) -> [usize; 4] {
-    std::array::from_fn(|axis| problem.dim(DIMS[axis]))
+    [dim::BATCH, dim::HEADS, dim::SQ, dim::SK].map(|dim| problem[dim])
 }
 
 fn scores(problem: &Problem, name: &'static str, role: Role, dtype: Dtype) -> TensorSpec {
@@ -88,9 +89,9 @@ fn infer_shape(problem: &mut Problem, tensor: &Tensor) -> Result<(), Invalid> {
 }
 
 fn infer_forward(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    infer_shape(problem, required(tensors, "x")?)?;
-    let Some(mask) = tensors.get("mask") else { return Ok(()) };
-    if problem.choice("mask").starts_with("causal") {
+    infer_shape(problem, required(tensors, tensor::X)?)?;
+    let Some(mask) = tensors.get(tensor::MASK) else { return Ok(()) };
+    if matches!(problem[param::MASK], "causal" | "causal_bottom_right") {
         return Err(Invalid(
             "the input `mask` cannot be combined with a causal mask; hide those keys in it".to_owned(),
         ));
@@ -100,8 +101,8 @@ fn infer_forward(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid
             let (given, full) = (mask.shape(), shape(problem));
             Invalid(format!("`mask` has shape {given:?}, which is none of {} for {full:?}", MASK_SHAPES.join(", ")))
         })?;
-    problem.set_param("mask", "arbitrary")?;
-    problem.set_param("mask_shape", letters)
+    problem.set(param::MASK, "arbitrary")?;
+    problem.set(param::MASK_SHAPE, *letters)
 }
 
 /// Hides a third of the keys at random. Some rows, among them the first and the last, are hidden in whole,
@@ -128,12 +129,12 @@ struct Logits<'a> {
 impl<'a> Logits<'a> {
     fn new(problem: &Problem, x: &'a Tensor, mask: Option<&'a Tensor>) -> Self {
         let shape @ [.., sq, sk] = shape(problem);
-        let causal = match problem.choice("mask") {
+        let causal = match problem[param::MASK] {
             "causal" => Some(1),
             "causal_bottom_right" => Some(1 + sk as isize - sq as isize),
             _ => None,
         };
-        Self { x, mask, shape, scale: problem.number("scale"), causal }
+        Self { x, mask, shape, scale: problem[param::SCALE], causal }
     }
 
     /// Where a row starts in the mask.
@@ -182,10 +183,10 @@ impl<'a> Logits<'a> {
 }
 
 fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
-    let mask = (problem.choice("mask") == "arbitrary").then(|| &inputs["mask"]);
-    let (logits, [batch, heads, sq, sk]) = (Logits::new(problem, &inputs["x"], mask), shape(problem));
+    let mask = (problem[param::MASK] == "arbitrary").then(|| &inputs[tensor::MASK]);
+    let (logits, [batch, heads, sq, sk]) = (Logits::new(problem, &inputs[tensor::X], mask), shape(problem));
     for_bands(batch * heads * sq, sk, |band| {
-        let (mut y, mut softmax) = (comparison.checker(&["y"]), Softmax::default());
+        let (mut y, mut softmax) = (comparison.checker(&[tensor::Y]), Softmax::default());
         band.for_each(|row| {
             logits.softmax(row, &mut softmax, |col, sketch, tile| y.expect_sketched(row * sk + col, sketch, tile))
         });
@@ -194,8 +195,8 @@ fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
 
 /// What the forward pass gives for logits of the problem's fill.
 fn saved_probabilities(problem: &Problem, spec: &TensorSpec) -> Tensor {
-    let (x, sk) = (problem.draw(spec, problem.fill), problem.dim("sk"));
-    let mask = (problem.choice("mask") == "arbitrary").then(|| drawn_mask(problem, &mask_shape(problem, "b1ss")));
+    let (x, sk) = (problem.draw(spec, problem.fill), problem[dim::SK]);
+    let mask = (problem[param::MASK] == "arbitrary").then(|| drawn_mask(problem, &mask_shape(problem, "b1ss")));
     let (logits, format) = (Logits::new(problem, &x, mask.as_ref()), spec.dtype.format().expect("a float type"));
     let (mut bytes, width) = (vec![0; spec.bytes()], spec.dtype.bytes(1));
     bytes.par_chunks_mut((sk * width).max(1)).enumerate().for_each_init(Softmax::default, |softmax, (row, bytes)| {
@@ -210,10 +211,10 @@ fn saved_probabilities(problem: &Problem, spec: &TensorSpec) -> Tensor {
 }
 
 fn backward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
-    let ([batch, heads, sq, sk], scale) = (shape(problem), Ball::parameter(problem.number("scale")));
-    let (y, dy, narrowed) = (&inputs["y"], &inputs["dy"], comparison.narrowing(problem.dtype("dy")));
+    let ([batch, heads, sq, sk], scale) = (shape(problem), Ball::parameter(problem[param::SCALE]));
+    let (y, dy, narrowed) = (&inputs[tensor::Y], &inputs[tensor::DY], comparison.narrowing(problem.dtype(tensor::DY)));
     for_bands(batch * heads * sq, sk, |band| {
-        let (mut dx, mut products) = (comparison.checker(&["dx"]), Vec::new());
+        let (mut dx, mut products) = (comparison.checker(&[tensor::DX]), Vec::new());
         for start in band.map(|row| row * sk) {
             let mut along = Sum::new(sk);
             products.clear();

@@ -4,6 +4,7 @@ use super::scaling::{Recipe, ScaleGrid, ScaleLayout};
 use super::{BuiltIn, MATRIX, matrix_dims};
 use crate::budget::Ball;
 use crate::fill::Random;
+use crate::ops::keys::tensor;
 use crate::verdict::Comparison;
 use crate::{Dtype, DtypeChoice, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
@@ -13,12 +14,12 @@ pub(super) const SWIZZLE_SCALES: BuiltIn = BuiltIn {
     name: "swizzle_scales",
     about: "Moves a `rows` x `cols` grid of scales from the padded layout to the swizzled one, and zeroes the padding",
     dims: MATRIX,
-    slots: &[Slot::fixed("x", &[E8M0, DtypeChoice::Pinned(Dtype::E4m3Ocp)], E8M0)],
-    outputs: &["y"],
+    slots: &[Slot::fixed(tensor::X, &[E8M0, DtypeChoice::Pinned(Dtype::E4m3Ocp)], E8M0)],
+    outputs: &[tensor::Y],
     param_groups: &[],
     tensors: |problem| {
-        let [x, y] = [("x", Role::In, ScaleLayout::Padded), ("y", Role::Out, ScaleLayout::Swizzled)];
-        Ok([x, y].map(|(name, role, layout)| grid(problem, layout).spec(name, role, problem.dtype("x"))).into())
+        let [x, y] = [(tensor::X, Role::In, ScaleLayout::Padded), (tensor::Y, Role::Out, ScaleLayout::Swizzled)];
+        Ok([x, y].map(|(name, role, layout)| grid(problem, layout).spec(name, role, problem.dtype(tensor::X))).into())
     },
     input,
     // The padding hides the shape, so a case file states it in `params`.
@@ -43,8 +44,8 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
 
 fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let (padded, swizzled) = (grid(problem, ScaleLayout::Padded), grid(problem, ScaleLayout::Swizzled));
-    let zero_byte = problem.dtype("x").format().expect("scales are floats").decode(0);
+    let zero_byte = problem.dtype(tensor::X).format().expect("scales are floats").decode(0);
     let mut expected = vec![zero_byte; swizzled.stored_len()];
-    padded.offsets().zip(swizzled.offsets()).for_each(|(from, to)| expected[to] = inputs["x"].value(from));
-    comparison.expect("y", expected.len(), |i| Ball::exact(expected[i]));
+    padded.offsets().zip(swizzled.offsets()).for_each(|(from, to)| expected[to] = inputs[tensor::X].value(from));
+    comparison.expect(tensor::Y, expected.len(), |i| Ball::exact(expected[i]));
 }

@@ -8,8 +8,9 @@ use super::cross_entropy::{CROSS_ENTROPY, PARAMS};
 use super::ranks::RANKS;
 use super::{BuiltIn, Op};
 use crate::budget::Ball;
+use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
-use crate::{Dtype, Fill, Invalid, Param, Problem, Role, TensorSpec, Tensors};
+use crate::{Dtype, Fill, Invalid, Problem, Role, TensorSpec, Tensors};
 
 /// For each row: the largest logit, the sum of `exp(logit - largest)`, the target's logit or 0, and the sum of the logits.
 pub const STATISTICS: usize = 4;
@@ -18,15 +19,15 @@ const MOST: i64 = 1 << 36;
 pub const SUMMARY: BuiltIn = BuiltIn {
     name: "cross_entropy_summary",
     about: "The statistics of one rank's `classes` logits, which start at `first_class`",
-    outputs: &["statistics"],
+    outputs: &[tensor::STATISTICS],
     param_groups: &[
         PARAMS,
-        &[RANKS, Param::integer("first_class", 0, 0, MOST, ""), Param::integer("classes", 1, 1, MOST, "")],
+        &[RANKS, param::FIRST_CLASS.declare(0, 0, MOST, ""), param::CLASSES.declare(1, 1, MOST, "")],
     ],
     tensors: |problem| {
         let mut specs = shard_tensors(problem)?;
-        specs.retain(|spec| ["logits", "target"].contains(&spec.name));
-        specs.push(TensorSpec::flat("statistics", Role::Out, Dtype::F32, problem.dim("rows") * STATISTICS));
+        specs.retain(|spec| [tensor::LOGITS, tensor::TARGET].contains(&spec.name));
+        specs.push(TensorSpec::flat(tensor::STATISTICS, Role::Out, Dtype::F32, problem[dim::ROWS] * STATISTICS));
         Ok(specs)
     },
     reference: no_verdict,
@@ -38,11 +39,11 @@ pub const FINISH: BuiltIn = BuiltIn {
     about: "The loss, and the gradient of one rank's logits, from the statistics of all ranks",
     outputs: CROSS_ENTROPY.outputs,
     tensors: |problem| {
-        let len = super::ranks::ranks(problem) * problem.dim("rows") * STATISTICS;
-        Ok([shard_tensors(problem)?, vec![TensorSpec::flat("statistics", Role::In, Dtype::F32, len)]].concat())
+        let len = super::ranks::ranks(problem) * problem[dim::ROWS] * STATISTICS;
+        Ok([shard_tensors(problem)?, vec![TensorSpec::flat(tensor::STATISTICS, Role::In, Dtype::F32, len)]].concat())
     },
     input: |problem, spec, earlier| match spec.name {
-        "statistics" => problem.draw(spec, Fill::Positive),
+        tensor::STATISTICS => problem.draw(spec, Fill::Positive),
         _ => (CROSS_ENTROPY.input)(problem, spec, earlier),
     },
     ..SUMMARY
@@ -56,8 +57,8 @@ pub fn step(op: &'static dyn Op, whole: &Problem, classes: Range<usize>) -> Resu
     step.set_shape(&whole.shape_label())?;
     whole.dtypes().try_for_each(|(slot, dtype)| step.set_dtype(Some(slot), dtype))?;
     whole.params().try_for_each(|(param, value)| step.set_param(param.name, &value.to_string()))?;
-    step.set_param("first_class", &classes.start.to_string())?;
-    step.set_param("classes", &classes.len().to_string())?;
+    step.set(param::FIRST_CLASS, classes.start as i64)?;
+    step.set(param::CLASSES, classes.len() as i64)?;
     Ok(step)
 }
 
@@ -66,7 +67,7 @@ fn shard_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     specs
         .iter_mut()
         .filter_map(|spec| spec.shape.get_mut(1))
-        .for_each(|vocab| *vocab = problem.number("classes") as usize);
+        .for_each(|vocab| *vocab = problem[param::CLASSES] as usize);
     Ok(specs)
 }
 

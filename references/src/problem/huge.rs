@@ -3,6 +3,7 @@
 //! Every copy has the same inputs, and so must give the same outputs. The reference judges one.
 
 use super::{Invalid, Layout, Mode, Problem, Role, TensorSpec};
+use crate::ops::keys::tensor;
 use crate::ops::ranks::ranks;
 
 /// Past this, both a signed and an unsigned 32-bit offset have wrapped.
@@ -10,7 +11,7 @@ pub const HUGE_ELEMENTS: usize = 1 << 32;
 /// A tensor that is at most this many times smaller than the largest is a main one. Scales and statistics are not.
 const MAIN_RATIO: usize = 4;
 /// Outputs that more copies leave as they are.
-const UNCHANGED: &[&str] = &["amax", "scale_inv", "row_map"];
+const UNCHANGED: &[&str] = &[tensor::AMAX, tensor::SCALE_INV, tensor::ROW_MAP];
 
 pub struct Repeated {
     /// What the kernels are given.
@@ -37,7 +38,7 @@ impl Problem {
         let mut tensors = Vec::new();
         for (spec, larger) in small.into_iter().zip(tripled) {
             let axis = spec.grown_axis(&larger);
-            let shared = (spec.role == Role::In && spec.name != "rng_state") || UNCHANGED.contains(&spec.name);
+            let shared = (spec.role == Role::In && spec.name != tensor::RNG_STATE) || UNCHANGED.contains(&spec.name);
             match axis {
                 Some(axis) if larger.elements() == 3 * spec.elements() && matches!(spec.role, Role::In | Role::Out) => {
                     tensors.push((spec, axis))

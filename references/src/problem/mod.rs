@@ -2,11 +2,13 @@
 
 mod huge;
 mod id;
+mod key;
 mod signature;
 
 use std::hash::{Hash, Hasher};
 
 pub use huge::{HUGE_ELEMENTS, Repeated};
+pub use key::{Choice, Dim, Flag, Integer, Key, Real, Sizes};
 pub use signature::{Param, ParamKind, Role, Slot, TensorSpec, Value};
 
 use crate::names::{self, UnknownName};
@@ -51,7 +53,10 @@ named_enum! {
 }
 
 /// Start from [`Problem::new`] or an id, set what differs, and ask [`Problem::tensors`] whether the
-/// settings fit together. The getters panic on a name that the op does not declare.
+/// settings fit together.
+///
+/// Code that knows its op reads a setting by its [`Key`], as in `problem[dim::ROWS]`. The getters that take a string are
+/// for names that arrive at run time. Both panic on a name that the op does not declare.
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub op: &'static dyn Op,

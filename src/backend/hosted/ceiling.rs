@@ -1,5 +1,6 @@
 //! Measures the least time that a GPU needs for a problem's bytes, and for its products.
 
+use te_check_references::ops::keys::param;
 use te_check_references::{Dtype, Problem, Tensors};
 
 use super::arguments::Args;
@@ -42,7 +43,7 @@ impl<'a> Ceilings<'a> {
     /// The seconds of this many products of the problem's first dtype, from registers.
     pub fn multiplying(&mut self, problem: &Problem, products: usize) -> Result<f64, Stop> {
         let dtype = problem.dtype(problem.op.slots()[0].name);
-        let tf32 = problem.op.param("tf32").is_ok() && problem.flag("tf32") && self.hardware.has(Feature::Tf32);
+        let tf32 = problem.is_on(param::TF32) && self.hardware.has(Feature::Tf32);
         self.seconds_for(problem, products, |run| {
             let kernel = match dtype {
                 Dtype::F32 if tf32 => run.kernel(FILE, "MultiplyOnly", &[&"tf32"]),

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use te_check_references::ops::attention::{AttentionSettings, Operand};
+use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::{Invalid, Problem, Tensor, TensorSpec, Tensors};
 
 use super::pieces::{cut, extended, join, reduce};
@@ -21,7 +22,7 @@ struct Chunks<'a> {
 impl<'a> Chunks<'a> {
     fn new(problem: &'a Problem, inputs: &'a Tensors) -> Result<Self, Invalid> {
         let settings = AttentionSettings::of(problem);
-        let (ranges, causal) = (settings.chunks(settings.sq).collect(), problem.choice("mask") != "none");
+        let (ranges, causal) = (settings.chunks(settings.sq).collect(), problem[param::MASK] != "none");
         Ok(Self { settings, inputs, specs: problem.tensors()?, ranges, causal })
     }
 
@@ -41,18 +42,22 @@ impl<'a> Chunks<'a> {
         series: &mut Series,
         chunk: usize,
         keys: Range<usize>,
-        mask: &str,
+        mask: &'static str,
     ) -> Result<(Problem, Tensors), Halt> {
         let queries = &self.ranges[chunk];
-        let mut shard = shard_of(self.settings.problem, &[("sq", queries.len()), ("sk", keys.len())])?;
-        shard.set_param("mask", mask)?;
+        let mut shard = shard_of(self.settings.problem, &[(dim::SQ, queries.len()), (dim::SK, keys.len())])?;
+        shard.set(param::MASK, mask)?;
         if !self.settings.backward {
-            shard.set_param("inference", "false")?;
+            shard.set(param::INFERENCE, false)?;
         }
         let own = |(name, tensor): (&String, &Tensor)| {
             (
                 name.clone(),
-                cut(tensor, self.axis(name), if name == "k" || name == "v" { &keys } else { queries }.clone()),
+                cut(
+                    tensor,
+                    self.axis(name),
+                    if name == tensor::K || name == tensor::V { &keys } else { queries }.clone(),
+                ),
             )
         };
         let outputs = series.run(
@@ -75,17 +80,21 @@ pub(super) fn forward(series: &mut Series, problem: &Problem, inputs: &Tensors) 
             seen.map(|(other, keys)| chunks.run(series, chunk, keys.clone(), mask(other))).try_collect()?;
         merged.iter_mut().zip(merge(&steps)).for_each(|(parts, part)| parts.push(part));
     }
-    let wanted = ["o", "lse"].into_iter().zip(merged).filter(|(name, _)| *name == "o" || !problem.flag("inference"));
+    let wanted = [tensor::O, tensor::LSE]
+        .into_iter()
+        .zip(merged)
+        .filter(|(name, _)| *name == tensor::O || !problem[param::INFERENCE]);
     Ok(wanted.map(|(name, parts)| (name.to_owned(), join(&parts, chunks.axis(name)))).collect())
 }
 
 /// `o` and `lse` of one chunk of queries, in f32 from its steps'.
 fn merge(steps: &[(Problem, Tensors)]) -> [Tensor; 2] {
-    let (settings, [o, lse]) = (AttentionSettings::of(&steps[0].0), ["o", "lse"].map(|name| &steps[0].1[name]));
+    let (settings, [o, lse]) =
+        (AttentionSettings::of(&steps[0].0), [tensor::O, tensor::LSE].map(|name| &steps[0].1[name]));
     let of_steps = |name: &'static str, i: usize| steps.iter().map(move |(_, outputs)| outputs[name].value(i) as f32);
     let lse = Tensor::from_fn(lse.dtype(), lse.shape(), |i| {
-        let top = of_steps("lse", i).fold(f32::NEG_INFINITY, f32::max);
-        (top + of_steps("lse", i).map(|lse| (lse - top).exp()).sum::<f32>().ln()).into()
+        let top = of_steps(tensor::LSE, i).fold(f32::NEG_INFINITY, f32::max);
+        (top + of_steps(tensor::LSE, i).map(|lse| (lse - top).exp()).sum::<f32>().ln()).into()
     });
     let mut queries = vec![0; lse.len()];
     for (query, (batch, head, token)) in
@@ -95,8 +104,8 @@ fn merge(steps: &[(Problem, Tensors)]) -> [Tensor; 2] {
     }
     let o = Tensor::from_fn(o.dtype(), o.shape(), |i| {
         let query = queries[i / settings.d_v];
-        let weights = of_steps("lse", query).map(|step| (step - lse.value(query) as f32).exp());
-        of_steps("o", i).zip(weights).map(|(o, weight)| o * weight).sum::<f32>().into()
+        let weights = of_steps(tensor::LSE, query).map(|step| (step - lse.value(query) as f32).exp());
+        of_steps(tensor::O, i).zip(weights).map(|(o, weight)| o * weight).sum::<f32>().into()
     });
     [o, lse]
 }
@@ -111,12 +120,12 @@ pub(super) fn backward(series: &mut Series, problem: &Problem, inputs: &Tensors)
     let steps: Vec<_> = chunks.ranges.iter().enumerate().map(run).try_collect()?;
     let merged = |name: &str| {
         let (parts, axis) = (steps.iter().map(|(_, outputs)| outputs[name].clone()), chunks.axis(name));
-        if name == "dq" {
+        if name == tensor::DQ {
             return join(&parts.collect_vec(), axis);
         }
         reduce(&parts.map(|part| extended(&part, axis, chunks.settings.sk)).collect_vec(), chunks.spec(name), |a, b| {
             a + b
         })
     };
-    Ok(["dq", "dk", "dv"].map(|name| (name.to_owned(), merged(name))).into())
+    Ok([tensor::DQ, tensor::DK, tensor::DV].map(|name| (name.to_owned(), merged(name))).into())
 }

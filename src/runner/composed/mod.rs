@@ -9,9 +9,10 @@ mod vocabulary;
 
 use anyhow::Result;
 use itertools::Itertools;
+use te_check_references::ops::keys::{dim, param};
 use te_check_references::ops::layers::{Stage, stages};
 use te_check_references::ops::ranks::ranks;
-use te_check_references::{Invalid, Problem, Role, Tensors};
+use te_check_references::{Dim, Invalid, Problem, Role, Tensors};
 use te_check_reports::Failure;
 
 use super::worker::Attempt;
@@ -54,7 +55,7 @@ pub fn compute(problem: &Problem, inputs: &Tensors, compute: Compute) -> Result<
         "attention_fwd" => context::forward(&mut series, problem, inputs),
         "attention_bwd" => context::backward(&mut series, problem, inputs),
         "cross_entropy" => vocabulary::cross_entropy(&mut series, problem, inputs),
-        _ if stages.is_empty() => split::along(&mut series, problem, inputs, "rows", ranks(problem)),
+        _ if stages.is_empty() => split::along(&mut series, problem, inputs, dim::ROWS, ranks(problem)),
         _ => series.layer(&stages, inputs, ranks(problem)),
     };
     let outcome = match outputs {
@@ -137,11 +138,11 @@ impl<'a> Series<'a> {
 }
 
 /// The problem as one rank poses it, with these dimensions changed.
-fn shard_of(problem: &Problem, dims: &[(&str, usize)]) -> Result<Problem, Invalid> {
+fn shard_of(problem: &Problem, dims: &[(Dim, usize)]) -> Result<Problem, Invalid> {
     let mut shard = problem.clone();
     if ranks(problem) > 1 {
-        shard.set_param("ranks", "1")?;
+        shard.set(param::RANKS, 1)?;
     }
-    dims.iter().try_for_each(|&(dim, size)| shard.set_dim(dim, size))?;
+    dims.iter().try_for_each(|&(dim, size)| shard.set(dim, size))?;
     Ok(shard)
 }

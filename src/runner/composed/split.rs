@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use te_check_references::ops::activation::Activation;
+use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::ranks::parts;
-use te_check_references::{Dtype, DtypeChoice, Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
+use te_check_references::{Dim, Dtype, DtypeChoice, Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
 use te_check_reports::{Failure, FailureKind};
 
 use super::pieces::{cut, join, reduce};
@@ -25,12 +26,12 @@ struct ShardedTensor {
 }
 
 impl ShardedTensor {
-    fn all(problem: &Problem, dim: &str, ranks: usize) -> Result<Vec<Self>, Invalid> {
-        let larger = shard_of(problem, &[(dim, ranks * problem.dim(dim))])?.tensors()?;
+    fn all(problem: &Problem, dim: Dim, ranks: usize) -> Result<Vec<Self>, Invalid> {
+        let larger = shard_of(problem, &[(dim, ranks * problem[dim])])?.tensors()?;
         let gated = problem.op.name().starts_with("activation") && Activation::of(problem).1;
         let sharded = |(spec, larger): (TensorSpec, TensorSpec)| Self {
             axis: spec.grown_axis(&larger),
-            sections: if gated && ["x", "dx"].contains(&spec.name) { 2 } else { 1 },
+            sections: if gated && [tensor::X, tensor::DX].contains(&spec.name) { 2 } else { 1 },
             spec,
         };
         Ok(problem.tensors()?.into_iter().zip(larger).map(sharded).collect())
@@ -63,23 +64,23 @@ pub(super) fn along(
     series: &mut Series,
     problem: &Problem,
     inputs: &Tensors,
-    dim: &str,
+    dim: Dim,
     ranks: usize,
 ) -> Result<Tensors, Halt> {
     let sharded = ShardedTensor::all(problem, dim, ranks)?;
     let mut given = run_ranks(series, problem, inputs, &sharded, dim, ranks)?;
-    if problem.op.has_param("amax_epsilon") && problem.choice("recipe") == "current" {
+    if problem.has(param::AMAX_EPSILON) && problem[param::RECIPE] == "current" {
         // The ranks agree on one amax, and each takes it as the floor of its own.
         let (mut agreed, amax) =
-            (problem.clone(), given.iter().map(|outputs| outputs["amax"].value(0)).fold(0.0, f64::max));
+            (problem.clone(), given.iter().map(|outputs| outputs[tensor::AMAX].value(0)).fold(0.0, f64::max));
         // No parameter takes an infinity, and that refusal must not pass a wrong amax off as unsupported.
         let is_finite = |tensor: &Tensor| (0..tensor.len()).all(|i| tensor.value(i).is_finite());
         if amax.is_infinite() && inputs.values().all(is_finite) {
-            let rank = given.iter().position(|outputs| outputs["amax"].value(0) == amax);
-            let failure = Failure::new(FailureKind::Mismatch, Some("amax"), "it is infinite, and no input is");
+            let rank = given.iter().position(|outputs| outputs[tensor::AMAX].value(0) == amax);
+            let failure = Failure::new(FailureKind::Mismatch, Some(tensor::AMAX), "it is infinite, and no input is");
             return Err(Halt::Stopped(Stop::Failed(series.placed(rank, &failure).into())));
         }
-        agreed.set_param("amax_epsilon", &amax.to_string())?;
+        agreed.set(param::AMAX_EPSILON, amax)?;
         given = run_ranks(series, &agreed, inputs, &sharded, dim, ranks)?;
     }
     let merge = |sharded: &ShardedTensor| {
@@ -87,8 +88,8 @@ pub(super) fn along(
             (&sharded.spec, given.iter().map(|outputs| outputs[sharded.spec.name].clone()).collect_vec());
         let merged = match (sharded.axis, spec.name) {
             (Some(axis), _) => sharded.joined(&parts, axis),
-            (None, "amax") => reduce(&parts, spec, f32::max),
-            (None, "d" | "dgamma" | "dbeta") => reduce(&parts, spec, |a, b| a + b),
+            (None, tensor::AMAX) => reduce(&parts, spec, f32::max),
+            (None, tensor::D | tensor::DGAMMA | tensor::DBETA) => reduce(&parts, spec, |a, b| a + b),
             (None, name) => agreed(series, name, parts),
         };
         (spec.name.to_owned(), merged)
@@ -101,21 +102,21 @@ fn run_ranks(
     problem: &Problem,
     inputs: &Tensors,
     sharded: &[ShardedTensor],
-    dim: &str,
+    dim: Dim,
     ranks: usize,
 ) -> Result<Vec<Tensors>, Halt> {
     let run = |(rank, range): (usize, Range<usize>)| {
         let mut shard = shard_of(problem, &[(dim, range.len())])?;
-        if dim == "k" {
+        if dim == dim::K {
             // Partial products stay in f32, and only the first has the bias.
-            shard.set_dtype(Some("d"), DtypeChoice::Pinned(Dtype::F32))?;
-            shard.set_param("epilogue", if rank == 0 { problem.choice("epilogue") } else { "none" })?;
+            shard.set_dtype(Some(tensor::D), DtypeChoice::Pinned(Dtype::F32))?;
+            shard.set(param::EPILOGUE, if rank == 0 { problem[param::EPILOGUE] } else { "none" })?;
         }
         let input = |spec: &TensorSpec| {
             let part = sharded.iter().find(|sharded| sharded.spec.name == spec.name)?.part(
                 inputs.get(spec.name)?,
                 &range,
-                problem.dim(dim),
+                problem[dim],
             );
             let widened = if part.dtype() == spec.dtype {
                 part
@@ -126,7 +127,7 @@ fn run_ranks(
         };
         series.run(Some(rank), &shard, &shard.tensors()?.iter().filter_map(input).collect())
     };
-    parts(problem.dim(dim), ranks).enumerate().map(run).collect()
+    parts(problem[dim], ranks).enumerate().map(run).collect()
 }
 
 /// An output that every rank computes in full. The first rank's is judged, and the others must equal it.

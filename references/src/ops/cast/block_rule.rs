@@ -6,6 +6,7 @@ use crate::FloatFormat;
 use crate::budget::Ball;
 use crate::number::pow2;
 use crate::ops::in_f32;
+use crate::ops::keys::{param, tensor};
 use crate::ops::scaling::{NVFP4_RANGE, Recipe};
 
 const FLOAT_MAX: f64 = f32::MAX as f64;
@@ -45,11 +46,11 @@ pub fn block_scale(cast: &Cast, block: Amax, tensor: Amax, returned: Option<f64>
             choose(stored(low)[0].min(stored(low)[1]), stored(high)[0].max(stored(high)[1]), &applied)
         }
         _ => {
-            let applied = scale_range(cast, block, cast.problem.dtype("x").max_value());
+            let applied = scale_range(cast, block, cast.problem.dtype(tensor::X).max_value());
             let stored = reciprocal(applied);
             match returned {
                 Some(_) if applied.radius == 0.0 || !applied.is_defined() => BlockScale { stored, applied },
-                Some(_) if cast.problem.flag("pow2") => {
+                Some(_) if cast.problem[param::POW2] => {
                     let ends = [applied.value + applied.radius, applied.value - applied.radius].map(f64::recip);
                     let nearest = FloatFormat::E8M0.round(choose(ends[0], ends[1], &f64::recip).stored.value);
                     BlockScale { stored: Ball::exact(nearest), applied: Ball::exact(nearest.recip()) }

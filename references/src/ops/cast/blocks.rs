@@ -10,6 +10,7 @@ use super::per_tensor::{Amax, scaled};
 use super::stochastic::Roundings;
 use super::{Cast, Direction, Values};
 use crate::budget::{Ball, ColumnSums, Tile, spans};
+use crate::ops::keys::{param, tensor};
 use crate::verdict::Comparison;
 use crate::{Dtype, FloatFormat, Invalid, Role, TensorSpec};
 
@@ -20,12 +21,12 @@ type Source<'a> = dyn Fn(usize, usize, usize) -> Tile + Sync + 'a;
 
 impl Cast<'_> {
     fn is_transformed(&self, direction: Direction) -> bool {
-        direction == Direction::Colwise && self.problem.has_flag_on("hadamard")
+        direction == Direction::Colwise && self.problem.is_on(param::HADAMARD)
     }
 
     /// The output that holds the tensor's amax for this copy of NVFP4 data.
     fn amax_name(&self, direction: Direction) -> &'static str {
-        if self.is_transformed(direction) { "amax_t" } else { "amax" }
+        if self.is_transformed(direction) { tensor::AMAX_T } else { tensor::AMAX }
     }
 
     fn block(&self) -> usize {
@@ -43,7 +44,7 @@ pub(super) fn tensors(cast: &Cast) -> Result<Vec<TensorSpec>, Invalid> {
                 TensorSpec::flat(direction.scales(), Role::Out, recipe.scale_dtype(), len)
             }
         };
-        tensors.push(TensorSpec { has_padding: cast.problem.choice("scale_layout") != "logical", ..scales });
+        tensors.push(TensorSpec { has_padding: cast.problem[param::SCALE_LAYOUT] != "logical", ..scales });
         if recipe.is_nvfp4() {
             if cast.groups().iter().any(|rows| direction.oriented(rows.len(), cast.cols).1 % cast.block() != 0) {
                 let dim = if direction == Direction::Rowwise { "columns" } else { "rows" };
@@ -53,8 +54,8 @@ pub(super) fn tensors(cast: &Cast) -> Result<Vec<TensorSpec>, Invalid> {
             tensors.extend(tensors.iter().all(|spec| spec.name != name).then(|| cast.per_group(name, Role::Zeroed)));
         }
     }
-    if cast.problem.choice("scale_layout") != "logical" {
-        tensors.push(TensorSpec::flat("scale_layout", Role::Out, Dtype::I32, 1).side());
+    if cast.problem[param::SCALE_LAYOUT] != "logical" {
+        tensors.push(TensorSpec::flat(tensor::SCALE_LAYOUT, Role::Out, Dtype::I32, 1).side());
     }
     Ok(tensors)
 }
@@ -84,7 +85,7 @@ pub(super) fn compare(cast: &Cast, comparison: &Comparison, source: &Source) {
                 roundings = parts.into_iter().fold(roundings, Roundings::merge);
                 scales.compare();
             }
-            if cast.problem.has_flag_on("stochastic") {
+            if cast.problem.is_on(param::STOCHASTIC) {
                 let (share, words) = roundings.worst();
                 own.checker(&[cast.data(direction)]).measure(share, &words);
             }
@@ -164,7 +165,7 @@ impl Copy<'_> {
         );
 
         let (name, mut roundings) = (cast.data(direction), Roundings::default());
-        let stochastic = self.own.returned(name).filter(|_| cast.problem.has_flag_on("stochastic"));
+        let stochastic = self.own.returned(name).filter(|_| cast.problem.is_on(param::STOCHASTIC));
         let mut checker = self.own.checker(&[name]);
         for (row, values) in patch.rows.iter().enumerate() {
             let (start, blocks) = ((patch.row + row) * cast.cols + patch.col, &blocks[cell(stored, row, 0)..]);

@@ -5,17 +5,18 @@ use std::sync::{Mutex, PoisonError};
 use super::{Cast, Direction};
 use crate::Tensor;
 use crate::budget::{Ball, Tile, spans};
+use crate::ops::keys::{param, tensor};
 use crate::ops::scaling::{ScaleGrid, ScaleLayout};
 use crate::verdict::Comparison;
 
 /// The layout by which to read a candidate's scales. Its report of that layout is judged too.
 pub fn compare_layout(cast: &Cast, own: &Comparison) -> ScaleLayout {
-    let reported = own.returned("scale_layout").map(|report| report.value(0));
+    let reported = own.returned(tensor::SCALE_LAYOUT).map(|report| report.value(0));
     let chosen =
         if reported == Some(ScaleLayout::Swizzled as u8 as f64) { ScaleLayout::Swizzled } else { ScaleLayout::Padded };
-    let layout = ScaleLayout::named(cast.problem.choice("scale_layout")).unwrap_or(chosen);
-    own.expect("scale_layout", 1, |_| Ball::exact(layout as u8 as f64));
-    own.expect("layout_alone", cast.groups().len(), |_| Ball::exact(layout as u8 as f64));
+    let layout = ScaleLayout::named(cast.problem[param::SCALE_LAYOUT]).unwrap_or(chosen);
+    own.expect(tensor::SCALE_LAYOUT, 1, |_| Ball::exact(layout as u8 as f64));
+    own.expect(tensor::LAYOUT_ALONE, cast.groups().len(), |_| Ball::exact(layout as u8 as f64));
     layout
 }
 

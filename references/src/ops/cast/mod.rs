@@ -12,21 +12,20 @@ use super::matrix_dims;
 use super::scaling::{Recipe, ScaleGrid, groups};
 use crate::budget::{Ball, ColumnSums, Tile, for_bands, reduce_bands, spans};
 use crate::fill::Random;
+use crate::ops::keys::{param, tensor};
 use crate::verdict::Comparison;
 use crate::{Dtype, Invalid, Param, Problem, Role, Tensor, TensorSpec, Tensors};
 
 pub(super) const PARAMS: &[Param] = &[
-    Param::choice(
-        "recipe",
+    param::RECIPE.declare(
         &["delayed", "current", "block_1x128", "block_128x128", "mxfp8", "nvfp4", "nvfp4_2d"],
         "How a quantized output is scaled",
     ),
-    Param::choice("direction", &["rowwise", "both", "colwise"], "Write the output, its transposed copy, or both"),
-    Param::flag("pow2", "Round a computed f32 scale down to a power of two"),
-    Param::non_negative("amax_epsilon", 0.0, "A floor on the amax that an f32 scale is computed from"),
-    Param::real("scale", 0.0, "The value of the delayed recipe's `scale` input; 0 draws it from 1 to 2"),
-    Param::choice(
-        "scale_layout",
+    param::DIRECTION.declare(&["rowwise", "both", "colwise"], "Write the output, its transposed copy, or both"),
+    param::POW2.declare("Round a computed f32 scale down to a power of two"),
+    param::AMAX_EPSILON.declare_non_negative(0.0, "A floor on the amax that an f32 scale is computed from"),
+    param::SCALE.declare(0.0, "The value of the delayed recipe's `scale` input; 0 draws it from 1 to 2"),
+    param::SCALE_LAYOUT.declare(
         &["logical", "padded", "swizzled", "any"],
         "How MXFP8 and NVFP4 scales are stored; `any` leaves padded or swizzled to the backend",
     ),
@@ -39,8 +38,8 @@ pub struct Names {
     pub colwise: &'static str,
 }
 
-pub const Y: Names = Names { rowwise: "y", colwise: "y_t" };
-pub const DX: Names = Names { rowwise: "dx", colwise: "dx_t" };
+pub const Y: Names = Names { rowwise: tensor::Y, colwise: tensor::Y_T };
+pub const DX: Names = Names { rowwise: tensor::DX, colwise: tensor::DX_T };
 
 /// What the values are, which decides what may happen to them before the cast.
 #[derive(Clone, Copy, PartialEq)]
@@ -76,7 +75,7 @@ pub enum Direction {
 
 impl Direction {
     pub fn of(problem: &Problem) -> &'static [Self] {
-        match problem.choice("direction") {
+        match problem[param::DIRECTION] {
             "rowwise" => &[Self::Rowwise],
             "colwise" => &[Self::Colwise],
             _ => &[Self::Rowwise, Self::Colwise],
@@ -85,7 +84,7 @@ impl Direction {
 
     /// The block scales of this copy.
     pub fn scales(self) -> &'static str {
-        ["scale_inv", "scale_inv_t"][self as usize]
+        [tensor::SCALE_INV, tensor::SCALE_INV_T][self as usize]
     }
 
     /// The lines of this copy of a `[rows, cols]` matrix, and their length.
@@ -143,10 +142,10 @@ impl<'a> Cast<'a> {
             tensors.extend(blocks::tensors(self)?);
         } else if !self.is_plain() {
             let delayed = self.recipe() == Recipe::Delayed;
-            tensors.extend(delayed.then(|| self.per_group("scale", Role::In).optional()));
+            tensors.extend(delayed.then(|| self.per_group(tensor::SCALE, Role::In).optional()));
             // With delayed scaling the caller knows the scale. Otherwise the data means nothing without `scale_inv`.
-            let scale_inv = TensorSpec { side: delayed, ..self.per_group("scale_inv", Role::Out) };
-            tensors.extend([self.per_group("amax", Role::Zeroed).side(), scale_inv]);
+            let scale_inv = TensorSpec { side: delayed, ..self.per_group(tensor::SCALE_INV, Role::Out) };
+            tensors.extend([self.per_group(tensor::AMAX, Role::Zeroed).side(), scale_inv]);
         }
         Ok(tensors)
     }
@@ -157,7 +156,7 @@ impl<'a> Cast<'a> {
 
     /// Compares this stage's outputs, and `dbias` where a candidate holds it.
     pub fn compare(&self, inputs: &Tensors, comparison: &Comparison, source: impl Source) {
-        let narrowed = comparison.narrowing(self.problem.dtype("x"));
+        let narrowed = comparison.narrowing(self.problem.dtype(tensor::X));
         let plain = self.is_plain();
         let source = |row, col, len| if plain { source(row, col, len) } else { narrowed(source(row, col, len)) };
         if plain {
@@ -167,14 +166,14 @@ impl<'a> Cast<'a> {
         } else {
             per_tensor::compare(self, inputs, comparison, &source);
         }
-        if !comparison.checker(&["dbias"]).is_idle() {
+        if !comparison.checker(&[tensor::DBIAS]).is_idle() {
             let band = |rows: Range<usize>| {
                 let mut sums = ColumnSums::new(self.rows, self.cols);
                 rows.for_each(|row| spans(0..self.cols).for_each(|(col, len)| sums.add(col, &source(row, col, len))));
                 sums
             };
             let sums = reduce_bands(0..self.rows, self.cols, &band, &ColumnSums::merge);
-            comparison.expect("dbias", self.cols, |col| sums.total(col));
+            comparison.expect(tensor::DBIAS, self.cols, |col| sums.total(col));
         }
     }
 
@@ -189,7 +188,7 @@ impl<'a> Cast<'a> {
     }
 
     fn before_block_cast(&self, values: Tile) -> Tile {
-        let format = self.problem.dtype("x").format().expect("inputs are floats");
+        let format = self.problem.dtype(tensor::X).format().expect("inputs are floats");
         match self.values {
             Values::Activations if self.recipe() == Recipe::Mxfp8 => values.map(|value| value.rounded_to(format)),
             Values::Other if self.recipe() == Recipe::Mxfp8 => {
@@ -209,6 +208,6 @@ pub(super) fn scale_input(problem: &Problem, spec: &TensorSpec) -> Tensor {
 
 /// Sets `direction` by which outputs a case file holds.
 pub(super) fn infer_settings(problem: &mut Problem, tensors: &Tensors, names: Names) -> Result<(), Invalid> {
-    let implied = tensors.contains_key(names.colwise) && problem.choice("direction") == "rowwise";
-    if implied { problem.set_param("direction", "both") } else { Ok(()) }
+    let implied = tensors.contains_key(names.colwise) && problem[param::DIRECTION] == "rowwise";
+    if implied { problem.set(param::DIRECTION, "both") } else { Ok(()) }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{Cast, Source};
 use crate::budget::{Ball, Tile, reduce_bands, spans};
 use crate::ops::in_f32;
+use crate::ops::keys::{param, tensor};
 use crate::ops::scaling::Recipe;
 use crate::simd::{fold_lanes, greater, vectorised};
 use crate::verdict::Comparison;
@@ -51,7 +52,7 @@ pub(super) fn compare(cast: &Cast, inputs: &Tensors, comparison: &Comparison, so
     for (group, rows) in cast.groups().into_iter().enumerate() {
         // Compares the data under one scale, and gathers the amax on the way.
         let compare_data = |comparison: &Comparison, scale: Ball| {
-            comparison.checker(&["scale_inv"]).expect(group, &Tile::from_fn(1, |_| reciprocal(scale)));
+            comparison.checker(&[tensor::SCALE_INV]).expect(group, &Tile::from_fn(1, |_| reciprocal(scale)));
             let band = |rows: Range<usize>| {
                 let mut amax = Amax::default();
                 cast.walk(comparison, rows, |row, col, len| {
@@ -64,10 +65,12 @@ pub(super) fn compare(cast: &Cast, inputs: &Tensors, comparison: &Comparison, so
             reduce_bands(rows.clone(), cast.cols, &band, &Amax::merge)
         };
         if cast.recipe() == Recipe::Delayed {
-            let stated = Some(in_f32(cast.problem.number("scale"))).filter(|&scale| scale != 0.0).unwrap_or(1.0);
-            let amax =
-                compare_data(comparison, Ball::exact(inputs.get("scale").map_or(stated, |scale| scale.value(group))));
-            comparison.per_candidate().for_each(|own| _ = amax.compare(&own, "amax", group));
+            let stated = Some(in_f32(cast.problem[param::SCALE])).filter(|&scale| scale != 0.0).unwrap_or(1.0);
+            let amax = compare_data(
+                comparison,
+                Ball::exact(inputs.get(tensor::SCALE).map_or(stated, |scale| scale.value(group))),
+            );
+            comparison.per_candidate().for_each(|own| _ = amax.compare(&own, tensor::AMAX, group));
             continue;
         }
         let band = |rows: Range<usize>| {
@@ -78,7 +81,7 @@ pub(super) fn compare(cast: &Cast, inputs: &Tensors, comparison: &Comparison, so
         let amax = reduce_bands(rows.clone(), cast.cols, &band, &Amax::merge);
         let scales: Vec<_> = comparison
             .per_candidate()
-            .map(|own| scale_range(cast, amax.compare(&own, "amax", group), f32::MAX.into()))
+            .map(|own| scale_range(cast, amax.compare(&own, tensor::AMAX, group), f32::MAX.into()))
             .collect();
         // A fused op's amax is itself rounded, so candidates may differ in their scales.
         if scales.iter().all(|&scale| scale == scales[0]) {
@@ -91,7 +94,7 @@ pub(super) fn compare(cast: &Cast, inputs: &Tensors, comparison: &Comparison, so
 
 /// Every scale that maps such an amax to the format's maximum. `cap` replaces one that overflows.
 pub(super) fn scale_range(cast: &Cast, amax: Amax, cap: f64) -> Ball {
-    let floor = in_f32(cast.problem.number("amax_epsilon"));
+    let floor = in_f32(cast.problem[param::AMAX_EPSILON]);
     let [low, high] = [amax.low, amax.high].map(|amax| in_f32(amax).max(floor));
     let scale = |amax: f64| {
         if amax == 0.0 || amax.is_infinite() {
@@ -99,7 +102,7 @@ pub(super) fn scale_range(cast: &Cast, amax: Amax, cap: f64) -> Ball {
         }
         let scale = in_f32(cast.dtype().max_value() / amax);
         let scale = if scale.is_infinite() { cap } else { scale } as f32;
-        if cast.problem.flag("pow2") { f32::from_bits(scale.to_bits() & 0xFF80_0000) } else { scale }.into()
+        if cast.problem[param::POW2] { f32::from_bits(scale.to_bits() & 0xFF80_0000) } else { scale }.into()
     };
     // The rule jumps to 1 at both ends.
     Ball::hull(Ball::exact(scale(high)), Ball::exact(scale(low)))

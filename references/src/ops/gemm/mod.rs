@@ -10,16 +10,17 @@ use super::scaling::{GROUPS, NVFP4_RANGE, STORED_LAYOUT, STORED_RECIPE, groups_i
 use super::{ANY_FLOAT, BF16, BuiltIn, FAST_MATH, WIDE_OR_FP8, cast, required};
 use crate::fill::Random;
 use crate::number::pow2;
+use crate::ops::keys::{dim, param, tensor};
 use crate::{Fill, Invalid, Param, Problem, Slot, Tensor, TensorSpec, Tensors, Value};
 
 const PRODUCT: &[Param] = &[
-    Param::flag("trans_a", "`a` is stored as [k, m], and not [m, k]"),
-    Param::flag("trans_b", "`b` is stored as [n, k], and not [k, n]"),
-    Param::flag("tf32", "f32 operands may be cut to 10 fraction bits"),
-    Param { default: Value::Flag(true), ..Param::flag("split_accumulator", "FP8 sums move to f32 every 128 products") },
-    Param::real("alpha", 1.0, "Multiplies the product"),
-    Param::real("beta", 0.0, "Multiplies `c`, which is an input only if this is not 0"),
-    Param::flag("accumulate", "`d` takes the place of `c`, and a `beta` of 0 means 1"),
+    param::TRANS_A.declare("`a` is stored as [k, m], and not [m, k]"),
+    param::TRANS_B.declare("`b` is stored as [n, k], and not [k, n]"),
+    param::TF32.declare("f32 operands may be cut to 10 fraction bits"),
+    Param { default: Value::Flag(true), ..param::SPLIT_ACCUMULATOR.declare("FP8 sums move to f32 every 128 products") },
+    param::ALPHA.declare(1.0, "Multiplies the product"),
+    param::BETA.declare(0.0, "Multiplies `c`, which is an input only if this is not 0"),
+    param::ACCUMULATE.declare("`d` takes the place of `c`, and a `beta` of 0 means 1"),
     STORED_RECIPE,
     STORED_LAYOUT,
 ];
@@ -27,23 +28,22 @@ const PRODUCT: &[Param] = &[
 pub(super) const GEMM: BuiltIn = BuiltIn {
     name: "gemm",
     about: "`epilogue(alpha * a @ b + beta * c)`. Block scales run along k; `block_128x128` is for `b`, with 1x128 for `a`",
-    dims: &["m", "k", "n"],
+    dims: &[dim::M.name(), dim::K.name(), dim::N.name()],
     slots: &[
-        Slot::fixed("a", ANY_FLOAT, BF16),
-        Slot::following("b", ANY_FLOAT),
-        Slot { if_narrow: Some(BF16), ..Slot::following("d", WIDE_OR_FP8) },
+        Slot::fixed(tensor::A, ANY_FLOAT, BF16),
+        Slot::following(tensor::B, ANY_FLOAT),
+        Slot { if_narrow: Some(BF16), ..Slot::following(tensor::D, WIDE_OR_FP8) },
     ],
-    outputs: &["d", "aux", "dbias", "amax", "d_scale_inv"],
+    outputs: &[tensor::D, tensor::AUX, tensor::DBIAS, tensor::AMAX, tensor::D_SCALE_INV],
     param_groups: &[
         PRODUCT,
         &[
-            Param::choice(
-                "epilogue",
+            param::EPILOGUE.declare(
                 &["none", "bias", "gelu", "bias_gelu", "dbias", "dgelu", "dgelu_dbias"],
                 "What follows the product",
             ),
             FAST_MATH,
-            Param::real("d_scale", 0.0, "The value of an FP8 output's `d_scale` input; 0 draws it from 1 to 2"),
+            param::D_SCALE.declare(0.0, "The value of an FP8 output's `d_scale` input; 0 draws it from 1 to 2"),
         ],
     ],
     tensors: |problem| GemmSettings::of(problem).tensors(),
@@ -57,15 +57,15 @@ pub(super) const GROUPED_GEMM: BuiltIn = BuiltIn {
     name: "grouped_gemm",
     about: "A `gemm` for each group. Splitting m gives each group its own `b`, and splitting k its own `d`",
     slots: &[
-        Slot::fixed("a", ANY_FLOAT, BF16),
-        Slot::following("b", ANY_FLOAT),
-        Slot { if_narrow: Some(BF16), ..Slot::following("d", super::WIDE) },
+        Slot::fixed(tensor::A, ANY_FLOAT, BF16),
+        Slot::following(tensor::B, ANY_FLOAT),
+        Slot { if_narrow: Some(BF16), ..Slot::following(tensor::D, super::WIDE) },
     ],
-    outputs: &["d"],
+    outputs: &[tensor::D],
     param_groups: &[
-        &[GROUPS, Param::choice("split", &["m", "k"], "The dimension that the groups divide")],
+        &[GROUPS, param::SPLIT.declare(&["m", "k"], "The dimension that the groups divide")],
         PRODUCT,
-        &[Param::choice("epilogue", &["none", "bias"], "What follows the product")],
+        &[param::EPILOGUE.declare(&["none", "bias"], "What follows the product")],
     ],
     infer_settings: |problem, tensors| {
         infer_groups(problem, tensors)?;
@@ -77,12 +77,12 @@ pub(super) const GROUPED_GEMM: BuiltIn = BuiltIn {
 fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let has = |name: &str| tensors.contains_key(name);
     if GemmSettings::of(problem).epilogue == Epilogue::None {
-        if has("dbias") || (has("aux") && !has("bias")) {
+        if has(tensor::DBIAS) || (has(tensor::AUX) && !has(tensor::BIAS)) {
             return Err(Invalid(
                 "it holds `aux` or `dbias`, which several epilogues have; name one in `epilogue`".to_owned(),
             ));
-        } else if has("bias") {
-            problem.set_param("epilogue", if has("aux") { "bias_gelu" } else { "bias" })?;
+        } else if has(tensor::BIAS) {
+            problem.set(param::EPILOGUE, if has(tensor::AUX) { "bias_gelu" } else { "bias" })?;
         }
     }
     let settings = GemmSettings::of(problem);
@@ -93,27 +93,28 @@ fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invali
             tensors[name].shape()
         )));
     }
-    let (a, (rows, cols)) = (required(tensors, "a")?.rows_and_cols(), required(tensors, "b")?.rows_and_cols());
-    let (m, k) = if problem.flag("trans_a") { (a.1, a.0) } else { a };
-    let n = if problem.flag("trans_b") { rows / settings.copies(Side::B) } else { cols };
-    [("m", m), ("k", k), ("n", n)].into_iter().try_for_each(|(dim, size)| problem.set_dim(dim, size))
+    let (a, (rows, cols)) =
+        (required(tensors, tensor::A)?.rows_and_cols(), required(tensors, tensor::B)?.rows_and_cols());
+    let (m, k) = if problem[param::TRANS_A] { (a.1, a.0) } else { a };
+    let n = if problem[param::TRANS_B] { rows / settings.copies(Side::B) } else { cols };
+    [(dim::M, m), (dim::K, k), (dim::N, n)].into_iter().try_for_each(|(dim, size)| problem.set(dim, size))
 }
 
 fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     let (settings, exact) = (GemmSettings::of(problem), problem.fill == Fill::Integers);
     let side = if spec.name.starts_with('a') { Side::A } else { Side::B };
     match spec.name {
-        "a" if exact => thinned(problem, &problem.draw(spec, Fill::Integers)),
-        "a" => problem.draw(spec, problem.fill),
-        "b" | "c" => problem.draw(spec, problem.fill.companion()),
-        "bias" => problem.draw(spec, problem.fill.weights()),
-        "aux" => problem.draw(spec, Fill::Outliers),
-        "groups" => groups_input(problem, spec),
-        "d_scale" => cast::scale_input(problem, spec),
-        name => settings.grid(side).filter(|_| name.ends_with("scale_inv")).map_or_else(
+        tensor::A if exact => thinned(problem, &problem.draw(spec, Fill::Integers)),
+        tensor::A => problem.draw(spec, problem.fill),
+        tensor::B | tensor::C => problem.draw(spec, problem.fill.companion()),
+        tensor::BIAS => problem.draw(spec, problem.fill.weights()),
+        tensor::AUX => problem.draw(spec, Fill::Outliers),
+        tensor::GROUPS => groups_input(problem, spec),
+        tensor::D_SCALE => cast::scale_input(problem, spec),
+        name => settings.grid(side).filter(|_| name.ends_with(tensor::SCALE_INV)).map_or_else(
             || {
                 let (random, unit) =
-                    (Random(problem.key(name)), if name.ends_with("amax") { NVFP4_RANGE } else { 1.0 });
+                    (Random(problem.key(name)), if name.ends_with(tensor::AMAX) { NVFP4_RANGE } else { 1.0 });
                 let scale = |i| if exact { pow2(i as i32 % 2) } else { random.between(i, 0.25, 1.0) };
                 Tensor::from_fn(spec.dtype, &spec.shape, |i| unit * scale(i))
             },
@@ -125,7 +126,7 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
 /// Keeps some 256 terms of each row, so that a long sum still fits a narrow accumulator and a bf16
 /// result. Rows take turns, so every k counts in some row.
 fn thinned(problem: &Problem, a: &Tensor) -> Tensor {
-    let (cols, period) = (a.rows_and_cols().1, problem.dim("k").div_ceil(256).min(problem.dim("m")).max(1));
+    let (cols, period) = (a.rows_and_cols().1, problem[dim::K].div_ceil(256).min(problem[dim::M]).max(1));
     Tensor::from_codes(
         a.dtype(),
         a.shape(),

@@ -10,6 +10,7 @@ use super::{Epilogue, GemmSettings, GroupProduct, Side};
 use crate::budget::{Accumulation, Ball, ColumnSums, Line, NoisyTile, Sum, TILE, Tile};
 use crate::ops::activation::Activation;
 use crate::ops::cast::per_tensor::{Amax, reciprocal, scaled};
+use crate::ops::keys::{param, tensor};
 use crate::ops::scaling::{NVFP4_RANGE, Recipe};
 use crate::verdict::{Checker, Comparison};
 use crate::{Dtype, Precision, Problem, Tensors};
@@ -53,7 +54,7 @@ pub(super) fn compare(problem: &Problem, inputs: &Tensors, comparison: &Comparis
             };
             let sums: Vec<_> =
                 (0..settings.m).into_par_iter().map(|row| row_sum(row) * product.tensor_scale(Side::A)).collect();
-            comparison.expect("dbias", settings.m, |row| sums[row]);
+            comparison.expect(tensor::DBIAS, settings.m, |row| sums[row]);
         }
     }
 }
@@ -91,9 +92,9 @@ impl Product<'_> {
 
     fn accumulation<'a>(&self, precision: &'a Precision) -> Accumulation<'a> {
         let (problem, recipe) = (self.settings.problem, self.settings.recipe);
-        let tf32 = self.settings.tf32() || (precision.tf32 && problem.dtype("a") == Dtype::F32);
+        let tf32 = self.settings.tf32() || (precision.tf32 && problem.dtype(tensor::A) == Dtype::F32);
         // A narrow format may also be decoded to bf16 first.
-        let classes: &[&str] = match (problem.dtype("a"), recipe) {
+        let classes: &[&str] = match (problem.dtype(tensor::A), recipe) {
             (Dtype::F32, _) if tf32 => &["tf32"],
             (Dtype::F32, _) => &[],
             (Dtype::F16, _) => &["f16"],
@@ -102,7 +103,7 @@ impl Product<'_> {
             (_, Recipe::Mxfp8) => &["mxfp8", "bf16"],
             _ => &["fp8", "bf16"],
         };
-        let splits = classes.contains(&"fp8") && (problem.flag("split_accumulator") || recipe.block().is_some());
+        let splits = classes.contains(&"fp8") && (problem[param::SPLIT_ACCUMULATOR] || recipe.block().is_some());
         let length = self.group.depth.len();
         Accumulation {
             length,
@@ -142,9 +143,9 @@ impl Product<'_> {
     fn compare_tile(&self, own: &Comparison, block: &Block, rows: &Range<usize>) -> Totals {
         let (&Self { settings, inputs, group, .. }, cols, len) = (self, &block.cols, block.cols.len());
         let (accumulation, epilogue, dtype) =
-            (self.accumulation(own.precision()), settings.epilogue, settings.problem.dtype("d"));
-        let factor = number(settings.problem.number("alpha")) * self.tensor_scale(Side::A) * self.tensor_scale(Side::B);
-        let (mut d, mut aux, beta) = (own.checker(&["d"]), own.checker(&["aux"]), number(settings.beta()));
+            (self.accumulation(own.precision()), settings.epilogue, settings.problem.dtype(tensor::D));
+        let factor = number(settings.problem[param::ALPHA]) * self.tensor_scale(Side::A) * self.tensor_scale(Side::B);
+        let (mut d, mut aux, beta) = (own.checker(&[tensor::D]), own.checker(&[tensor::AUX]), number(settings.beta()));
         let sums =
             (epilogue == Epilogue::GeluAndBiasGradient).then(|| [(); 2].map(|()| ColumnSums::new(settings.m, len)));
         let narrowed = own.narrowing(settings.side_dtype());
@@ -158,14 +159,14 @@ impl Product<'_> {
             && !own.narrow_intermediate()
             && !block.flushing
             && accumulation.length >= LEAST_BOUNDED;
-        let bias = epilogue.adds_bias().then(|| inputs["bias"].tile(group.index * settings.n + cols.start, len));
+        let bias = epilogue.adds_bias().then(|| inputs[tensor::BIAS].tile(group.index * settings.n + cols.start, len));
         // The first row has no share to measure itself against.
         let mut allowance = len;
 
         for row in rows.clone() {
             let (a, b) = (self.lines[0][row - group.rows.start], &self.lines[1][cols.clone()]);
             let (start, sums) = ((group.d_row + row - group.rows.start) * settings.n + cols.start, block.totals(row));
-            let c = (beta.value != 0.0).then(|| inputs["c"].tile(start, len).map(|c| c * beta));
+            let c = (beta.value != 0.0).then(|| inputs[tensor::C].tile(start, len).map(|c| c * beta));
             let linear = |extras: &Extras| {
                 let dot = extras.dots(&sums);
                 let mut linear = accumulation.budgets(
@@ -204,17 +205,17 @@ impl Product<'_> {
                 values = Activation::Gelu.apply(&narrowed(values), own.fast_math());
             } else if epilogue.applies_gelu_slope() {
                 values = Activation::Gelu
-                    .slope(&inputs["aux"].tile(start, len), own.fast_math())
+                    .slope(&inputs[tensor::AUX].tile(start, len), own.fast_math())
                     .zip(&narrowed(values), Ball::then_times);
             }
             if let Some([unrounded, stored]) = &mut totals.sums {
                 unrounded.add(0, &values);
-                let returned = own.returned("d").filter(|_| dtype.bits() > 8).map(|d| d.tile(start, len));
+                let returned = own.returned(tensor::D).filter(|_| dtype.bits() > 8).map(|d| d.tile(start, len));
                 stored.add(0, returned.as_ref().unwrap_or(&values));
             }
             if dtype.bits() == 8 {
                 totals.amax.add(&values);
-                let scale = Ball::exact(inputs["d_scale"].value(0));
+                let scale = Ball::exact(inputs[tensor::D_SCALE].value(0));
                 values = scaled(&values, |_| scale, dtype);
             }
             d.expect(start, &values);
@@ -224,11 +225,12 @@ impl Product<'_> {
 
     /// `tiles` go down each strip of columns in turn.
     fn compare_totals(&self, own: &Comparison, tiles: Vec<Totals>) {
-        if self.settings.problem.dtype("d").bits() == 8 {
-            tiles.iter().fold(Amax::default(), |amax, tile| amax.merge(tile.amax)).compare(own, "amax", 0);
-            own.expect("d_scale_inv", 1, |_| reciprocal(Ball::exact(self.inputs["d_scale"].value(0))));
+        if self.settings.problem.dtype(tensor::D).bits() == 8 {
+            tiles.iter().fold(Amax::default(), |amax, tile| amax.merge(tile.amax)).compare(own, tensor::AMAX, 0);
+            own.expect(tensor::D_SCALE_INV, 1, |_| reciprocal(Ball::exact(self.inputs[tensor::D_SCALE].value(0))));
         }
-        let Some(dbias) = own.returned("dbias").filter(|_| self.settings.epilogue == Epilogue::GeluAndBiasGradient)
+        let Some(dbias) =
+            own.returned(tensor::DBIAS).filter(|_| self.settings.epilogue == Epilogue::GeluAndBiasGradient)
         else {
             return;
         };
@@ -238,7 +240,7 @@ impl Product<'_> {
             *strip = strip.take().into_iter().chain(sums).reduce(|[a, b], [c, d]| [a.merge(c), b.merge(d)]);
         }
         // Libraries sum `d` either before or after they round it.
-        own.expect("dbias", self.settings.n, |col| {
+        own.expect(tensor::DBIAS, self.settings.n, |col| {
             let Some(sums) = &strips[col / TILE] else { return Ball::exact(0.0) };
             let [unrounded, stored] = sums.each_ref().map(|sums| sums.total(col % TILE));
             let excess = |sum: Ball| (dbias.value(col) - sum.value).abs() - sum.radius;

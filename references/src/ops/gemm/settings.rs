@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use crate::ops::keys::{dim, param, tensor};
 use crate::ops::scaling::{Recipe, ScaleGrid, groups, groups_spec};
-use crate::{Dtype, Invalid, Problem, Role, TensorSpec, named_enum};
+use crate::{Dim, Dtype, Invalid, Problem, Role, TensorSpec, named_enum};
 
 named_enum! {
     pub enum Epilogue as "epilogue" {
@@ -43,16 +44,16 @@ pub enum Side {
 
 impl Side {
     pub fn name(self) -> &'static str {
-        ["a", "b"][self as usize]
+        [tensor::A, tensor::B][self as usize]
     }
 
     pub fn scales(self) -> &'static str {
-        ["a_scale_inv", "b_scale_inv"][self as usize]
+        [tensor::A_SCALE_INV, tensor::B_SCALE_INV][self as usize]
     }
 
     /// NVFP4's amax of the whole tensor.
     pub fn amax(self) -> &'static str {
-        ["a_amax", "b_amax"][self as usize]
+        [tensor::A_AMAX, tensor::B_AMAX][self as usize]
     }
 }
 
@@ -77,19 +78,19 @@ pub struct GemmSettings<'a> {
     pub recipe: Recipe,
     pub epilogue: Epilogue,
     /// The dimension that groups divide, if there are any.
-    pub split: Option<&'static str>,
+    pub split: Option<Dim>,
 }
 
 impl<'a> GemmSettings<'a> {
     pub fn of(problem: &'a Problem) -> Self {
-        let [m, k, n] = ["m", "k", "n"].map(|dim| problem.dim(dim));
-        let epilogue = problem.choice("epilogue").parse().expect("a declared choice");
-        let split = problem.op.has_param("split").then(|| problem.choice("split"));
+        let [m, k, n] = [dim::M, dim::K, dim::N].map(|dim| problem[dim]);
+        let epilogue = problem[param::EPILOGUE].parse().expect("a declared choice");
+        let split = problem.get(param::SPLIT).map(Dim::new);
         Self { problem, m, k, n, recipe: Recipe::of(problem), epilogue, split }
     }
 
     pub fn group_products(&self) -> Vec<GroupProduct> {
-        let by_k = self.split == Some("k");
+        let by_k = self.split == Some(dim::K);
         let group = |(index, range): (usize, Range<usize>)| match by_k {
             true => GroupProduct { index, rows: 0..self.m, depth: range, b_copy: 0, d_row: index * self.m },
             false => GroupProduct { index, d_row: range.start, rows: range, depth: 0..self.k, b_copy: index },
@@ -98,12 +99,12 @@ impl<'a> GemmSettings<'a> {
     }
 
     pub(super) fn group_count(&self) -> usize {
-        self.split.map_or(1, |_| self.problem.sizes("groups").len())
+        self.split.map_or(1, |_| self.problem[param::GROUPS].len())
     }
 
     /// How many matrices an operand stacks.
     pub fn copies(&self, side: Side) -> usize {
-        if side == Side::B && self.split == Some("m") { self.group_count() } else { 1 }
+        if side == Side::B && self.split == Some(dim::M) { self.group_count() } else { 1 }
     }
 
     /// The rows of `a`, or the columns of one `b`.
@@ -113,7 +114,7 @@ impl<'a> GemmSettings<'a> {
 
     /// Whether k runs along the operand's stored rows.
     pub fn is_k_major(&self, side: Side) -> bool {
-        if side == Side::A { !self.problem.flag("trans_a") } else { self.problem.flag("trans_b") }
+        if side == Side::A { !self.problem[param::TRANS_A] } else { self.problem[param::TRANS_B] }
     }
 
     /// An operand's block scales, with a line for each of its lines in all its copies.
@@ -124,23 +125,23 @@ impl<'a> GemmSettings<'a> {
 
     /// Frameworks allow TF32 for a whole program, and it means nothing to other operands.
     pub fn tf32(&self) -> bool {
-        self.problem.flag("tf32") && self.problem.dtype("a") == Dtype::F32
+        self.problem[param::TF32] && self.problem.dtype(tensor::A) == Dtype::F32
     }
 
     pub fn beta(&self) -> f64 {
-        let beta = self.problem.number("beta");
-        if beta == 0.0 && self.problem.flag("accumulate") { 1.0 } else { beta }
+        let beta = self.problem[param::BETA];
+        if beta == 0.0 && self.problem[param::ACCUMULATE] { 1.0 } else { beta }
     }
 
     /// The dtype of `c`, `bias`, `aux` and `dbias`: that of `d`, or bf16 beside an FP8 one.
     pub fn side_dtype(&self) -> Dtype {
-        Some(self.problem.dtype("d")).filter(|dtype| dtype.bits() > 8).unwrap_or(Dtype::Bf16)
+        Some(self.problem.dtype(tensor::D)).filter(|dtype| dtype.bits() > 8).unwrap_or(Dtype::Bf16)
     }
 
     fn check(&self) -> Result<(), Invalid> {
         let problem = self.problem;
-        let [a, b, d] = ["a", "b", "d"].map(|slot| problem.dtype(slot));
-        self.recipe.check(problem, "a", a)?;
+        let [a, b, d] = [tensor::A, tensor::B, tensor::D].map(|slot| problem.dtype(slot));
+        self.recipe.check(problem, tensor::A, a)?;
         let odd_rows = [Side::A, Side::B].iter().any(|&side| !self.is_k_major(side) && self.lines(side) % 2 == 1);
         let plain_groups = matches!(self.recipe, Recipe::Delayed | Recipe::Block1d | Recipe::Mxfp8);
         let objections = [
@@ -149,14 +150,14 @@ impl<'a> GemmSettings<'a> {
                 self.recipe.is_nvfp4() && (!self.k.is_multiple_of(16) || odd_rows),
                 "NVFP4 needs k in multiples of 16, and even stored rows",
             ),
-            (problem.flag("accumulate") && d.bits() == 8, "an FP8 `d` cannot accumulate"),
+            (problem[param::ACCUMULATE] && d.bits() == 8, "an FP8 `d` cannot accumulate"),
             (
                 self.epilogue == Epilogue::BiasGradient && self.recipe.block().is_some(),
                 "the `dbias` epilogue takes no block scales",
             ),
-            (self.split == Some("k") && self.recipe.block().is_some(), "groups along k take no block scales"),
+            (self.split == Some(dim::K) && self.recipe.block().is_some(), "groups along k take no block scales"),
             (
-                self.split.is_some() && (!plain_groups || problem.choice("scale_layout") != "logical"),
+                self.split.is_some() && (!plain_groups || problem[param::SCALE_LAYOUT] != "logical"),
                 "groups take the recipes tensor, block_1x128 and mxfp8, with logical scales",
             ),
         ];
@@ -181,24 +182,28 @@ impl<'a> GemmSettings<'a> {
             tensors.extend(self.recipe.is_nvfp4().then(|| TensorSpec::scalar(side.amax(), Role::In)));
         }
 
-        let rows = if self.split == Some("k") { count * m } else { m };
+        let rows = if self.split == Some(dim::K) { count * m } else { m };
         let like_d = |name, role, dtype| TensorSpec::matrix(name, role, dtype, rows, n);
-        tensors.extend((self.beta() != 0.0).then(|| like_d("c", Role::In, side_dtype)));
-        tensors.extend(epilogue.adds_bias().then(|| TensorSpec::per_column("bias", Role::In, side_dtype, count * n)));
-        tensors.extend(epilogue.applies_gelu_slope().then(|| like_d("aux", Role::In, side_dtype)));
+        tensors.extend((self.beta() != 0.0).then(|| like_d(tensor::C, Role::In, side_dtype)));
+        tensors.extend(
+            epilogue.adds_bias().then(|| TensorSpec::per_column(tensor::BIAS, Role::In, side_dtype, count * n)),
+        );
+        tensors.extend(epilogue.applies_gelu_slope().then(|| like_d(tensor::AUX, Role::In, side_dtype)));
         tensors.push(like_d(
-            "d",
-            if problem.flag("accumulate") { Role::Updates("c") } else { Role::Out },
-            problem.dtype("d"),
+            tensor::D,
+            if problem[param::ACCUMULATE] { Role::Updates(tensor::C) } else { Role::Out },
+            problem.dtype(tensor::D),
         ));
         match epilogue {
-            Epilogue::Gelu | Epilogue::BiasGelu => tensors.push(like_d("aux", Role::Out, side_dtype).side()),
-            Epilogue::BiasGradient => tensors.push(TensorSpec::per_row("dbias", Role::Out, side_dtype, m)),
-            Epilogue::GeluAndBiasGradient => tensors.push(TensorSpec::per_column("dbias", Role::Out, side_dtype, n)),
+            Epilogue::Gelu | Epilogue::BiasGelu => tensors.push(like_d(tensor::AUX, Role::Out, side_dtype).side()),
+            Epilogue::BiasGradient => tensors.push(TensorSpec::per_row(tensor::DBIAS, Role::Out, side_dtype, m)),
+            Epilogue::GeluAndBiasGradient => {
+                tensors.push(TensorSpec::per_column(tensor::DBIAS, Role::Out, side_dtype, n))
+            }
             _ => {}
         }
-        if problem.dtype("d").bits() == 8 {
-            let scalars = [("d_scale", Role::In), ("amax", Role::Zeroed), ("d_scale_inv", Role::Out)];
+        if problem.dtype(tensor::D).bits() == 8 {
+            let scalars = [(tensor::D_SCALE, Role::In), (tensor::AMAX, Role::Zeroed), (tensor::D_SCALE_INV, Role::Out)];
             tensors.extend(scalars.map(|(name, role)| TensorSpec::scalar(name, role).side()));
         }
         Ok(tensors)

@@ -1,7 +1,8 @@
 //! Turns the steps of a layer into stages, as its recipe has them.
 
 use super::Stage;
-use crate::{Dtype, DtypeChoice, Invalid, Problem, ops};
+use crate::ops::keys::{dim, param, tensor};
+use crate::{Dim, Dtype, DtypeChoice, Invalid, Problem, ops};
 
 /// The layer's names for a value, and for what quantizing it takes and gives. Pairs are by rows and by columns.
 #[derive(Clone, Copy)]
@@ -40,7 +41,7 @@ pub struct Value {
     kind: Kind,
     shape: [usize; 2],
     /// `rows` or `cols`.
-    sharded_by: Option<&'static str>,
+    sharded_by: Option<Dim>,
     /// The product takes its columns as lines.
     turned: bool,
 }
@@ -50,7 +51,7 @@ impl Value {
         Self { names, kind, shape: [rows, cols], sharded_by: None, turned: false }
     }
 
-    pub fn sharded_by(self, dim: &'static str) -> Self {
+    pub fn sharded_by(self, dim: Dim) -> Self {
         Self { sharded_by: Some(dim), ..self }
     }
 
@@ -64,7 +65,7 @@ impl Value {
     }
 
     fn has_sharded_lines(self) -> Option<bool> {
-        self.sharded_by.map(|dim| (dim == "rows") != self.turned)
+        self.sharded_by.map(|dim| (dim == dim::ROWS) != self.turned)
     }
 }
 
@@ -80,15 +81,15 @@ pub struct Chain<'a> {
 
 impl<'a> Chain<'a> {
     pub fn new(layer: &'a Problem) -> Result<Self, Invalid> {
-        let (operands, recipe) = (layer.dtype("operands"), layer.choice("recipe"));
+        let (operands, recipe) = (layer.dtype(tensor::OPERANDS), layer[param::RECIPE]);
         let objection = match operands.bits() {
             4 | 8 if (operands == Dtype::E2m1) != (recipe == "nvfp4") => {
                 "the recipe nvfp4 takes e2m1 `operands`, and the others FP8"
             }
-            4 if layer.has_flag_on("hybrid") => "`hybrid` needs FP8 `operands`",
+            4 if layer.is_on(param::HYBRID) => "`hybrid` needs FP8 `operands`",
             4 | 8 => "",
-            _ if operands != layer.dtype("x") => "`operands` must be narrow, or have the dtype of `x`",
-            _ if recipe != "delayed" || layer.has_flag_on("hybrid") => "`recipe` and `hybrid` need narrow `operands`",
+            _ if operands != layer.dtype(tensor::X) => "`operands` must be narrow, or have the dtype of `x`",
+            _ if recipe != "delayed" || layer.is_on(param::HYBRID) => "`recipe` and `hybrid` need narrow `operands`",
             _ => "",
         };
         if !objection.is_empty() {
@@ -113,9 +114,8 @@ impl<'a> Chain<'a> {
     }
 
     fn dtype(&self, value: Value) -> Dtype {
-        let operands = self.layer.dtype("operands");
-        let hybrid =
-            operands.fp8_flavour().filter(|_| value.kind == Kind::Gradient && self.layer.has_flag_on("hybrid"));
+        let operands = self.layer.dtype(tensor::OPERANDS);
+        let hybrid = operands.fp8_flavour().filter(|_| value.kind == Kind::Gradient && self.layer.is_on(param::HYBRID));
         hybrid.map_or(operands, |flavour| DtypeChoice::E5m2.resolve(flavour))
     }
 
@@ -125,7 +125,7 @@ impl<'a> Chain<'a> {
         shape: &[usize],
         dtypes: &[Dtype],
         params: Pairs,
-        sharded_by: Option<&'static str>,
+        sharded_by: Option<Dim>,
         names: Pairs,
     ) -> Result<(), Invalid> {
         let mut problem = self.layer.part(ops::find(op)?);
@@ -143,7 +143,7 @@ impl<'a> Chain<'a> {
 
     /// An op over a matrix shaped like `value`, in the layer's wide type.
     pub fn plain(&mut self, value: Value, op: &str, params: Pairs, names: Pairs) -> Result<(), Invalid> {
-        self.push(op, &value.shape, &[self.layer.dtype("x")], params, value.sharded_by, names)
+        self.push(op, &value.shape, &[self.layer.dtype(tensor::X)], params, value.sharded_by, names)
     }
 
     /// An op that ends in the cast of `value`.
@@ -165,7 +165,7 @@ impl<'a> Chain<'a> {
         let own = ["scale", "y", "y_t", "scale_inv", "scale_inv_t", "amax", "amax_t", "rng_state"];
         let outer = [scale, data[0], data[1], scale_inv[0], scale_inv[1], amax[0], amax[1], "rng_state"];
         let names: Vec<_> = own.into_iter().zip(outer).chain(names.iter().copied()).collect();
-        let dtype = |slot: &crate::Slot| if slot.name == "y" { self.dtype(value) } else { self.layer.dtype("x") };
+        let dtype = |slot: &crate::Slot| if slot.name == "y" { self.dtype(value) } else { self.layer.dtype(tensor::X) };
         let dtypes: Vec<_> = ops::find(op)?.slots().iter().map(dtype).collect();
         self.push(op, &value.shape, &dtypes, &params, value.sharded_by, &names)
     }
@@ -240,16 +240,16 @@ impl<'a> Chain<'a> {
             _ => None,
         });
         let sharded_by = match [a, b].map(Value::has_sharded_lines) {
-            [Some(true), _] => Some("m"),
-            [_, Some(true)] => Some("n"),
+            [Some(true), _] => Some(dim::M),
+            [_, Some(true)] => Some(dim::N),
             [None, None] => None,
-            _ => Some("k"),
+            _ => Some(dim::K),
         };
         let ([m, k], [n, _]) = (a.lines(), b.lines());
         self.push(
             "gemm",
             &[m, k, n],
-            &[self.dtype(a), self.dtype(b), self.layer.dtype("x")],
+            &[self.dtype(a), self.dtype(b), self.layer.dtype(tensor::X)],
             &params,
             sharded_by,
             &names,

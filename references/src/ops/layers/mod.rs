@@ -9,6 +9,7 @@ pub use self::stage::Stage;
 use super::ranks::{RANKS, ranks};
 use super::{ANY_FLOAT, BuiltIn, WIDE_X, required};
 use crate::fill::Random;
+use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
 use crate::{Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
@@ -24,23 +25,22 @@ macro_rules! outputs {
     };
 }
 
-const RECIPE: Param = Param::choice(
-    "recipe",
+const RECIPE: Param = param::RECIPE.declare(
     &["delayed", "current", "block", "mxfp8", "nvfp4"],
     "How narrow `operands` are scaled, with Transformer Engine's defaults for each",
 );
-const HYBRID: Param = Param::flag("hybrid", "FP8 gradients are e5m2");
+const HYBRID: Param = param::HYBRID.declare("FP8 gradients are e5m2");
 const MLP: &[Param] = &[
-    Param::choice("norm", &["layernorm", "rmsnorm"], "The normalization"),
-    Param::choice("act", super::activation::ACTS, "The activation. A gated one doubles the rows of `w1`"),
+    param::NORM.declare(&["layernorm", "rmsnorm"], "The normalization"),
+    param::ACT.declare(super::activation::ACTS, "The activation. A gated one doubles the rows of `w1`"),
     RANKS,
 ];
 
 pub(super) const LINEAR_FWD: BuiltIn = BuiltIn {
     name: "linear_fwd",
     about: "`x @ weight^T + bias`, in stages. A value `v` that is quantized gives the outputs `v_q`, `v_scale_inv` and `v_amax`",
-    dims: &["rows", "in", "out"],
-    slots: &[WIDE_X, Slot::following("operands", ANY_FLOAT)],
+    dims: &[dim::ROWS.name(), dim::IN.name(), dim::OUT.name()],
+    slots: &[WIDE_X, Slot::following(tensor::OPERANDS, ANY_FLOAT)],
     outputs: outputs!("y"; "x" "weight";),
     param_groups: &[&[RECIPE]],
     tensors: |problem| Ok(stage::tensors(&stages(problem)?)),
@@ -67,7 +67,7 @@ pub(super) const LINEAR_BWD: BuiltIn = BuiltIn {
 pub(super) const MLP_FWD: BuiltIn = BuiltIn {
     name: "layernorm_mlp_fwd",
     about: "`act(norm(x) @ w1^T + b1) @ w2^T + b2`, in stages. With `ranks`, each rank has a part of `ffn`",
-    dims: &["rows", "hidden", "ffn"],
+    dims: &[dim::ROWS.name(), dim::HIDDEN.name(), dim::FFN.name()],
     outputs: outputs!("norm" "mu" "rsigma" "fc1" "act" "y"; "norm" "w1" "act" "w2";),
     param_groups: &[&[RECIPE], MLP],
     ..LINEAR_FWD
@@ -103,7 +103,7 @@ pub fn plain_problems(problem: &Problem) -> Vec<Problem> {
 }
 
 fn linear(chain: &mut Chain, problem: &Problem) -> Result<(), Invalid> {
-    let [rows, inputs, outputs] = ["rows", "in", "out"].map(|dim| problem.dim(dim));
+    let [rows, inputs, outputs] = [dim::ROWS, dim::IN, dim::OUT].map(|dim| problem[dim]);
     let x = Value::new(names!("x"), Kind::Activation, rows, inputs);
     let weight = Value::new(names!("weight"), Kind::Weight, outputs, inputs);
     chain.quantize(x, None)?;
@@ -115,21 +115,21 @@ fn linear(chain: &mut Chain, problem: &Problem) -> Result<(), Invalid> {
 }
 
 fn mlp(chain: &mut Chain, problem: &Problem) -> Result<(), Invalid> {
-    let [rows, hidden, ffn] = ["rows", "hidden", "ffn"].map(|dim| problem.dim(dim));
+    let [rows, hidden, ffn] = [dim::ROWS, dim::HIDDEN, dim::FFN].map(|dim| problem[dim]);
     let multiple = chain.block() * ranks(problem);
-    if ranks(problem) > 1 && (problem.choice("recipe") == "nvfp4" || ffn == 0 || !ffn.is_multiple_of(multiple)) {
+    if ranks(problem) > 1 && (problem[param::RECIPE] == "nvfp4" || ffn == 0 || !ffn.is_multiple_of(multiple)) {
         return Err(Invalid(format!(
             "with `ranks`, `ffn` must be a multiple of {multiple}, and the recipe cannot be nvfp4"
         )));
     }
-    let wide = if problem.choice("act").ends_with("glu") { 2 * ffn } else { ffn };
+    let wide = if problem[param::ACT].ends_with("glu") { 2 * ffn } else { ffn };
     let norm = Value::new(names!("norm"), Kind::Activation, rows, hidden);
-    let w1 = Value::new(names!("w1"), Kind::Weight, wide, hidden).sharded_by("rows");
-    let act = Value::new(names!("act"), Kind::Activation, rows, ffn).sharded_by("cols");
-    let w2 = Value::new(names!("w2"), Kind::Weight, hidden, ffn).sharded_by("cols");
+    let w1 = Value::new(names!("w1"), Kind::Weight, wide, hidden).sharded_by(dim::ROWS);
+    let act = Value::new(names!("act"), Kind::Activation, rows, ffn).sharded_by(dim::COLS);
+    let w2 = Value::new(names!("w2"), Kind::Weight, hidden, ffn).sharded_by(dim::COLS);
     let (function, statistics) =
-        (("act", problem.choice("act")), [("mu", "mu"), ("rsigma", "rsigma"), ("gamma", "gamma"), ("x", "x")]);
-    let [norm_fwd, norm_bwd] = ["fwd", "bwd"].map(|direction| format!("{}_{direction}", problem.choice("norm")));
+        (("act", problem[param::ACT]), [("mu", "mu"), ("rsigma", "rsigma"), ("gamma", "gamma"), ("x", "x")]);
+    let [norm_fwd, norm_bwd] = ["fwd", "bwd"].map(|direction| format!("{}_{direction}", problem[param::NORM]));
 
     chain.produce(norm, &norm_fwd, &[], &[&statistics[..], &[("beta", "beta")]].concat())?;
     chain.quantize(w1, None)?;
@@ -141,7 +141,7 @@ fn mlp(chain: &mut Chain, problem: &Problem) -> Result<(), Invalid> {
     }
     chain.gradients(Value::new(names!("dy"), Kind::Gradient, rows, hidden), act, w2, ["dact", "dw2", "db2"])?;
     chain.plain(act, "activation_bwd", &[function], &[("dx", "dfc1"), ("x", "fc1"), ("dy", "dact")])?;
-    let dfc1 = Value::new(names!("dfc1"), Kind::Gradient, rows, wide).sharded_by("cols");
+    let dfc1 = Value::new(names!("dfc1"), Kind::Gradient, rows, wide).sharded_by(dim::COLS);
     chain.gradients(dfc1, norm, w1, ["dnorm", "dw1", "db1"])?;
     let gradients = [("dx", "dx"), ("dy", "dnorm"), ("dgamma", "dgamma"), ("dbeta", "dbeta")];
     chain.plain(norm, &norm_bwd, &[], &[gradients, statistics].concat())
@@ -165,13 +165,13 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
 
 fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let (rows, cols) = required(tensors, "x")?.rows_and_cols();
-    let last = match problem.op.dims()[2] {
-        "ffn" => required(tensors, "w2")?.rows_and_cols().1,
-        _ => required(tensors, "weight")?.rows_and_cols().0,
+    let last = match problem.has(dim::FFN) {
+        true => required(tensors, "w2")?.rows_and_cols().1,
+        false => required(tensors, "weight")?.rows_and_cols().0,
     };
     problem.op.dims().iter().zip([rows, cols, last]).try_for_each(|(dim, size)| problem.set_dim(dim, size))?;
     if let Some(quantized) = ["weight_q", "w1_q"].iter().find_map(|&name| tensors.get(name)) {
-        problem.set_dtype(Some("operands"), crate::DtypeChoice::Pinned(quantized.dtype()))?;
+        problem.set_dtype(Some(tensor::OPERANDS), crate::DtypeChoice::Pinned(quantized.dtype()))?;
     }
     for stage in stages(problem)? {
         let held = |(inner, outer): (&TensorSpec, &'static str)| {

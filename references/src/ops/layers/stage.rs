@@ -1,13 +1,14 @@
 //! One op of a layer, with the layer's names for its tensors.
 
 use crate::budget::Ball;
+use crate::ops::keys::tensor;
 use crate::verdict::Comparison;
-use crate::{Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
+use crate::{Dim, Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
 
 pub struct Stage {
     pub problem: Problem,
     /// The dimension of `problem` that the layer's ranks divide among them, if any.
-    pub sharded_by: Option<&'static str>,
+    pub sharded_by: Option<Dim>,
     specs: Vec<TensorSpec>,
     /// For each of `specs`, its own name and the layer's.
     names: Vec<(&'static str, &'static str)>,
@@ -17,7 +18,7 @@ impl Stage {
     /// `names` may have more than the problem's tensors.
     pub(super) fn new(
         problem: Problem,
-        sharded_by: Option<&'static str>,
+        sharded_by: Option<Dim>,
         names: &[(&'static str, &'static str)],
     ) -> Result<Self, Invalid> {
         let specs = problem.tensors().map_err(|why| Invalid(format!("{why} (in its stage {})", problem.op.name())))?;
@@ -39,7 +40,7 @@ impl Stage {
     /// Its inputs under its own names, or the layer's name for one that `find` lacks.
     pub fn inputs(&self, find: impl Fn(&str) -> Option<Tensor>) -> Result<Tensors, &'static str> {
         let inputs = self.tensors().filter(|(spec, _)| spec.role == Role::In);
-        let needed = inputs.filter(|(spec, outer)| spec.name != "rng_state" || find(outer).is_some());
+        let needed = inputs.filter(|(spec, outer)| spec.name != tensor::RNG_STATE || find(outer).is_some());
         needed.map(|(spec, outer)| Ok((spec.name.to_owned(), find(outer).ok_or(outer)?))).collect()
     }
 

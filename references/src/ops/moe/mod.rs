@@ -5,23 +5,24 @@ pub mod permute;
 pub mod router;
 mod selection;
 
+use crate::ops::keys::{dim, param};
 use crate::{Dtype, Invalid, Param, Problem, Role, Tensor, TensorSpec};
 
-const TOKENS_BY_EXPERTS: &[&str] = &["tokens", "experts"];
-const TOP_K: Param = Param::integer("top_k", 2, 1, 1 << 10, "The experts that each token goes to");
+const TOKENS_BY_EXPERTS: &[&str] = &[dim::TOKENS.name(), dim::EXPERTS.name()];
+const TOP_K: Param = param::TOP_K.declare(2, 1, 1 << 10, "The experts that each token goes to");
 
 fn top_k(problem: &Problem) -> usize {
-    problem.number("top_k") as usize
+    problem[param::TOP_K] as usize
 }
 
 /// A `[tokens, experts]` tensor.
 fn by_expert(problem: &Problem, name: &'static str, role: Role, dtype: Dtype) -> TensorSpec {
-    let matrix = TensorSpec::matrix(name, role, dtype, problem.dim("tokens"), problem.dim("experts"));
+    let matrix = TensorSpec::matrix(name, role, dtype, problem[dim::TOKENS], problem[dim::EXPERTS]);
     TensorSpec { axes: &["token", "expert"], ..matrix }
 }
 
 fn infer_tokens_and_experts(problem: &mut Problem, tensor: &Tensor) -> Result<(), Invalid> {
     let (tokens, experts) = tensor.rows_and_cols();
-    problem.set_dim("tokens", tokens)?;
-    problem.set_dim("experts", experts)
+    problem.set(dim::TOKENS, tokens)?;
+    problem.set(dim::EXPERTS, experts)
 }

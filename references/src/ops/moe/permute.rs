@@ -5,30 +5,36 @@
 use super::{TOP_K, top_k};
 use crate::budget::{Ball, Sum, Tile, for_bands, spans};
 use crate::fill::Random;
+use crate::ops::keys::{dim, param, tensor};
 use crate::ops::{BF16, BuiltIn, WIDE, WIDE_OR_FP8, WIDE_X, infer_flag, required};
 use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const ROUTING: &[Param] = &[
     TOP_K,
-    Param::integer("experts", 8, 1, 1 << 16, "How many experts there are"),
-    Param::integer("dropped", 0, 0, i32::MAX as i64, "How many slots have the index -1, and so get no row"),
-    Param::integer("out_rows", -1, -1, i32::MAX as i64, "Only this many rows are kept; -1 keeps all"),
+    param::EXPERTS.declare(8, 1, 1 << 16, "How many experts there are"),
+    param::DROPPED.declare(0, 0, i32::MAX as i64, "How many slots have the index -1, and so get no row"),
+    param::OUT_ROWS.declare(-1, -1, i32::MAX as i64, "Only this many rows are kept; -1 keeps all"),
 ];
-const WEIGHTED: &[&[Param]] = &[ROUTING, &[Param::flag("probs", "Weigh each slot by the input of this name")]];
-const DY: &[Slot] = &[Slot::fixed("dy", WIDE, BF16)];
+const WEIGHTED: &[&[Param]] = &[ROUTING, &[param::PROBS.declare("Weigh each slot by the input of this name")]];
+const DY: &[Slot] = &[Slot::fixed(tensor::DY, WIDE, BF16)];
 
 pub(in crate::ops) const PERMUTE: BuiltIn = BuiltIn {
     name: "permute",
     about: "Copies each token to a row for each expert in `indices`, in order of expert and then of token",
-    dims: &["tokens", "cols"],
-    slots: &[Slot::fixed("x", WIDE_OR_FP8, BF16)],
-    outputs: &["y", "row_map"],
+    dims: &[dim::TOKENS.name(), dim::COLS.name()],
+    slots: &[Slot::fixed(tensor::X, WIDE_OR_FP8, BF16)],
+    outputs: &[tensor::Y, tensor::ROW_MAP],
     param_groups: &[ROUTING],
     tensors: |problem| {
         let shapes = Shapes::new(problem)?;
-        let indices = TensorSpec { dtype: Dtype::I32, ..shapes.by_slot("indices", Role::In) };
-        Ok(vec![shapes.tokens("x", Role::In), indices, shapes.rows("y", Role::Out), shapes.map(Role::Out).side()])
+        let indices = TensorSpec { dtype: Dtype::I32, ..shapes.by_slot(tensor::INDICES, Role::In) };
+        Ok(vec![
+            shapes.tokens(tensor::X, Role::In),
+            indices,
+            shapes.rows(tensor::Y, Role::Out),
+            shapes.map(Role::Out).side(),
+        ])
     },
     input,
     infer_settings: infer_permute,
@@ -40,12 +46,12 @@ pub(in crate::ops) const PERMUTE_BACKWARD: BuiltIn = BuiltIn {
     name: "permute_bwd",
     about: "The gradient of `permute`: each token's sum of its rows, in f32",
     slots: DY,
-    outputs: &["dx"],
+    outputs: &[tensor::DX],
     tensors: |problem| {
         let shapes = Shapes::new(problem)?;
-        Ok(vec![shapes.rows("dy", Role::In), shapes.map(Role::In), shapes.tokens("dx", Role::Out)])
+        Ok(vec![shapes.rows(tensor::DY, Role::In), shapes.map(Role::In), shapes.tokens(tensor::DX, Role::Out)])
     },
-    infer_settings: |problem, tensors| infer_map(problem, tensors, required(tensors, "dy")?),
+    infer_settings: |problem, tensors| infer_map(problem, tensors, required(tensors, tensor::DY)?),
     reference: gather,
     ..PERMUTE
 };
@@ -54,16 +60,16 @@ pub(in crate::ops) const UNPERMUTE: BuiltIn = BuiltIn {
     name: "unpermute",
     about: "Each token's sum of its rows, in f32. `row_map[slot, token]` is a row, or -1 for none",
     slots: &[WIDE_X],
-    outputs: &["y"],
+    outputs: &[tensor::Y],
     param_groups: WEIGHTED,
     tensors: |problem| {
         let shapes = Shapes::new(problem)?;
-        let mut tensors = vec![shapes.rows("x", Role::In), shapes.map(Role::In)];
-        tensors.extend(problem.flag("probs").then(|| shapes.by_slot("probs", Role::In)));
-        tensors.push(shapes.tokens("y", Role::Out));
+        let mut tensors = vec![shapes.rows(tensor::X, Role::In), shapes.map(Role::In)];
+        tensors.extend(problem[param::PROBS].then(|| shapes.by_slot(tensor::PROBS, Role::In)));
+        tensors.push(shapes.tokens(tensor::Y, Role::Out));
         Ok(tensors)
     },
-    infer_settings: |problem, tensors| infer_map(problem, tensors, required(tensors, "x")?),
+    infer_settings: |problem, tensors| infer_map(problem, tensors, required(tensors, tensor::X)?),
     ..PERMUTE_BACKWARD
 };
 
@@ -71,18 +77,19 @@ pub(in crate::ops) const UNPERMUTE_BACKWARD: BuiltIn = BuiltIn {
     name: "unpermute_bwd",
     about: "The gradients of `unpermute`",
     slots: DY,
-    outputs: &["dx", "dprobs"],
+    outputs: &[tensor::DX, tensor::DPROBS],
     tensors: |problem| {
         let shapes = Shapes::new(problem)?;
-        let mut tensors = vec![shapes.tokens("dy", Role::In), shapes.map(Role::In), shapes.rows("dx", Role::Out)];
-        if problem.flag("probs") {
-            tensors.push(shapes.rows("x", Role::In));
-            tensors.extend([shapes.by_slot("probs", Role::In), shapes.by_slot("dprobs", Role::Out)]);
+        let mut tensors =
+            vec![shapes.tokens(tensor::DY, Role::In), shapes.map(Role::In), shapes.rows(tensor::DX, Role::Out)];
+        if problem[param::PROBS] {
+            tensors.push(shapes.rows(tensor::X, Role::In));
+            tensors.extend([shapes.by_slot(tensor::PROBS, Role::In), shapes.by_slot(tensor::DPROBS, Role::Out)]);
         }
         Ok(tensors)
     },
     infer_settings: |problem, tensors| {
-        infer_map(problem, tensors, tensors.get("dx").map_or_else(|| required(tensors, "x"), Ok)?)
+        infer_map(problem, tensors, tensors.get(tensor::DX).map_or_else(|| required(tensors, tensor::X), Ok)?)
     },
     reference: scatter,
     ..UNPERMUTE
@@ -100,19 +107,19 @@ pub struct Shapes {
 
 impl Shapes {
     pub fn new(problem: &Problem) -> Result<Self, Invalid> {
-        let (tokens, top_k, dropped) = (problem.dim("tokens"), top_k(problem), problem.number("dropped") as usize);
+        let (tokens, top_k, dropped) = (problem[dim::TOKENS], top_k(problem), problem[param::DROPPED] as usize);
         let slots = tokens * top_k;
         if slots > i32::MAX as usize || dropped > slots {
             return Err(Invalid(format!(
                 "`tokens * top_k` is {slots}, but must be from `dropped` ({dropped}) to 2^31 - 1"
             )));
         }
-        let (routed, asked) = (slots - dropped, problem.number("out_rows"));
-        let rows = if asked < 0.0 { routed } else { asked as usize };
+        let (routed, asked) = (slots - dropped, problem[param::OUT_ROWS]);
+        let rows = if asked < 0 { routed } else { asked as usize };
         if rows > routed {
             return Err(Invalid(format!("there are {rows} permuted rows, but only {routed} slots are routed")));
         }
-        Ok(Self { tokens, top_k, rows, cols: problem.dim("cols"), dtype: problem.dtype(problem.op.slots()[0].name) })
+        Ok(Self { tokens, top_k, rows, cols: problem[dim::COLS], dtype: problem.dtype(problem.op.slots()[0].name) })
     }
 
     /// For a problem whose tensors were listed before.
@@ -135,7 +142,7 @@ impl Shapes {
     fn map(self, role: Role) -> TensorSpec {
         TensorSpec {
             axes: &["slot", "token"],
-            ..TensorSpec::matrix("row_map", role, Dtype::I32, self.top_k, self.tokens)
+            ..TensorSpec::matrix(tensor::ROW_MAP, role, Dtype::I32, self.top_k, self.tokens)
         }
     }
 
@@ -164,42 +171,45 @@ pub fn sorted_slots(indices: &Tensor) -> Vec<usize> {
 /// Each token takes a run of experts from a random start, so loads differ. The first token is the first to lose
 /// its slots, and the other dropped ones are at random.
 fn drawn_indices(problem: &Problem) -> Tensor {
-    let (Shapes { tokens, top_k, .. }, experts) = (Shapes::of(problem), problem.number("experts") as usize);
-    let (starts, losses) = (Random(problem.key("indices")), Random(problem.key("dropped")));
+    let (Shapes { tokens, top_k, .. }, experts) = (Shapes::of(problem), problem[param::EXPERTS] as usize);
+    let (starts, losses) = (Random(problem.key(tensor::INDICES)), Random(problem.key("dropped")));
     let mut indices: Vec<_> = (0..tokens * top_k)
         .map(|slot| ((starts.below(slot / top_k, experts) + slot % top_k) % experts) as f64)
         .collect();
     let mut by_chance: Vec<_> = (0..indices.len()).collect();
     by_chance.sort_by_cached_key(|&slot| if slot < top_k { 0 } else { losses.bits(slot) });
-    by_chance.iter().take(problem.number("dropped") as usize).for_each(|&slot| indices[slot] = -1.0);
+    by_chance.iter().take(problem[param::DROPPED] as usize).for_each(|&slot| indices[slot] = -1.0);
     Tensor::from_fn(Dtype::I32, &[tokens, top_k], |slot| indices[slot])
 }
 
 fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     match spec.name {
-        "indices" => drawn_indices(problem),
-        "row_map" => Shapes::of(problem).row_map(&drawn_indices(problem)),
-        "probs" => problem.draw(spec, if problem.fill == Fill::Integers { Fill::Integers } else { Fill::Positive }),
+        tensor::INDICES => drawn_indices(problem),
+        tensor::ROW_MAP => Shapes::of(problem).row_map(&drawn_indices(problem)),
+        tensor::PROBS => {
+            problem.draw(spec, if problem.fill == Fill::Integers { Fill::Integers } else { Fill::Positive })
+        }
         name if name == problem.op.slots()[0].name => problem.draw(spec, problem.fill),
         _ => problem.draw(spec, problem.fill.companion()),
     }
 }
 
 fn infer_permute(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    let ((tokens, cols), indices) = (required(tensors, "x")?.rows_and_cols(), required(tensors, "indices")?);
-    problem.set_dim("tokens", tokens)?;
-    problem.set_dim("cols", cols)?;
-    problem.set_param("top_k", &(indices.len() / tokens.max(1)).max(1).to_string())?;
-    problem.set_param("dropped", &(0..indices.len()).filter(|&slot| indices.value(slot) < 0.0).count().to_string())
+    let ((tokens, cols), indices) =
+        (required(tensors, tensor::X)?.rows_and_cols(), required(tensors, tensor::INDICES)?);
+    problem.set(dim::TOKENS, tokens)?;
+    problem.set(dim::COLS, cols)?;
+    problem.set(param::TOP_K, (indices.len() / tokens.max(1)).max(1) as i64)?;
+    problem.set(param::DROPPED, (0..indices.len()).filter(|&slot| indices.value(slot) < 0.0).count() as i64)
 }
 
 fn infer_map(problem: &mut Problem, tensors: &Tensors, permuted: &Tensor) -> Result<(), Invalid> {
     let (row_map, (rows, cols)) = (required(tensors, "row_map")?, permuted.rows_and_cols());
     let (top_k, tokens) = row_map.rows_and_cols();
-    problem.set_dim("tokens", tokens)?;
-    problem.set_dim("cols", cols)?;
-    problem.set_param("top_k", &top_k.to_string())?;
-    problem.set_param("out_rows", &rows.to_string())?;
+    problem.set(dim::TOKENS, tokens)?;
+    problem.set(dim::COLS, cols)?;
+    problem.set(param::TOP_K, top_k as i64)?;
+    problem.set(param::OUT_ROWS, rows as i64)?;
     let mut taken = vec![false; rows.min(row_map.len())];
     for row in (0..row_map.len()).map(|i| row_map.value(i)).filter(|&row| row != -1.0) {
         match taken.get_mut(row as usize).filter(|taken| row >= 0.0 && !**taken) {
@@ -211,18 +221,19 @@ fn infer_map(problem: &mut Problem, tensors: &Tensors, permuted: &Tensor) -> Res
             }
         }
     }
-    if problem.op.has_param("probs") { infer_flag(problem, tensors, "probs") } else { Ok(()) }
+    if problem.has(param::PROBS) { infer_flag(problem, tensors, param::PROBS) } else { Ok(()) }
 }
 
 fn permute(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let shapes @ Shapes { top_k, rows, cols, .. } = Shapes::of(problem);
-    let (slots, row_map) = (sorted_slots(&inputs["indices"]), shapes.row_map(&inputs["indices"]));
-    comparison.expect("row_map", row_map.len(), |i| Ball::exact(row_map.value(i)));
+    let (slots, row_map) = (sorted_slots(&inputs[tensor::INDICES]), shapes.row_map(&inputs[tensor::INDICES]));
+    comparison.expect(tensor::ROW_MAP, row_map.len(), |i| Ball::exact(row_map.value(i)));
     for_bands(rows, cols, |band| {
-        let mut y = comparison.checker(&["y"]);
+        let mut y = comparison.checker(&[tensor::Y]);
         for row in band {
             let source = slots[row] / top_k * cols;
-            spans(0..cols).for_each(|(col, len)| y.expect_copy(row * cols + col, &inputs["x"].tile(source + col, len)));
+            spans(0..cols)
+                .for_each(|(col, len)| y.expect_copy(row * cols + col, &inputs[tensor::X].tile(source + col, len)));
         }
     });
 }
@@ -238,8 +249,8 @@ fn weighted(values: Tile, probs: Option<&Tensor>, slot: usize) -> Tile {
 
 fn gather(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let shapes @ Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
-    let (source, rows) = (&inputs[problem.op.slots()[0].name], shapes.rows_of_slots(&inputs["row_map"]));
-    let probs = problem.has_flag_on("probs").then(|| &inputs["probs"]);
+    let (source, rows) = (&inputs[problem.op.slots()[0].name], shapes.rows_of_slots(&inputs[tensor::ROW_MAP]));
+    let probs = problem.is_on(param::PROBS).then(|| &inputs[tensor::PROBS]);
     for_bands(tokens, top_k * cols, |band| {
         let mut out = comparison.checker(problem.op.outputs());
         for token in band {
@@ -256,17 +267,17 @@ fn gather(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
 
 fn scatter(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let shapes @ Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
-    let (dy, rows) = (&inputs["dy"], shapes.rows_of_slots(&inputs["row_map"]));
-    let probs = problem.flag("probs").then(|| &inputs["probs"]);
+    let (dy, rows) = (&inputs[tensor::DY], shapes.rows_of_slots(&inputs[tensor::ROW_MAP]));
+    let probs = problem[param::PROBS].then(|| &inputs[tensor::PROBS]);
     for_bands(tokens * top_k, cols, |band| {
-        let (mut dx, mut dprobs) = (comparison.checker(&["dx"]), comparison.checker(&["dprobs"]));
+        let (mut dx, mut dprobs) = (comparison.checker(&[tensor::DX]), comparison.checker(&[tensor::DPROBS]));
         for slot in band {
             let mut dot = Sum::new(cols);
             for (row, (col, len)) in rows[slot].into_iter().flat_map(|row| spans(0..cols).map(move |span| (row, span)))
             {
                 let dy = dy.tile(slot / top_k * cols + col, len);
                 if !dprobs.is_idle() {
-                    dot.add(&dy.zip(&inputs["x"].tile(row * cols + col, len), |dy, x| dy * x));
+                    dot.add(&dy.zip(&inputs[tensor::X].tile(row * cols + col, len), |dy, x| dy * x));
                 }
                 dx.expect(row * cols + col, &weighted(dy, probs, slot));
             }
@@ -274,7 +285,7 @@ fn scatter(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
         }
     });
     // A case file may have rows that belong to no slot.
-    let (mut unowned, mut dx) = (vec![true; shapes.rows], comparison.checker(&["dx"]));
+    let (mut unowned, mut dx) = (vec![true; shapes.rows], comparison.checker(&[tensor::DX]));
     rows.iter().flatten().for_each(|&row| unowned[row] = false);
     for row in (0..shapes.rows).filter(|&row| unowned[row]) {
         spans(row * cols..(row + 1) * cols)

@@ -5,26 +5,26 @@ use rayon::prelude::*;
 use super::selection::Selection;
 use super::{TOKENS_BY_EXPERTS, TOP_K, by_expert, infer_tokens_and_experts, top_k};
 use crate::budget::{Ball, Softmax, Sum, Tile, for_bands, spans};
+use crate::ops::keys::{dim, param, tensor};
 use crate::ops::{BuiltIn, F32, WIDE, infer_flag, required};
 use crate::verdict::{Checker, Comparison};
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 /// Keeps a sum of sigmoids from being zero.
 const GUARD: f64 = 1e-20;
-const LOGITS: Slot = Slot::fixed("logits", WIDE, F32);
-const SCORING: &[Param] = &[TOP_K, Param::choice("score", &["softmax", "sigmoid"], "What turns logits into scores")];
+const LOGITS: Slot = Slot::fixed(tensor::LOGITS, WIDE, F32);
+const SCORING: &[Param] = &[TOP_K, param::SCORE.declare(&["softmax", "sigmoid"], "What turns logits into scores")];
 const ROUTING: &[Param] = &[
-    Param::flag("pre_softmax", "Take the softmax over all experts, and not over the chosen ones"),
-    Param::integer(
-        "expert_groups",
+    param::PRE_SOFTMAX.declare("Take the softmax over all experts, and not over the chosen ones"),
+    param::EXPERT_GROUPS.declare(
         1,
         1,
         1 << 10,
         "Equal groups, each scored by the sum of its best `top_k / top_groups`",
     ),
-    Param::integer("top_groups", 1, 1, 1 << 10, "How many of the groups compete"),
-    Param::flag("expert_bias", "Rank sigmoid scores with the input of this name added; the weights leave it out"),
-    Param::real("scale", 1.0, "Multiplies the weights"),
+    param::TOP_GROUPS.declare(1, 1, 1 << 10, "How many of the groups compete"),
+    param::EXPERT_BIAS.declare("Rank sigmoid scores with the input of this name added; the weights leave it out"),
+    param::SCALE.declare(1.0, "Multiplies the weights"),
 ];
 
 pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
@@ -32,7 +32,7 @@ pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
     about: "Marks each token's best experts in `routing_map`, with any tie-break, and gives their weights",
     dims: TOKENS_BY_EXPERTS,
     slots: &[LOGITS],
-    outputs: &["probs", "routing_map"],
+    outputs: &[tensor::PROBS, tensor::ROUTING_MAP],
     param_groups: &[SCORING, ROUTING],
     tensors,
     input,
@@ -44,7 +44,7 @@ pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
 pub(in crate::ops) const BACKWARD: BuiltIn = BuiltIn {
     name: "router_bwd",
     about: "The gradient of `router_fwd`, for the `routing_map` passed in. `intermediate` is the saved softmax or sigmoid",
-    outputs: &["dlogits"],
+    outputs: &[tensor::DLOGITS],
     reference: backward,
     ..FORWARD
 };
@@ -52,8 +52,8 @@ pub(in crate::ops) const BACKWARD: BuiltIn = BuiltIn {
 pub(in crate::ops) const SCORES_FORWARD: BuiltIn = BuiltIn {
     name: "router_scores_fwd",
     about: "Scores over all experts that add up to 1, for the auxiliary loss, and their plain top-k",
-    slots: &[LOGITS, Slot::following("scores", WIDE)],
-    outputs: &["scores", "routing_map"],
+    slots: &[LOGITS, Slot::following(tensor::SCORES, WIDE)],
+    outputs: &[tensor::SCORES, tensor::ROUTING_MAP],
     param_groups: &[SCORING],
     ..FORWARD
 };
@@ -61,7 +61,7 @@ pub(in crate::ops) const SCORES_FORWARD: BuiltIn = BuiltIn {
 pub(in crate::ops) const SCORES_BACKWARD: BuiltIn = BuiltIn {
     name: "router_scores_bwd",
     about: "The gradient of `router_scores_fwd`. `intermediate` is the saved softmax or sigmoid",
-    slots: &[LOGITS, Slot::following("dscores", WIDE)],
+    slots: &[LOGITS, Slot::following(tensor::DSCORES, WIDE)],
     param_groups: &[SCORING],
     ..BACKWARD
 };
@@ -80,11 +80,12 @@ pub struct Router {
 
 impl Router {
     pub fn new(problem: &Problem) -> Self {
-        let (dense, sigmoid) = (!problem.op.has_param("scale"), problem.choice("score") == "sigmoid");
-        let [groups, top_groups, scale] =
-            ["expert_groups", "top_groups", "scale"].map(|name| if dense { 1.0 } else { problem.number(name) });
-        let selection = Selection { top_k: top_k(problem), groups: groups as usize, top_groups: top_groups as usize };
-        Self { selection, sigmoid, dense, over_all: dense || problem.flag("pre_softmax"), scale }
+        let (dense, sigmoid) = (!problem.has(param::SCALE), problem[param::SCORE] == "sigmoid");
+        let [groups, top_groups] =
+            [param::EXPERT_GROUPS, param::TOP_GROUPS].map(|key| problem.get(key).unwrap_or(1) as usize);
+        let (selection, scale) =
+            (Selection { top_k: top_k(problem), groups, top_groups }, problem.get(param::SCALE).unwrap_or(1.0));
+        Self { selection, sigmoid, dense, over_all: dense || problem[param::PRE_SOFTMAX], scale }
     }
 
     /// The sigmoids, or the softmax. That is over the `chosen` experts, unless it is over all.
@@ -159,11 +160,11 @@ impl Router {
 
 /// The name of the gradient that a backward op is given.
 fn upstream(problem: &Problem) -> &'static str {
-    if Router::new(problem).dense { "dscores" } else { "dprobs" }
+    if Router::new(problem).dense { tensor::DSCORES } else { tensor::DPROBS }
 }
 
 fn check_settings(problem: &Problem) -> Result<(), String> {
-    let (router, experts) = (Router::new(problem), problem.dim("experts"));
+    let (router, experts) = (Router::new(problem), problem[dim::EXPERTS]);
     let Selection { top_k, groups, top_groups } = router.selection;
     if experts % groups != 0 || top_groups > groups || top_k % top_groups != 0 {
         return Err(format!(
@@ -172,36 +173,38 @@ fn check_settings(problem: &Problem) -> Result<(), String> {
     }
     match (experts / groups * top_groups, router.sigmoid) {
         (competing, _) if top_k > competing => Err(format!("`top_k` is {top_k}, but only {competing} experts compete")),
-        (_, true) if problem.has_flag_on("pre_softmax") => Err("`pre_softmax` needs the score `softmax`".to_owned()),
-        (_, false) if problem.has_flag_on("expert_bias") => Err("`expert_bias` needs the score `sigmoid`".to_owned()),
+        (_, true) if problem.is_on(param::PRE_SOFTMAX) => Err("`pre_softmax` needs the score `softmax`".to_owned()),
+        (_, false) if problem.is_on(param::EXPERT_BIAS) => Err("`expert_bias` needs the score `sigmoid`".to_owned()),
         _ => Ok(()),
     }
 }
 
 fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     check_settings(problem).map_err(Invalid)?;
-    let (dtype, result) = (problem.dtype("logits"), problem.op.outputs()[0]);
+    let (dtype, result) = (problem.dtype(tensor::LOGITS), problem.op.outputs()[0]);
     let other = problem.op.slots().get(1).map_or(dtype, |slot| problem.dtype(slot.name));
-    let mut tensors = vec![by_expert(problem, "logits", Role::In, dtype)];
-    if result == "dlogits" {
-        tensors.extend((!Router::new(problem).dense).then(|| by_expert(problem, "routing_map", Role::In, Dtype::U8)));
-        tensors.push(by_expert(problem, "intermediate", Role::In, Dtype::F32).optional());
+    let mut tensors = vec![by_expert(problem, tensor::LOGITS, Role::In, dtype)];
+    if result == tensor::DLOGITS {
+        tensors.extend(
+            (!Router::new(problem).dense).then(|| by_expert(problem, tensor::ROUTING_MAP, Role::In, Dtype::U8)),
+        );
+        tensors.push(by_expert(problem, tensor::INTERMEDIATE, Role::In, Dtype::F32).optional());
         tensors.extend([
             by_expert(problem, upstream(problem), Role::In, other),
             by_expert(problem, result, Role::Out, dtype),
         ]);
     } else {
-        tensors.extend(problem.has_flag_on("expert_bias").then(|| bias_spec(problem)));
+        tensors.extend(problem.is_on(param::EXPERT_BIAS).then(|| bias_spec(problem)));
         tensors.extend([
             by_expert(problem, result, Role::Out, other),
-            by_expert(problem, "routing_map", Role::Out, Dtype::U8),
+            by_expert(problem, tensor::ROUTING_MAP, Role::Out, Dtype::U8),
         ]);
     }
     Ok(tensors)
 }
 
 fn bias_spec(problem: &Problem) -> TensorSpec {
-    TensorSpec::per_column("expert_bias", Role::In, Dtype::F32, problem.dim("experts"))
+    TensorSpec::per_column(tensor::EXPERT_BIAS, Role::In, Dtype::F32, problem[dim::EXPERTS])
 }
 
 fn row_of(tensor: &Tensor, token: usize, experts: usize) -> Vec<f64> {
@@ -216,24 +219,24 @@ fn marked(map: Option<&Tensor>, token: usize, experts: usize) -> Vec<bool> {
 }
 
 fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
-    let (router, experts) = (Router::new(problem), problem.dim("experts"));
+    let (router, experts) = (Router::new(problem), problem[dim::EXPERTS]);
     let by_token = |row: &(dyn Fn(usize, &[f64]) -> Vec<f64> + Sync)| {
-        let tokens = (0..problem.dim("tokens")).into_par_iter();
-        let rows: Vec<_> = tokens.map(|token| row(token, &row_of(&earlier["logits"], token, experts))).collect();
+        let tokens = (0..problem[dim::TOKENS]).into_par_iter();
+        let rows: Vec<_> = tokens.map(|token| row(token, &row_of(&earlier[tensor::LOGITS], token, experts))).collect();
         Tensor::from_fn(spec.dtype, &spec.shape, |i| rows[i / experts][i % experts])
     };
     match spec.name {
-        "logits" => problem.draw(spec, problem.fill),
+        tensor::LOGITS => problem.draw(spec, problem.fill),
         // Mostly negative, and so are the ranks then.
-        "expert_bias" => problem.draw(spec, Fill::Uniform),
-        "routing_map" => {
-            let bias = problem.flag("expert_bias").then(|| problem.draw(&bias_spec(problem), Fill::Uniform));
+        tensor::EXPERT_BIAS => problem.draw(spec, Fill::Uniform),
+        tensor::ROUTING_MAP => {
+            let bias = problem[param::EXPERT_BIAS].then(|| problem.draw(&bias_spec(problem), Fill::Uniform));
             by_token(&|_, logits| {
                 router.selection.choose(&router.ranks(logits, bias.as_ref())).into_iter().map(f64::from).collect()
             })
         }
-        "intermediate" => by_token(&|token, logits| {
-            let chosen = marked(earlier.get("routing_map"), token, experts);
+        tensor::INTERMEDIATE => by_token(&|token, logits| {
+            let chosen = marked(earlier.get(tensor::ROUTING_MAP), token, experts);
             router.activations(logits, |expert| chosen[expert]).iter().map(|score| score.value).collect()
         }),
         _ => problem.draw(spec, problem.fill.companion()),
@@ -241,14 +244,14 @@ fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
 }
 
 fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    infer_tokens_and_experts(problem, required(tensors, "logits")?)?;
+    infer_tokens_and_experts(problem, required(tensors, tensor::LOGITS)?)?;
     if problem.op.name() != FORWARD.name {
         return Ok(());
     }
-    if !tensors.contains_key("routing_map") {
+    if !tensors.contains_key(tensor::ROUTING_MAP) {
         return Err(Invalid("`routing_map` is missing, and the weights depend on how it breaks ties".to_owned()));
     }
-    infer_flag(problem, tensors, "expert_bias")
+    infer_flag(problem, tensors, param::EXPERT_BIAS)
 }
 
 fn compare_row(checker: &mut Checker, token: usize, row: &[Ball]) {
@@ -258,15 +261,15 @@ fn compare_row(checker: &mut Checker, token: usize, row: &[Ball]) {
 
 /// A token's weights are judged for the experts that were returned, if that choice is a valid one.
 fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
-    let (router, experts) = (Router::new(problem), problem.dim("experts"));
-    let bias = problem.has_flag_on("expert_bias").then(|| &inputs["expert_bias"]);
+    let (router, experts) = (Router::new(problem), problem[dim::EXPERTS]);
+    let bias = problem.is_on(param::EXPERT_BIAS).then(|| &inputs[tensor::EXPERT_BIAS]);
     for own in comparison.per_candidate() {
-        for_bands(problem.dim("tokens"), 16 * experts, |band| {
-            let (mut weights, mut map) = (own.checker(&problem.op.outputs()[..1]), own.checker(&["routing_map"]));
+        for_bands(problem[dim::TOKENS], 16 * experts, |band| {
+            let (mut weights, mut map) = (own.checker(&problem.op.outputs()[..1]), own.checker(&[tensor::ROUTING_MAP]));
             for token in band {
-                let logits = row_of(&inputs["logits"], token, experts);
+                let logits = row_of(&inputs[tensor::LOGITS], token, experts);
                 let (ranks, returned) =
-                    (router.ranks(&logits, bias), marked(own.returned("routing_map"), token, experts));
+                    (router.ranks(&logits, bias), marked(own.returned(tensor::ROUTING_MAP), token, experts));
                 let chosen =
                     if router.selection.allows(&ranks, &returned) { returned } else { router.selection.choose(&ranks) };
                 compare_row(&mut weights, token, &router.weights(&logits, &chosen));
@@ -281,12 +284,12 @@ fn forward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
 }
 
 fn backward(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
-    let (router, experts, upstream) = (Router::new(problem), problem.dim("experts"), &inputs[upstream(problem)]);
-    let map = (!router.dense).then(|| &inputs["routing_map"]);
-    for_bands(problem.dim("tokens"), 16 * experts, |band| {
-        let mut dlogits = comparison.checker(&["dlogits"]);
+    let (router, experts, upstream) = (Router::new(problem), problem[dim::EXPERTS], &inputs[upstream(problem)]);
+    let map = (!router.dense).then(|| &inputs[tensor::ROUTING_MAP]);
+    for_bands(problem[dim::TOKENS], 16 * experts, |band| {
+        let mut dlogits = comparison.checker(&[tensor::DLOGITS]);
         for token in band {
-            let [logits, upstream] = [&inputs["logits"], upstream].map(|tensor| row_of(tensor, token, experts));
+            let [logits, upstream] = [&inputs[tensor::LOGITS], upstream].map(|tensor| row_of(tensor, token, experts));
             compare_row(&mut dlogits, token, &router.gradient(&logits, &marked(map, token, experts), &upstream));
         }
     });

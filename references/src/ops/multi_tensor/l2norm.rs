@@ -4,31 +4,32 @@ use std::ops::Range;
 
 use super::{DIMS, SIZES, draw_list, elements, found_inf, infer_list, ranges};
 use crate::budget::{Ball, Sum, TILE, reduce_bands, spans};
+use crate::ops::keys::{dim, param, tensor};
 use crate::ops::{BuiltIn, F32, WIDE};
 use crate::verdict::Comparison;
-use crate::{Dtype, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
+use crate::{Dtype, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 pub(in crate::ops) const L2NORM: BuiltIn = BuiltIn {
     name: "l2norm",
     about: "`sqrt(sum(x * x))` over a list of tensors that lie back to back. `found_inf` is 1 if the sum is not finite",
     dims: DIMS,
-    slots: &[Slot::fixed("x", WIDE, F32)],
-    outputs: &["norm", "norms", "found_inf"],
-    param_groups: &[&[SIZES, Param::flag("per_tensor", "Also give `norms`, one for each tensor")]],
+    slots: &[Slot::fixed(tensor::X, WIDE, F32)],
+    outputs: &[tensor::NORM, tensor::NORMS, tensor::FOUND_INF],
+    param_groups: &[&[SIZES, param::PER_TENSOR.declare("Also give `norms`, one for each tensor")]],
     tensors: |problem| {
-        let x = TensorSpec::flat("x", Role::In, problem.dtype("x"), elements(problem)?);
+        let x = TensorSpec::flat(tensor::X, Role::In, problem.dtype(tensor::X), elements(problem)?);
         let norms = TensorSpec {
             axes: &["tensor"],
-            ..TensorSpec::flat("norms", Role::Out, Dtype::F32, problem.dim("tensors"))
+            ..TensorSpec::flat(tensor::NORMS, Role::Out, Dtype::F32, problem[dim::TENSORS])
         };
-        let mut tensors = vec![x, TensorSpec::scalar("norm", Role::Out), found_inf()];
-        tensors.extend(problem.flag("per_tensor").then_some(norms));
+        let mut tensors = vec![x, TensorSpec::scalar(tensor::NORM, Role::Out), found_inf()];
+        tensors.extend(problem[param::PER_TENSOR].then_some(norms));
         Ok(tensors)
     },
     input: |problem, spec, _| draw_list(problem, spec, problem.fill),
     infer_settings: |problem, tensors| {
-        if tensors.contains_key("norms") {
-            problem.set_param("per_tensor", "true")?;
+        if tensors.contains_key(tensor::NORMS) {
+            problem.set(param::PER_TENSOR, true)?;
         }
         infer_list(problem, tensors)
     },
@@ -48,15 +49,16 @@ fn squares(x: &Tensor, range: Range<usize>) -> Sum {
 }
 
 fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
-    let sums: Vec<_> = ranges(problem).into_iter().map(|range| squares(&inputs["x"], range)).collect();
-    comparison.expect("norms", sums.len(), |tensor| sums[tensor].total().sqrt());
-    let total = sums.iter().copied().fold(Sum::new(inputs["x"].len()), Sum::merge).total();
+    let sums: Vec<_> = ranges(problem).into_iter().map(|range| squares(&inputs[tensor::X], range)).collect();
+    comparison.expect(tensor::NORMS, sums.len(), |tensor| sums[tensor].total().sqrt());
+    let total = sums.iter().copied().fold(Sum::new(inputs[tensor::X].len()), Sum::merge).total();
     // The norm may be that of the tensors' norms, whose squares are neither exact nor whole.
     let norm = |tensor: usize| Ball::exact(sums[tensor].total().value).sqrt();
     let of_norms = Sum::of(sums.len(), |tensor| norm(tensor) * norm(tensor));
     let rounding = if total.value.is_finite() && sums.len() > 1 { of_norms.total().radius } else { 0.0 };
-    comparison.expect("norm", 1, |_| Ball { value: total.value, radius: total.radius + rounding }.sqrt());
+    comparison.expect(tensor::NORM, 1, |_| Ball { value: total.value, radius: total.radius + rounding }.sqrt());
     let is_finite = total.value.is_finite();
-    comparison
-        .expect("found_inf", 1, |_| Ball::exact((!is_finite).into()).undefined_if(is_finite && !total.is_defined()));
+    comparison.expect(tensor::FOUND_INF, 1, |_| {
+        Ball::exact((!is_finite).into()).undefined_if(is_finite && !total.is_defined())
+    });
 }

@@ -10,27 +10,28 @@ use std::ops::Range;
 use super::scaling::infer_sizes;
 use super::{F32, WIDE, infer_flag, required};
 use crate::budget::{TILE, Tile, for_bands, spans};
+use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const MOST_TENSORS: usize = 1 << 16;
-const DIMS: &[&str] = &["tensors"];
-const SIZES: Param = Param::sizes("sizes", "The elements of each tensor, as in `768+0+1`; the list repeats as needed");
+const DIMS: &[&str] = &[dim::TENSORS.name()];
+const SIZES: Param = param::SIZES.declare("The elements of each tensor, as in `768+0+1`; the list repeats as needed");
 
 const OPTIMIZER_SLOTS: &[Slot] =
-    &[Slot::fixed("p", WIDE, F32), Slot::following("g", WIDE), Slot::fixed("m", WIDE, F32)];
-const LEARNING_RATE: Param = Param::non_negative("lr", 1e-3, "The learning rate");
-const WEIGHT_DECAY: Param = Param::non_negative("weight_decay", 0.0, "Times the parameter, added to the gradient");
-const MASTER: Param = Param::flag("master", "Update the f32 input of this name; `p_out` is its rounded copy");
+    &[Slot::fixed(tensor::P, WIDE, F32), Slot::following(tensor::G, WIDE), Slot::fixed(tensor::M, WIDE, F32)];
+const LEARNING_RATE: Param = param::LR.declare_non_negative(1e-3, "The learning rate");
+const WEIGHT_DECAY: Param = param::WEIGHT_DECAY.declare_non_negative(0.0, "Times the parameter, added to the gradient");
+const MASTER: Param = param::MASTER.declare("Update the f32 input of this name; `p_out` is its rounded copy");
 
 /// Where each tensor lies in its list.
 pub fn ranges(problem: &Problem) -> Vec<Range<usize>> {
-    let sizes = problem.sizes("sizes").iter().cycle().take(problem.dim("tensors"));
+    let sizes = problem[param::SIZES].iter().cycle().take(problem[dim::TENSORS]);
     sizes.scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end)).collect()
 }
 
 fn elements(problem: &Problem) -> Result<usize, Invalid> {
-    if problem.dim("tensors") > MOST_TENSORS {
+    if problem[dim::TENSORS] > MOST_TENSORS {
         return Err(Invalid(format!("`tensors` may be at most {MOST_TENSORS}")));
     }
     Ok(ranges(problem).last().map_or(0, |last| last.end))
@@ -39,33 +40,33 @@ fn elements(problem: &Problem) -> Result<usize, Invalid> {
 /// A case file holds one tensor, unless its parameters give the sizes.
 fn infer_list(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
     let length = required(tensors, problem.op.slots()[0].name)?.len();
-    if problem.dim("tensors") != 1 {
+    if problem[dim::TENSORS] != 1 {
         return Ok(());
     }
-    match problem.sizes("sizes") {
-        [1] => infer_sizes(problem, "sizes", [length as f64].into_iter()),
-        [first, ..] if *first == length && tensors.get("norms").is_none_or(|norms| norms.len() == 1) => Ok(()),
-        sizes => problem.set_dim("tensors", sizes.len()),
+    match problem[param::SIZES] {
+        [1] => infer_sizes(problem, param::SIZES, [length as f64].into_iter()),
+        [first, ..] if *first == length && tensors.get(tensor::NORMS).is_none_or(|norms| norms.len() == 1) => Ok(()),
+        sizes => problem.set(dim::TENSORS, sizes.len()),
     }
 }
 
 fn infer_optimizer(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    infer_flag(problem, tensors, "master")?;
+    infer_flag(problem, tensors, param::MASTER)?;
     infer_list(problem, tensors)
 }
 
 /// One i32 that is set to 1, or left at 0.
 fn found_inf() -> TensorSpec {
-    TensorSpec::flat("found_inf", Role::Zeroed, Dtype::I32, 1).side()
+    TensorSpec::flat(tensor::FOUND_INF, Role::Zeroed, Dtype::I32, 1).side()
 }
 
 /// The lists of an optimizer. Each of `moments` is the name of an input, and of the output that updates it.
 fn optimizer_tensors(problem: &Problem, moments: &[(&'static str, &'static str)]) -> Result<Vec<TensorSpec>, Invalid> {
     let length = elements(problem)?;
-    let master = problem.flag("master").then_some((("master", "master_out"), Dtype::F32));
-    let moments = moments.iter().map(|&names| (names, problem.dtype("m")));
-    let updated = master.into_iter().chain([(("p", "p_out"), problem.dtype("p"))]).chain(moments);
-    let mut tensors = vec![TensorSpec::flat("g", Role::In, problem.dtype("g"), length)];
+    let master = problem[param::MASTER].then_some(((tensor::MASTER, tensor::MASTER_OUT), Dtype::F32));
+    let moments = moments.iter().map(|&names| (names, problem.dtype(tensor::M)));
+    let updated = master.into_iter().chain([((tensor::P, tensor::P_OUT), problem.dtype(tensor::P))]).chain(moments);
+    let mut tensors = vec![TensorSpec::flat(tensor::G, Role::In, problem.dtype(tensor::G), length)];
     for ((input, output), dtype) in updated {
         tensors.push(TensorSpec::flat(input, Role::In, dtype, length));
         tensors.push(TensorSpec::flat(output, Role::Updates(input), dtype, length));
@@ -91,10 +92,10 @@ fn optimizer_input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> T
         })
     };
     match spec.name {
-        "g" => draw_list(problem, spec, problem.fill),
-        "p" if problem.flag("master") => derived(&earlier["master"], |master| master),
-        "p" | "master" => draw_list(problem, spec, Fill::Normal),
-        "v" => derived(&draw_list(problem, spec, moments), |root| root * root),
+        tensor::G => draw_list(problem, spec, problem.fill),
+        tensor::P if problem[param::MASTER] => derived(&earlier[tensor::MASTER], |master| master),
+        tensor::P | tensor::MASTER => draw_list(problem, spec, Fill::Normal),
+        tensor::V => derived(&draw_list(problem, spec, moments), |root| root * root),
         _ => draw_list(problem, spec, moments),
     }
 }
@@ -116,5 +117,5 @@ fn compare_lists<const N: usize>(
 
 /// The list that an optimizer takes its parameters from.
 fn parameters<'a>(problem: &Problem, inputs: &'a Tensors) -> &'a Tensor {
-    &inputs[if problem.flag("master") { "master" } else { "p" }]
+    &inputs[if problem[param::MASTER] { tensor::MASTER } else { tensor::P }]
 }

@@ -4,21 +4,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{DIMS, SIZES, compare_lists, draw_list, elements, found_inf, infer_list};
 use crate::budget::Ball;
+use crate::ops::keys::{param, tensor};
 use crate::ops::{BuiltIn, F32, WIDE};
 use crate::verdict::Comparison;
-use crate::{Param, Problem, Role, Slot, TensorSpec, Tensors};
+use crate::{Problem, Role, Slot, TensorSpec, Tensors};
 
 pub(in crate::ops) const SCALE: BuiltIn = BuiltIn {
     name: "scale",
     about: "`x * scale` for a list of tensors that lie back to back. `found_inf` is 1 if an input is not finite",
     dims: DIMS,
-    slots: &[Slot::fixed("x", WIDE, F32), Slot::following("y", WIDE)],
-    outputs: &["y", "found_inf"],
-    param_groups: &[&[SIZES, Param::real("scale", 1.0, "The factor")]],
+    slots: &[Slot::fixed(tensor::X, WIDE, F32), Slot::following(tensor::Y, WIDE)],
+    outputs: &[tensor::Y, tensor::FOUND_INF],
+    param_groups: &[&[SIZES, param::SCALE.declare(1.0, "The factor")]],
     tensors: |problem| {
         let length = elements(problem)?;
         let list = |name, role| TensorSpec::flat(name, role, problem.dtype(name), length);
-        Ok(vec![list("x", Role::In), list("y", Role::Out), found_inf()])
+        Ok(vec![list(tensor::X, Role::In), list(tensor::Y, Role::Out), found_inf()])
     },
     input: |problem, spec, _| draw_list(problem, spec, problem.fill),
     infer_settings: infer_list,
@@ -27,8 +28,8 @@ pub(in crate::ops) const SCALE: BuiltIn = BuiltIn {
 };
 
 fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
-    let (x, scale, found) = (&inputs["x"], Ball::parameter(problem.number("scale")), AtomicBool::new(false));
-    compare_lists(comparison, x.len(), [&["y"]], |start, len| {
+    let (x, scale, found) = (&inputs[tensor::X], Ball::parameter(problem[param::SCALE]), AtomicBool::new(false));
+    compare_lists(comparison, x.len(), [&[tensor::Y]], |start, len| {
         let x = x.tile(start, len);
         if !x.values().iter().all(|value| value.is_finite()) {
             found.store(true, Ordering::Relaxed);
@@ -38,5 +39,5 @@ fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
             |x| x.or_flushed() * scale,
         )]
     });
-    comparison.expect("found_inf", 1, |_| Ball::exact(found.load(Ordering::Relaxed).into()));
+    comparison.expect(tensor::FOUND_INF, 1, |_| Ball::exact(found.load(Ordering::Relaxed).into()));
 }

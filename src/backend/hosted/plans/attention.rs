@@ -1,6 +1,7 @@
 //! `attention_fwd` and `attention_bwd`.
 
 use te_check_references::ops::attention::{AttentionSettings, Format, Operand, Place};
+use te_check_references::ops::keys::{param, tensor};
 use te_check_references::{Dtype, Problem};
 
 use super::{Args, Launcher, NamedKernel, Stop, View, clear};
@@ -25,19 +26,19 @@ fn with_operands(args: Args, run: &Launcher, settings: AttentionSettings) -> Arg
     let places = [Operand::Q, Operand::K, Operand::V].map(|operand| settings.place(operand));
     places
         .into_iter()
-        .fold(args, |args, place| with_heads(args, run.view(place.name), settings.problem.dtype("q"), place))
+        .fold(args, |args, place| with_heads(args, run.view(place.name), settings.problem.dtype(tensor::Q), place))
 }
 
 /// `Scores`, then q, k and v.
 fn common_arguments(run: &Launcher, settings: AttentionSettings) -> Args {
-    let args = Args::default().pointer(run.view("cu_seqlens_q")).size(settings.sq).size(settings.heads);
-    let args = args.pointer(run.view("cu_seqlens_kv")).size(settings.sk).size(settings.kv_heads);
+    let args = Args::default().pointer(run.view(tensor::CU_SEQLENS_Q)).size(settings.sq).size(settings.heads);
+    let args = args.pointer(run.view(tensor::CU_SEQLENS_KV)).size(settings.sk).size(settings.kv_heads);
     let args = args.size(settings.batch).size(settings.d).size(settings.d_v);
-    let args = ["mask", "bias", "keep"]
+    let args = [tensor::MASK, tensor::BIAS, tensor::KEEP]
         .into_iter()
         .fold(args, |args, name| with_heads(args, run.view(name), Dtype::U8, settings.score_place(name)));
     let [left, right] = settings.window.map(|reach| reach.map_or(-1, |reach| reach as i32));
-    let args = args.pointer(run.view("alibi_slopes")).int(left).int(right).int(settings.bottom_right);
+    let args = args.pointer(run.view(tensor::ALIBI_SLOPES)).int(left).int(right).int(settings.bottom_right);
     with_operands(
         args.int(settings.format == Format::Thd).float(settings.scale()).float(settings.dropout()),
         run,
@@ -46,7 +47,7 @@ fn common_arguments(run: &Launcher, settings: AttentionSettings) -> Args {
 }
 
 fn widths(settings: AttentionSettings) -> Result<(usize, usize), Stop> {
-    if settings.problem.dtype("q") == Dtype::F32 {
+    if settings.problem.dtype(tensor::Q) == Dtype::F32 {
         return Err(Stop::Unsupported("the hosted attention takes 16-bit and FP8 inputs".to_owned()));
     }
     let fitting = WIDTHS.into_iter().find(|&(d, d_v)| settings.d <= d && settings.d_v <= d_v);
@@ -72,32 +73,38 @@ fn launch_over(
 
 pub fn forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let settings = AttentionSettings::of(problem);
-    let ([q, o, bias], (d, d_v)) = (["q", "o", "bias"].map(|slot| problem.dtype(slot)), widths(settings)?);
-    if settings.is_fp8() && problem.number("p_scale") > q.max_value() {
+    let ([q, o, bias], (d, d_v)) =
+        ([tensor::Q, tensor::O, tensor::BIAS].map(|slot| problem.dtype(slot)), widths(settings)?);
+    if settings.is_fp8() && problem[param::P_SCALE] > q.max_value() {
         return Err(Stop::Unsupported(format!("a probability of 1 times `p_scale` does not fit {q}")));
     }
     if settings.draws_dropout() {
         let (kernel, rows) =
             (run.kernel(FORWARD, "DropoutMask", &[])?, settings.stored_batch() * settings.heads * settings.sq);
-        let args = Args::default().matrix(run.view("keep")).pointer(run.view("rng_state")).size(rows).size(settings.sk);
+        let args = Args::default()
+            .matrix(run.view(tensor::KEEP))
+            .pointer(run.view(tensor::RNG_STATE))
+            .size(rows)
+            .size(settings.sk);
         run.launch(&kernel, kernel.tiles(rows, settings.sk), args.float(settings.dropout()))?;
     }
     let kernel = run.kernel(FORWARD, "AttentionForward", &[&q, &o, &bias, &d, &d_v])?;
-    let args = with_heads(common_arguments(run, settings), run.view("o"), o, settings.place(Operand::O));
-    let scales = ["q_scale_inv", "k_scale_inv", "v_scale_inv", "o_scale", "amax"].map(|name| run.view(name));
-    let args = scales.into_iter().fold(with_statistic(args, run.view("lse"), settings), Args::pointer);
-    launch_over(run, &kernel, settings, [settings.sq, settings.heads], args.float(problem.number("p_scale")))
+    let args = with_heads(common_arguments(run, settings), run.view(tensor::O), o, settings.place(Operand::O));
+    let scales = [tensor::Q_SCALE_INV, tensor::K_SCALE_INV, tensor::V_SCALE_INV, tensor::O_SCALE, tensor::AMAX]
+        .map(|name| run.view(name));
+    let args = scales.into_iter().fold(with_statistic(args, run.view(tensor::LSE), settings), Args::pointer);
+    launch_over(run, &kernel, settings, [settings.sq, settings.heads], args.float(problem[param::P_SCALE]))
 }
 
 pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let settings = AttentionSettings::of(problem);
-    let ([q, bias], (d, d_v)) = (["q", "bias"].map(|slot| problem.dtype(slot)), widths(settings)?);
+    let ([q, bias], (d, d_v)) = ([tensor::Q, tensor::BIAS].map(|slot| problem.dtype(slot)), widths(settings)?);
     let (batch, o) = (settings.stored_batch(), settings.place(Operand::O));
-    let (rows, has_bias) = (batch * settings.heads * settings.sq, run.view("dbias").is_present());
+    let (rows, has_bias) = (batch * settings.heads * settings.sq, run.view(tensor::DBIAS).is_present());
 
     let delta = run.staging.workspace("delta", Dtype::F32, batch * settings.heads, settings.sq)?;
     let kernel = run.kernel(BACKWARD, "AttentionDelta", &[&q])?;
-    let args = with_heads(with_heads(Args::default(), run.view("o"), q, o), run.view("do"), q, o);
+    let args = with_heads(with_heads(Args::default(), run.view(tensor::O), q, o), run.view(tensor::DO), q, o);
     let args =
         with_statistic(args, delta, settings).size(batch).size(settings.sq).size(settings.heads).size(settings.d_v);
     run.launch(&kernel, kernel.bands(rows), args)?;
@@ -109,8 +116,8 @@ pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let with_ds = |args| with_heads(args, ds, Dtype::F32, settings.score_place("ds"));
     for (own, extent) in [(Operand::Q, [settings.sq, settings.heads]), (Operand::K, [settings.sk, settings.kv_heads])] {
         let kernel = run.kernel(BACKWARD, "AttentionGradients", &[&q, &bias, &d, &d_v, &(own == Operand::K)])?;
-        let args = with_heads(common_arguments(run, settings), run.view("do"), q, o);
-        let args = with_statistic(with_statistic(args, run.view("lse"), settings), delta, settings);
+        let args = with_heads(common_arguments(run, settings), run.view(tensor::DO), q, o);
+        let args = with_statistic(with_statistic(args, run.view(tensor::LSE), settings), delta, settings);
         let gradients = [own, Operand::V].map(|operand| settings.place(operand));
         let args = gradients.into_iter().fold(args, |args, place| with_heads(args, run.view(place.gradient), q, place));
         launch_over(run, &kernel, settings, extent, with_ds(args))?;
@@ -118,8 +125,8 @@ pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
 
     if has_bias {
         let (kernel, [bias_batch, bias_heads]) =
-            (run.kernel(BACKWARD, "BiasGradient", &[&bias])?, settings.score_shape("bias"));
-        let args = with_ds(Args::default()).matrix(run.view("dbias"));
+            (run.kernel(BACKWARD, "BiasGradient", &[&bias])?, settings.score_shape(tensor::BIAS));
+        let args = with_ds(Args::default()).matrix(run.view(tensor::DBIAS));
         let args = [batch, settings.heads, settings.sq, settings.sk, bias_batch, bias_heads]
             .into_iter()
             .fold(args, Args::size);

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use te_check_references::ops::cast::{Direction, Names};
+use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::scaling::{Recipe, ScaleLayout, groups};
 use te_check_references::{Dtype, Problem};
 
@@ -41,7 +42,7 @@ pub struct Targets {
 
 /// The amax of each copy. The column-wise one shares the row-wise one's, unless it is transformed.
 pub fn amaxes(run: &Launcher) -> [View; 2] {
-    [run.view("amax"), run.view("amax_t").or(run.view("amax"))]
+    [run.view(tensor::AMAX), run.view(tensor::AMAX_T).or(run.view(tensor::AMAX))]
 }
 
 pub fn launch(run: &mut Launcher, problem: &Problem, source: Source, names: Names) -> Result<(), Stop> {
@@ -52,8 +53,8 @@ impl<'a> Stage<'a> {
     pub fn new(run: &mut Launcher, problem: &'a Problem, source: Source, names: Names) -> Result<Self, Stop> {
         let (out, blocks) = (problem.dtype(names.rowwise), blocks_type(Recipe::of(problem)));
         let kernel = run.kernel(source.file, source.kernel, &[source.types, &[&out, &blocks]].concat())?;
-        let sizes = groups(problem, problem.dim("rows")).iter().map(|rows| rows.len()).collect();
-        Ok(Self { problem, kernel, fields: source.fields, groups: (sizes, run.view("groups")) })
+        let sizes = groups(problem, problem[dim::ROWS]).iter().map(|rows| rows.len()).collect();
+        Ok(Self { problem, kernel, fields: source.fields, groups: (sizes, run.view(tensor::GROUPS)) })
     }
 
     /// Writes all of the problem's own outputs.
@@ -62,13 +63,13 @@ impl<'a> Stage<'a> {
         let bands = self.kernel.bands(rows);
         let mut to = Targets {
             data: [names.rowwise, names.colwise].map(|name| run.view(name)),
-            scale_inv: ["scale_inv", "scale_inv_t"].map(|name| run.view(name)),
+            scale_inv: [tensor::SCALE_INV, tensor::SCALE_INV_T].map(|name| run.view(name)),
             amax: amaxes(run),
-            scale: run.view("scale"),
+            scale: run.view(tensor::SCALE),
             partial_sums: View::default(),
-            layout_report: run.view("scale_layout"),
+            layout_report: run.view(tensor::SCALE_LAYOUT),
         };
-        if run.view("dbias").is_present() {
+        if run.view(tensor::DBIAS).is_present() {
             to.partial_sums = run.staging.workspace("partial dbias", Dtype::F32, bands, cols)?;
         }
         match Recipe::of(self.problem) {
@@ -79,18 +80,18 @@ impl<'a> Stage<'a> {
         if !to.partial_sums.is_present() {
             return Ok(());
         }
-        finish_column_sums(run, to.partial_sums, bands, cols, "dbias", self.problem.dtype("x"))
+        finish_column_sums(run, to.partial_sums, bands, cols, tensor::DBIAS, self.problem.dtype(tensor::X))
     }
 
     /// Appends `Extent`, and then whatever `finish` does.
     fn launch_over_groups(&self, run: &mut Launcher, args: Args, finish: impl Fn(Args) -> Args) -> Result<(), Stop> {
-        let ((sizes, view), cols) = (&self.groups, self.problem.dim("cols"));
+        let ((sizes, view), cols) = (&self.groups, self.problem[dim::COLS]);
         let blocks = sizes.iter().map(|&rows| self.kernel.tiles(rows, cols)).sum();
         run.launch(&self.kernel, blocks, finish(args.size(sizes.iter().sum()).size(cols).pointer(*view)))
     }
 
     fn with_scale_rule(&self, args: Args) -> Args {
-        args.float(self.problem.number("amax_epsilon")).int(self.problem.flag("pow2"))
+        args.float(self.problem[param::AMAX_EPSILON]).int(self.problem[param::POW2])
     }
 
     fn launch_tiles(&self, run: &mut Launcher, to: Targets) -> Result<(), Stop> {
@@ -116,7 +117,7 @@ impl<'a> Stage<'a> {
         let (problem, recipe) = (self.problem, Recipe::of(self.problem));
         // Left to choose, it swizzles where the matrix cores would want that.
         let preferred = if run.job.hardware.has(Feature::Mxfp8) { ScaleLayout::Swizzled } else { ScaleLayout::Padded };
-        let layout = problem.choice("scale_layout").parse().unwrap_or(preferred);
+        let layout = problem[param::SCALE_LAYOUT].parse().unwrap_or(preferred);
         if layout == ScaleLayout::Swizzled {
             for scales in Direction::of(problem).iter().map(|&direction| to.scale_inv[direction as usize]) {
                 super::clear(run, scales, scales.stride)?;
@@ -131,8 +132,8 @@ impl<'a> Stage<'a> {
                 .size(if spaced { scales.stride } else { 0 })
                 .pointer(to.amax[copy])
         });
-        let args = args.matrix(to.partial_sums).pointer(to.layout_report).pointer(run.view("rng_state"));
-        let hadamard = recipe.is_nvfp4() && problem.flag("hadamard");
+        let args = args.matrix(to.partial_sums).pointer(to.layout_report).pointer(run.view(tensor::RNG_STATE));
+        let hadamard = recipe.is_nvfp4() && problem[param::HADAMARD];
         [true, false].into_iter().filter(|&measure| !measure || recipe.is_nvfp4()).try_for_each(|measure| {
             let options =
                 |args| self.with_scale_rule(args).int(layout as i32).int(recipe.is_square()).int(hadamard).int(measure);

@@ -1,6 +1,7 @@
 //! `gemm` and `grouped_gemm`, which share one kernel.
 
 use te_check_references::ops::gemm::{Epilogue, GemmSettings, Side};
+use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::{Dtype, Problem};
 
 use super::scales::{blocks_type, with_block_scales};
@@ -18,7 +19,7 @@ fn with_operand(args: Args, run: &Launcher, settings: GemmSettings, side: Side) 
 
 pub fn gemm(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let settings @ GemmSettings { m, k, n, epilogue, .. } = GemmSettings::of(problem);
-    let ([a, b, d], side) = (["a", "b", "d"].map(|slot| problem.dtype(slot)), settings.side_dtype());
+    let ([a, b, d], side) = ([tensor::A, tensor::B, tensor::D].map(|slot| problem.dtype(slot)), settings.side_dtype());
     // `tf32` permits the cut and does not demand it.
     let tf32 = settings.tf32() && run.job.hardware.has(Feature::Tf32);
     let kernel = run.kernel(FILE, "Gemm", &[&a, &b, &d, &side, &blocks_type(settings.recipe), &tf32])?;
@@ -27,22 +28,29 @@ pub fn gemm(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let unrounded = if sums_d { run.staging.workspace("unrounded d", Dtype::F32, m, n)? } else { View::default() };
 
     let args = with_operand(with_operand(Args::default(), run, settings, Side::A), run, settings, Side::B);
-    let args = args.matrix(run.view("d").or(run.view("c"))).matrix(run.view("c")).pointer(run.view("bias"));
     let args = args
-        .matrix(only_if(epilogue.applies_gelu(), run.view("aux")))
-        .matrix(only_if(epilogue.applies_gelu_slope(), run.view("aux")));
-    let args =
-        args.matrix(unrounded).pointer(run.view("d_scale")).pointer(run.view("amax")).pointer(run.view("d_scale_inv"));
-    let args = args.float(problem.number("alpha")).float(settings.beta());
-    let [by_m, by_k] = ["m", "k"].map(|dim| only_if(settings.split == Some(dim), run.view("groups")));
-    let args = args.size(m).size(n).pointer(by_m).size(k).pointer(by_k).int(problem.flag("split_accumulator"));
+        .matrix(run.view(tensor::D).or(run.view(tensor::C)))
+        .matrix(run.view(tensor::C))
+        .pointer(run.view(tensor::BIAS));
+    let args = args
+        .matrix(only_if(epilogue.applies_gelu(), run.view(tensor::AUX)))
+        .matrix(only_if(epilogue.applies_gelu_slope(), run.view(tensor::AUX)));
+    let args = args
+        .matrix(unrounded)
+        .pointer(run.view(tensor::D_SCALE))
+        .pointer(run.view(tensor::AMAX))
+        .pointer(run.view(tensor::D_SCALE_INV));
+    let args = args.float(problem[param::ALPHA]).float(settings.beta());
+    let [by_m, by_k] = [dim::M, dim::K].map(|dim| only_if(settings.split == Some(dim), run.view(tensor::GROUPS)));
+    let args = args.size(m).size(n).pointer(by_m).size(k).pointer(by_k).int(problem[param::SPLIT_ACCUMULATOR]);
     run.launch(&kernel, settings.group_products().iter().map(|group| kernel.tiles(group.rows.len(), n)).sum(), args)?;
 
     if sums_d {
-        finish_column_sums(run, unrounded, m, n, "dbias", side)?;
+        finish_column_sums(run, unrounded, m, n, tensor::DBIAS, side)?;
     } else if epilogue == Epilogue::BiasGradient {
         let kernel = run.kernel(FILE, "OperandSums", &[&a, &side])?;
-        let args = with_operand(Args::default(), run, settings, Side::A).pointer(run.view("dbias")).size(m).size(k);
+        let args =
+            with_operand(Args::default(), run, settings, Side::A).pointer(run.view(tensor::DBIAS)).size(m).size(k);
         run.launch(&kernel, kernel.bands(m), args)?;
     }
     Ok(())

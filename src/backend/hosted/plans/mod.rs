@@ -14,6 +14,7 @@ mod rope;
 mod scales;
 mod softmax;
 
+use te_check_references::ops::keys::dim;
 use te_check_references::{Dtype, Problem};
 
 use super::arguments::Args;
@@ -61,7 +62,7 @@ pub fn find(op: &str) -> Option<Plan> {
 }
 
 fn matrix_dims(problem: &Problem) -> (usize, usize) {
-    (problem.dim("rows"), problem.dim("cols"))
+    (problem[dim::ROWS], problem[dim::COLS])
 }
 
 pub(super) fn clear(run: &mut Launcher, buffer: View, bytes: usize) -> Result<(), Stop> {

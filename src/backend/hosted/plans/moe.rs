@@ -1,5 +1,6 @@
 //! The router, its auxiliary loss, and the permutations.
 
+use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::moe::aux_loss::factor;
 use te_check_references::ops::moe::permute::Shapes;
 use te_check_references::ops::moe::router::Router;
@@ -12,11 +13,10 @@ const MOST_GROUPS: usize = 256;
 
 /// The router kernel `name`, with the fields of its `Routing`.
 fn routing(run: &mut Launcher, problem: &Problem, name: &str) -> Result<(NamedKernel, Args), Stop> {
-    let (router, logits) = (Router::new(problem), problem.dtype("logits"));
+    let (router, logits) = (Router::new(problem), problem.dtype(tensor::LOGITS));
     let other = problem.op.slots().get(1).map_or(logits, |slot| problem.dtype(slot.name));
-    let experts =
-        i32::try_from(problem.dim("experts")).map_err(|_| Stop::Unsupported("too many experts".to_owned()))?;
-    let args = Args::default().matrix(run.view("logits")).size(problem.dim("tokens"));
+    let experts = i32::try_from(problem[dim::EXPERTS]).map_err(|_| Stop::Unsupported("too many experts".to_owned()))?;
+    let args = Args::default().matrix(run.view(tensor::LOGITS)).size(problem[dim::TOKENS]);
     let args = args.int(experts).int(router.selection.top_k as i32).int(router.sigmoid).int(router.over_all);
     Ok((run.kernel("router.cu", name, &[&logits, &other])?, args.int(router.dense).float(router.scale)))
 }
@@ -24,22 +24,25 @@ fn routing(run: &mut Launcher, problem: &Problem, name: &str) -> Result<(NamedKe
 pub fn router_forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let ((kernel, args), selection) = (routing(run, problem, "RouterForward")?, Router::new(problem).selection);
     let most = kernel.kernel.tile_cols;
-    if problem.dim("experts") > most || selection.groups > MOST_GROUPS {
+    if problem[dim::EXPERTS] > most || selection.groups > MOST_GROUPS {
         return Err(Stop::Unsupported(format!("the router takes at most {most} experts in {MOST_GROUPS} groups")));
     }
-    let args =
-        args.pointer(run.view("expert_bias")).matrix(run.view(problem.op.outputs()[0])).matrix(run.view("routing_map"));
+    let args = args
+        .pointer(run.view(tensor::EXPERT_BIAS))
+        .matrix(run.view(problem.op.outputs()[0]))
+        .matrix(run.view(tensor::ROUTING_MAP));
     run.launch(
         &kernel,
-        kernel.bands(problem.dim("tokens")),
+        kernel.bands(problem[dim::TOKENS]),
         args.int(selection.groups as i32).int(selection.top_groups as i32),
     )
 }
 
 pub fn router_backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let (kernel, args) = routing(run, problem, "RouterBackward")?;
-    let args = args.matrix(run.view("routing_map")).matrix(run.view("dprobs").or(run.view("dscores")));
-    run.launch(&kernel, kernel.bands(problem.dim("tokens")), args.matrix(run.view("dlogits")))
+    let args =
+        args.matrix(run.view(tensor::ROUTING_MAP)).matrix(run.view(tensor::DPROBS).or(run.view(tensor::DSCORES)));
+    run.launch(&kernel, kernel.bands(problem[dim::TOKENS]), args.matrix(run.view(tensor::DLOGITS)))
 }
 
 /// The tiled kernel `name`, with its blocks and the fields of its `ExpertLoads`.
@@ -50,46 +53,58 @@ fn expert_loads(
     dtype: Dtype,
 ) -> Result<(NamedKernel, usize, Args), Stop> {
     let (kernel, tokens, experts) =
-        (run.kernel("aux_loss.cu", name, &[&dtype])?, problem.dim("tokens"), problem.dim("experts"));
+        (run.kernel("aux_loss.cu", name, &[&dtype])?, problem[dim::TOKENS], problem[dim::EXPERTS]);
     let tiles = kernel.tiles(tokens, experts);
-    Ok((kernel, tiles, Args::default().pointer(run.view("tokens_per_expert")).size(tokens).size(experts)))
+    Ok((kernel, tiles, Args::default().pointer(run.view(tensor::TOKENS_PER_EXPERT)).size(tokens).size(experts)))
 }
 
 pub fn aux_loss_forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let dtype = problem.dtype("probs");
+    let dtype = problem.dtype(tensor::PROBS);
     let (kernel, tiles, args) = expert_loads(run, problem, "AuxLossTiles", dtype)?;
     let sums = run.staging.workspace("partial sums", Dtype::F32, 1, tiles)?;
-    run.launch(&kernel, tiles, args.matrix(run.view("probs")).pointer(sums))?;
+    run.launch(&kernel, tiles, args.matrix(run.view(tensor::PROBS)).pointer(sums))?;
     let kernel = run.kernel("aux_loss.cu", "AuxLossTotal", &[&dtype])?;
-    run.launch(&kernel, 1, Args::default().pointer(sums).pointer(run.view("loss")).size(tiles).float(factor(problem)))
+    run.launch(
+        &kernel,
+        1,
+        Args::default().pointer(sums).pointer(run.view(tensor::LOSS)).size(tiles).float(factor(problem)),
+    )
 }
 
 pub fn aux_loss_backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let (kernel, tiles, args) = expert_loads(run, problem, "AuxLossGradient", problem.dtype("dprobs"))?;
-    run.launch(&kernel, tiles, args.pointer(run.view("dloss")).matrix(run.view("dprobs")).float(factor(problem)))
+    let (kernel, tiles, args) = expert_loads(run, problem, "AuxLossGradient", problem.dtype(tensor::DPROBS))?;
+    run.launch(
+        &kernel,
+        tiles,
+        args.pointer(run.view(tensor::DLOSS)).matrix(run.view(tensor::DPROBS)).float(factor(problem)),
+    )
 }
 
 /// The fields of `Routes`, and then these matrices.
 fn routes(run: &Launcher, shapes: Shapes, matrices: &[&str]) -> Args {
-    let args = Args::default().matrix(run.view("row_map")).matrix(run.view("probs"));
+    let args = Args::default().matrix(run.view(tensor::ROW_MAP)).matrix(run.view(tensor::PROBS));
     let args = args.size(shapes.tokens).size(shapes.top_k).size(shapes.cols);
     matrices.iter().fold(args, |args, name| args.matrix(run.view(name)))
 }
 
 pub fn permute(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let (shapes, experts) = (Shapes::of(problem), problem.number("experts") as usize);
+    let (shapes, experts) = (Shapes::of(problem), problem[param::EXPERTS] as usize);
     let kernel = run.kernel("permute.cu", "CountSlots", &[])?;
     let chunks = kernel.bands(shapes.tokens * shapes.top_k);
     let table = run.staging.workspace("slot counts", Dtype::I32, chunks, experts)?;
-    let slots =
-        Args::default().matrix(run.view("indices")).pointer(table).size(shapes.tokens).size(shapes.top_k).size(experts);
+    let slots = Args::default()
+        .matrix(run.view(tensor::INDICES))
+        .pointer(table)
+        .size(shapes.tokens)
+        .size(shapes.top_k)
+        .size(experts);
     run.launch(&kernel, chunks, slots.clone())?;
     let kernel = run.kernel("permute.cu", "FirstRows", &[])?;
     run.launch(&kernel, 1, slots.clone().size(chunks))?;
     let kernel = run.kernel("permute.cu", "MapRows", &[])?;
-    run.launch(&kernel, chunks, slots.matrix(run.view("row_map")).size(shapes.rows))?;
+    run.launch(&kernel, chunks, slots.matrix(run.view(tensor::ROW_MAP)).size(shapes.rows))?;
     let kernel = run.kernel("permute.cu", "CopyToRows", &[&format!("u{}", shapes.dtype.bits())])?;
-    run.launch(&kernel, kernel.tiles(shapes.tokens, shapes.cols), routes(run, shapes, &["x", "y"]))
+    run.launch(&kernel, kernel.tiles(shapes.tokens, shapes.cols), routes(run, shapes, &[tensor::X, tensor::Y]))
 }
 
 /// `unpermute`, and the gradient of `permute`.
@@ -103,5 +118,9 @@ pub fn sum_rows(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
 pub fn unpermute_backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let shapes = Shapes::of(problem);
     let kernel = run.kernel("permute.cu", "UnpermuteGradients", &[&shapes.dtype])?;
-    run.launch(&kernel, kernel.bands(shapes.tokens * shapes.top_k), routes(run, shapes, &["dy", "x", "dx", "dprobs"]))
+    run.launch(
+        &kernel,
+        kernel.bands(shapes.tokens * shapes.top_k),
+        routes(run, shapes, &[tensor::DY, tensor::X, tensor::DX, tensor::DPROBS]),
+    )
 }

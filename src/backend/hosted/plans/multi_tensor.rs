@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use te_check_references::ops::keys::{param, tensor};
 use te_check_references::ops::multi_tensor::ranges;
-use te_check_references::{Dtype, Problem};
+use te_check_references::{Dtype, Problem, Real};
 
 use super::{Args, Launcher, NamedKernel, Stop, View};
 
@@ -48,23 +49,24 @@ fn pointers(args: Args, views: &[View]) -> Args {
     views.iter().copied().fold(args, Args::pointer)
 }
 
-fn numbers(args: Args, problem: &Problem, names: &[&str]) -> Args {
-    names.iter().map(|name| problem.number(name)).fold(args, Args::float)
+fn numbers(args: Args, problem: &Problem, names: &[Real]) -> Args {
+    names.iter().map(|&name| problem[name]).fold(args, Args::float)
 }
 
 pub fn scale(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let kernel = run.kernel(FILE, "Scale", &[&problem.dtype("x"), &problem.dtype("y")])?;
-    let views = ["x", "y", "found_inf"].map(|name| run.view(name));
-    launch_all(run, problem, &kernel, |args| pointers(args, &views).float(problem.number("scale")))
+    let kernel = run.kernel(FILE, "Scale", &[&problem.dtype(tensor::X), &problem.dtype(tensor::Y)])?;
+    let views = [tensor::X, tensor::Y, tensor::FOUND_INF].map(|name| run.view(name));
+    launch_all(run, problem, &kernel, |args| pointers(args, &views).float(problem[param::SCALE]))
 }
 
 pub fn l2norm(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let (squares, roots) =
-        (run.kernel(FILE, "ChunkSquares", &[&problem.dtype("x")])?, run.kernel(FILE, "RootsOfSums", &[])?);
+        (run.kernel(FILE, "ChunkSquares", &[&problem.dtype(tensor::X)])?, run.kernel(FILE, "RootsOfSums", &[])?);
     let batches = Batch::all(&squares, problem);
     let chunks = batches.iter().map(|batch| batch.blocks).sum();
     let all_sums = run.staging.workspace("partial sums", Dtype::F32, 1, chunks)?;
-    let [x, norm, mut norms, found_inf] = ["x", "norm", "norms", "found_inf"].map(|name| run.view(name));
+    let [x, norm, mut norms, found_inf] =
+        [tensor::X, tensor::NORM, tensor::NORMS, tensor::FOUND_INF].map(|name| run.view(name));
     let mut sums = all_sums;
     for Batch { fields, tensors, blocks } in batches {
         if blocks > 0 {
@@ -80,29 +82,35 @@ pub fn l2norm(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
 }
 
 fn optimizer(run: &mut Launcher, problem: &Problem, name: &str) -> Result<NamedKernel, Stop> {
-    run.kernel(FILE, name, &[&problem.dtype("p"), &problem.dtype("g"), &problem.dtype("m")])
+    run.kernel(FILE, name, &[&problem.dtype(tensor::P), &problem.dtype(tensor::G), &problem.dtype(tensor::M)])
 }
 
 pub fn adam(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let kernel = optimizer(run, problem, "Adam")?;
-    let [p, master, g, m, v] = ["p", "master", "g", "m", "v"].map(|name| run.view(name));
-    let rates = |args: Args, name: &str| {
-        let beta = problem.number(name);
-        let kept = if problem.flag("bias_correction") { 1.0 - beta.powf(problem.number("step")) } else { 1.0 };
+    let [p, master, g, m, v] = [tensor::P, tensor::MASTER, tensor::G, tensor::M, tensor::V].map(|name| run.view(name));
+    let rates = |args: Args, name: Real| {
+        let beta = problem[name];
+        let kept = if problem[param::BIAS_CORRECTION] { 1.0 - beta.powf(problem[param::STEP] as f64) } else { 1.0 };
         args.float(beta).float(1.0 - beta).float(kept.recip())
     };
     launch_all(run, problem, &kernel, |args| {
-        let args = rates(rates(pointers(args, &[p, master, g, m, v]), "beta1"), "beta2");
-        numbers(args, problem, &["lr", "eps", "weight_decay"]).int(problem.flag("decoupled"))
+        let args = rates(rates(pointers(args, &[p, master, g, m, v]), param::BETA1), param::BETA2);
+        numbers(args, problem, &[param::LR, param::EPS, param::WEIGHT_DECAY]).int(problem[param::DECOUPLED])
     })
 }
 
 pub fn sgd(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let kernel = optimizer(run, problem, "Sgd")?;
-    let views = ["p", "master", "g", "m"].map(|name| run.view(name));
+    let views = [tensor::P, tensor::MASTER, tensor::G, tensor::M].map(|name| run.view(name));
     launch_all(run, problem, &kernel, |args| {
-        let args =
-            numbers(pointers(args, &views), problem, &["lr", "momentum", "dampening", "weight_decay", "grad_scale"]);
-        ["nesterov", "first_step", "decoupled"].map(|name| problem.flag(name)).into_iter().fold(args, Args::int)
+        let args = numbers(
+            pointers(args, &views),
+            problem,
+            &[param::LR, param::MOMENTUM, param::DAMPENING, param::WEIGHT_DECAY, param::GRAD_SCALE],
+        );
+        [param::NESTEROV, param::FIRST_STEP, param::DECOUPLED]
+            .map(|name| problem[name])
+            .into_iter()
+            .fold(args, Args::int)
     })
 }

@@ -1,6 +1,7 @@
 //! The casts, and the steps around them.
 
 use te_check_references::ops::cast::{Direction, Y};
+use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::multi_cast_transpose::shapes;
 use te_check_references::ops::scaling::{Recipe, ScaleGrid, groups};
 use te_check_references::{Dtype, Problem};
@@ -12,12 +13,12 @@ use super::{Args, Launcher, Stop, View, activation, matrix_dims};
 const FILE: &str = "quantize.cu";
 
 fn plain_stage<'a>(run: &mut Launcher, problem: &'a Problem) -> Result<Stage<'a>, Stop> {
-    let fields = Args::default().matrix(run.view("x"));
-    Stage::new(run, problem, Source { file: FILE, kernel: "Quantize", types: &[&problem.dtype("x")], fields }, Y)
+    let fields = Args::default().matrix(run.view(tensor::X));
+    Stage::new(run, problem, Source { file: FILE, kernel: "Quantize", types: &[&problem.dtype(tensor::X)], fields }, Y)
 }
 
 pub fn quantize(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    match problem.choice("dact").parse() {
+    match problem[param::DACT].parse() {
         Ok(act) => activation::gradient(run, problem, act, false, Y),
         Err(_) => plain_stage(run, problem)?.launch_all(run, Y),
     }
@@ -26,23 +27,27 @@ pub fn quantize(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
 pub fn grouped(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let mut stage = plain_stage(run, problem)?;
     stage.launch_all(run, Y)?;
-    if !run.view("layout_alone").is_present() {
+    if !run.view(tensor::LAYOUT_ALONE).is_present() {
         return Ok(());
     }
     // Each group goes through the single-tensor cast as well, which reports a layout of its own.
-    let ((rows, cols), recipe, x) = (matrix_dims(problem), Recipe::of(problem), run.view("x"));
+    let ((rows, cols), recipe, x) = (matrix_dims(problem), Recipe::of(problem), run.view(tensor::X));
     for (index, group) in groups(problem, rows).into_iter().enumerate() {
         let amax = amaxes(run).map(|amax| amax.advanced(Dtype::F32, index));
-        let mut to =
-            Targets { amax, layout_report: run.view("layout_alone").advanced(Dtype::I32, index), ..Targets::default() };
+        let mut to = Targets {
+            amax,
+            layout_report: run.view(tensor::LAYOUT_ALONE).advanced(Dtype::I32, index),
+            ..Targets::default()
+        };
         for &direction in Direction::of(problem) {
             let (lines, length) = direction.oriented(group.len(), cols);
             let scales = ScaleGrid::stated(problem, recipe, lines, length).stored_len();
-            to.data[direction as usize] = run.staging.workspace("a group's data", problem.dtype("y"), lines, length)?;
+            to.data[direction as usize] =
+                run.staging.workspace("a group's data", problem.dtype(tensor::Y), lines, length)?;
             to.scale_inv[direction as usize] =
                 run.staging.workspace("a group's scales", recipe.scale_dtype(), 1, scales)?;
         }
-        stage.fields = Args::default().matrix(x.advanced(problem.dtype("x"), group.start * x.stride));
+        stage.fields = Args::default().matrix(x.advanced(problem.dtype(tensor::X), group.start * x.stride));
         stage.groups = (vec![group.len()], View::default());
         stage.launch_blocks(run, to)?;
     }
@@ -50,8 +55,9 @@ pub fn grouped(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
 }
 
 pub fn multi_cast_transpose(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let kernel = run.kernel(FILE, "MultiCastTranspose", &[&problem.dtype("x"), &problem.dtype("y")])?;
-    let tensors = ["x", "shapes", "scale", "y", "y_t", "amax", "scale_inv"].map(|name| run.view(name));
+    let kernel = run.kernel(FILE, "MultiCastTranspose", &[&problem.dtype(tensor::X), &problem.dtype(tensor::Y)])?;
+    let tensors = [tensor::X, tensor::SHAPES, tensor::SCALE, tensor::Y, tensor::Y_T, tensor::AMAX, tensor::SCALE_INV]
+        .map(|name| run.view(name));
     let blocks = shapes(problem).into_iter().map(|(rows, cols)| kernel.tiles(rows, cols)).sum();
     if blocks == 0 {
         Ok(())
@@ -61,25 +67,29 @@ pub fn multi_cast_transpose(run: &mut Launcher, problem: &Problem) -> Result<(),
 }
 
 pub fn dequantize(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let ((rows, cols), recipe, dtype) = (matrix_dims(problem), Recipe::of(problem), problem.dtype("y"));
-    let kernel = run.kernel(FILE, "Dequantize", &[&problem.dtype("x"), &dtype, &blocks_type(recipe)])?;
-    let turned = problem.choice("direction") == "colwise";
-    let y = if turned { run.staging.workspace("untransposed y", dtype, rows, cols)? } else { run.view("y") };
+    let ((rows, cols), recipe, dtype) = (matrix_dims(problem), Recipe::of(problem), problem.dtype(tensor::Y));
+    let kernel = run.kernel(FILE, "Dequantize", &[&problem.dtype(tensor::X), &dtype, &blocks_type(recipe)])?;
+    let turned = problem[param::DIRECTION] == "colwise";
+    let y = if turned { run.staging.workspace("untransposed y", dtype, rows, cols)? } else { run.view(tensor::Y) };
     let grid = recipe.block().map(|_| ScaleGrid::stated(problem, recipe, rows, cols));
-    let args = with_block_scales(Args::default().matrix(run.view("x")), run.view("scale_inv"), grid);
-    run.launch(&kernel, kernel.tiles(rows, cols), args.pointer(run.view("amax")).matrix(y).size(rows).size(cols))?;
+    let args = with_block_scales(Args::default().matrix(run.view(tensor::X)), run.view(tensor::SCALE_INV), grid);
+    run.launch(
+        &kernel,
+        kernel.tiles(rows, cols),
+        args.pointer(run.view(tensor::AMAX)).matrix(y).size(rows).size(cols),
+    )?;
     if turned { transpose_into_y(run, problem, y, dtype) } else { Ok(()) }
 }
 
 pub fn swizzle_scales(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let (lines, blocks) = matrix_dims(problem);
     let kernel = run.kernel("swizzle.cu", "SwizzleScales", &[&"u8"])?;
-    let args = Args::default().pointer(run.view("x")).pointer(run.view("y")).size(lines).size(blocks);
+    let args = Args::default().pointer(run.view(tensor::X)).pointer(run.view(tensor::Y)).size(lines).size(blocks);
     run.launch(&kernel, kernel.tiles(lines, blocks), args)
 }
 
 pub fn transpose(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    transpose_into_y(run, problem, run.view("x"), problem.dtype("x"))
+    transpose_into_y(run, problem, run.view(tensor::X), problem.dtype(tensor::X))
 }
 
 fn transpose_into_y(run: &mut Launcher, problem: &Problem, source: View, dtype: Dtype) -> Result<(), Stop> {
@@ -88,14 +98,15 @@ fn transpose_into_y(run: &mut Launcher, problem: &Problem, source: View, dtype: 
     run.launch(
         &kernel,
         kernel.tiles(rows, cols),
-        Args::default().matrix(source).matrix(run.view("y")).size(rows).size(cols),
+        Args::default().matrix(source).matrix(run.view(tensor::Y)).size(rows).size(cols),
     )
 }
 
 pub fn amax_update(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let (length, scales) = (problem.dim("length"), problem.dim("scales"));
-    let kernel = run.kernel("recipe.cu", "AmaxUpdate", &[&problem.dtype("fp8")])?;
-    let args = Args::default().matrix(run.view("history")).pointer(run.view("scale")).size(length).size(scales);
-    let args = args.int(problem.choice("algorithm") == "most_recent").int(problem.number("margin") as i32);
+    let (length, scales) = (problem[dim::LENGTH], problem[dim::SCALES]);
+    let kernel = run.kernel("recipe.cu", "AmaxUpdate", &[&problem.dtype(tensor::FP8)])?;
+    let args =
+        Args::default().matrix(run.view(tensor::HISTORY)).pointer(run.view(tensor::SCALE)).size(length).size(scales);
+    let args = args.int(problem[param::ALGORITHM] == "most_recent").int(problem[param::MARGIN] as i32);
     run.launch(&kernel, kernel.tiles(1, scales), args)
 }

@@ -1,6 +1,7 @@
 //! Fused attention. Its functions gained parameters in six releases.
 
 use te_check_references::ops::attention::{self, AttentionSettings, Format};
+use te_check_references::ops::keys::{param, tensor};
 use te_check_references::{Dtype, Mode, Problem, Tensor};
 
 use crate::arch::Vendor;
@@ -35,11 +36,11 @@ struct Attention<'a> {
 impl<'a> Attention<'a> {
     fn new(run: &mut Run, problem: &'a Problem) -> Result<Self, Stop> {
         let (settings, library) = (AttentionSettings::of(problem), run.library);
-        require(problem.choice("mask") != "arbitrary", "fused attention takes no arbitrary mask")?;
+        require(problem[param::MASK] != "arbitrary", "fused attention takes no arbitrary mask")?;
         require(settings.dropout() == 0.0, "fused attention neither takes nor returns its dropout mask")?;
-        let bias_fits = run.data("bias").is_none_or(|bias| bias.dtype == problem.dtype("q"));
+        let bias_fits = run.data(tensor::BIAS).is_none_or(|bias| bias.dtype == problem.dtype(tensor::Q));
         require(bias_fits, "fused attention reads `bias` in the type of `q`")?;
-        let packing = PACKINGS.iter().take_while(|&&packing| packing != problem.choice("packing")).count();
+        let packing = PACKINGS.iter().take_while(|&&packing| packing != problem[param::PACKING]).count();
         let (layout, format) = match settings.format {
             Format::Sbhd => (packing, 0),
             Format::Bshd => (5 + packing, 1),
@@ -53,7 +54,7 @@ impl<'a> Attention<'a> {
 
         // `NVTE_Bias_Type` and `NVTE_Mask_Type`. A window that ends on the diagonal is a causal mask.
         let bias =
-            [("post_scale", 2usize), ("alibi", 3)].into_iter().find(|(name, _)| *name == problem.choice("bias_type"));
+            [("post_scale", 2usize), ("alibi", 3)].into_iter().find(|(name, _)| *name == problem[param::BIAS_TYPE]);
         let causal = settings.window[1] == Some(0);
         let mask =
             usize::from(settings.has_lengths()) + if causal { 2 + 2 * usize::from(settings.bottom_right) } else { 0 };
@@ -62,7 +63,7 @@ impl<'a> Attention<'a> {
         }
 
         let mut sums = Vec::new();
-        for (name, tokens) in [("cu_seqlens_q", settings.sq), ("cu_seqlens_kv", settings.sk)] {
+        for (name, tokens) in [(tensor::CU_SEQLENS_Q, settings.sq), (tensor::CU_SEQLENS_KV, settings.sk)] {
             let full = Tensor::from_fn(Dtype::I32, &[settings.batch + 1], |i| (i * tokens) as f64);
             sums.push(run.data(name).map_or_else(|| run.constant(name, full), Ok)?);
         }
@@ -73,7 +74,7 @@ impl<'a> Attention<'a> {
             format,
             kinds: args![bias.map_or(0, |(_, number)| number), mask, since(8, PLAIN_SOFTMAX)],
             window: settings.window.iter().map(|reach| reach.map_or(-1, |keys| keys as i64).into()).collect(),
-            training: settings.backward || !problem.flag("inference"),
+            training: settings.backward || !problem[param::INFERENCE],
             captured: problem.mode == Mode::Graph,
             lengths: sums.iter().cloned().map(Some).chain(places).map(Arg::from).collect(),
         })
@@ -82,9 +83,9 @@ impl<'a> Attention<'a> {
     /// Asks which implementation the library will take, if any.
     fn choose(&self, run: &mut Run) -> Result<&'static str, Stop> {
         let AttentionSettings { problem, heads, kv_heads, sq, sk, d, d_v, backward, .. } = self.settings;
-        let deterministic = backward && problem.flag("deterministic");
+        let deterministic = backward && problem[param::DETERMINISTIC];
         let args = [
-            args![since(5, self.training), problem.dtype("q"), problem.dtype("q"), self.layout],
+            args![since(5, self.training), problem.dtype(tensor::Q), problem.dtype(tensor::Q), self.layout],
             self.kinds.clone(),
             args![NO_DROPOUT, heads, kv_heads, sq, sk, d, d_v],
             self.window.clone(),
@@ -125,14 +126,14 @@ impl<'a> Attention<'a> {
             let data = whole.map(|whole| whole.element(place.first * self.settings.d).shaped(&self.shape(operand)));
             Operand::from(data).with(Part::ScaleInv, run.data(scale_inv)).into()
         };
-        [(Q, "q_scale_inv"), (K, "k_scale_inv"), (V, "v_scale_inv")].map(one).into()
+        [(Q, tensor::Q_SCALE_INV), (K, tensor::K_SCALE_INV), (V, tensor::V_SCALE_INV)].map(one).into()
     }
 
     /// Runs the forward pass into `o`, and returns what it keeps for the backward pass.
     fn forward(&self, run: &mut Run, o: Operand, probabilities: Operand) -> Result<Vec<Operand>, Stop> {
         let AttentionSettings { sq, sk, bottom_right, .. } = self.settings;
         let rng_state = run.constant("rng_state", Tensor::from_codes(Dtype::I64, &[2], |_| 0))?;
-        let (bias, operands) = (run.data("bias"), self.operands(run, false));
+        let (bias, operands) = (run.data(tensor::BIAS), self.operands(run, false));
         let args = |kept: Vec<Operand>, workspace: Arg| {
             let all = [
                 operands.clone(),
@@ -162,7 +163,7 @@ impl<'a> Attention<'a> {
         let statistics = described.iter().take_while(|data| data.dtype != Dtype::I64).count();
         let lse = if statistics == 1 && !self.settings.backward { self.lse(run, &described[0])? } else { None };
         if lse.is_none() {
-            run.substitutes.leave_out("lse");
+            run.substitutes.leave_out(tensor::LSE);
         }
         let mut kept = Vec::new();
         for own in &described[..statistics] {
@@ -181,9 +182,9 @@ impl<'a> Attention<'a> {
     fn lse(&self, run: &mut Run, described: &Data) -> Result<Option<Data>, Stop> {
         let AttentionSettings { batch, heads, sq, format, .. } = self.settings;
         let shape = if format == Format::Thd { vec![sq, heads, 1] } else { vec![batch, heads, sq, 1] };
-        match run.shaped("lse", &shape).filter(|_| described.dtype == Dtype::F32 && described.shape == shape) {
+        match run.shaped(tensor::LSE, &shape).filter(|_| described.dtype == Dtype::F32 && described.shape == shape) {
             Some(_) if format == Format::Thd => {
-                run.substitute("lse", &shape, move |i| Some(i % heads * sq + i / heads)).map(Some)
+                run.substitute(tensor::LSE, &shape, move |i| Some(i % heads * sq + i / heads)).map(Some)
             }
             lse => Ok(lse),
         }
@@ -192,15 +193,15 @@ impl<'a> Attention<'a> {
 
 pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let attention = Attention::new(run, problem)?;
-    let (taken, mut o, mut probabilities) = (attention.choose(run)?, Operand::from(run.data("o")), absent());
+    let (taken, mut o, mut probabilities) = (attention.choose(run)?, Operand::from(run.data(tensor::O)), absent());
     if attention.settings.is_fp8() {
-        let scale = problem.number("p_scale");
+        let scale = problem[param::P_SCALE];
         for (part, name, value) in [(Part::Scale, "p_scale", scale), (Part::ScaleInv, "p_scale_inv", scale.recip())] {
             probabilities = probabilities.with(part, run.constant(name, Tensor::from_fn(Dtype::F32, &[1], |_| value))?);
         }
         probabilities = probabilities.with(Part::Amax, run.zeroed("p_amax", Dtype::F32, &[1])?);
-        let amax = run.data("amax").map_or_else(|| run.zeroed("amax", Dtype::F32, &[1]), Ok)?;
-        o = o.with(Part::Scale, run.data("o_scale")).with(Part::Amax, amax);
+        let amax = run.data(tensor::AMAX).map_or_else(|| run.zeroed("amax", Dtype::F32, &[1]), Ok)?;
+        o = o.with(Part::Scale, run.data(tensor::O_SCALE)).with(Part::Amax, amax);
     }
     attention.forward(run, o, probabilities)?;
     (run.job.announce)(Activity::Took(taken.to_owned()));
@@ -212,13 +213,13 @@ pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let attention = Attention::new(run, problem)?;
     let Attention { settings, layout, format, captured, .. } = attention;
     let taken = attention.choose(run)?;
-    let o = run.scratch("o", problem.dtype("q"), &attention.shape(attention::Operand::O))?;
+    let o = run.scratch("o", problem.dtype(tensor::Q), &attention.shape(attention::Operand::O))?;
     let kept = attention.forward(run, o.clone().into(), absent())?;
     let args = [
         attention.operands(run, false),
-        args![o, run.data("do"), absent(), absent(), Arg::Pack(kept)],
+        args![o, run.data(tensor::DO), absent(), absent(), Arg::Pack(kept)],
         attention.operands(run, true),
-        args![run.data("dbias"), since(8, absent())],
+        args![run.data(tensor::DBIAS), since(8, absent())],
         attention.lengths,
         args![settings.sq, settings.sk, settings.scale(), NO_DROPOUT, layout],
         [format, format, layout, NO_FORMAT, NO_FORMAT].map(|added| since(15, added)).into(),
@@ -226,7 +227,7 @@ pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         attention.window,
         args![
             since(12, settings.bottom_right),
-            problem.flag("deterministic"),
+            problem[param::DETERMINISTIC],
             since(10, captured),
             Arg::Workspace,
             Arg::Stream

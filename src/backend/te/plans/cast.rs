@@ -1,6 +1,7 @@
 //! The casts, and the steps around them.
 
 use te_check_references::ops::cast::{Direction, Y};
+use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::multi_cast_transpose::shapes;
 use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout, groups};
 use te_check_references::{Dtype, Problem};
@@ -17,10 +18,10 @@ const HADAMARD_SIGNS: usize = 0xD7E8;
 
 /// By `NVTEQuantizationConfigAttribute`. Those that later releases added are set only where they are wanted.
 fn config(run: &Run, problem: &Problem) -> Arg {
-    let mut attributes = vec![(0, problem.flag("pow2").into()), (1, problem.number("amax_epsilon").into())];
+    let mut attributes = vec![(0, problem[param::POW2].into()), (1, problem[param::AMAX_EPSILON].into())];
     attributes.extend((Recipe::of(problem) == Recipe::Nvfp4Tiles).then(|| (5, true.into())));
-    if problem.flag("stochastic") {
-        attributes.extend([(4, run.data("rng_state").into()), (6, true.into())]);
+    if problem[param::STOCHASTIC] {
+        attributes.extend([(4, run.data(tensor::RNG_STATE).into()), (6, true.into())]);
     }
     Arg::Config("quantization", attributes)
 }
@@ -28,7 +29,7 @@ fn config(run: &Run, problem: &Problem) -> Arg {
 /// Does what the recipe needs before the cast itself, and gives the input and output of each cast that is left.
 fn prepare(run: &mut Run, problem: &Problem, x: Data, y: &Operand) -> Result<Vec<(Data, Operand)>, Stop> {
     let recipe = Recipe::of(problem);
-    if problem.flag("hadamard") {
+    if problem[param::HADAMARD] {
         // SAFETY: the arguments are those that hadamard_transform.h declares.
         unsafe {
             run.call("nvte_hadamard_transform_amax", args![x.clone(), y.clone(), 0usize, HADAMARD_SIGNS, Arg::Stream])
@@ -56,17 +57,17 @@ fn prepare(run: &mut Run, problem: &Problem, x: Data, y: &Operand) -> Result<Vec
 }
 
 pub fn quantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let (rows, cols, dact) = (problem.dim("rows"), problem.dim("cols"), problem.choice("dact"));
-    let (x, dbias) = (run.block("x", 0..rows, 0..cols)?, run.data("dbias"));
-    let options = ["pow2", "stochastic", "hadamard"].iter().any(|name| problem.flag(name));
-    let plain = !options && problem.number("amax_epsilon") == 0.0 && Recipe::of(problem) != Recipe::Nvfp4Tiles;
+    let (rows, cols, dact) = (problem[dim::ROWS], problem[dim::COLS], problem[param::DACT]);
+    let (x, dbias) = (run.block(tensor::X, 0..rows, 0..cols)?, run.data(tensor::DBIAS));
+    let options = [param::POW2, param::STOCHASTIC, param::HADAMARD].iter().any(|name| problem[name]);
+    let plain = !options && problem[param::AMAX_EPSILON] == 0.0 && Recipe::of(problem) != Recipe::Nvfp4Tiles;
     require(
         plain || Recipe::of(problem) == Recipe::Current || (dbias.is_none() && dact == "none"),
         "the fused casts of the C API take no options",
     )?;
     if dact != "none" {
         let target = Target::fused(run, problem, Y, cols, true)?;
-        let (dy, y) = (run.data("dy"), target.operand.clone());
+        let (dy, y) = (run.data(tensor::DY), target.operand.clone());
         match dbias {
             Some(_) => {
                 // SAFETY: the arguments are those that cast.h declares.
@@ -97,10 +98,10 @@ pub fn quantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 }
 
 pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let (cols, mut casts) = (problem.dim("cols"), Vec::new());
+    let (cols, mut casts) = (problem[dim::COLS], Vec::new());
     let targets = Target::for_groups(run, problem, Y, cols, true)?;
-    for (rows, target) in groups(problem, problem.dim("rows")).into_iter().zip(&targets) {
-        let x = run.block("x", rows, 0..cols)?;
+    for (rows, target) in groups(problem, problem[dim::ROWS]).into_iter().zip(&targets) {
+        let x = run.block(tensor::X, rows, 0..cols)?;
         casts.extend(prepare(run, problem, x, &target.operand)?);
     }
     let (count, (inputs, outputs)) = (casts.len(), casts.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
@@ -114,14 +115,14 @@ pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 pub fn multi_cast_transpose(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (mut inputs, mut outputs, mut start) = (Vec::new(), Vec::new(), 0);
     for (index, (rows, cols)) in shapes(problem).into_iter().enumerate() {
-        inputs.push(run.piece("x", start, &[rows, cols])?);
-        let y = Operand::from(run.piece("y", start, &[rows, cols])?);
-        let y = y.with(Part::ColumnData, run.piece("y_t", start, &[cols, rows])?);
+        inputs.push(run.piece(tensor::X, start, &[rows, cols])?);
+        let y = Operand::from(run.piece(tensor::Y, start, &[rows, cols])?);
+        let y = y.with(Part::ColumnData, run.piece(tensor::Y_T, start, &[cols, rows])?);
         let scalars = [
-            (Part::Scale, "scale"),
-            (Part::Amax, "amax"),
-            (Part::ScaleInv, "scale_inv"),
-            (Part::ColumnScaleInv, "scale_inv"),
+            (Part::Scale, tensor::SCALE),
+            (Part::Amax, tensor::AMAX),
+            (Part::ScaleInv, tensor::SCALE_INV),
+            (Part::ColumnScaleInv, tensor::SCALE_INV),
         ];
         outputs.push(
             scalars.into_iter().fold(y, |y, (part, name)| y.with(part, run.data(name).map(|all| all.element(index)))),
@@ -133,8 +134,8 @@ pub fn multi_cast_transpose(run: &mut Run, problem: &Problem) -> Result<(), Stop
 }
 
 pub fn dequantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let (rows, cols, recipe) = (problem.dim("rows"), problem.dim("cols"), Recipe::of(problem));
-    let (direction, swizzled) = (Direction::of(problem)[0], problem.choice("scale_layout") == "swizzled");
+    let (rows, cols, recipe) = (problem[dim::ROWS], problem[dim::COLS], Recipe::of(problem));
+    let (direction, swizzled) = (Direction::of(problem)[0], problem[param::SCALE_LAYOUT] == "swizzled");
     require(
         direction == Direction::Rowwise || recipe == Recipe::Mxfp8,
         "only MXFP8 is dequantized from its column-wise copy",
@@ -143,32 +144,45 @@ pub fn dequantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         !swizzled || run.library.has("nvte_set_tensor_param_v2"),
         "before 2.12 a tensor cannot say that it is swizzled",
     )?;
-    let data = if direction == Direction::Rowwise { run.data("x") } else { Some(untransposed(run, "x", 0..cols)?) };
+    let data = if direction == Direction::Rowwise {
+        run.data(tensor::X)
+    } else {
+        Some(untransposed(run, tensor::X, 0..cols)?)
+    };
     let grid = recipe.block().map(|_| ScaleGrid::stated(problem, recipe, rows, cols));
-    let scales = grid.map(|grid| Scales { name: "scale_inv", start: 0, recipe, grid, direction }.stage(run, swizzled));
-    let parts =
-        Part::of(direction).into_iter().zip([data, scales.transpose()?.or(run.data("scale_inv")), run.data("amax")]);
+    let scales =
+        grid.map(|grid| Scales { name: tensor::SCALE_INV, start: 0, recipe, grid, direction }.stage(run, swizzled));
+    let parts = Part::of(direction).into_iter().zip([
+        data,
+        scales.transpose()?.or(run.data(tensor::SCALE_INV)),
+        run.data(tensor::AMAX),
+    ]);
     let x = parts.fold(Operand { swizzled, ..Operand::scaled_by(recipe) }, |x, (part, data)| x.with(part, data));
     // SAFETY: the arguments are those that cast.h declares.
-    unsafe { run.call("nvte_dequantize", args![x, run.data("y"), Arg::Stream]) }
+    unsafe { run.call("nvte_dequantize", args![x, run.data(tensor::Y), Arg::Stream]) }
 }
 
 /// The function takes the scales as part of a quantized matrix, whose shape tells it what is padding.
 pub fn swizzle_scales(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let fp8 = te_check_references::DtypeChoice::E4m3.resolve(run.library.fp8);
     let (recipe, dtype) =
-        if problem.dtype("x") == Dtype::E8m0 { (Recipe::Mxfp8, fp8) } else { (Recipe::Nvfp4, Dtype::E2m1) };
-    let (rows, length) = (problem.dim("rows"), problem.dim("cols") * recipe.block().unwrap_or(1));
+        if problem.dtype(tensor::X) == Dtype::E8m0 { (Recipe::Mxfp8, fp8) } else { (Recipe::Nvfp4, Dtype::E2m1) };
+    let (rows, length) = (problem[dim::ROWS], problem[dim::COLS] * recipe.block().unwrap_or(1));
     let (lines, blocks) = ScaleGrid::new(recipe, ScaleLayout::Padded, rows, length).stored_shape();
     let x = Operand::scaled_by(recipe).with(Part::Data, run.scratch("quantized data", dtype, &[rows, length])?);
-    let (x, y) = (x.with(Part::ScaleInv, run.piece("x", 0, &[lines, blocks])?), run.piece("y", 0, &[lines, blocks])?);
+    let (x, y) = (
+        x.with(Part::ScaleInv, run.piece(tensor::X, 0, &[lines, blocks])?),
+        run.piece(tensor::Y, 0, &[lines, blocks])?,
+    );
     swizzle(run, x, Direction::Rowwise, y)
 }
 
 pub fn amax_update(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let algorithm = Arg::Text(if problem.choice("algorithm") == "max" { c"max" } else { c"most_recent" });
-    let mut args = Vec::from(["history", "scale", "history_out", "scale_out"].map(|name| run.data(name).into()));
-    args.extend(args![algorithm, problem.dtype("fp8"), problem.number("margin"), Arg::Stream]);
+    let algorithm = Arg::Text(if problem[param::ALGORITHM] == "max" { c"max" } else { c"most_recent" });
+    let mut args = Vec::from(
+        [tensor::HISTORY, tensor::SCALE, tensor::HISTORY_OUT, tensor::SCALE_OUT].map(|name| run.data(name).into()),
+    );
+    args.extend(args![algorithm, problem.dtype(tensor::FP8), problem[param::MARGIN] as f64, Arg::Stream]);
     // SAFETY: the arguments are those that recipe.h declares.
     unsafe { run.call("nvte_delayed_scaling_recipe_amax_and_scale_update", args) }
 }

@@ -2,6 +2,7 @@
 
 use te_check_references::ops::cast::Direction;
 use te_check_references::ops::gemm::{Epilogue, GemmSettings, GroupProduct, Side};
+use te_check_references::ops::keys::{param, tensor};
 use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout};
 use te_check_references::{Dtype, Problem};
 
@@ -56,14 +57,16 @@ fn operand(run: &mut Run, settings: &GemmSettings, group: &GroupProduct, side: S
 pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let settings = GemmSettings::of(problem);
     let (alpha, beta, epilogue, group) =
-        (problem.number("alpha"), settings.beta(), settings.epilogue, &settings.group_products()[0]);
-    require(beta == 0.0 || problem.flag("accumulate"), "the C API adds only what `d` itself holds")?;
+        (problem[param::ALPHA], settings.beta(), settings.epilogue, &settings.group_products()[0]);
+    require(beta == 0.0 || problem[param::ACCUMULATE], "the C API adds only what `d` itself holds")?;
     let (a, b) = (operand(run, &settings, group, Side::B)?, operand(run, &settings, group, Side::A)?);
-    let scalars = [(Part::Scale, "d_scale"), (Part::Amax, "amax"), (Part::ScaleInv, "d_scale_inv")];
-    let d = scalars.into_iter().fold(Operand::from(run.data("d")), |d, (part, name)| d.with(part, run.data(name)));
+    let scalars = [(Part::Scale, tensor::D_SCALE), (Part::Amax, tensor::AMAX), (Part::ScaleInv, tensor::D_SCALE_INV)];
+    let d =
+        scalars.into_iter().fold(Operand::from(run.data(tensor::D)), |d, (part, name)| d.with(part, run.data(name)));
     let (workspace, [bias, dbias, aux]) =
-        (workspace(run, &settings)?, ["bias", "dbias", "aux"].map(|name| run.data(name)));
-    let [trans_a, trans_b, split] = ["trans_b", "trans_a", "split_accumulator"].map(|name| problem.flag(name));
+        (workspace(run, &settings)?, [tensor::BIAS, tensor::DBIAS, tensor::AUX].map(|name| run.data(name)));
+    let [trans_a, trans_b, split] =
+        [param::TRANS_B, param::TRANS_A, param::SPLIT_ACCUMULATOR].map(|name| problem[name]);
 
     if run.library.has("nvte_cublas_gemm_v2") {
         // By `NVTEMatmulConfigAttribute`.
@@ -88,17 +91,17 @@ pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 }
 
 pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let (settings, accumulate) = (GemmSettings::of(problem), problem.flag("accumulate"));
-    let unscaled = problem.number("alpha") == 1.0 && settings.beta() == f64::from(accumulate);
+    let (settings, accumulate) = (GemmSettings::of(problem), problem[param::ACCUMULATE]);
+    let unscaled = problem[param::ALPHA] == 1.0 && settings.beta() == f64::from(accumulate);
     require(unscaled, "the C API's list of products takes no `alpha` or `beta`")?;
     let (group_products, mut lists) = (settings.group_products(), [const { Vec::new() }; 5]);
     for group in &group_products {
         let bias = settings
             .epilogue
             .adds_bias()
-            .then(|| run.piece("bias", group.index * settings.n, &[settings.n]))
+            .then(|| run.piece(tensor::BIAS, group.index * settings.n, &[settings.n]))
             .transpose()?;
-        let d = run.block("d", group.d_row..group.d_row + group.rows.len(), 0..settings.n)?;
+        let d = run.block(tensor::D, group.d_row..group.d_row + group.rows.len(), 0..settings.n)?;
         let (a, b) = (operand(run, &settings, group, Side::B)?, operand(run, &settings, group, Side::A)?);
         lists.iter_mut().zip([a, b, d.into(), bias.into(), absent()]).for_each(|(list, operand)| list.push(operand));
     }
@@ -106,7 +109,8 @@ pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     // SAFETY: the function takes no arguments.
     let streams = if run.library.has(asks) { unsafe { run.ask(asks, Vec::new()) }? } else { FIRST_STREAM_COUNT };
     let workspaces = (0..streams).map(|_| workspace(run, &settings)).collect::<Result<Vec<_>, _>>()?;
-    let [trans_a, trans_b, split] = ["trans_b", "trans_a", "split_accumulator"].map(|name| problem.flag(name));
+    let [trans_a, trans_b, split] =
+        [param::TRANS_B, param::TRANS_A, param::SPLIT_ACCUMULATOR].map(|name| problem[name]);
     let mut args = Vec::from(lists.map(Arg::from));
     args.extend(args![
         group_products.len(),

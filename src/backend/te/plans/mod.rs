@@ -12,6 +12,7 @@ mod rope;
 mod softmax;
 
 use te_check_references::Problem;
+use te_check_references::ops::keys::tensor;
 
 use super::arguments::{Arg, args};
 use super::run::Run;
@@ -27,7 +28,9 @@ pub fn find(op: &str) -> Option<Plan> {
         "dequantize" => cast::dequantize,
         "swizzle_scales" => cast::swizzle_scales,
         // SAFETY: the arguments are those that transpose.h declares.
-        "transpose" => |run, _| unsafe { run.call("nvte_transpose", args![run.data("x"), run.data("y"), Arg::Stream]) },
+        "transpose" => {
+            |run, _| unsafe { run.call("nvte_transpose", args![run.data(tensor::X), run.data(tensor::Y), Arg::Stream]) }
+        }
         "amax_update" => cast::amax_update,
         "activation_fwd" => activation::forward,
         "activation_bwd" => activation::backward,

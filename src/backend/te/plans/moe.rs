@@ -1,5 +1,6 @@
 //! The router, its auxiliary loss, and moving tokens to their experts and back.
 
+use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::moe::aux_loss::{factor, total_tokens};
 use te_check_references::ops::moe::permute::{Shapes, sorted_slots};
 use te_check_references::ops::moe::router::Router;
@@ -15,26 +16,28 @@ use crate::backend::te::tensors::Data;
 const WIDE_SCORES: u32 = 13;
 
 pub fn router(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let (router, shape) = (Router::new(problem), ["tokens", "experts"].map(|dim| problem.dim(dim)));
+    let (router, shape) = (Router::new(problem), [dim::TOKENS, dim::EXPERTS].map(|dim| problem[dim]));
     let backward = problem.op.name().ends_with("bwd");
     let stem = if router.dense { "score_for_moe_aux_loss" } else { "topk_with_score_function" };
     let function = format!("nvte_fused_{stem}_{}", if backward { "backward" } else { "forward" });
-    let inner = if run.library.release.is_from(WIDE_SCORES, &function)? { Dtype::F32 } else { problem.dtype("logits") };
-    let scores = run.data("scores").or(run.data("dscores"));
+    let inner =
+        if run.library.release.is_from(WIDE_SCORES, &function)? { Dtype::F32 } else { problem.dtype(tensor::LOGITS) };
+    let scores = run.data(tensor::SCORES).or(run.data(tensor::DSCORES));
     require(
         scores.as_ref().is_none_or(|scores| scores.dtype == inner),
         &format!("this release has {inner} scores here"),
     )?;
-    let saved = match run.data("intermediate") {
+    let saved = match run.data(tensor::INTERMEDIATE) {
         None => run.scratch("intermediate", inner, &shape)?,
         Some(saved) if saved.dtype == inner => saved,
         Some(_) => run.derived("intermediate", inner, &shape, move |inputs| {
-            Tensor::from_fn(inner, &shape, |i| inputs["intermediate"].value(i))
+            Tensor::from_fn(inner, &shape, |i| inputs[tensor::INTERMEDIATE].value(i))
         })?,
     };
 
     let [logits, probs, map, bias, dprobs, dlogits] =
-        ["logits", "probs", "routing_map", "expert_bias", "dprobs", "dlogits"].map(|name| run.data(name));
+        [tensor::LOGITS, tensor::PROBS, tensor::ROUTING_MAP, tensor::EXPERT_BIAS, tensor::DPROBS, tensor::DLOGITS]
+            .map(|name| run.data(name));
     let (selection, score) = (router.selection, usize::from(!router.sigmoid));
     let sizes = args![shape[0], shape[1], selection.top_k];
     let groups =
@@ -61,9 +64,9 @@ pub fn router(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 const CONSTANTS: [usize; 1] = [2];
 
 pub fn aux_loss(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let [probs, counts, loss] = ["probs", "tokens_per_expert", "loss"].map(|name| run.data(name));
-    let (tokens, experts, top_k) = (problem.dim("tokens"), problem.dim("experts"), problem.number("top_k") as usize);
-    let (coeff, constants) = (problem.number("coeff"), run.scratch("constants", Dtype::F32, &CONSTANTS)?);
+    let [probs, counts, loss] = [tensor::PROBS, tensor::TOKENS_PER_EXPERT, tensor::LOSS].map(|name| run.data(name));
+    let (tokens, experts, top_k) = (problem[dim::TOKENS], problem[dim::EXPERTS], problem[param::TOP_K] as usize);
+    let (coeff, constants) = (problem[param::COEFF], run.scratch("constants", Dtype::F32, &CONSTANTS)?);
     let args = args![
         probs,
         counts,
@@ -82,9 +85,9 @@ pub fn aux_loss(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 }
 
 pub fn aux_loss_backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let [counts, dloss, dprobs] = ["tokens_per_expert", "dloss", "dprobs"].map(|name| run.data(name));
+    let [counts, dloss, dprobs] = [tensor::TOKENS_PER_EXPERT, tensor::DLOSS, tensor::DPROBS].map(|name| run.data(name));
     let constants = run.constant("constants", Tensor::from_fn(Dtype::F32, &CONSTANTS, |_| factor(problem)))?;
-    let args = args![constants, counts, problem.dim("tokens"), problem.dim("experts"), dloss, dprobs, Arg::Stream];
+    let args = args![constants, counts, problem[dim::TOKENS], problem[dim::EXPERTS], dloss, dprobs, Arg::Stream];
     // SAFETY: the arguments are those that fused_router.h declares.
     unsafe { run.call("nvte_fused_moe_aux_loss_backward", args) }
 }
@@ -100,17 +103,22 @@ fn call_permute(run: &mut Run, shapes: Shapes, tensors: [Option<Data>; 7]) -> Re
 pub fn permute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let shapes = Shapes::of(problem);
     let order = run.derived("sorted slots", Dtype::I32, &[shapes.tokens * shapes.top_k], |inputs| {
-        let slots = sorted_slots(&inputs["indices"]);
+        let slots = sorted_slots(&inputs[tensor::INDICES]);
         Tensor::from_codes(Dtype::I32, &[slots.len()], |row| slots[row] as u64)
     })?;
-    call_permute(run, shapes, [run.data("x"), run.data("y"), Some(order), run.data("row_map"), None, None, None])
+    call_permute(
+        run,
+        shapes,
+        [run.data(tensor::X), run.data(tensor::Y), Some(order), run.data(tensor::ROW_MAP), None, None, None],
+    )
 }
 
 /// Also `permute_bwd`.
 pub fn unpermute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
     let [rows, sums, map, probs] =
-        [problem.op.slots()[0].name, problem.op.outputs()[0], "row_map", "probs"].map(|name| run.data(name));
+        [problem.op.slots()[0].name, problem.op.outputs()[0], tensor::ROW_MAP, tensor::PROBS]
+            .map(|name| run.data(name));
     // SAFETY: the arguments are those that permutation.h declares.
     unsafe { run.call("nvte_unpermute", args![rows, sums, map, probs, tokens, top_k, cols, Arg::Stream]) }
 }
@@ -118,7 +126,8 @@ pub fn unpermute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 /// A forward input is what selects this direction, even where no weights make it needed.
 pub fn unpermute_backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let shapes = Shapes::of(problem);
-    let x = run.data("x").map_or_else(|| run.scratch("x", shapes.dtype, &[shapes.rows, shapes.cols]), Ok)?;
-    let [dy, dx, map, probs, dprobs] = ["dy", "dx", "row_map", "probs", "dprobs"].map(|name| run.data(name));
+    let x = run.data(tensor::X).map_or_else(|| run.scratch("x", shapes.dtype, &[shapes.rows, shapes.cols]), Ok)?;
+    let [dy, dx, map, probs, dprobs] =
+        [tensor::DY, tensor::DX, tensor::ROW_MAP, tensor::PROBS, tensor::DPROBS].map(|name| run.data(name));
     call_permute(run, shapes, [dy, dx, None, map, probs, dprobs, Some(x)])
 }

@@ -1,5 +1,6 @@
 //! The optimizers, and the other ops on lists of tensors. Each tensor of a list is an allocation of its own.
 
+use te_check_references::ops::keys::{param, tensor};
 use te_check_references::ops::multi_tensor::ranges;
 use te_check_references::{Dtype, Problem};
 
@@ -35,7 +36,7 @@ unsafe fn call(
         };
         lists.push(ranges.iter().map(member).collect::<Result<Vec<Data>, _>>()?);
     }
-    let flag = run.data("found_inf").map_or_else(|| run.zeroed("skip flag", Dtype::I32, &[1]), Ok)?;
+    let flag = run.data(tensor::FOUND_INF).map_or_else(|| run.zeroed("skip flag", Dtype::I32, &[1]), Ok)?;
     let (first, last) =
         (args![CHUNK, flag, lists, names.len(), ranges.len()], args![before(7, run.library.gpu), Arg::Stream]);
     // SAFETY: the caller vouches for its arguments, and multi_tensor.h declares the others for each of these functions.
@@ -44,11 +45,11 @@ unsafe fn call(
 
 pub fn scale(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     // SAFETY: the arguments are those that multi_tensor.h declares.
-    unsafe { call(run, problem, &["x", "y"], Dtype::F32, args![problem.number("scale")]) }
+    unsafe { call(run, problem, &[tensor::X, tensor::Y], Dtype::F32, args![problem[param::SCALE]]) }
 }
 
 pub fn l2norm(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let (per_tensor, sizes) = (problem.flag("per_tensor"), ranges(problem));
+    let (per_tensor, sizes) = (problem[param::PER_TENSOR], ranges(problem));
     let chunks = sizes.iter().map(|range| range.len().div_ceil(CHUNK)).max().unwrap_or(0);
     let sums = run.zeroed("partial sums", Dtype::F32, &[MOST_BLOCKS])?;
     let each = per_tensor.then(|| run.zeroed("each tensor's sums", Dtype::F32, &[sizes.len() * chunks])).transpose()?;
@@ -57,9 +58,9 @@ pub fn l2norm(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         call(
             run,
             problem,
-            &["x"],
+            &[tensor::X],
             Dtype::F32,
-            args![sums, each, run.data("norm"), run.data("norms"), per_tensor, chunks],
+            args![sums, each, run.data(tensor::NORM), run.data(tensor::NORMS), per_tensor, chunks],
         )
     }
 }
@@ -67,29 +68,45 @@ pub fn l2norm(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 pub fn adam(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     // Later releases check this themselves.
     let checked = run.library.release.is_from(6, "nvte_multi_tensor_adam_cuda")?;
-    require(checked || problem.dtype("m") == Dtype::F32, "this release keeps Adam's moments in f32")?;
-    let [lr, beta1, beta2, eps, step, decay] =
-        ["lr", "beta1", "beta2", "eps", "step", "weight_decay"].map(|name| problem.number(name));
-    let own =
-        args![lr, beta1, beta2, eps, step as i64, problem.flag("decoupled"), problem.flag("bias_correction"), decay];
+    require(checked || problem.dtype(tensor::M) == Dtype::F32, "this release keeps Adam's moments in f32")?;
+    let [lr, beta1, beta2, eps, decay] =
+        [param::LR, param::BETA1, param::BETA2, param::EPS, param::WEIGHT_DECAY].map(|name| problem[name]);
+    let own = args![
+        lr,
+        beta1,
+        beta2,
+        eps,
+        problem[param::STEP],
+        problem[param::DECOUPLED],
+        problem[param::BIAS_CORRECTION],
+        decay
+    ];
     // SAFETY: the arguments are those that multi_tensor.h declares.
     unsafe {
-        call(run, problem, &["g", "p", "m", "v", "master"][..4 + usize::from(problem.flag("master"))], Dtype::F32, own)
+        call(
+            run,
+            problem,
+            &[tensor::G, tensor::P, tensor::M, tensor::V, tensor::MASTER][..4 + usize::from(problem[param::MASTER])],
+            Dtype::F32,
+            own,
+        )
     }
 }
 
 pub fn sgd(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let (lists, weights) = match problem.flag("master") {
-        true => (&["g", "master", "m", "p"][..], Dtype::F32),
-        false => (&["g", "p", "m"][..], problem.dtype("p")),
+    let (lists, weights) = match problem[param::MASTER] {
+        true => (&[tensor::G, tensor::MASTER, tensor::M, tensor::P][..], Dtype::F32),
+        false => (&[tensor::G, tensor::P, tensor::M][..], problem.dtype(tensor::P)),
     };
     require(
-        run.data("m").is_none_or(|m| m.dtype == weights),
+        run.data(tensor::M).is_none_or(|m| m.dtype == weights),
         "the C API keeps SGD's momentum in the type of its weights",
     )?;
     let [decay, momentum, dampening, lr, scale] =
-        ["weight_decay", "momentum", "dampening", "lr", "grad_scale"].map(|name| problem.number(name));
-    let [nesterov, first_step, decoupled] = ["nesterov", "first_step", "decoupled"].map(|name| problem.flag(name));
+        [param::WEIGHT_DECAY, param::MOMENTUM, param::DAMPENING, param::LR, param::GRAD_SCALE]
+            .map(|name| problem[name]);
+    let [nesterov, first_step, decoupled] =
+        [param::NESTEROV, param::FIRST_STEP, param::DECOUPLED].map(|name| problem[name]);
     // SAFETY: the arguments are those that multi_tensor.h declares.
     unsafe {
         call(

@@ -2,6 +2,7 @@
 
 use te_check_references::Problem;
 use te_check_references::ops::cast::Y;
+use te_check_references::ops::keys::{dim, param, tensor};
 
 use super::quantized::Target;
 use crate::backend::Stop;
@@ -18,20 +19,39 @@ fn tensors(run: &Run, names: &[&str]) -> Vec<Arg> {
 /// # Safety
 /// `args` must be that function's parameters before its workspace.
 unsafe fn call(run: &mut Run, problem: &Problem, mut args: Vec<Arg>) -> Result<(), Stop> {
-    args.extend(args![Arg::Workspace, run.queue.multiprocessors, problem.flag("zero_centered_gamma"), Arg::Stream]);
+    args.extend(args![Arg::Workspace, run.queue.multiprocessors, problem[param::ZERO_CENTERED_GAMMA], Arg::Stream]);
     // SAFETY: the caller vouches for its arguments, and normalization.h declares the others for each of these functions.
     unsafe { run.call(&format!("nvte_{}", problem.op.name()), args) }
 }
 
 pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let y = Target::fused(run, problem, Y, problem.dim("cols"), false)?;
-    let (inputs, statistics) = (tensors(run, &["x", "gamma", "beta"]), tensors(run, &["mu", "rsigma"]));
+    let y = Target::fused(run, problem, Y, problem[dim::COLS], false)?;
+    let (inputs, statistics) =
+        (tensors(run, &[tensor::X, tensor::GAMMA, tensor::BETA]), tensors(run, &[tensor::MU, tensor::RSIGMA]));
     // SAFETY: the arguments are those that normalization.h declares.
-    unsafe { call(run, problem, [inputs, args![problem.number("eps"), y.operand.clone()], statistics].concat()) }?;
+    unsafe { call(run, problem, [inputs, args![problem[param::EPS], y.operand.clone()], statistics].concat()) }?;
     y.finish(run)
 }
 
 pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     // SAFETY: the arguments are those that normalization.h declares.
-    unsafe { call(run, problem, tensors(run, &["dy", "x", "mu", "rsigma", "gamma", "dx", "dgamma", "dbeta"])) }
+    unsafe {
+        call(
+            run,
+            problem,
+            tensors(
+                run,
+                &[
+                    tensor::DY,
+                    tensor::X,
+                    tensor::MU,
+                    tensor::RSIGMA,
+                    tensor::GAMMA,
+                    tensor::DX,
+                    tensor::DGAMMA,
+                    tensor::DBETA,
+                ],
+            ),
+        )
+    }
 }

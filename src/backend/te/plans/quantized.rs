@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use te_check_references::Problem;
 use te_check_references::ops::cast::{Direction, Names};
+use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout, groups};
 
 use crate::backend::Stop;
@@ -80,18 +81,18 @@ impl Target {
         cols: usize,
         can_swizzle: bool,
     ) -> Result<Vec<Self>, Stop> {
-        let (recipe, layout) = (Recipe::of(problem), problem.choice("scale_layout").parse());
+        let (recipe, layout) = (Recipe::of(problem), problem[param::SCALE_LAYOUT].parse());
         let layout = layout.unwrap_or(ScaleLayout::Padded);
-        ["scale_layout", "layout_alone"]
+        [tensor::SCALE_LAYOUT, tensor::LAYOUT_ALONE]
             .into_iter()
             .for_each(|name| run.substitutes.report(name, (layout as u8).into()));
         let swizzled = layout == ScaleLayout::Swizzled;
         let at_once = swizzled && can_swizzle && recipe == Recipe::Mxfp8 && run.library.has("nvte_set_tensor_param_v2");
 
         let (mut targets, mut starts) = (Vec::new(), [0; 2]);
-        for (group, rows) in groups(problem, problem.dim("rows")).into_iter().enumerate() {
-            let [scale, scale_inv, amax, amax_t] =
-                ["scale", "scale_inv", "amax", "amax_t"].map(|name| run.data(name).map(|data| data.element(group)));
+        for (group, rows) in groups(problem, problem[dim::ROWS]).into_iter().enumerate() {
+            let [scale, scale_inv, amax, amax_t] = [tensor::SCALE, tensor::SCALE_INV, tensor::AMAX, tensor::AMAX_T]
+                .map(|name| run.data(name).map(|data| data.element(group)));
             let amax_t = amax_t.or(amax.clone()).filter(|_| recipe.is_nvfp4());
             let mut operand = Operand { swizzled: at_once, ..Operand::scaled_by(recipe) };
             operand = operand.with(Part::Scale, scale).with(Part::Amax, amax).with(Part::ColumnAmax, amax_t);

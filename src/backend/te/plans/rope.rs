@@ -1,6 +1,7 @@
 //! Rotary position embedding.
 
 use te_check_references::Problem;
+use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::rope::rotary;
 
 use crate::backend::Stop;
@@ -13,26 +14,26 @@ use crate::backend::te::tensors::absent;
 const BACKWARD_STARTS: u32 = 10;
 
 pub fn rope(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let [seq, batch, heads, dim] = ["seq", "batch", "heads", "dim"].map(|name| problem.dim(name));
+    let [seq, batch, heads, dim] = [dim::SEQ, dim::BATCH, dim::HEADS, dim::DIM].map(|name| problem[name]);
     let (function, starts) = match problem.op.name() {
-        "rope_fwd" => ("nvte_fused_rope_forward", run.data("start_positions").into()),
-        _ => ("nvte_fused_rope_backward", since(BACKWARD_STARTS, run.data("start_positions"))),
+        "rope_fwd" => ("nvte_fused_rope_forward", run.data(tensor::START_POSITIONS).into()),
+        _ => ("nvte_fused_rope_backward", since(BACKWARD_STARTS, run.data(tensor::START_POSITIONS))),
     };
-    if matches!(starts, Arg::Since(..)) && problem.flag("start_positions") {
+    if matches!(starts, Arg::Since(..)) && problem[param::START_POSITIONS] {
         require(
             run.library.release.is_from(BACKWARD_STARTS, function)?,
             "its backward takes `start_positions` from 2.10",
         )?;
     }
     // `NVTE_QKV_Format`, and the strides of a position and of a sequence.
-    let (format, strides) = match problem.choice("format") {
+    let (format, strides) = match problem[param::FORMAT] {
         "sbhd" => (0usize, args![batch * heads * dim, heads * dim]),
         _ => (1, args![heads * dim, seq * heads * dim]),
     };
     let [source, result] = [problem.op.slots()[0].name, problem.op.outputs()[0]].map(|name| run.data(name));
     let (context_ranks, context_rank) = (1usize, 0usize);
     let args = [
-        args![source, absent(), run.data("freqs"), starts, result, format, problem.flag("interleaved")],
+        args![source, absent(), run.data(tensor::FREQS), starts, result, format, problem[param::INTERLEAVED]],
         args![context_ranks, context_rank, seq, batch, heads, dim, rotary(problem)],
         strides,
         args![dim, 1usize, Arg::Stream],
