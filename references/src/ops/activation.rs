@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::cast::{self, Cast, Values};
 use super::scaling::Recipe;
-use super::{BuiltIn, FAST_MATH, MATRIX, WIDE_OR_FP8, WIDE_X, infer_matrix_dims, matrix_dims};
+use super::{BuiltIn, FAST_MATH, MATRIX, Traits, WIDE_OR_FP8, WIDE_X, infer_matrix_dims, matrix_dims};
 use crate::budget::{Ball, Sigmoid, Tile, Unary};
 use crate::ops::keys::{dim, param, tensor};
 use crate::simd::{greater, lesser};
@@ -18,6 +18,7 @@ const PARAMS: &[&[Param]] = &[&[param::ACT.declare(ACTS, "The function"), FAST_M
 
 pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "activation_fwd",
+    traits: Traits::PLAIN,
     about: "`act(x)`. A gated `x` has `2 * cols` columns, and its first half goes through the function",
     dims: MATRIX,
     slots: &[WIDE_X, Slot::following(tensor::Y, WIDE_OR_FP8)],
@@ -32,6 +33,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
 
 pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "activation_bwd",
+    traits: Traits::BACKWARD,
     about: "The gradient of `activation_fwd`, from its input",
     dims: MATRIX,
     slots: &[WIDE_X, Slot::following(tensor::DX, WIDE_OR_FP8)],
@@ -46,7 +48,9 @@ pub(super) const BACKWARD: BuiltIn = BuiltIn {
                 "no block may span both halves of a gated `dx`, so `cols` must be a multiple of {block}"
             )));
         }
-        backward_cast(problem).tensors(vec![x_spec(problem), dy])
+        let mut tensors = backward_cast(problem).tensors(vec![x_spec(problem), dy])?;
+        tensors.iter_mut().filter(|spec| spec.name == tensor::DX).for_each(|dx| dx.gated = Activation::of(problem).1);
+        Ok(tensors)
     },
     input,
     infer_settings: |problem, tensors| infer_settings(problem, tensors, cast::DX),
@@ -164,7 +168,8 @@ fn x_width(problem: &Problem) -> usize {
 }
 
 fn x_spec(problem: &Problem) -> TensorSpec {
-    TensorSpec::matrix(tensor::X, Role::In, problem.dtype(tensor::X), problem[dim::ROWS], x_width(problem))
+    let x = TensorSpec::matrix(tensor::X, Role::In, problem.dtype(tensor::X), problem[dim::ROWS], x_width(problem));
+    TensorSpec { gated: Activation::of(problem).1, ..x }
 }
 
 fn backward_cast(problem: &Problem) -> Cast<'_> {

@@ -1,6 +1,6 @@
 //! `amax_update`: delayed scaling's step, which rolls the amax history and computes the next scales.
 
-use super::{BuiltIn, FP8, in_f32, required};
+use super::{BuiltIn, FP8, Traits, in_f32, required};
 use crate::budget::Ball;
 use crate::number::pow2;
 use crate::ops::keys::{dim, param, tensor};
@@ -9,6 +9,7 @@ use crate::{Dtype, DtypeChoice, Fill, Invalid, Problem, Role, Slot, Tensor, Tens
 
 pub(super) const AMAX_UPDATE: BuiltIn = BuiltIn {
     name: "amax_update",
+    traits: Traits::PLAIN,
     about: "Rolls each column of `history`, whose row 0 is the newest amax, and computes its next scale",
     dims: &[dim::LENGTH.name(), dim::SCALES.name()],
     slots: &[Slot::fixed(tensor::FP8, FP8, DtypeChoice::E4m3)],

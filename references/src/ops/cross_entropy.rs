@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::ranks::{RANKS, check_shardable};
-use super::{BF16, BuiltIn, WIDE, required};
+use super::{BF16, BuiltIn, Sharding, Traits, WIDE, required};
 use crate::budget::{Ball, FEWEST_LANES, Softmax, Sum, Tile, UNIT_ROUNDOFF, reduce_bands, spans};
 use crate::fill::Random;
 use crate::ops::keys::{dim, param, tensor};
@@ -21,6 +21,7 @@ pub(super) const PARAMS: &[Param] = &[
 
 pub(super) const CROSS_ENTROPY: BuiltIn = BuiltIn {
     name: "cross_entropy",
+    traits: Traits { sharding: Some(Sharding::Vocabulary), ..Traits::PLAIN },
     about: "`logsumexp(logits) - logits[target]` by row, and its gradient times `dloss`",
     dims: &[dim::ROWS.name(), dim::VOCAB.name()],
     slots: &[Slot::fixed(tensor::LOGITS, WIDE, BF16), Slot::following(tensor::DLOGITS, WIDE)],

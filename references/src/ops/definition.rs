@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::Traits;
 use crate::case_file::CaseFile;
 use crate::names::{self, UnknownName};
 use crate::verdict::Comparison;
@@ -27,6 +28,10 @@ pub trait Op: Sync + 'static {
     fn products(&self, problem: &Problem) -> usize;
     /// Tells `comparison` what every output must be, given the inputs.
     fn compare(&self, problem: &Problem, inputs: &Tensors, comparison: &Comparison) -> Result<(), Invalid>;
+
+    fn traits(&self) -> Traits {
+        Traits::PLAIN
+    }
 
     /// Adds the grade to a verdict that failed, if the op can tell an imprecise result from a wrong one.
     fn grade(&self, _problem: &Problem, _inputs: &Tensors, _candidate: &Candidate, _verdict: &mut Verdict) {}
@@ -87,6 +92,7 @@ impl fmt::Debug for dyn Op {
 pub struct BuiltIn {
     pub(crate) name: &'static str,
     pub(crate) about: &'static str,
+    pub(crate) traits: Traits,
     pub(crate) dims: &'static [&'static str],
     pub(crate) slots: &'static [Slot],
     pub(crate) outputs: &'static [&'static str],
@@ -107,6 +113,10 @@ impl Op for BuiltIn {
 
     fn about(&self) -> &'static str {
         self.about
+    }
+
+    fn traits(&self) -> Traits {
+        self.traits
     }
 
     fn dims(&self) -> &'static [&'static str] {

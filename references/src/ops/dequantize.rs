@@ -1,7 +1,7 @@
 //! `dequantize`: a quantized matrix times its inverse scales, in f32, rounded to a wide type.
 
 use super::scaling::{NVFP4_RANGE, Recipe, STORED_LAYOUT, STORED_RECIPE, ScaleGrid};
-use super::{BF16, BuiltIn, MATRIX, NARROW, WIDE, cast, in_f32, infer_matrix_dims, matrix_dims};
+use super::{BF16, BuiltIn, MATRIX, NARROW, Traits, WIDE, cast, in_f32, infer_matrix_dims, matrix_dims};
 use crate::budget::{Ball, Tile, for_bands, spans};
 use crate::ops::keys::{param, tensor};
 use crate::verdict::Comparison;
@@ -9,6 +9,7 @@ use crate::{DtypeChoice, Fill, Invalid, Problem, Role, Slot, TensorSpec, Tensors
 
 pub(super) const DEQUANTIZE: BuiltIn = BuiltIn {
     name: "dequantize",
+    traits: Traits::PLAIN,
     about: "Multiplies `x` by `scale_inv`. The shape is that of `x`, whose blocks run along its rows",
     dims: MATRIX,
     slots: &[Slot::fixed(tensor::X, NARROW, DtypeChoice::E4m3), Slot::fixed(tensor::Y, WIDE, BF16)],

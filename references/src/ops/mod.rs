@@ -21,12 +21,14 @@ pub mod rope;
 pub mod scaling;
 mod softmax;
 mod swizzle;
+mod traits;
 mod transpose;
 pub mod vocabulary;
 
 pub use self::definition::{BuiltIn, Op};
 use self::keys::{dim, param, tensor};
 pub use self::registry::{all, find, register};
+pub use self::traits::{Sharding, Traits};
 use crate::{Dtype, DtypeChoice, Flag, Invalid, Param, Problem, Slot, Tensor, Tensors};
 
 pub static BUILT_IN: &[&dyn Op] = &[

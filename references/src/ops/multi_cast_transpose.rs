@@ -2,7 +2,7 @@
 
 use super::cast::per_tensor::{Amax, reciprocal, scaled};
 use super::scaling::infer_sizes;
-use super::{BuiltIn, FP8, WIDE_X, activation, required};
+use super::{BuiltIn, FP8, Traits, WIDE_X, activation, required};
 use crate::budget::{Ball, Tile, spans};
 use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
@@ -12,6 +12,7 @@ const MOST_TENSORS: usize = 1 << 16;
 
 pub(super) const MULTI_CAST_TRANSPOSE: BuiltIn = BuiltIn {
     name: "multi_cast_transpose",
+    traits: Traits::PLAIN,
     about: "Casts and transposes a list of matrices that lie back to back, each with its own scale",
     dims: &[dim::TENSORS.name()],
     slots: &[WIDE_X, Slot::fixed(tensor::Y, FP8, DtypeChoice::E4m3)],

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::cast::{self, Cast, Values};
 use super::ranks::{RANKS, check_shardable, parts, ranks};
-use super::{BuiltIn, MATRIX, WIDE, WIDE_OR_FP8, WIDE_X, infer_flag, infer_matrix_dims, matrix_dims};
+use super::{BuiltIn, MATRIX, Sharding, Traits, WIDE, WIDE_OR_FP8, WIDE_X, infer_flag, infer_matrix_dims, matrix_dims};
 use crate::budget::{Ball, ColumnSums, Sketch, Sum, TILE, Tile, UNIT_ROUNDOFF, for_bands, reduce_bands, spans};
 use crate::ops::keys::{dim, param, tensor};
 use crate::simd::{largest, vectorised};
@@ -27,6 +27,7 @@ const FORWARD_PARAMS: &[&[Param]] = &[
 
 pub(super) const LAYERNORM_FWD: BuiltIn = BuiltIn {
     name: "layernorm_fwd",
+    traits: Traits::PLAIN,
     about: "`(x - mu) * rsigma * gamma + beta`, by row",
     dims: MATRIX,
     slots: &[WIDE_X, Slot::following(tensor::GAMMA, WIDE), Slot::following(tensor::Y, WIDE_OR_FP8)],
@@ -71,6 +72,7 @@ pub(super) const RMSNORM_FWD: BuiltIn = BuiltIn {
 
 pub(super) const LAYERNORM_BWD: BuiltIn = BuiltIn {
     name: "layernorm_bwd",
+    traits: Traits { sharding: Some(Sharding::Along(dim::ROWS)), ..Traits::BACKWARD },
     about: "The gradients of `layernorm_fwd`, from the statistics passed in",
     dims: MATRIX,
     slots: &[WIDE_X, Slot::following(tensor::GAMMA, WIDE), Slot::following(tensor::DY, WIDE)],
@@ -95,7 +97,7 @@ pub(super) const RMSNORM_BWD: BuiltIn = BuiltIn {
 };
 
 fn is_layernorm(problem: &Problem) -> bool {
-    problem.op.name().starts_with("layernorm")
+    [LAYERNORM_FWD.name, LAYERNORM_BWD.name].contains(&problem.op.name())
 }
 
 /// Drops what RMSNorm lacks.
@@ -123,6 +125,7 @@ fn forward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
 fn backward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     check_shardable(problem, dim::ROWS)?;
     let ((rows, cols), weights) = (matrix_dims(problem), problem.dtype(tensor::GAMMA));
+    let summed_rows = |name| TensorSpec::per_column(name, Role::Out, weights, cols).summing([(tensor::DY, 0)]);
     let tensors = vec![
         TensorSpec::matrix(tensor::DY, Role::In, problem.dtype(tensor::DY), rows, cols),
         TensorSpec::matrix(tensor::X, Role::In, problem.dtype(tensor::X), rows, cols),
@@ -130,8 +133,8 @@ fn backward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
         TensorSpec::per_row(tensor::MU, Role::In, Dtype::F32, rows),
         TensorSpec::per_row(tensor::RSIGMA, Role::In, Dtype::F32, rows),
         TensorSpec::matrix(tensor::DX, Role::Out, problem.dtype(tensor::X), rows, cols),
-        TensorSpec::per_column(tensor::DGAMMA, Role::Out, weights, cols),
-        TensorSpec::per_column(tensor::DBETA, Role::Out, weights, cols),
+        summed_rows(tensor::DGAMMA),
+        summed_rows(tensor::DBETA),
     ];
     for_this_norm(problem, tensors)
 }

@@ -4,7 +4,7 @@
 use super::activation::Activation;
 use super::cast::{self, Cast, Values};
 use super::scaling::{GROUPS, Recipe, groups_input, groups_spec, infer_groups};
-use super::{BuiltIn, FAST_MATH, MATRIX, NARROW, WIDE_X, infer_flag, infer_matrix_dims, matrix_dims};
+use super::{BuiltIn, FAST_MATH, MATRIX, NARROW, Traits, WIDE_X, infer_flag, infer_matrix_dims, matrix_dims};
 use crate::budget::Ball;
 use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
@@ -17,6 +17,7 @@ const NVFP4: &[Param] = &[
 
 pub(super) const QUANTIZE: BuiltIn = BuiltIn {
     name: "quantize",
+    traits: Traits::PLAIN,
     about: "Scales and casts `x`, or with `dact` the gradient `dy * act'(x)`",
     dims: MATRIX,
     slots: &[WIDE_X, Slot::fixed(tensor::Y, NARROW, DtypeChoice::E4m3)],
@@ -109,7 +110,8 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     );
     let mut all = stage(problem).tensors(own)?;
     let dbias = problem.is_on(param::DBIAS);
-    all.extend(dbias.then(|| TensorSpec::per_column(tensor::DBIAS, Role::Out, dtype, cols)));
+    let summed = if fused(problem).is_some() { tensor::DY } else { tensor::X };
+    all.extend(dbias.then(|| TensorSpec::per_column(tensor::DBIAS, Role::Out, dtype, cols).summing([(summed, 0)])));
     Ok(all)
 }
 

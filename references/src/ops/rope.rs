@@ -2,7 +2,7 @@
 
 use std::f64::consts::LN_10;
 
-use super::{BF16, BuiltIn, WIDE, WIDE_X, infer_flag, required};
+use super::{BF16, BuiltIn, Traits, WIDE, WIDE_X, infer_flag, required};
 use crate::budget::{Ball, TILE, Tile, for_bands, spans};
 use crate::fill::Random;
 use crate::number::elementary::exp;
@@ -12,6 +12,7 @@ use crate::{Dtype, Invalid, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "rope_fwd",
+    traits: Traits::PLAIN,
     about: "Rotates pairs of channels by the angles in `freqs`, which has one for each position and channel",
     dims: &[dim::SEQ.name(), dim::BATCH.name(), dim::HEADS.name(), dim::DIM.name()],
     slots: &[WIDE_X],
@@ -36,6 +37,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
 
 pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "rope_bwd",
+    traits: Traits::BACKWARD,
     about: "The gradient of `rope_fwd`",
     slots: &[Slot::fixed(tensor::DY, WIDE, BF16)],
     outputs: &[tensor::DX],
@@ -132,7 +134,7 @@ fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let [seq, batch, heads, dim] = [dim::SEQ, dim::BATCH, dim::HEADS, dim::DIM].map(|name| problem[name]);
     let (x, freqs, rotary) = (&inputs[problem.op.slots()[0].name], &inputs[tensor::FREQS], rotary(problem));
     let starts = problem[param::START_POSITIONS].then(|| &inputs[tensor::START_POSITIONS]);
-    let (forward, batch_first) = (problem.op.name() == FORWARD.name, is_batch_first(problem));
+    let (forward, batch_first) = (!problem.op.traits().is_backward, is_batch_first(problem));
     let distance = if problem[param::INTERLEAVED] { 1 } else { rotary / 2 };
     let leads = |channel: usize| (channel / distance).is_multiple_of(2);
     let partner: Vec<_> = (0..rotary).map(|c| if leads(c) { c + distance } else { c - distance }).collect();

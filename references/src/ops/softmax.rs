@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::{BF16, BuiltIn, WIDE, WIDE_X, required};
+use super::{BF16, BuiltIn, Traits, WIDE, WIDE_X, required};
 use crate::budget::{Ball, Sketch, Softmax, Sum, Tile, for_bands, spans};
 use crate::fill::Random;
 use crate::ops::keys::{dim, param, tensor};
@@ -16,6 +16,7 @@ const SCALE: Param = param::SCALE.declare(1.0, "Multiplies the logits, in f32");
 
 pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "softmax_fwd",
+    traits: Traits::PLAIN,
     about: "`softmax(x * scale)` over the keys that are not hidden. A row with none is zeros",
     dims: DIMS,
     slots: &[WIDE_X, Slot::following(tensor::Y, WIDE)],
@@ -45,6 +46,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
 
 pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "softmax_bwd",
+    traits: Traits::BACKWARD,
     about: "`scale * y * (dy - sum(dy * y))`, from the probabilities passed in",
     dims: DIMS,
     slots: &[Slot::fixed(tensor::Y, WIDE, BF16), Slot::following(tensor::DY, WIDE)],

@@ -1,7 +1,7 @@
 //! `swizzle_scales`: padded block scales into the layout that block-scaled matrix cores read.
 
 use super::scaling::{Recipe, ScaleGrid, ScaleLayout};
-use super::{BuiltIn, MATRIX, matrix_dims};
+use super::{BuiltIn, MATRIX, Traits, matrix_dims};
 use crate::budget::Ball;
 use crate::fill::Random;
 use crate::ops::keys::tensor;
@@ -12,6 +12,7 @@ const E8M0: DtypeChoice = DtypeChoice::Pinned(Dtype::E8m0);
 
 pub(super) const SWIZZLE_SCALES: BuiltIn = BuiltIn {
     name: "swizzle_scales",
+    traits: Traits::PLAIN,
     about: "Moves a `rows` x `cols` grid of scales from the padded layout to the swizzled one, and zeroes the padding",
     dims: MATRIX,
     slots: &[Slot::fixed(tensor::X, &[E8M0, DtypeChoice::Pinned(Dtype::E4m3Ocp)], E8M0)],

@@ -1,6 +1,6 @@
 //! `transpose`: `y[j, i] = x[i, j]`.
 
-use super::{BF16, BuiltIn, MATRIX, WIDE_OR_FP8, infer_matrix_dims, matrix_dims};
+use super::{BF16, BuiltIn, MATRIX, Traits, WIDE_OR_FP8, infer_matrix_dims, matrix_dims};
 use crate::budget::{for_bands, spans};
 use crate::ops::keys::tensor;
 use crate::verdict::Comparison;
@@ -8,6 +8,7 @@ use crate::{Problem, Role, Slot, TensorSpec, Tensors};
 
 pub(super) const TRANSPOSE: BuiltIn = BuiltIn {
     name: "transpose",
+    traits: Traits::PLAIN,
     about: "Swaps rows and columns",
     dims: MATRIX,
     slots: &[Slot::fixed(tensor::X, WIDE_OR_FP8, BF16)],

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::cross_entropy::{CROSS_ENTROPY, PARAMS};
 use super::ranks::RANKS;
-use super::{BuiltIn, Op};
+use super::{BuiltIn, Op, Traits};
 use crate::budget::Ball;
 use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
@@ -18,6 +18,7 @@ const MOST: i64 = 1 << 36;
 
 pub const SUMMARY: BuiltIn = BuiltIn {
     name: "cross_entropy_summary",
+    traits: Traits::PLAIN,
     about: "The statistics of one rank's `classes` logits, which start at `first_class`",
     outputs: &[tensor::STATISTICS],
     param_groups: &[

@@ -2,7 +2,7 @@
 //!
 //! Every copy has the same inputs, and so must give the same outputs. The reference judges one.
 
-use super::{Invalid, Layout, Mode, Problem, Role, TensorSpec};
+use super::{Dim, Invalid, Layout, Mode, Problem, Role, TensorSpec};
 use crate::ops::keys::tensor;
 use crate::ops::ranks::ranks;
 
@@ -25,11 +25,10 @@ impl Problem {
     /// With enough copies that each main tensor has more than `elements`.
     pub fn repeated(&self, elements: usize) -> Result<Repeated, Invalid> {
         let refuse = |why: String| Invalid(format!("`mode: huge` repeats this problem, but {why}"));
-        // Routing gives each token a row of its own, so there it is the columns that repeat.
-        let dim = if self.op.name().contains("permute") { "cols" } else { self.op.dims()[0] };
+        let dim = self.op.traits().repeats_along.unwrap_or_else(|| Dim::new(self.op.dims()[0]));
         let times = |copies: usize| {
             let mut problem = Self { mode: Mode::Eager, ..self.clone() };
-            problem.set_dim(dim, self.dim(dim).saturating_mul(copies)).map(|()| problem)
+            problem.set(dim, self[dim].saturating_mul(copies)).map(|()| problem)
         };
         if self.layout != Layout::Contiguous || ranks(self) > 1 {
             return Err(refuse("it takes no `layout` and no `ranks`".to_owned()));

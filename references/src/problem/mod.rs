@@ -217,7 +217,7 @@ impl Problem {
 
     /// The multiplications that no algorithm for its matrix products can avoid, as FLOP/s are customarily counted.
     pub fn needed_products(&self, inputs: &Tensors) -> usize {
-        crate::ops::attention::needed_products(self, inputs).unwrap_or_else(|| self.op.products(self))
+        self.op.traits().needed_products.map_or_else(|| self.op.products(self), |needed| needed(self, inputs))
     }
 
     /// A rough measure of the work: the elements of its tensors, and one more for every 16 products.

@@ -222,6 +222,10 @@ pub struct TensorSpec {
     pub has_padding: bool,
     /// This output may be summed with atomics, and so differ in its last bits from run to run.
     pub atomic: bool,
+    /// Each row has two halves, `[a, b]`, whose columns belong together, as in a gated activation.
+    pub gated: bool,
+    /// For an output that is a sum, the inputs that hold its terms, each with the axis that is summed over.
+    pub terms: Vec<(&'static str, usize)>,
 }
 
 impl TensorSpec {
@@ -244,6 +248,8 @@ impl TensorSpec {
             side: false,
             has_padding: false,
             atomic: false,
+            gated: false,
+            terms: Vec::new(),
         }
     }
 
@@ -298,6 +304,11 @@ impl TensorSpec {
 
     pub fn atomic(self) -> Self {
         Self { atomic: true, ..self }
+    }
+
+    /// Declares that this output sums over these axes of these inputs.
+    pub fn summing(self, terms: impl Into<Vec<(&'static str, usize)>>) -> Self {
+        Self { terms: terms.into(), ..self }
     }
 
     pub fn elements(&self) -> usize {

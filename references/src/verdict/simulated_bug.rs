@@ -2,14 +2,14 @@
 
 use super::candidate::Candidate;
 use super::inspect::exact_values;
-use crate::{Dtype, FloatFormat, Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
+use crate::{Dtype, FloatFormat, Invalid, Mode, Problem, Role, Tensor, TensorSpec, Tensors};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SimulatedBug {
     Zeros,
     /// The last element of each row is zero.
     LastColumn,
-    /// The inputs end one short along the longest dimension that the output sums over.
+    /// The inputs end one short along the dimension that the output sums over.
     LastTerm,
     /// The exact values are cut toward zero: to bf16 for an f32 output, and otherwise to the output's type.
     Truncated,
@@ -65,18 +65,31 @@ fn without_last(tensor: &Tensor, shape: &[usize], axis: usize) -> Tensor {
     Tensor::from_codes(tensor.dtype(), shape, |i| if is_last(i) { 0 } else { tensor.code(i) })
 }
 
-/// Ops do not say what they sum over. It is a dimension whose size their matrices have, and the output has not.
+/// The inputs without the last term of the sum that `output` is, or `None` if it is not a sum over inputs.
 fn shortened(problem: &Problem, specs: &[TensorSpec], output: &TensorSpec, inputs: &Tensors) -> Option<Tensors> {
-    let axes_of = |size: usize| {
+    let terms = if output.terms.is_empty() { reduced_axes(problem, specs, output)? } else { output.terms.clone() };
+    // In a layer, the terms may be the outputs of an earlier stage.
+    let cut = |&(name, axis): &(&str, usize)| {
+        let spec = specs.iter().find(|spec| spec.name == name && spec.role == Role::In && spec.shape[axis] > 1)?;
+        Some((name.to_owned(), without_last(inputs.get(name)?, &spec.shape, axis)))
+    };
+    let cut: Vec<_> = terms.iter().filter_map(cut).collect();
+    (!cut.is_empty()).then(|| inputs.clone().into_iter().chain(cut).collect())
+}
+
+/// For an output that does not declare its terms: the inputs' axes along the longest dimension that the output lacks.
+///
+/// Two dimensions may have the same size, so the op is asked which axes grow when a dimension is doubled.
+fn reduced_axes(problem: &Problem, specs: &[TensorSpec], output: &TensorSpec) -> Option<Vec<(&'static str, usize)>> {
+    let along = |(dim, size): (&str, usize)| {
+        let mut doubled = problem.clone();
+        doubled.mode = Mode::Eager;
+        let larger = doubled.set_dim(dim, 2 * size).and_then(|()| doubled.tensors()).ok()?;
+        let axis = |spec: &TensorSpec| spec.grown_axis(larger.iter().find(|other| other.name == spec.name)?);
         let matrices =
             specs.iter().filter(|it| it.role == Role::In && it.shape.len() > 1 && it.dtype.format().is_some());
-        matrices.filter_map(move |spec| Some((spec, spec.shape.iter().position(|&own| own == size)?)))
+        let axes: Vec<_> = matrices.filter_map(|spec| Some((spec.name, axis(spec)?))).collect();
+        (axis(output).is_none() && !axes.is_empty()).then_some((size, axes))
     };
-    let sizes = problem.dims().map(|(_, size)| size);
-    let summed = sizes.filter(|size| *size > 1 && !output.shape.contains(size) && axes_of(*size).count() > 0).max()?;
-    let mut inputs = inputs.clone();
-    for (spec, axis) in axes_of(summed) {
-        inputs.entry(spec.name.to_owned()).and_modify(|tensor| *tensor = without_last(tensor, &spec.shape, axis));
-    }
-    Some(inputs)
+    problem.dims().filter(|&(_, size)| size > 1).filter_map(along).max_by_key(|(size, _)| *size).map(|(_, axes)| axes)
 }

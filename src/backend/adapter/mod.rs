@@ -2,6 +2,7 @@
 
 pub mod declared;
 mod exchange;
+mod libraries;
 mod loaded;
 mod messages;
 mod outputs;
@@ -14,16 +15,15 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use te_check_references::names::nearest;
-use te_check_references::ops::layers;
 use te_check_references::{Mode, Problem, TensorSpec, ops};
 use te_check_reports::FailureKind;
 use te_check_reports::code::Code;
 
 use self::exchange::Exchange;
+pub use self::libraries::has_op;
 use self::messages::{Done, Greeting, PROTOCOL, Reply, Request};
 use self::process::Process;
 use self::program::Program;
-pub use self::program::has_op;
 pub use self::program::{PATH_VARIABLE, python_package};
 use super::staging::Staging;
 use super::trials::{Poison, Trial};
@@ -141,8 +141,7 @@ impl Backend for Adapter {
     fn defined_ops(&self) -> Vec<String> {
         let Greeting { ops, misspelt, used, .. } = &self.greeting;
         let is_meant = |name: &&String| {
-            let is_layer =
-                ops::find(name).is_ok_and(|op| layers::plain_problems(&Problem::new(op))[0].op.name() != op.name());
+            let is_layer = ops::find(name).is_ok_and(|op| op.traits().stages.is_some());
             // A helper that the file calls may happen to have the name of a layer, or a common word such as `scale`.
             let is_helper = used.contains(name) && (is_layer || !name.contains('_'));
             !is_helper && (self.program.is_python || !is_layer)

@@ -22,13 +22,6 @@ pub const PATH_VARIABLE: &str = "TE_CHECK_ADAPTER";
 #[include = "*.py"]
 struct BuiltIn;
 
-/// Whether a built-in library exports a function for the op.
-pub fn has_op(engine: Engine, op: &str) -> bool {
-    let package = BuiltIn::get(&format!("te_check/libraries/{}/__init__.py", engine.name().replace('-', "_")));
-    package
-        .is_some_and(|file| String::from_utf8_lossy(&file.data).lines().any(|line| line.trim() == format!("\"{op}\",")))
-}
-
 pub struct Program {
     /// For messages.
     pub name: String,

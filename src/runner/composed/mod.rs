@@ -9,7 +9,8 @@ mod vocabulary;
 
 use anyhow::Result;
 use itertools::Itertools;
-use te_check_references::ops::keys::{dim, param};
+use te_check_references::ops::Sharding;
+use te_check_references::ops::keys::param;
 use te_check_references::ops::layers::{Stage, stages};
 use te_check_references::ops::ranks::ranks;
 use te_check_references::{Dim, Invalid, Problem, Role, Tensors};
@@ -46,17 +47,17 @@ struct Series<'a> {
 }
 
 pub fn compute(problem: &Problem, inputs: &Tensors, compute: Compute) -> Result<Attempt> {
-    let stages = stages(problem)?;
-    if stages.is_empty() && ranks(problem) == 1 {
+    let (stages, traits) = (stages(problem)?, problem.op.traits());
+    if stages.is_empty() && (traits.sharding.is_none() || ranks(problem) == 1) {
         return compute(None, problem, inputs);
     }
     let mut series = Series { compute, stage: None, attempts: Vec::new(), failures: Vec::new() };
-    let outputs = match problem.op.name() {
-        "attention_fwd" => context::forward(&mut series, problem, inputs),
-        "attention_bwd" => context::backward(&mut series, problem, inputs),
-        "cross_entropy" => vocabulary::cross_entropy(&mut series, problem, inputs),
-        _ if stages.is_empty() => split::along(&mut series, problem, inputs, dim::ROWS, ranks(problem)),
-        _ => series.layer(&stages, inputs, ranks(problem)),
+    let outputs = match traits.sharding {
+        Some(Sharding::Context) if traits.is_backward => context::backward(&mut series, problem, inputs),
+        Some(Sharding::Context) => context::forward(&mut series, problem, inputs),
+        Some(Sharding::Vocabulary) => vocabulary::cross_entropy(&mut series, problem, inputs),
+        Some(Sharding::Along(dim)) => split::along(&mut series, problem, inputs, dim, ranks(problem)),
+        None => series.layer(&stages, inputs, ranks(problem)),
     };
     let outcome = match outputs {
         Ok(outputs) => Ok(Computed { outputs, failures: series.failures }),

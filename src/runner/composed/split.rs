@@ -1,12 +1,11 @@
 //! Shards an op along one of its dimensions: the rows of a sequence-parallel norm, or a stage of a tensor-parallel MLP.
 //!
-//! Which axis of a tensor is cut follows from the op's shapes. The rest is known here by name: the halves of a gated
-//! activation, the outputs that are reduced over ranks, and what a GEMM cut along `k` and current scaling need.
+//! The op's tensors say which axis of each is cut, which have gated halves, and which outputs are sums over the ranks.
+//! Two cases are handled here by name: a GEMM that is cut along `k`, and the amax of a cast.
 
 use std::ops::Range;
 
 use itertools::Itertools;
-use te_check_references::ops::activation::Activation;
 use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::ranks::parts;
 use te_check_references::{Dim, Dtype, DtypeChoice, Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
@@ -28,10 +27,9 @@ struct ShardedTensor {
 impl ShardedTensor {
     fn all(problem: &Problem, dim: Dim, ranks: usize) -> Result<Vec<Self>, Invalid> {
         let larger = shard_of(problem, &[(dim, ranks * problem[dim])])?.tensors()?;
-        let gated = problem.op.name().starts_with("activation") && Activation::of(problem).1;
         let sharded = |(spec, larger): (TensorSpec, TensorSpec)| Self {
             axis: spec.grown_axis(&larger),
-            sections: if gated && [tensor::X, tensor::DX].contains(&spec.name) { 2 } else { 1 },
+            sections: if spec.gated { 2 } else { 1 },
             spec,
         };
         Ok(problem.tensors()?.into_iter().zip(larger).map(sharded).collect())
@@ -83,13 +81,15 @@ pub(super) fn along(
         agreed.set(param::AMAX_EPSILON, amax)?;
         given = run_ranks(series, &agreed, inputs, &sharded, dim, ranks)?;
     }
+    let is_cut =
+        |&(input, axis): &(&str, usize)| sharded.iter().any(|it| it.spec.name == input && it.axis == Some(axis));
     let merge = |sharded: &ShardedTensor| {
         let (spec, parts) =
             (&sharded.spec, given.iter().map(|outputs| outputs[sharded.spec.name].clone()).collect_vec());
         let merged = match (sharded.axis, spec.name) {
             (Some(axis), _) => sharded.joined(&parts, axis),
             (None, tensor::AMAX) => reduce(&parts, spec, f32::max),
-            (None, tensor::D | tensor::DGAMMA | tensor::DBETA) => reduce(&parts, spec, |a, b| a + b),
+            (None, _) if spec.terms.iter().any(is_cut) => reduce(&parts, spec, |a, b| a + b),
             (None, name) => agreed(series, name, parts),
         };
         (spec.name.to_owned(), merged)

@@ -12,7 +12,7 @@ mod weights;
 
 pub use self::place::{Format, Operand, Place};
 pub use self::settings::{AttentionSettings, Sequence};
-use super::{BF16, BuiltIn, F16, F32, WIDE, WIDE_OR_FP8, ranks::RANKS, required};
+use super::{BF16, BuiltIn, F16, F32, Sharding, Traits, WIDE, WIDE_OR_FP8, ranks::RANKS, required};
 use crate::{DtypeChoice, Invalid, Param, Problem, Slot, Tensors};
 
 const MOST: i64 = i32::MAX as i64;
@@ -66,6 +66,7 @@ const BIAS: Slot = Slot { if_narrow: Some(BF16), ..Slot::following("bias", WIDE)
 
 pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "attention_fwd",
+    traits: Traits { sharding: Some(Sharding::Context), needed_products: Some(needed_products), ..Traits::PLAIN },
     about: "`dropout(softmax(scale * q @ k^T + bias)) @ v`. A query that is padding, or sees no key, gives zeros and any `lse`",
     dims: &["batch", "sq", "sk", "heads", "d"],
     slots: &[Slot::fixed("q", &[F32, F16, BF16, DtypeChoice::E4m3], BF16), O, BIAS],
@@ -97,6 +98,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
 
 pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "attention_bwd",
+    traits: Traits { is_backward: true, ..FORWARD.traits },
     about: "The gradients of `attention_fwd`. They are judged on `q`, `k`, `v` and `do` alone, so a case file may leave out `o` and `lse`",
     slots: &[Slot::fixed("q", WIDE, BF16), Slot::following("bias", WIDE)],
     outputs: &["dq", "dk", "dv", "dqkv", "dkv", "dbias"],
@@ -108,15 +110,14 @@ pub(super) const BACKWARD: BuiltIn = BuiltIn {
     ..FORWARD
 };
 
-/// Those of the scores inside the causal mask and the window, or `None` for another op. The backward makes five products.
-pub(crate) fn needed_products(problem: &Problem, inputs: &Tensors) -> Option<usize> {
-    let settings =
-        [FORWARD.name, BACKWARD.name].contains(&problem.op.name()).then(|| AttentionSettings::of(problem))?;
+/// Those of the scores inside the causal mask and the window. The backward makes five products.
+fn needed_products(problem: &Problem, inputs: &Tensors) -> usize {
+    let settings = AttentionSettings::of(problem);
     let scores = |sequence: &Sequence| -> usize {
         (0..sequence.queries.len()).map(|query| settings.band(sequence, query..query + 1).len()).sum()
     };
     let per_score = if settings.backward { 3 * settings.d + 2 * settings.d_v } else { settings.d + settings.d_v };
-    Some(settings.sequences(inputs).iter().map(scores).sum::<usize>() * settings.heads * per_score)
+    settings.sequences(inputs).iter().map(scores).sum::<usize>() * settings.heads * per_score
 }
 
 fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {

@@ -43,7 +43,7 @@ impl<'a> AttentionSettings<'a> {
         let mask = problem.choice("mask");
         Self {
             problem,
-            backward: problem.op.name().ends_with("bwd"),
+            backward: problem.op.traits().is_backward,
             format: problem.choice("format").parse().expect("the choices are the formats"),
             batch,
             sq,

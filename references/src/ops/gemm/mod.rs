@@ -7,7 +7,7 @@ mod sums;
 
 pub use self::settings::{Epilogue, GemmSettings, GroupProduct, Side};
 use super::scaling::{GROUPS, NVFP4_RANGE, STORED_LAYOUT, STORED_RECIPE, groups_input, infer_groups};
-use super::{ANY_FLOAT, BF16, BuiltIn, FAST_MATH, WIDE_OR_FP8, cast, required};
+use super::{ANY_FLOAT, BF16, BuiltIn, FAST_MATH, Traits, WIDE_OR_FP8, cast, required};
 use crate::fill::Random;
 use crate::number::pow2;
 use crate::ops::keys::{dim, param, tensor};
@@ -27,6 +27,7 @@ const PRODUCT: &[Param] = &[
 
 pub(super) const GEMM: BuiltIn = BuiltIn {
     name: "gemm",
+    traits: Traits::PLAIN,
     about: "`epilogue(alpha * a @ b + beta * c)`. Block scales run along k; `block_128x128` is for `b`, with 1x128 for `a`",
     dims: &[dim::M.name(), dim::K.name(), dim::N.name()],
     slots: &[
@@ -102,7 +103,12 @@ fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invali
 
 fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     let (settings, exact) = (GemmSettings::of(problem), problem.fill == Fill::Integers);
-    let side = if spec.name.starts_with('a') { Side::A } else { Side::B };
+    let per_tensor = |unit: f64| {
+        let random = Random(problem.key(spec.name));
+        let scale = |i| if exact { pow2(i as i32 % 2) } else { random.between(i, 0.25, 1.0) };
+        Tensor::from_fn(spec.dtype, &spec.shape, |i| unit * scale(i))
+    };
+    let scales = |side| settings.grid(side).map_or_else(|| per_tensor(1.0), |grid| grid.draw(problem, spec));
     match spec.name {
         tensor::A if exact => thinned(problem, &problem.draw(spec, Fill::Integers)),
         tensor::A => problem.draw(spec, problem.fill),
@@ -111,15 +117,10 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
         tensor::AUX => problem.draw(spec, Fill::Outliers),
         tensor::GROUPS => groups_input(problem, spec),
         tensor::D_SCALE => cast::scale_input(problem, spec),
-        name => settings.grid(side).filter(|_| name.ends_with(tensor::SCALE_INV)).map_or_else(
-            || {
-                let (random, unit) =
-                    (Random(problem.key(name)), if name.ends_with(tensor::AMAX) { NVFP4_RANGE } else { 1.0 });
-                let scale = |i| if exact { pow2(i as i32 % 2) } else { random.between(i, 0.25, 1.0) };
-                Tensor::from_fn(spec.dtype, &spec.shape, |i| unit * scale(i))
-            },
-            |grid| grid.draw(problem, spec),
-        ),
+        tensor::A_SCALE_INV => scales(Side::A),
+        tensor::B_SCALE_INV => scales(Side::B),
+        tensor::A_AMAX | tensor::B_AMAX => per_tensor(NVFP4_RANGE),
+        name => unreachable!("a GEMM has no input `{name}`"),
     }
 }
 

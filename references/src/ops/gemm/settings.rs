@@ -189,14 +189,17 @@ impl<'a> GemmSettings<'a> {
             epilogue.adds_bias().then(|| TensorSpec::per_column(tensor::BIAS, Role::In, side_dtype, count * n)),
         );
         tensors.extend(epilogue.applies_gelu_slope().then(|| like_d(tensor::AUX, Role::In, side_dtype)));
-        tensors.push(like_d(
-            tensor::D,
-            if problem[param::ACCUMULATE] { Role::Updates(tensor::C) } else { Role::Out },
-            problem.dtype(tensor::D),
-        ));
+        let [a_terms, b_terms] = [Side::A, Side::B].map(|side| (side.name(), usize::from(self.is_k_major(side))));
+        let role = if problem[param::ACCUMULATE] { Role::Updates(tensor::C) } else { Role::Out };
+        // Where `b` stacks several matrices along k, its last row is a term of the last product alone. `a` has the others'.
+        tensors.push(like_d(tensor::D, role, problem.dtype(tensor::D)).summing([a_terms, b_terms]));
         match epilogue {
-            Epilogue::Gelu | Epilogue::BiasGelu => tensors.push(like_d(tensor::AUX, Role::Out, side_dtype).side()),
-            Epilogue::BiasGradient => tensors.push(TensorSpec::per_row(tensor::DBIAS, Role::Out, side_dtype, m)),
+            Epilogue::Gelu | Epilogue::BiasGelu => {
+                tensors.push(like_d(tensor::AUX, Role::Out, side_dtype).side().summing([a_terms, b_terms]))
+            }
+            Epilogue::BiasGradient => {
+                tensors.push(TensorSpec::per_row(tensor::DBIAS, Role::Out, side_dtype, m).summing([a_terms]))
+            }
             Epilogue::GeluAndBiasGradient => {
                 tensors.push(TensorSpec::per_column(tensor::DBIAS, Role::Out, side_dtype, n))
             }

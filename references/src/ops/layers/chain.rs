@@ -97,7 +97,7 @@ impl<'a> Chain<'a> {
         }
         Ok(Self {
             layer,
-            backward: layer.op.name().ends_with("bwd"),
+            backward: layer.op.traits().is_backward,
             recipe: (operands.bits() <= 8).then_some(recipe),
             stages: Vec::new(),
         })

@@ -6,8 +6,10 @@ mod stage;
 
 use self::chain::{Chain, Kind, Value, names};
 pub use self::stage::Stage;
+use super::activation::Activation;
+use super::norm;
 use super::ranks::{RANKS, ranks};
-use super::{ANY_FLOAT, BuiltIn, WIDE_X, required};
+use super::{ANY_FLOAT, BuiltIn, Traits, WIDE_X, required};
 use crate::fill::Random;
 use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
@@ -38,6 +40,7 @@ const MLP: &[Param] = &[
 
 pub(super) const LINEAR_FWD: BuiltIn = BuiltIn {
     name: "linear_fwd",
+    traits: Traits { stages: Some(linear), ..Traits::PLAIN },
     about: "`x @ weight^T + bias`, in stages. A value `v` that is quantized gives the outputs `v_q`, `v_scale_inv` and `v_amax`",
     dims: &[dim::ROWS.name(), dim::IN.name(), dim::OUT.name()],
     slots: &[WIDE_X, Slot::following(tensor::OPERANDS, ANY_FLOAT)],
@@ -58,6 +61,7 @@ pub(super) const LINEAR_FWD: BuiltIn = BuiltIn {
 
 pub(super) const LINEAR_BWD: BuiltIn = BuiltIn {
     name: "linear_bwd",
+    traits: Traits { is_backward: true, ..LINEAR_FWD.traits },
     about: "The gradients of `linear_fwd`, in stages",
     outputs: outputs!("dx" "dweight" "dbias" "x_amax_t" "dy_amax_t";; "x" "weight" "dy"),
     param_groups: &[&[RECIPE, HYBRID]],
@@ -66,6 +70,7 @@ pub(super) const LINEAR_BWD: BuiltIn = BuiltIn {
 
 pub(super) const MLP_FWD: BuiltIn = BuiltIn {
     name: "layernorm_mlp_fwd",
+    traits: Traits { stages: Some(mlp), ..Traits::PLAIN },
     about: "`act(norm(x) @ w1^T + b1) @ w2^T + b2`, in stages. With `ranks`, each rank has a part of `ffn`",
     dims: &[dim::ROWS.name(), dim::HIDDEN.name(), dim::FFN.name()],
     outputs: outputs!("norm" "mu" "rsigma" "fc1" "act" "y"; "norm" "w1" "act" "w2";),
@@ -75,6 +80,7 @@ pub(super) const MLP_FWD: BuiltIn = BuiltIn {
 
 pub(super) const MLP_BWD: BuiltIn = BuiltIn {
     name: "layernorm_mlp_bwd",
+    traits: Traits { is_backward: true, ..MLP_FWD.traits },
     about: "The gradients of `layernorm_mlp_fwd`, in stages. The first ones compute what the forward pass saves",
     outputs: outputs!(
         "norm" "mu" "rsigma" "fc1" "act" "dact" "dw2" "db2" "dfc1" "dnorm" "dw1" "db1" "dx" "dgamma" "dbeta"
@@ -84,16 +90,9 @@ pub(super) const MLP_BWD: BuiltIn = BuiltIn {
     ..MLP_FWD
 };
 
-/// In their order. An op that is no layer has none.
+/// The stages of a layer in their order. Any other op has none.
 pub fn stages(problem: &Problem) -> Result<Vec<Stage>, Invalid> {
-    let build = match problem.op.name() {
-        "linear_fwd" | "linear_bwd" => linear,
-        "layernorm_mlp_fwd" | "layernorm_mlp_bwd" => mlp,
-        _ => return Ok(Vec::new()),
-    };
-    let mut chain = Chain::new(problem)?;
-    build(&mut chain, problem)?;
-    Ok(chain.stages)
+    problem.op.traits().stages.map_or(Ok(Vec::new()), |stages| stages(problem))
 }
 
 /// The problems of a layer's stages, or the problem itself.
@@ -102,19 +101,23 @@ pub fn plain_problems(problem: &Problem) -> Vec<Problem> {
     if stages.is_empty() { vec![problem.clone()] } else { stages.into_iter().map(|stage| stage.problem).collect() }
 }
 
-fn linear(chain: &mut Chain, problem: &Problem) -> Result<(), Invalid> {
+fn linear(problem: &Problem) -> Result<Vec<Stage>, Invalid> {
+    let mut chain = Chain::new(problem)?;
     let [rows, inputs, outputs] = [dim::ROWS, dim::IN, dim::OUT].map(|dim| problem[dim]);
     let x = Value::new(names!("x"), Kind::Activation, rows, inputs);
     let weight = Value::new(names!("weight"), Kind::Weight, outputs, inputs);
     chain.quantize(x, None)?;
     chain.quantize(weight, None)?;
     if !chain.backward {
-        return chain.product("y", x, weight, "bias");
+        chain.product("y", x, weight, "bias")?;
+        return Ok(chain.stages);
     }
-    chain.gradients(Value::new(names!("dy"), Kind::Gradient, rows, outputs), x, weight, ["dx", "dweight", "dbias"])
+    chain.gradients(Value::new(names!("dy"), Kind::Gradient, rows, outputs), x, weight, ["dx", "dweight", "dbias"])?;
+    Ok(chain.stages)
 }
 
-fn mlp(chain: &mut Chain, problem: &Problem) -> Result<(), Invalid> {
+fn mlp(problem: &Problem) -> Result<Vec<Stage>, Invalid> {
+    let mut chain = Chain::new(problem)?;
     let [rows, hidden, ffn] = [dim::ROWS, dim::HIDDEN, dim::FFN].map(|dim| problem[dim]);
     let multiple = chain.block() * ranks(problem);
     if ranks(problem) > 1 && (problem[param::RECIPE] == "nvfp4" || ffn == 0 || !ffn.is_multiple_of(multiple)) {
@@ -122,29 +125,43 @@ fn mlp(chain: &mut Chain, problem: &Problem) -> Result<(), Invalid> {
             "with `ranks`, `ffn` must be a multiple of {multiple}, and the recipe cannot be nvfp4"
         )));
     }
-    let wide = if problem[param::ACT].ends_with("glu") { 2 * ffn } else { ffn };
+    let wide = if Activation::of(problem).1 { 2 * ffn } else { ffn };
     let norm = Value::new(names!("norm"), Kind::Activation, rows, hidden);
     let w1 = Value::new(names!("w1"), Kind::Weight, wide, hidden).sharded_by(dim::ROWS);
     let act = Value::new(names!("act"), Kind::Activation, rows, ffn).sharded_by(dim::COLS);
     let w2 = Value::new(names!("w2"), Kind::Weight, hidden, ffn).sharded_by(dim::COLS);
     let (function, statistics) =
         (("act", problem[param::ACT]), [("mu", "mu"), ("rsigma", "rsigma"), ("gamma", "gamma"), ("x", "x")]);
-    let [norm_fwd, norm_bwd] = ["fwd", "bwd"].map(|direction| format!("{}_{direction}", problem[param::NORM]));
+    let [norm_fwd, norm_bwd] = match problem[param::NORM] {
+        "layernorm" => [norm::LAYERNORM_FWD.name, norm::LAYERNORM_BWD.name],
+        _ => [norm::RMSNORM_FWD.name, norm::RMSNORM_BWD.name],
+    };
 
-    chain.produce(norm, &norm_fwd, &[], &[&statistics[..], &[("beta", "beta")]].concat())?;
+    chain.produce(norm, norm_fwd, &[], &[&statistics[..], &[("beta", "beta")]].concat())?;
     chain.quantize(w1, None)?;
     chain.product("fc1", norm, w1, "b1")?;
     chain.produce(act, "activation_fwd", &[function], &[("x", "fc1")])?;
     chain.quantize(w2, None)?;
     if !chain.backward {
-        return chain.product("y", act, w2, "b2");
+        chain.product("y", act, w2, "b2")?;
+        return Ok(chain.stages);
     }
     chain.gradients(Value::new(names!("dy"), Kind::Gradient, rows, hidden), act, w2, ["dact", "dw2", "db2"])?;
     chain.plain(act, "activation_bwd", &[function], &[("dx", "dfc1"), ("x", "fc1"), ("dy", "dact")])?;
     let dfc1 = Value::new(names!("dfc1"), Kind::Gradient, rows, wide).sharded_by(dim::COLS);
     chain.gradients(dfc1, norm, w1, ["dnorm", "dw1", "db1"])?;
     let gradients = [("dx", "dx"), ("dy", "dnorm"), ("dgamma", "dgamma"), ("dbeta", "dbeta")];
-    chain.plain(norm, &norm_bwd, &[], &[gradients, statistics].concat())
+    chain.plain(norm, norm_bwd, &[], &[gradients, statistics].concat())?;
+    Ok(chain.stages)
+}
+
+/// Whether the layer's input `name` is the `scale` of one of its casts.
+fn is_cast_scale(problem: &Problem, name: &str) -> bool {
+    stages(problem)
+        .iter()
+        .flatten()
+        .flat_map(Stage::tensors)
+        .any(|(own, outer)| (own.name, outer) == (tensor::SCALE, name))
 }
 
 fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
@@ -158,7 +175,9 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
             Tensor::from_fn(spec.dtype, &spec.shape, |i| drawn.value(i) * unit)
         }
         "rng_state" => problem.rng_state(spec),
-        name if name.ends_with("_scale") => Tensor::from_fn(spec.dtype, &spec.shape, |i| random.between(i, 4.0, 16.0)),
+        name if is_cast_scale(problem, name) => {
+            Tensor::from_fn(spec.dtype, &spec.shape, |i| random.between(i, 4.0, 16.0))
+        }
         _ => problem.draw(spec, problem.fill.weights()),
     }
 }

@@ -32,6 +32,11 @@ impl Stage {
         self.specs.iter().zip(self.names.iter().map(|&(_, outer)| outer))
     }
 
+    /// The layer's name for the stage's tensor `own`.
+    fn outer_name(&self, own: &str) -> &'static str {
+        self.names.iter().find(|(name, _)| *name == own).expect("a tensor of this stage").1
+    }
+
     /// The layer's name for its first output.
     pub fn name(&self) -> &'static str {
         self.tensors().find(|(spec, _)| spec.role != Role::In).expect("an op has an output").1
@@ -67,13 +72,14 @@ const RESULTS: &[&str] = &["y", "dx", "dweight", "dbias", "dw1", "db1", "dw2", "
 /// stage reads, since that stage cannot be judged without it.
 pub(super) fn tensors(stages: &[Stage]) -> Vec<TensorSpec> {
     let mut all: Vec<TensorSpec> = Vec::new();
-    for (spec, name) in stages.iter().flat_map(Stage::tensors) {
+    for (stage, (spec, name)) in stages.iter().flat_map(|stage| stage.tensors().map(move |named| (stage, named))) {
         let is_input = spec.role == Role::In;
         match all.iter_mut().find(|known| known.name == name) {
             Some(known) => known.side &= !is_input,
             None => {
                 let side = !is_input && !RESULTS.contains(&name);
-                all.push(TensorSpec { name, optional: is_input, side, ..spec.clone() });
+                let terms = spec.terms.iter().map(|&(input, axis)| (stage.outer_name(input), axis)).collect();
+                all.push(TensorSpec { name, optional: is_input, side, terms, ..spec.clone() });
             }
         }
     }

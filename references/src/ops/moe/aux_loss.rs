@@ -6,12 +6,13 @@ use super::{TOKENS_BY_EXPERTS, TOP_K, by_expert, infer_tokens_and_experts, top_k
 use crate::budget::{Ball, ColumnSums, Sum, Tile, for_bands, reduce_bands, spans};
 use crate::fill::Random;
 use crate::ops::keys::{dim, param, tensor};
-use crate::ops::{BuiltIn, F32, WIDE, required};
+use crate::ops::{BuiltIn, F32, Traits, WIDE, required};
 use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
     name: "router_aux_loss_fwd",
+    traits: Traits::PLAIN,
     about: "`experts * coeff / (top_k * total_tokens^2)` times the sum of `probs * tokens_per_expert`",
     dims: TOKENS_BY_EXPERTS,
     slots: &[Slot::fixed(tensor::PROBS, WIDE, F32)],
@@ -34,6 +35,7 @@ pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
 
 pub(in crate::ops) const BACKWARD: BuiltIn = BuiltIn {
     name: "router_aux_loss_bwd",
+    traits: Traits::BACKWARD,
     about: "The gradient of `router_aux_loss_fwd`",
     slots: &[Slot::fixed(tensor::DPROBS, WIDE, F32)],
     outputs: &[tensor::DPROBS],

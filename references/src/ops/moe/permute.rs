@@ -6,7 +6,7 @@ use super::{TOP_K, top_k};
 use crate::budget::{Ball, Sum, Tile, for_bands, spans};
 use crate::fill::Random;
 use crate::ops::keys::{dim, param, tensor};
-use crate::ops::{BF16, BuiltIn, WIDE, WIDE_OR_FP8, WIDE_X, infer_flag, required};
+use crate::ops::{BF16, BuiltIn, Traits, WIDE, WIDE_OR_FP8, WIDE_X, infer_flag, required};
 use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
@@ -21,6 +21,8 @@ const DY: &[Slot] = &[Slot::fixed(tensor::DY, WIDE, BF16)];
 
 pub(in crate::ops) const PERMUTE: BuiltIn = BuiltIn {
     name: "permute",
+    // Routing gives each token a row of its own, so it is the columns that can repeat.
+    traits: Traits { repeats_along: Some(dim::COLS), ..Traits::PLAIN },
     about: "Copies each token to a row for each expert in `indices`, in order of expert and then of token",
     dims: &[dim::TOKENS.name(), dim::COLS.name()],
     slots: &[Slot::fixed(tensor::X, WIDE_OR_FP8, BF16)],
@@ -44,6 +46,7 @@ pub(in crate::ops) const PERMUTE: BuiltIn = BuiltIn {
 
 pub(in crate::ops) const PERMUTE_BACKWARD: BuiltIn = BuiltIn {
     name: "permute_bwd",
+    traits: Traits { is_backward: true, ..PERMUTE.traits },
     about: "The gradient of `permute`: each token's sum of its rows, in f32",
     slots: DY,
     outputs: &[tensor::DX],
@@ -58,6 +61,7 @@ pub(in crate::ops) const PERMUTE_BACKWARD: BuiltIn = BuiltIn {
 
 pub(in crate::ops) const UNPERMUTE: BuiltIn = BuiltIn {
     name: "unpermute",
+    traits: PERMUTE.traits,
     about: "Each token's sum of its rows, in f32. `row_map[slot, token]` is a row, or -1 for none",
     slots: &[WIDE_X],
     outputs: &[tensor::Y],
@@ -75,6 +79,7 @@ pub(in crate::ops) const UNPERMUTE: BuiltIn = BuiltIn {
 
 pub(in crate::ops) const UNPERMUTE_BACKWARD: BuiltIn = BuiltIn {
     name: "unpermute_bwd",
+    traits: PERMUTE_BACKWARD.traits,
     about: "The gradients of `unpermute`",
     slots: DY,
     outputs: &[tensor::DX, tensor::DPROBS],

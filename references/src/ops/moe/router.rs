@@ -6,7 +6,7 @@ use super::selection::Selection;
 use super::{TOKENS_BY_EXPERTS, TOP_K, by_expert, infer_tokens_and_experts, top_k};
 use crate::budget::{Ball, Softmax, Sum, Tile, for_bands, spans};
 use crate::ops::keys::{dim, param, tensor};
-use crate::ops::{BuiltIn, F32, WIDE, infer_flag, required};
+use crate::ops::{BuiltIn, F32, Traits, WIDE, infer_flag, required};
 use crate::verdict::{Checker, Comparison};
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
@@ -29,6 +29,7 @@ const ROUTING: &[Param] = &[
 
 pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
     name: "router_fwd",
+    traits: Traits::PLAIN,
     about: "Marks each token's best experts in `routing_map`, with any tie-break, and gives their weights",
     dims: TOKENS_BY_EXPERTS,
     slots: &[LOGITS],
@@ -43,6 +44,7 @@ pub(in crate::ops) const FORWARD: BuiltIn = BuiltIn {
 
 pub(in crate::ops) const BACKWARD: BuiltIn = BuiltIn {
     name: "router_bwd",
+    traits: Traits::BACKWARD,
     about: "The gradient of `router_fwd`, for the `routing_map` passed in. `intermediate` is the saved softmax or sigmoid",
     outputs: &[tensor::DLOGITS],
     reference: backward,
@@ -80,7 +82,8 @@ pub struct Router {
 
 impl Router {
     pub fn new(problem: &Problem) -> Self {
-        let (dense, sigmoid) = (!problem.has(param::SCALE), problem[param::SCORE] == "sigmoid");
+        let dense = [SCORES_FORWARD.name, SCORES_BACKWARD.name].contains(&problem.op.name());
+        let sigmoid = problem[param::SCORE] == "sigmoid";
         let [groups, top_groups] =
             [param::EXPERT_GROUPS, param::TOP_GROUPS].map(|key| problem.get(key).unwrap_or(1) as usize);
         let (selection, scale) =
@@ -184,7 +187,7 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     let (dtype, result) = (problem.dtype(tensor::LOGITS), problem.op.outputs()[0]);
     let other = problem.op.slots().get(1).map_or(dtype, |slot| problem.dtype(slot.name));
     let mut tensors = vec![by_expert(problem, tensor::LOGITS, Role::In, dtype)];
-    if result == tensor::DLOGITS {
+    if problem.op.traits().is_backward {
         tensors.extend(
             (!Router::new(problem).dense).then(|| by_expert(problem, tensor::ROUTING_MAP, Role::In, Dtype::U8)),
         );

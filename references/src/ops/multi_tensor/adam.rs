@@ -3,13 +3,14 @@
 use super::{DIMS, LEARNING_RATE, MASTER, OPTIMIZER_SLOTS, SIZES, WEIGHT_DECAY};
 use super::{compare_lists, infer_optimizer, optimizer_input, optimizer_tensors, parameters};
 use crate::budget::{Ball, UNIT_ROUNDOFF};
-use crate::ops::BuiltIn;
 use crate::ops::keys::{param, tensor};
+use crate::ops::{BuiltIn, Traits};
 use crate::verdict::Comparison;
 use crate::{Invalid, Param, Problem, Real, Tensors, Value};
 
 pub(in crate::ops) const ADAM: BuiltIn = BuiltIn {
     name: "adam",
+    traits: Traits::PLAIN,
     about: "One step of Adam or AdamW, in place, for lists of tensors that lie back to back",
     dims: DIMS,
     slots: OPTIMIZER_SLOTS,

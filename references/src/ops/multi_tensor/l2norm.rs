@@ -5,12 +5,13 @@ use std::ops::Range;
 use super::{DIMS, SIZES, draw_list, elements, found_inf, infer_list, ranges};
 use crate::budget::{Ball, Sum, TILE, reduce_bands, spans};
 use crate::ops::keys::{dim, param, tensor};
-use crate::ops::{BuiltIn, F32, WIDE};
+use crate::ops::{BuiltIn, F32, Traits, WIDE};
 use crate::verdict::Comparison;
 use crate::{Dtype, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 pub(in crate::ops) const L2NORM: BuiltIn = BuiltIn {
     name: "l2norm",
+    traits: Traits::PLAIN,
     about: "`sqrt(sum(x * x))` over a list of tensors that lie back to back. `found_inf` is 1 if the sum is not finite",
     dims: DIMS,
     slots: &[Slot::fixed(tensor::X, WIDE, F32)],

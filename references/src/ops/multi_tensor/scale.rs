@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::{DIMS, SIZES, compare_lists, draw_list, elements, found_inf, infer_list};
 use crate::budget::Ball;
 use crate::ops::keys::{param, tensor};
-use crate::ops::{BuiltIn, F32, WIDE};
+use crate::ops::{BuiltIn, F32, Traits, WIDE};
 use crate::verdict::Comparison;
 use crate::{Problem, Role, Slot, TensorSpec, Tensors};
 
 pub(in crate::ops) const SCALE: BuiltIn = BuiltIn {
     name: "scale",
+    traits: Traits::PLAIN,
     about: "`x * scale` for a list of tensors that lie back to back. `found_inf` is 1 if an input is not finite",
     dims: DIMS,
     slots: &[Slot::fixed(tensor::X, WIDE, F32), Slot::following(tensor::Y, WIDE)],

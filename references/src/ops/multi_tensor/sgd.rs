@@ -3,13 +3,14 @@
 use super::{DIMS, LEARNING_RATE, MASTER, OPTIMIZER_SLOTS, SIZES, WEIGHT_DECAY};
 use super::{compare_lists, infer_optimizer, optimizer_input, optimizer_tensors, parameters};
 use crate::budget::{Ball, Tile};
-use crate::ops::BuiltIn;
 use crate::ops::keys::{param, tensor};
+use crate::ops::{BuiltIn, Traits};
 use crate::verdict::Comparison;
 use crate::{Problem, Tensors};
 
 pub(in crate::ops) const SGD: BuiltIn = BuiltIn {
     name: "sgd",
+    traits: Traits::PLAIN,
     about: "One step of SGD, in place, for lists of tensors that lie back to back. With momentum, `m` is its buffer",
     dims: DIMS,
     slots: OPTIMIZER_SLOTS,

@@ -13,5 +13,9 @@ pub fn rotate(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
         [source, target, tensor::FREQS].map(|name| run.view(name)).into_iter().fold(Args::default(), Args::matrix);
     let args = problem.dims().map(|(_, size)| size).fold(args.pointer(run.view(tensor::START_POSITIONS)), Args::size);
     let args = args.size(rotary(problem)).int(problem[param::FORMAT] == "bshd").int(problem[param::INTERLEAVED]);
-    run.launch(&kernel, kernel.bands(problem[dim::SEQ] * problem[dim::BATCH]), args.int(source == tensor::DY))
+    run.launch(
+        &kernel,
+        kernel.bands(problem[dim::SEQ] * problem[dim::BATCH]),
+        args.int(problem.op.traits().is_backward),
+    )
 }

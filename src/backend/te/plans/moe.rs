@@ -17,7 +17,7 @@ const WIDE_SCORES: u32 = 13;
 
 pub fn router(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (router, shape) = (Router::new(problem), [dim::TOKENS, dim::EXPERTS].map(|dim| problem[dim]));
-    let backward = problem.op.name().ends_with("bwd");
+    let backward = problem.op.traits().is_backward;
     let stem = if router.dense { "score_for_moe_aux_loss" } else { "topk_with_score_function" };
     let function = format!("nvte_fused_{stem}_{}", if backward { "backward" } else { "forward" });
     let inner =

@@ -15,9 +15,9 @@ const BACKWARD_STARTS: u32 = 10;
 
 pub fn rope(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let [seq, batch, heads, dim] = [dim::SEQ, dim::BATCH, dim::HEADS, dim::DIM].map(|name| problem[name]);
-    let (function, starts) = match problem.op.name() {
-        "rope_fwd" => ("nvte_fused_rope_forward", run.data(tensor::START_POSITIONS).into()),
-        _ => ("nvte_fused_rope_backward", since(BACKWARD_STARTS, run.data(tensor::START_POSITIONS))),
+    let (function, starts) = match problem.op.traits().is_backward {
+        false => ("nvte_fused_rope_forward", run.data(tensor::START_POSITIONS).into()),
+        true => ("nvte_fused_rope_backward", since(BACKWARD_STARTS, run.data(tensor::START_POSITIONS))),
     };
     if matches!(starts, Arg::Since(..)) && problem[param::START_POSITIONS] {
         require(

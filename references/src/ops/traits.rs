@@ -1,0 +1,38 @@
+//! What an op declares about itself to code that serves all ops, so that such code need not look at its name.
+
+use super::layers::Stage;
+use crate::{Dim, Invalid, Problem, Tensors};
+
+/// Lists a layer's stages in the order in which they run.
+type Stages = fn(&Problem) -> Result<Vec<Stage>, Invalid>;
+
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// Whether the op computes the gradients of another op.
+    pub is_backward: bool,
+    /// The dimension along which `mode: huge` repeats a problem. `None` means the first dimension.
+    pub repeats_along: Option<Dim>,
+    /// How the parameter `ranks` divides the work. A layer leaves this to its stages.
+    pub sharding: Option<Sharding>,
+    /// Set for a layer, which is computed and judged as a series of other ops.
+    pub stages: Option<Stages>,
+    /// Set if the inputs decide how many multiplications a kernel must do, as the mask of attention does.
+    pub needed_products: Option<fn(&Problem, &Tensors) -> usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sharding {
+    /// Each rank runs the op on its part of this dimension, and outputs that sum over the dimension are added up.
+    Along(Dim),
+    /// Context-parallel attention: each rank has a part of the queries.
+    Context,
+    /// Vocabulary-parallel cross entropy: each rank has a part of the classes.
+    Vocabulary,
+}
+
+impl Traits {
+    /// Those of most ops.
+    pub const PLAIN: Self =
+        Self { is_backward: false, repeats_along: None, sharding: None, stages: None, needed_products: None };
+    pub const BACKWARD: Self = Self { is_backward: true, ..Self::PLAIN };
+}
