@@ -27,7 +27,7 @@ pub(in crate::ops) const ADAM: BuiltIn = BuiltIn {
         Param { default: Value::Flag(true), ..param::BIAS_CORRECTION.declare("Divide each moment by `1 - beta^step`") },
         MASTER,
     ]],
-    tensors: |problem| match [param::BETA1, param::BETA2].into_iter().find(|name| problem[name] >= 1.0) {
+    tensors: |problem| match [param::BETA1, param::BETA2].into_iter().find(|&name| problem[name] >= 1.0) {
         Some(name) => Err(Invalid(format!("`{name}` must be below 1"))),
         None => optimizer_tensors(problem, &[(tensor::M, tensor::M_OUT), (tensor::V, tensor::V_OUT)]),
     },
