@@ -199,3 +199,24 @@ backends:
     assert_eq!(cases.len(), 18);
     assert!(cases.iter().all(|record| (record.status == Status::Pass) == (record.case.backend == "mine")));
 }
+
+#[test]
+fn the_ops_listed_for_a_built_in_library_are_those_that_its_package_exports() {
+    // The packages are parsed and not imported, since their frameworks may be missing.
+    let print_exports = "import ast, sys
+for node in ast.parse(open(sys.argv[1]).read()).body:
+    if isinstance(node, ast.Assign) and node.targets[0].id == '__all__':
+        print(*ast.literal_eval(node.value))";
+    let listed: Vec<serde_json::Value> =
+        serde_json::from_str(&Scratch::new().run("ops --json").expect(0).stdout).unwrap();
+    for (backend, package) in [("torch", "torch"), ("te-torch", "te_torch"), ("jax", "jax")] {
+        let path = format!("{}/adapters/te_check/libraries/{package}/__init__.py", env!("CARGO_MANIFEST_DIR"));
+        let printed = std::process::Command::new("python3").args(["-c", print_exports, &path]).output().unwrap().stdout;
+        let exports: Vec<_> = str::from_utf8(&printed).unwrap().split_whitespace().collect();
+        for entry in &listed {
+            let op = te_check_references::ops::find(entry["op"].as_str().unwrap()).unwrap();
+            let is_listed = entry["backends"].as_array().unwrap().contains(&backend.into());
+            assert!(op.traits().stages.is_some() || is_listed == exports.contains(&op.name()), "{op:?} of {backend}");
+        }
+    }
+}

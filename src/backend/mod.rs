@@ -10,6 +10,7 @@ mod environment;
 mod gpu;
 pub mod hip;
 mod hosted;
+mod parameters;
 mod staging;
 pub mod te;
 pub mod timing;

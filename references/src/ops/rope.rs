@@ -45,7 +45,7 @@ pub(super) const BACKWARD: BuiltIn = BuiltIn {
 };
 
 /// How many channels rotate.
-pub fn rotary(problem: &Problem) -> usize {
+pub(crate) fn rotary(problem: &Problem) -> usize {
     match problem[param::ROTARY] as usize {
         0 => problem[dim::DIM],
         channels => channels,

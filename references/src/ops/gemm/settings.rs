@@ -124,11 +124,11 @@ impl<'a> GemmSettings<'a> {
     }
 
     /// Frameworks allow TF32 for a whole program, and it means nothing to other operands.
-    pub fn tf32(&self) -> bool {
+    pub(crate) fn tf32(&self) -> bool {
         self.problem[param::TF32] && self.problem.dtype(tensor::A) == Dtype::F32
     }
 
-    pub fn beta(&self) -> f64 {
+    pub(crate) fn beta(&self) -> f64 {
         let beta = self.problem[param::BETA];
         if beta == 0.0 && self.problem[param::ACCUMULATE] { 1.0 } else { beta }
     }

@@ -56,7 +56,7 @@ fn counts(problem: &Problem) -> TensorSpec {
     TensorSpec::per_column(tensor::TOKENS_PER_EXPERT, Role::In, Dtype::I32, problem[dim::EXPERTS])
 }
 
-pub fn total_tokens(problem: &Problem) -> usize {
+fn total_tokens(problem: &Problem) -> usize {
     match problem[param::TOTAL_TOKENS] as usize {
         0 => problem[dim::TOKENS].max(1),
         total => total,
@@ -64,7 +64,7 @@ pub fn total_tokens(problem: &Problem) -> usize {
 }
 
 /// What the sum is multiplied by.
-pub fn factor(problem: &Problem) -> f64 {
+fn factor(problem: &Problem) -> f64 {
     let (experts, total) = (problem[dim::EXPERTS] as f64, total_tokens(problem) as f64);
     experts * problem[param::COEFF] / (top_k(problem) as f64 * total * total)
 }

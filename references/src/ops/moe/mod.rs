@@ -1,8 +1,8 @@
 //! Mixture of experts: the router, its auxiliary loss, and moving tokens to their experts and back.
 
-pub mod aux_loss;
+pub(super) mod aux_loss;
 pub mod permute;
-pub mod router;
+pub(super) mod router;
 mod selection;
 
 use crate::ops::keys::{dim, param};

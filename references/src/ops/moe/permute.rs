@@ -167,7 +167,7 @@ impl Shapes {
 }
 
 /// The numbers of all slots, in the order of their rows. The dropped ones come last.
-pub fn sorted_slots(indices: &Tensor) -> Vec<usize> {
+fn sorted_slots(indices: &Tensor) -> Vec<usize> {
     let mut slots: Vec<_> = (0..indices.len()).collect();
     slots.sort_by_cached_key(|&slot| indices.value(slot) as i64 as u64);
     slots

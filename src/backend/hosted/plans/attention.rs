@@ -5,6 +5,7 @@ use te_check_references::ops::keys::{param, tensor};
 use te_check_references::{Dtype, Problem};
 
 use super::{Args, Launcher, NamedKernel, Stop, View, clear};
+use crate::backend::parameters::Attention;
 
 const FORWARD: &str = "attention_forward.cu";
 const BACKWARD: &str = "attention_backward.cu";
@@ -37,13 +38,9 @@ fn common_arguments(run: &Launcher, settings: AttentionSettings) -> Args {
     let args = [tensor::MASK, tensor::BIAS, tensor::KEEP]
         .into_iter()
         .fold(args, |args, name| with_heads(args, run.view(name), Dtype::U8, settings.score_place(name)));
-    let [left, right] = settings.window.map(|reach| reach.map_or(-1, |reach| reach as i32));
-    let args = args.pointer(run.view(tensor::ALIBI_SLOPES)).int(left).int(right).int(settings.bottom_right);
-    with_operands(
-        args.int(settings.format == Format::Thd).float(settings.scale()).float(settings.dropout()),
-        run,
-        settings,
-    )
+    let Attention { scale, dropout, window: [left, right], bottom_right } = Attention::of(settings.problem);
+    let args = args.pointer(run.view(tensor::ALIBI_SLOPES)).int(left as i32).int(right as i32).int(bottom_right);
+    with_operands(args.int(settings.format == Format::Thd).float(scale).float(dropout), run, settings)
 }
 
 fn widths(settings: AttentionSettings) -> Result<(usize, usize), Stop> {
@@ -86,7 +83,7 @@ pub fn forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
             .pointer(run.view(tensor::RNG_STATE))
             .size(rows)
             .size(settings.sk);
-        run.launch(&kernel, kernel.tiles(rows, settings.sk), args.float(settings.dropout()))?;
+        run.launch(&kernel, kernel.tiles(rows, settings.sk), args.float(problem[param::DROPOUT]))?;
     }
     let kernel = run.kernel(FORWARD, "AttentionForward", &[&q, &o, &bias, &d, &d_v])?;
     let args = with_heads(common_arguments(run, settings), run.view(tensor::O), o, settings.place(Operand::O));

@@ -133,10 +133,10 @@ impl<'a> Stage<'a> {
                 .pointer(to.amax[copy])
         });
         let args = args.matrix(to.partial_sums).pointer(to.layout_report).pointer(run.view(tensor::RNG_STATE));
+        let square = matches!(recipe, Recipe::Block2d | Recipe::Nvfp4Tiles);
         let hadamard = recipe.is_nvfp4() && problem[param::HADAMARD];
         [true, false].into_iter().filter(|&measure| !measure || recipe.is_nvfp4()).try_for_each(|measure| {
-            let options =
-                |args| self.with_scale_rule(args).int(layout as i32).int(recipe.is_square()).int(hadamard).int(measure);
+            let options = |args| self.with_scale_rule(args).int(layout as i32).int(square).int(hadamard).int(measure);
             self.launch_over_groups(run, args.clone(), options)
         })
     }

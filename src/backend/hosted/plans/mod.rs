@@ -20,6 +20,7 @@ use te_check_references::{Dtype, Problem};
 use super::arguments::Args;
 use super::launcher::{Launcher, NamedKernel};
 use crate::backend::Stop;
+use crate::backend::parameters::Router;
 use crate::backend::staging::View;
 
 pub type Plan = fn(&mut Launcher, &Problem) -> Result<(), Stop>;
@@ -46,8 +47,10 @@ pub fn find(op: &str) -> Option<Plan> {
         "cross_entropy" => cross_entropy::whole,
         "cross_entropy_summary" => cross_entropy::summary,
         "cross_entropy_finish" => cross_entropy::finish,
-        "router_fwd" | "router_scores_fwd" => moe::router_forward,
-        "router_bwd" | "router_scores_bwd" => moe::router_backward,
+        "router_fwd" => |run, problem| moe::router_forward(run, problem, Router::top_k(problem)),
+        "router_scores_fwd" => |run, problem| moe::router_forward(run, problem, Router::dense(problem)),
+        "router_bwd" => |run, problem| moe::router_backward(run, problem, Router::top_k(problem)),
+        "router_scores_bwd" => |run, problem| moe::router_backward(run, problem, Router::dense(problem)),
         "router_aux_loss_fwd" => moe::aux_loss_forward,
         "router_aux_loss_bwd" => moe::aux_loss_backward,
         "permute" => moe::permute,

@@ -1,30 +1,29 @@
 //! The router, its auxiliary loss, and the permutations.
 
 use te_check_references::ops::keys::{dim, param, tensor};
-use te_check_references::ops::moe::aux_loss::factor;
 use te_check_references::ops::moe::permute::Shapes;
-use te_check_references::ops::moe::router::Router;
 use te_check_references::{Dtype, Problem};
 
 use super::{Args, Launcher, NamedKernel, Stop};
+use crate::backend::parameters::{Router, aux_loss_factor};
 
 /// As in `RouterForward`.
 const MOST_GROUPS: usize = 256;
 
 /// The router kernel `name`, with the fields of its `Routing`.
-fn routing(run: &mut Launcher, problem: &Problem, name: &str) -> Result<(NamedKernel, Args), Stop> {
-    let (router, logits) = (Router::new(problem), problem.dtype(tensor::LOGITS));
+fn routing(run: &mut Launcher, problem: &Problem, router: &Router, name: &str) -> Result<(NamedKernel, Args), Stop> {
+    let logits = problem.dtype(tensor::LOGITS);
     let other = problem.op.slots().get(1).map_or(logits, |slot| problem.dtype(slot.name));
     let experts = i32::try_from(problem[dim::EXPERTS]).map_err(|_| Stop::Unsupported("too many experts".to_owned()))?;
     let args = Args::default().matrix(run.view(tensor::LOGITS)).size(problem[dim::TOKENS]);
-    let args = args.int(experts).int(router.selection.top_k as i32).int(router.sigmoid).int(router.over_all);
+    let args = args.int(experts).int(router.top_k as i32).int(router.sigmoid).int(router.over_all);
     Ok((run.kernel("router.cu", name, &[&logits, &other])?, args.int(router.dense).float(router.scale)))
 }
 
-pub fn router_forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let ((kernel, args), selection) = (routing(run, problem, "RouterForward")?, Router::new(problem).selection);
+pub fn router_forward(run: &mut Launcher, problem: &Problem, router: Router) -> Result<(), Stop> {
+    let (kernel, args) = routing(run, problem, &router, "RouterForward")?;
     let most = kernel.kernel.tile_cols;
-    if problem[dim::EXPERTS] > most || selection.groups > MOST_GROUPS {
+    if problem[dim::EXPERTS] > most || router.groups > MOST_GROUPS {
         return Err(Stop::Unsupported(format!("the router takes at most {most} experts in {MOST_GROUPS} groups")));
     }
     let args = args
@@ -34,12 +33,12 @@ pub fn router_forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop>
     run.launch(
         &kernel,
         kernel.bands(problem[dim::TOKENS]),
-        args.int(selection.groups as i32).int(selection.top_groups as i32),
+        args.int(router.groups as i32).int(router.top_groups as i32),
     )
 }
 
-pub fn router_backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let (kernel, args) = routing(run, problem, "RouterBackward")?;
+pub fn router_backward(run: &mut Launcher, problem: &Problem, router: Router) -> Result<(), Stop> {
+    let (kernel, args) = routing(run, problem, &router, "RouterBackward")?;
     let args =
         args.matrix(run.view(tensor::ROUTING_MAP)).matrix(run.view(tensor::DPROBS).or(run.view(tensor::DSCORES)));
     run.launch(&kernel, kernel.bands(problem[dim::TOKENS]), args.matrix(run.view(tensor::DLOGITS)))
@@ -67,7 +66,7 @@ pub fn aux_loss_forward(run: &mut Launcher, problem: &Problem) -> Result<(), Sto
     run.launch(
         &kernel,
         1,
-        Args::default().pointer(sums).pointer(run.view(tensor::LOSS)).size(tiles).float(factor(problem)),
+        Args::default().pointer(sums).pointer(run.view(tensor::LOSS)).size(tiles).float(aux_loss_factor(problem)),
     )
 }
 
@@ -76,7 +75,7 @@ pub fn aux_loss_backward(run: &mut Launcher, problem: &Problem) -> Result<(), St
     run.launch(
         &kernel,
         tiles,
-        args.pointer(run.view(tensor::DLOSS)).matrix(run.view(tensor::DPROBS)).float(factor(problem)),
+        args.pointer(run.view(tensor::DLOSS)).matrix(run.view(tensor::DPROBS)).float(aux_loss_factor(problem)),
     )
 }
 

@@ -9,6 +9,7 @@ use te_check_references::{Dtype, Problem};
 use super::cast::{Source, Stage, Targets, amaxes};
 use super::scales::{blocks_type, with_block_scales};
 use super::{Args, Launcher, Stop, View, activation, matrix_dims};
+use crate::backend::parameters::Activation;
 
 const FILE: &str = "quantize.cu";
 
@@ -18,9 +19,9 @@ fn plain_stage<'a>(run: &mut Launcher, problem: &'a Problem) -> Result<Stage<'a>
 }
 
 pub fn quantize(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    match problem[param::DACT].parse() {
-        Ok(act) => activation::gradient(run, problem, act, false, Y),
-        Err(_) => plain_stage(run, problem)?.launch_all(run, Y),
+    match Activation::named(problem[param::DACT]) {
+        Some(act) => activation::gradient(run, problem, act, Y),
+        None => plain_stage(run, problem)?.launch_all(run, Y),
     }
 }
 

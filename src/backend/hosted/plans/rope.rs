@@ -2,9 +2,9 @@
 
 use te_check_references::Problem;
 use te_check_references::ops::keys::{dim, param, tensor};
-use te_check_references::ops::rope::rotary;
 
 use super::{Args, Launcher, Stop};
+use crate::backend::parameters::rotary_channels;
 
 pub fn rotate(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let (source, target) = (problem.op.slots()[0].name, problem.op.outputs()[0]);
@@ -12,7 +12,8 @@ pub fn rotate(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let args =
         [source, target, tensor::FREQS].map(|name| run.view(name)).into_iter().fold(Args::default(), Args::matrix);
     let args = problem.dims().map(|(_, size)| size).fold(args.pointer(run.view(tensor::START_POSITIONS)), Args::size);
-    let args = args.size(rotary(problem)).int(problem[param::FORMAT] == "bshd").int(problem[param::INTERLEAVED]);
+    let args =
+        args.size(rotary_channels(problem)).int(problem[param::FORMAT] == "bshd").int(problem[param::INTERLEAVED]);
     run.launch(
         &kernel,
         kernel.bands(problem[dim::SEQ] * problem[dim::BATCH]),

@@ -1,13 +1,13 @@
 //! The activations. Each has functions of its own name.
 
 use te_check_references::Problem;
-use te_check_references::ops::activation::Activation;
 use te_check_references::ops::cast::{DX, Y};
 use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::scaling::Recipe;
 
 use super::quantized::Target;
 use crate::backend::Stop;
+use crate::backend::parameters::Activation;
 use crate::backend::te::arguments::{Arg, args};
 use crate::backend::te::run::Run;
 
@@ -21,7 +21,7 @@ pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 }
 
 pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let (_, gated) = Activation::of(problem);
+    let gated = Activation::of(problem).gated;
     let dx = Target::fused(run, problem, DX, problem[dim::COLS] * if gated { 2 } else { 1 }, true)?;
     let transposes = gated && Recipe::of(problem) == Recipe::Delayed && problem[param::DIRECTION] == "both";
     let function = format!("nvte_d{}{}", problem[param::ACT], if transposes { "_cast_transpose" } else { "" });

@@ -5,6 +5,7 @@ use te_check_references::ops::keys::{param, tensor};
 use te_check_references::{Dtype, Mode, Problem, Tensor};
 
 use crate::arch::Vendor;
+use crate::backend::parameters;
 use crate::backend::te::arguments::{Arg, args, since};
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
@@ -22,6 +23,8 @@ const NO_DROPOUT: f64 = 0.0;
 /// What all three functions are told.
 struct Attention<'a> {
     settings: AttentionSettings<'a>,
+    scale: f64,
+    bottom_right: bool,
     layout: usize,
     format: usize,
     /// The types of bias, mask and softmax.
@@ -36,8 +39,9 @@ struct Attention<'a> {
 impl<'a> Attention<'a> {
     fn new(run: &mut Run, problem: &'a Problem) -> Result<Self, Stop> {
         let (settings, library) = (AttentionSettings::of(problem), run.library);
+        let parameters::Attention { scale, dropout, window, bottom_right } = parameters::Attention::of(problem);
         require(problem[param::MASK] != "arbitrary", "fused attention takes no arbitrary mask")?;
-        require(settings.dropout() == 0.0, "fused attention neither takes nor returns its dropout mask")?;
+        require(dropout == 0.0, "fused attention neither takes nor returns its dropout mask")?;
         let bias_fits = run.data(tensor::BIAS).is_none_or(|bias| bias.dtype == problem.dtype(tensor::Q));
         require(bias_fits, "fused attention reads `bias` in the type of `q`")?;
         let packing = PACKINGS.iter().take_while(|&&packing| packing != problem[param::PACKING]).count();
@@ -55,10 +59,9 @@ impl<'a> Attention<'a> {
         // `NVTE_Bias_Type` and `NVTE_Mask_Type`. A window that ends on the diagonal is a causal mask.
         let bias =
             [("post_scale", 2usize), ("alibi", 3)].into_iter().find(|(name, _)| *name == problem[param::BIAS_TYPE]);
-        let causal = settings.window[1] == Some(0);
-        let mask =
-            usize::from(settings.has_lengths()) + if causal { 2 + 2 * usize::from(settings.bottom_right) } else { 0 };
-        if settings.bottom_right && !causal {
+        let causal = window[1] == 0;
+        let mask = usize::from(settings.has_lengths()) + if causal { 2 + 2 * usize::from(bottom_right) } else { 0 };
+        if bottom_right && !causal {
             require(library.release.is_from(12, FORWARD)?, "before 2.12 only a causal mask can be bottom-right")?;
         }
 
@@ -70,10 +73,12 @@ impl<'a> Attention<'a> {
         let places = sums.iter().map(|sums| (settings.format == Format::Thd).then(|| sums.clone()));
         Ok(Self {
             settings,
+            scale,
+            bottom_right,
             layout,
             format,
             kinds: args![bias.map_or(0, |(_, number)| number), mask, since(8, PLAIN_SOFTMAX)],
-            window: settings.window.iter().map(|reach| reach.map_or(-1, |keys| keys as i64).into()).collect(),
+            window: window.map(Arg::from).into(),
             training: settings.backward || !problem[param::INFERENCE],
             captured: problem.mode == Mode::Graph,
             lengths: sums.iter().cloned().map(Some).chain(places).map(Arg::from).collect(),
@@ -131,7 +136,7 @@ impl<'a> Attention<'a> {
 
     /// Runs the forward pass into `o`, and returns what it keeps for the backward pass.
     fn forward(&self, run: &mut Run, o: Operand, probabilities: Operand) -> Result<Vec<Operand>, Stop> {
-        let AttentionSettings { sq, sk, bottom_right, .. } = self.settings;
+        let AttentionSettings { sq, sk, .. } = self.settings;
         let rng_state = run.constant("rng_state", Tensor::from_codes(Dtype::I64, &[2], |_| 0))?;
         let (bias, operands) = (run.data(tensor::BIAS), self.operands(run, false));
         let args = |kept: Vec<Operand>, workspace: Arg| {
@@ -149,10 +154,10 @@ impl<'a> Attention<'a> {
                     since(9, false),
                     since(10, self.captured)
                 ],
-                args![self.settings.scale(), NO_DROPOUT, self.layout, since(15, self.format), since(15, NO_FORMAT)],
+                args![self.scale, NO_DROPOUT, self.layout, since(15, self.format), since(15, NO_FORMAT)],
                 self.kinds.clone(),
                 self.window.clone(),
-                args![since(12, bottom_right), workspace, Arg::Stream],
+                args![since(12, self.bottom_right), workspace, Arg::Stream],
             ];
             all.concat()
         };
@@ -211,7 +216,7 @@ pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 /// It takes `o` and the statistics from the library's own forward pass, since each implementation keeps them its own way.
 pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let attention = Attention::new(run, problem)?;
-    let Attention { settings, layout, format, captured, .. } = attention;
+    let Attention { settings, scale, bottom_right, layout, format, captured, .. } = attention;
     let taken = attention.choose(run)?;
     let o = run.scratch("o", problem.dtype(tensor::Q), &attention.shape(attention::Operand::O))?;
     let kept = attention.forward(run, o.clone().into(), absent())?;
@@ -221,17 +226,11 @@ pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         attention.operands(run, true),
         args![run.data(tensor::DBIAS), since(8, absent())],
         attention.lengths,
-        args![settings.sq, settings.sk, settings.scale(), NO_DROPOUT, layout],
+        args![settings.sq, settings.sk, scale, NO_DROPOUT, layout],
         [format, format, layout, NO_FORMAT, NO_FORMAT].map(|added| since(15, added)).into(),
         attention.kinds,
         attention.window,
-        args![
-            since(12, settings.bottom_right),
-            problem[param::DETERMINISTIC],
-            since(10, captured),
-            Arg::Workspace,
-            Arg::Stream
-        ],
+        args![since(12, bottom_right), problem[param::DETERMINISTIC], since(10, captured), Arg::Workspace, Arg::Stream],
     ];
     // SAFETY: the arguments are those that fused_attn.h declares.
     unsafe { run.call("nvte_fused_attn_bwd", args.concat()) }?;

@@ -1,7 +1,7 @@
 //! Matrix products. The library's flags are those of column-major BLAS, so its A is our `b`, and its B our `a`.
 
 use te_check_references::ops::cast::Direction;
-use te_check_references::ops::gemm::{Epilogue, GemmSettings, GroupProduct, Side};
+use te_check_references::ops::gemm::{GemmSettings, GroupProduct, Side};
 use te_check_references::ops::keys::{param, tensor};
 use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout};
 use te_check_references::{Dtype, Problem};
@@ -9,6 +9,7 @@ use te_check_references::{Dtype, Problem};
 use super::quantized::Scales;
 use crate::arch::Vendor;
 use crate::backend::Stop;
+use crate::backend::parameters::Gemm;
 use crate::backend::te::arguments::{Arg, args};
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
@@ -56,8 +57,8 @@ fn operand(run: &mut Run, settings: &GemmSettings, group: &GroupProduct, side: S
 
 pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let settings = GemmSettings::of(problem);
-    let (alpha, beta, epilogue, group) =
-        (problem[param::ALPHA], settings.beta(), settings.epilogue, &settings.group_products()[0]);
+    let Gemm { beta, gelu, gelu_slope, sums_a, .. } = Gemm::of(problem);
+    let (alpha, group) = (problem[param::ALPHA], &settings.group_products()[0]);
     require(beta == 0.0 || problem[param::ACCUMULATE], "the C API adds only what `d` itself holds")?;
     let (a, b) = (operand(run, &settings, group, Side::B)?, operand(run, &settings, group, Side::A)?);
     let scalars = [(Part::Scale, tensor::D_SCALE), (Part::Amax, tensor::AMAX), (Part::ScaleInv, tensor::D_SCALE_INV)];
@@ -70,7 +71,7 @@ pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 
     if run.library.has("nvte_cublas_gemm_v2") {
         // By `NVTEMatmulConfigAttribute`.
-        let flags = [(2, epilogue.applies_gelu()), (3, epilogue.applies_gelu_slope()), (5, split)];
+        let flags = [(2, gelu), (3, gelu_slope), (5, split)];
         let mut attributes = Vec::from(flags.map(|(attribute, flag)| (attribute, flag.into())));
         let tensors = [(0, bias), (1, dbias), (4, aux)];
         attributes.extend(tensors.into_iter().filter_map(|(attribute, data)| Some((attribute, data?.into()))));
@@ -80,7 +81,7 @@ pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         // SAFETY: the arguments are those that gemm.h declares.
         return unsafe { run.call("nvte_cublas_gemm_v2", args) };
     }
-    let gradient = epilogue == Epilogue::BiasGradient || epilogue.applies_gelu_slope();
+    let gradient = sums_a || gelu_slope;
     let (function, factors) = match alpha == 1.0 && (beta == 0.0 || beta == 1.0) {
         true => ("nvte_cublas_gemm", args![beta == 1.0]),
         false => ("nvte_cublas_gemm_scaled", args![alpha, beta]),
@@ -92,14 +93,13 @@ pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 
 pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (settings, accumulate) = (GemmSettings::of(problem), problem[param::ACCUMULATE]);
-    let unscaled = problem[param::ALPHA] == 1.0 && settings.beta() == f64::from(accumulate);
+    let unscaled = problem[param::ALPHA] == 1.0 && Gemm::of(problem).beta == f64::from(accumulate);
     require(unscaled, "the C API's list of products takes no `alpha` or `beta`")?;
     let (group_products, mut lists) = (settings.group_products(), [const { Vec::new() }; 5]);
     for group in &group_products {
-        let bias = settings
-            .epilogue
-            .adds_bias()
-            .then(|| run.piece(tensor::BIAS, group.index * settings.n, &[settings.n]))
+        let bias = run
+            .data(tensor::BIAS)
+            .map(|_| run.piece(tensor::BIAS, group.index * settings.n, &[settings.n]))
             .transpose()?;
         let d = run.block(tensor::D, group.d_row..group.d_row + group.rows.len(), 0..settings.n)?;
         let (a, b) = (operand(run, &settings, group, Side::B)?, operand(run, &settings, group, Side::A)?);

@@ -17,6 +17,7 @@ use te_check_references::ops::keys::tensor;
 use super::arguments::{Arg, args};
 use super::run::Run;
 use crate::backend::Stop;
+use crate::backend::parameters::Router;
 
 type Plan = fn(&mut Run, &Problem) -> Result<(), Stop>;
 
@@ -43,7 +44,8 @@ pub fn find(op: &str) -> Option<Plan> {
         "softmax_fwd" => softmax::forward,
         "softmax_bwd" => softmax::backward,
         "rope_fwd" | "rope_bwd" => rope::rope,
-        "router_fwd" | "router_bwd" | "router_scores_fwd" | "router_scores_bwd" => moe::router,
+        "router_fwd" | "router_bwd" => |run, problem| moe::router(run, problem, Router::top_k(problem)),
+        "router_scores_fwd" | "router_scores_bwd" => |run, problem| moe::router(run, problem, Router::dense(problem)),
         "router_aux_loss_fwd" => moe::aux_loss,
         "router_aux_loss_bwd" => moe::aux_loss_backward,
         "permute" => moe::permute,

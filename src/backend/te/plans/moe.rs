@@ -1,12 +1,11 @@
 //! The router, its auxiliary loss, and moving tokens to their experts and back.
 
 use te_check_references::ops::keys::{dim, param, tensor};
-use te_check_references::ops::moe::aux_loss::{factor, total_tokens};
-use te_check_references::ops::moe::permute::{Shapes, sorted_slots};
-use te_check_references::ops::moe::router::Router;
+use te_check_references::ops::moe::permute::Shapes;
 use te_check_references::{Dtype, Problem, Tensor};
 
 use crate::backend::Stop;
+use crate::backend::parameters::{Router, aux_loss_factor, total_tokens};
 use crate::backend::te::arguments::{Arg, args};
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
@@ -15,8 +14,8 @@ use crate::backend::te::tensors::Data;
 /// The release from which the router keeps its scores in f32, and not in the type of the logits.
 const WIDE_SCORES: u32 = 13;
 
-pub fn router(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let (router, shape) = (Router::new(problem), [dim::TOKENS, dim::EXPERTS].map(|dim| problem[dim]));
+pub fn router(run: &mut Run, problem: &Problem, router: Router) -> Result<(), Stop> {
+    let shape = [dim::TOKENS, dim::EXPERTS].map(|dim| problem[dim]);
     let backward = problem.op.traits().is_backward;
     let stem = if router.dense { "score_for_moe_aux_loss" } else { "topk_with_score_function" };
     let function = format!("nvte_fused_{stem}_{}", if backward { "backward" } else { "forward" });
@@ -38,10 +37,9 @@ pub fn router(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let [logits, probs, map, bias, dprobs, dlogits] =
         [tensor::LOGITS, tensor::PROBS, tensor::ROUTING_MAP, tensor::EXPERT_BIAS, tensor::DPROBS, tensor::DLOGITS]
             .map(|name| run.data(name));
-    let (selection, score) = (router.selection, usize::from(!router.sigmoid));
-    let sizes = args![shape[0], shape[1], selection.top_k];
-    let groups =
-        if selection.groups == 1 { args![-1i64, -1i64] } else { args![selection.groups, selection.top_groups] };
+    let score = usize::from(!router.sigmoid);
+    let sizes = args![shape[0], shape[1], router.top_k];
+    let groups = if router.groups == 1 { args![-1i64, -1i64] } else { args![router.groups, router.top_groups] };
     let args = match (router.dense, backward) {
         (true, false) => vec![args![logits], sizes, args![score, scores, map, saved]],
         (true, true) => vec![args![saved, scores], sizes, args![score, dlogits]],
@@ -86,7 +84,7 @@ pub fn aux_loss(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 
 pub fn aux_loss_backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let [counts, dloss, dprobs] = [tensor::TOKENS_PER_EXPERT, tensor::DLOSS, tensor::DPROBS].map(|name| run.data(name));
-    let constants = run.constant("constants", Tensor::from_fn(Dtype::F32, &CONSTANTS, |_| factor(problem)))?;
+    let constants = run.constant("constants", Tensor::from_fn(Dtype::F32, &CONSTANTS, |_| aux_loss_factor(problem)))?;
     let args = args![constants, counts, problem[dim::TOKENS], problem[dim::EXPERTS], dloss, dprobs, Arg::Stream];
     // SAFETY: the arguments are those that fused_router.h declares.
     unsafe { run.call("nvte_fused_moe_aux_loss_backward", args) }
@@ -103,7 +101,10 @@ fn call_permute(run: &mut Run, shapes: Shapes, tensors: [Option<Data>; 7]) -> Re
 pub fn permute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let shapes = Shapes::of(problem);
     let order = run.derived("sorted slots", Dtype::I32, &[shapes.tokens * shapes.top_k], |inputs| {
-        let slots = sorted_slots(&inputs[tensor::INDICES]);
+        let experts = &inputs[tensor::INDICES];
+        let mut slots: Vec<_> = (0..experts.len()).collect();
+        // The sort is stable, and puts the dropped slots, whose expert is negative, last.
+        slots.sort_by_cached_key(|&slot| (experts.value(slot) < 0.0, experts.value(slot) as i64));
         Tensor::from_codes(Dtype::I32, &[slots.len()], |row| slots[row] as u64)
     })?;
     call_permute(

@@ -2,9 +2,9 @@
 
 use te_check_references::Problem;
 use te_check_references::ops::keys::{dim, param, tensor};
-use te_check_references::ops::rope::rotary;
 
 use crate::backend::Stop;
+use crate::backend::parameters::rotary_channels;
 use crate::backend::te::arguments::{Arg, args, since};
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
@@ -34,7 +34,7 @@ pub fn rope(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (context_ranks, context_rank) = (1usize, 0usize);
     let args = [
         args![source, absent(), run.data(tensor::FREQS), starts, result, format, problem[param::INTERLEAVED]],
-        args![context_ranks, context_rank, seq, batch, heads, dim, rotary(problem)],
+        args![context_ranks, context_rank, seq, batch, heads, dim, rotary_channels(problem)],
         strides,
         args![dim, 1usize, Arg::Stream],
     ];
