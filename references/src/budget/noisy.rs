@@ -77,6 +77,8 @@ impl NoisyTile {
 }
 
 impl Noisy {
+    pub const UNDEFINED: Self = Self { ball: Ball::UNDEFINED, noise: 0.0 };
+
     /// The sum in any order, for terms whose noise is independent.
     pub fn sum(terms: &[Self]) -> Self {
         let ball = Sum::of(terms.len(), |i| terms[i].ball).total();

@@ -1,6 +1,6 @@
 //! Judges a dropout mask that the backend drew. Its bits are its own, so only their statistics can be wrong.
 
-use super::AttentionSettings;
+use super::settings::AttentionSettings;
 use crate::Tensors;
 use crate::budget::{Ball, SIGMAS, Tile, spans};
 use crate::verdict::Comparison;

@@ -1,7 +1,7 @@
 //! The inputs of attention. A fill goes where it has a point, and the scores stay in a range where a bound means something.
 
-use super::forward::saved;
-use super::{AttentionSettings, Format, Operand};
+use super::saved::saved;
+use super::settings::{AttentionSettings, Format, Operand, standard_slope};
 use crate::fill::Random;
 use crate::ops::cast;
 use crate::{Fill, Problem, Tensor, TensorSpec, Tensors};
@@ -74,13 +74,6 @@ fn operands(settings: AttentionSettings, spec: &TensorSpec, first: Operand) -> T
         let (owner, steered) = rows[i / width];
         steered.filter(|_| i % width == 0).unwrap_or_else(|| drawn[owner].code(i))
     })
-}
-
-/// The slopes of the ALiBi paper, extended to any number of heads as Transformer Engine does.
-pub(super) fn standard_slope(head: usize, heads: usize) -> f64 {
-    let power = 1 << heads.ilog2();
-    let eighths = if head < power { (head + 1) as f64 } else { (head - power) as f64 + 0.5 };
-    crate::number::elementary::exp(-8.0 * eighths / power as f64 * std::f64::consts::LN_2)
 }
 
 /// A third of the keys are hidden. Some rows see nothing, and some nothing but their last keys.

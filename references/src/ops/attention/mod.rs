@@ -1,19 +1,31 @@
 //! `attention_fwd` and `attention_bwd`: `o = dropout(softmax(scale * q @ k^T + bias)) @ v`, over the visible keys.
+//!
+//! `docs/attention.md` explains the bound. To read the code, begin with [`exact`], which has the mathematics and nothing
+//! else. [`error`] says how far a right kernel may be from each of its steps, and [`head`] cuts the work into blocks.
+//! [`forward`] and [`backward`] put these three together and compare the outputs.
 
 mod backward;
+mod bias_gradient;
+mod context;
 mod dropout;
+mod error;
+mod exact;
 mod forward;
 mod head;
+mod infer;
 mod inputs;
+mod padding;
 mod panel;
 mod place;
+mod saved;
 mod settings;
-mod weights;
+mod tensors;
 
-pub use self::place::{Format, Operand, Place};
-pub use self::settings::{AttentionSettings, Sequence};
-use super::{BF16, BuiltIn, F16, F32, Sharding, Traits, WIDE, WIDE_OR_FP8, ranks::RANKS, required};
-use crate::{DtypeChoice, Invalid, Param, Problem, Slot, Tensors};
+use self::infer::infer_settings;
+pub use self::place::Place;
+pub use self::settings::{AttentionSettings, Format, Operand, Sequence};
+use super::{BF16, BuiltIn, F16, F32, Sharding, Traits, WIDE, WIDE_OR_FP8, ranks::RANKS};
+use crate::{DtypeChoice, Param, Problem, Slot, Tensors};
 
 const MOST: i64 = i32::MAX as i64;
 /// Which of batch and heads a tensor over the scores has. A 1 is shared by all.
@@ -118,52 +130,4 @@ fn needed_products(problem: &Problem, inputs: &Tensors) -> usize {
     };
     let per_score = if settings.backward { 3 * settings.d + 2 * settings.d_v } else { settings.d + settings.d_v };
     settings.sequences(inputs).iter().map(scores).sum::<usize>() * settings.heads * per_score
-}
-
-fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    let has = |name: &str| tensors.contains_key(name);
-    let mut imply = |param: &str, implied: bool, value: &str| {
-        let unstated = problem.op.param(param).is_ok_and(|(_, declared)| declared.default == problem.param(param));
-        if implied && unstated { problem.set_param(param, value) } else { Ok(()) }
-    };
-    imply("packing", has("qkv"), "3hd")?;
-    imply("packing", has("kv"), "2hd")?;
-    imply("mask", has("mask"), "arbitrary")?;
-    imply("bias_type", has("bias"), "post_scale")?;
-    imply("bias_type", has("alibi_slopes"), "alibi")?;
-    imply("lengths", has("cu_seqlens_q") || has("cu_seqlens_kv"), "ragged")?;
-    imply("dropout_mask", has("rng_state"), "returned")?;
-    infer_shape(problem, tensors)?;
-    for (name, param) in [("mask", "mask_shape"), ("bias", "bias_shape")] {
-        let Some(tensor) = tensors.get(name) else { continue };
-        let has_axis = |back: usize| tensor.shape().iter().rev().nth(back).is_some_and(|&size| size > 1);
-        problem.set_param(
-            param,
-            [["11ss", "1hss"], ["b1ss", "bhss"]][usize::from(has_axis(3))][usize::from(has_axis(2))],
-        )?;
-    }
-    AttentionSettings::of(problem).check_lengths(tensors)
-}
-
-fn infer_shape(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    let settings = AttentionSettings::of(problem);
-    let sizes = |operand: Operand| {
-        let name = settings.place(operand).name;
-        let (shape, axes) = (required(tensors, name)?.shape(), settings.axes(operand));
-        if shape.len() != axes.len() {
-            return Err(Invalid(format!("`{name}` has shape {shape:?}, where [{}] is needed", axes.join(", "))));
-        }
-        let size = |axis| axes.iter().position(|&name| name == axis).map(|index| shape[index]);
-        Ok(["batch", "token", "head", "channel"].map(size))
-    };
-    let ([batch, sq, heads, d], [_, sk, kv_heads, _], [.., d_v]) =
-        (sizes(Operand::Q)?, sizes(Operand::K)?, sizes(Operand::V)?);
-    let dtype = tensors[settings.place(Operand::Q).name].dtype();
-    let batch = batch.map_or_else(|| required(tensors, "cu_seqlens_q").map(|sums| sums.len().saturating_sub(1)), Ok)?;
-    problem.set_dtype(Some("q"), DtypeChoice::Pinned(dtype))?;
-    for (dim, size) in [("batch", Some(batch)), ("sq", sq), ("sk", sk), ("heads", heads), ("d", d)] {
-        problem.set_dim(dim, size.unwrap_or(1))?;
-    }
-    problem.set_param("kv_heads", &kv_heads.filter(|_| kv_heads != heads).unwrap_or(0).to_string())?;
-    problem.set_param("d_v", &d_v.filter(|_| d_v != d).unwrap_or(0).to_string())
 }

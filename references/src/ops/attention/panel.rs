@@ -10,15 +10,16 @@ pub struct Panel {
     pub factor: Factor,
     /// The sizes of the subnormal values, if a matrix core flushes them and there are any.
     pub flushed: Option<Factor>,
-    /// By token.
+    /// For each token, whether all its channels are finite.
     pub finite: Vec<bool>,
-    /// The part of the values that equal their neighbour in the same token, and in the token before.
+    /// The fraction of the values that equal the one in the channel before.
     pub repeats_in_token: f64,
+    /// The fraction of the values that equal the one in the token before.
     pub repeats_over_tokens: f64,
 }
 
 impl Panel {
-    /// From these rows of the tensor.
+    /// Decodes these rows of the tensor. `flushes` says whether a matrix core may read subnormal values as zero.
     pub fn new(
         tensor: &Tensor,
         rows: impl ExactSizeIterator<Item = usize> + Clone,
@@ -32,12 +33,12 @@ impl Panel {
             ahead.next().into_iter().for_each(|row| tensor.prefetch(row * width, width));
             let line = values.row_mut(token);
             tensor.decode(row * width, line);
-            let wild = vectorised(
+            let not_finite = vectorised(
                 #[inline(always)]
                 || count(line, |value| !value.is_finite()),
             );
-            finite.push(wild == 0);
-            if wild > 0 {
+            finite.push(not_finite == 0);
+            if not_finite > 0 {
                 line.iter_mut().filter(|value| !value.is_finite()).for_each(|value| *value = 0.0);
             }
         }

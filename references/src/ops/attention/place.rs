@@ -1,25 +1,7 @@
 //! Where a head's vector lies, in each format and packing.
 
-use super::AttentionSettings;
-use crate::{Dtype, Role, TensorSpec, named_enum};
-
-named_enum! {
-    pub enum Format as "format" {
-        Bshd = "bshd",
-        Sbhd = "sbhd",
-        Bhsd = "bhsd",
-        Thd = "thd",
-    }
-}
-
-/// A tensor with a vector for each token and head. It may be one part of a packed tensor.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Operand {
-    Q,
-    K,
-    V,
-    O,
-}
+use super::settings::{AttentionSettings, Format, Operand};
+use crate::{Dtype, Role, TensorSpec};
 
 /// A tensor's rows by batch, token and head. Every figure counts rows of its last axis.
 #[derive(Clone, Copy, Debug)]
@@ -82,7 +64,7 @@ impl AttentionSettings<'_> {
     }
 
     fn shape(self, operand: Operand) -> Vec<usize> {
-        let of_keys = matches!(operand, Operand::K | Operand::V);
+        let of_keys = operand.is_on_key_side();
         let size = |&axis: &&str| match axis {
             "batch" => self.batch,
             "token" => [self.sq, self.sk][usize::from(of_keys)],
@@ -157,6 +139,11 @@ impl AttentionSettings<'_> {
     pub(super) fn score_spec(self, name: &'static str, role: Role, dtype: Dtype) -> TensorSpec {
         let [batch, heads] = self.score_shape(name);
         TensorSpec::shaped(name, role, dtype, &[batch, heads, self.sq, self.sk], &["batch", "head", "query", "key"])
+    }
+
+    /// The index in `lse` of one query. `token` counts along the tensors' token axis.
+    pub(super) fn lse_index(self, batch: usize, head: usize, token: usize) -> usize {
+        (batch * self.heads + head) * self.sq + token
     }
 
     pub(super) fn lse_spec(self, role: Role) -> TensorSpec {

@@ -1,0 +1,25 @@
+//! The inputs `o` and `lse` of the backward pass: the exact results of the forward pass, rounded once.
+
+use super::context::Context;
+use super::exact::{self, Dropout};
+use super::head::{Block, Head, map_blocks};
+use super::settings::{AttentionSettings, Operand};
+use crate::{Tensor, TensorSpec, Tensors};
+
+pub fn saved(settings: AttentionSettings, inputs: &Tensors, spec: &TensorSpec) -> Tensor {
+    // Runs of values, each with the index at which it starts.
+    let runs = |head: &Head, block: &Block| -> Vec<(usize, Vec<f64>)> {
+        let softmax = exact::softmax(head, block);
+        if spec.name == "lse" {
+            return vec![(head.lse_index(block.queries.start), softmax.rows.iter().map(|row| row.lse()).collect())];
+        }
+        let o = exact::output(head, block, &Dropout::new(head, block).applied_to(softmax.p));
+        let start = |query| head.context.vector_start(Operand::O, head.sequence, query, head.index);
+        block.queries.clone().enumerate().map(|(row, query)| (start(query), o.row(row).to_vec())).collect()
+    };
+    let mut values = vec![0.0; spec.elements()];
+    for (start, run) in map_blocks(&Context::new(settings, inputs, None), runs).flatten() {
+        values[start..start + run.len()].copy_from_slice(&run);
+    }
+    Tensor::from_fn(spec.dtype, &spec.shape, |i| values[i])
+}
