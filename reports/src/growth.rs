@@ -1,5 +1,5 @@
 //! Whether a case's error grew by more than another order of the same arithmetic would give.
-//! `docs/hunting.md` has the rule and its measurements.
+//! `docs/regressions.md` has the rule, and `docs/measurements.md` shows how well it works.
 
 use std::fmt;
 

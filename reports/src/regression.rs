@@ -1,5 +1,5 @@
 //! What counts as new beside earlier results. `--baseline` and `diff` both decide it here, and
-//! `docs/hunting.md` states the rules.
+//! `docs/regressions.md` states the rules.
 
 use std::collections::{HashMap, HashSet};
 

@@ -8,19 +8,19 @@ use te_check_reports::{Outcome, terminal};
 use super::execution::ExecutionArgs;
 use crate::hunt::audit::{Entry, audit, render};
 
-/// Judge the tolerances and policies themselves: unused, expired, not needed, too wide, or blind to real bugs
+/// Find the tolerances and policies that are unused, expired or unnecessary, or so wide that they would hide a bug
 #[derive(clap::Args)]
 #[command(after_help = "\
-It edits nothing, and exits 1 if it flags a rule.
+Exits 1 if it flags a rule. It edits no file.
 
 Example:
   te-check audit --suite exceptions.yaml --level 2")]
 pub struct Args {
-    /// Run each case that a rule applies to with this many seeds, from --seed on
+    /// Run each case that a rule applies to with this many seeds, starting at --seed
     #[arg(long, value_name = "N", default_value = "10")]
     seeds: NonZeroU64,
 
-    /// Also run the cases that policies skip, to learn whether they still need it
+    /// Also run the cases that policies skip, to find out whether they still have to be skipped
     #[arg(long)]
     try_skipped: bool,
 

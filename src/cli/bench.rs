@@ -19,20 +19,20 @@ use crate::runner::interrupt;
 /// The suite of large shapes.
 const DEFAULT_FILTER: &str = "bench";
 
-/// Judge cases on a GPU, then time those that passed, beside the GPU's ceiling and the other backends
+/// Judge cases on a GPU, time those that pass, and compare them with the GPU's peak speed and the other backends
 #[derive(clap::Args)]
 #[command(after_help = "\
-With no --case, no --filter and no tests from --suite, it takes the built-in suite `bench`.
+With no --case, no --filter and no tests from --suite, it times the large shapes of the built-in suite `bench`.
 
 Examples:
   te-check bench --backend cuda,te,torch
   te-check bench --case layernorm_bwd/bf16/16384x4096/normal/s0/sm90/cuda --backend cuda,te")]
 pub struct Args {
-    /// How often each case is timed
+    /// How many launches of each case are timed
     #[arg(long, value_name = "N", default_value = "25")]
     samples: NonZeroU16,
 
-    /// Print JSON, with every sample
+    /// Print JSON, with the time of every launch
     #[arg(long)]
     json: bool,
 

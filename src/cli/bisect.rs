@@ -25,8 +25,10 @@ const TREE_VARIABLE: &str = "TE_CHECK_REPO";
 /// Find the commit at which a case began to fail, changed its bits or lost accuracy
 #[derive(clap::Args)]
 #[command(mut_args = for_bisect, after_help = "\
-It works in a scratch worktree, and leaves your checkout alone. Exits 0 if it names the commit, and otherwise 2.
-With --step: 0 good, 1 bad, 125 untestable, and 128 for whatever is not the commit's doing.
+It works in a temporary git worktree, and does not change your checkout.
+Exits 0 if it finds the first bad commit, and otherwise 2.
+With --step, exits 0 for a good commit, 1 for a bad one, 125 for one that cannot be tested, and 128 for an error that
+is not the commit's fault.
 
 Examples:
   te-check bisect --case rmsnorm_fwd/f32/71x229/normal/s0/sm90/emu --good v1.2 --bad main --by growth
@@ -37,7 +39,7 @@ pub struct Args {
     #[arg(long, value_name = "REV", required_unless_present = "step")]
     good: Option<String>,
 
-    /// A later commit at which it is bad
+    /// A later commit, at which the case is bad
     #[arg(long, value_name = "REV", required_unless_present = "step")]
     bad: Option<String>,
 
@@ -45,23 +47,23 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "fail")]
     by: By,
 
-    /// By how much the error must grow, for --by growth
+    /// With --by growth, the factor by which the error must grow
     #[arg(long, value_name = "F", default_value_t = growth::DEFAULT_FACTOR, value_parser = diff::factor)]
     factor: f64,
 
-    /// The repository. The paths of kernels, adapters and libraries start at its top
+    /// The git repository to bisect. The paths in --kernels, --adapter and --te-lib are relative to its top folder
     #[arg(long, value_name = "DIR", default_value = ".")]
     repo: PathBuf,
 
-    /// A shell command that builds each commit, run at the top of the repository
+    /// A shell command that builds each commit. It runs in the top folder of the repository
     #[arg(long, value_name = "COMMAND")]
     build: Option<String>,
 
-    /// How long one build may take
+    /// The time limit of one build
     #[arg(long, value_name = "SECONDS", default_value = "14400", value_parser = suite::seconds)]
     build_timeout: Duration,
 
-    /// Take each merge as one commit, and stay out of what it merged
+    /// Treat each merge as one commit, and do not test the commits of the merged branch
     #[arg(long)]
     first_parent: bool,
 
@@ -69,11 +71,11 @@ pub struct Args {
     #[arg(long, value_name = "DIR", default_value = "te-check-bisect")]
     out: PathBuf,
 
-    /// Judge only what is checked out, for `git bisect run`
+    /// Judge only the commit that is checked out, as one step of `git bisect run`
     #[arg(long, conflicts_with_all = ["good", "bad", "first_parent"])]
     step: bool,
 
-    /// With --step: results that have the case at a good commit, for --by bits and --by growth
+    /// With --step, the results of this case at a good commit, which --by bits and --by growth compare with
     #[arg(long, value_name = "RESULTS", conflicts_with_all = ["good", "bad"])]
     baseline: Option<PathBuf>,
 

@@ -20,44 +20,45 @@ use crate::suite::{Glob, Suites};
 
 const CLAIM: &str = "compiled only: nothing was run";
 
-/// Compile the hosted kernels for GPUs that need not be present, and report what each takes. Runs nothing
+/// Compile te-check's own kernels for any GPU, and print their use of registers and shared memory. Needs no GPU
 #[derive(clap::Args)]
 #[command(after_help = "\
-NVIDIA archs need NVRTC, and AMD archs hipRTC or clang. Exits 1 if a kernel does not compile or fit.
+NVIDIA archs need NVRTC, and AMD archs need hipRTC or clang. No kernel is run.
+Exits 1 if a kernel does not compile, needs too much shared memory, or takes other arguments than it is launched with.
 
 Examples:
   te-check build --arch sm120,gfx950 --level 1
   te-check build --arch gfx1100 --suite gfx1100.yaml --filter gemm")]
 pub struct Args {
-    /// Archs, such as sm90,gfx942 [default: all that have a file]
+    /// The GPU architectures to compile for, such as sm90,gfx942 [default: every known arch]
     #[arg(long, value_name = "A,..", value_delimiter = ',')]
     arch: Vec<String>,
 
-    /// Compile what the tests of this level and below launch [default: all]
+    /// Compile the kernels that the tests of this level and below would launch [default: all]
     #[arg(long, value_name = "N")]
     level: Option<u32>,
 
-    /// YAML files or folders. Their tests replace the built-in ones, and their archs are added
+    /// Your own suites, as YAML files or folders. Their tests replace the built-in tests, and their archs are added
     #[arg(long, value_name = "PATH", num_args = 1..)]
     suite: Vec<PathBuf>,
 
-    /// Keep the cases whose op, test name, suite name, tag or id matches one of these
+    /// Select the cases whose op, test name, suite name, tag or id matches one of these globs
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     filter: Vec<Glob>,
 
-    /// Compile only the first instance of each kernel
+    /// Compile only the first template instance of each kernel
     #[arg(long)]
     sample: bool,
 
-    /// Use this copy of kernels/ in place of the built-in one
+    /// A modified copy of te-check's kernels/ folder, to compile in place of the built-in kernels
     #[arg(long, value_name = "DIR")]
     kernels: Option<PathBuf>,
 
-    /// Compilations at once [default: one for each core]
+    /// How many kernels are compiled at once [default: the number of cores]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
 
-    /// Print every instance, as JSON
+    /// Print JSON, with the figures of every template instance
     #[arg(long)]
     json: bool,
 }

@@ -8,6 +8,7 @@ use te_check_reports::{Outcome, terminal};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  te-check completions bash > ~/.local/share/bash-completion/completions/te-check")]
 pub struct Args {
+    /// The shell to complete for
     shell: Shell,
 }
 

@@ -14,34 +14,34 @@ const MOST_CASES_PER_CHANGE: usize = 10;
 /// Compare two runs, or two archs or backends: what fails, what was fixed, and whose error grew. Needs no GPU
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exits 1 if NEW has a failure that OLD has not or a worse one, or no longer judges something that passed in OLD.
+Exits 1 if NEW has a failure that is new or worse, or no longer judges something that passed in OLD.
 Exits 2 if NEW is incomplete.
 
 Examples:
   te-check diff main-results/ te-check-results/
   te-check diff te-check-results/ --old sm90 --new gfx942")]
 pub struct Args {
-    /// A results.json, or its folder
+    /// The earlier results: a results.json, or its folder
     #[arg(value_name = "OLD")]
     old_results: PathBuf,
 
-    /// Likewise [default: OLD, with --old and --new]
+    /// The later results. To compare two parts of one run, leave this out, and give --old and --new
     #[arg(value_name = "NEW", required_unless_present_all = ["old", "new"])]
     new_results: Option<PathBuf>,
 
-    /// Take only this arch, backend or arch/backend from OLD
+    /// Use only the cases of this arch, backend or arch/backend in OLD
     #[arg(long, value_name = "TARGET")]
     old: Option<String>,
 
-    /// Take only this arch, backend or arch/backend from NEW
+    /// Use only the cases of this arch, backend or arch/backend in NEW
     #[arg(long, value_name = "TARGET")]
     new: Option<String>,
 
-    /// By how much an error must grow to be reported
+    /// The factor by which an error must grow to be reported
     #[arg(long, value_name = "F", default_value_t = growth::DEFAULT_FACTOR, value_parser = factor)]
     factor: f64,
 
-    /// List every case, and not only the ten worst of each kind
+    /// List every case, and not only the ten worst under each heading
     #[arg(long)]
     all: bool,
 }

@@ -17,7 +17,7 @@ use crate::suite::Suites;
 #[derive(clap::Args)]
 #[command(after_help = "Exits 2 if no backend works.\n\nExample:\n  te-check doctor")]
 pub struct Args {
-    /// YAML files or folders with further archs and backends
+    /// YAML files or folders that define your own archs and backends
     #[arg(long, value_name = "PATH", num_args = 1..)]
     suite: Vec<PathBuf>,
 }

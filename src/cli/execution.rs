@@ -16,24 +16,25 @@ use crate::suite::{self, RunnerType, Suites};
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Execution")]
 pub struct ExecutionArgs {
-    /// Compute each case in at least N rounds of two launches, and require the same bits of all but atomic outputs
+    /// Launch each case at least 2N times. All launches must give the same bits, except in outputs summed with atomics
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroU32,
 
-    /// How long one launch may take, where no policy or test says [default: 30, and 3600 for a command test]
+    /// The time limit of one launch, unless a policy or a test sets another [default: 30, or 3600 for a command test]
     #[arg(long, value_name = "SECONDS", value_parser = suite::seconds)]
     timeout: Option<Duration>,
 
-    /// Use this copy of kernels/ in place of the built-in one
+    /// A modified copy of te-check's kernels/ folder, for cuda, hip and emu to compile in place of the built-in kernels
     #[arg(long, value_name = "DIR")]
     pub kernels: Option<PathBuf>,
 
-    /// Problems and commands in flight at once [default: one for each core or GPU]
+    /// How many problems and command tests are worked on at once [default: the number of cores or of GPUs, whichever is
+    /// larger]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
 
-    /// Workers that use one GPU at once. More of them help where cases wait for a compiler [default: one for every
-    /// two cores that a GPU has to itself, from 4 to 8]
+    /// How many worker processes use one GPU at once. More workers help if cases wait for a compiler [default: half the
+    /// number of cores per GPU, but from 4 to 8]
     #[arg(long, value_name = "N")]
     gpu_workers: Option<NonZeroU8>,
 

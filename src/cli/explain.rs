@@ -6,7 +6,7 @@ use te_check_reports::{Outcome, Results, terminal};
 use super::execution::{ExecutionArgs, for_one_case};
 use crate::hunt::explain::explain;
 
-/// Run one case, and show why its bounds are what they are: each term of the budget, each tolerance and each policy
+/// Run one case, and show how the bound of each output's worst element is made up, and which rules apply
 #[derive(clap::Args)]
 #[command(mut_args = for_one_case, after_help = "\
 Example:

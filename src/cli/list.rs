@@ -7,11 +7,11 @@ use te_check_reports::{Outcome, terminal};
 use super::selection::SelectionArgs;
 use crate::plan::Presence;
 
-/// Print the ids of the cases that `run` would take. Needs no GPU
+/// Print the ids of the cases that `run` would select. Needs no GPU
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  te-check list --level 1 --arch gfx942 --filter 'layernorm*'")]
 pub struct Args {
-    /// Print an array of objects, as in results.json
+    /// Print JSON, with an object for each case as in results.json
     #[arg(long)]
     json: bool,
 

@@ -14,19 +14,19 @@ use crate::suite::{Glob, RunnerType, Suites};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  echo \"matrix=$(te-check matrix --level 2)\" >>\"$GITHUB_OUTPUT\"")]
 pub struct Args {
-    /// Leave out the runners that have no backend at this level [default: TEST_LEVEL, or all]
+    /// Leave out the runners that have no backend at this level [default: $TEST_LEVEL, or all]
     #[arg(long, value_name = "N")]
     level: Option<u32>,
 
-    /// Names or globs of the runners to take [default: all]
+    /// The runners (types of CI machine) to print jobs for, as names or globs [default: all]
     #[arg(long, value_name = "GLOB,..", value_delimiter = ',')]
     runner: Vec<Glob>,
 
-    /// A file of runners, in place of the built-in ones
+    /// A YAML file that defines the runners, in place of the built-in ones
     #[arg(long, value_name = "FILE")]
     runners: Option<PathBuf>,
 
-    /// YAML files or folders that define archs and backends which the runners name
+    /// YAML files or folders that define the archs and backends that your runners use
     #[arg(long, value_name = "PATH", num_args = 1..)]
     suite: Vec<PathBuf>,
 }

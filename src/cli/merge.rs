@@ -16,7 +16,7 @@ use crate::backend::code::changed_on_disk;
 /// Artifacts and shards may each add a level of folders.
 const MOST_FOLDER_DEPTH: usize = 3;
 
-/// Join the results of shards and runners into one case × arch report. Needs no GPU
+/// Join the results of several CI jobs into one set of reports. Needs no GPU
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exits 2, and still writes the reports, if a shard or an expected runner is missing, if a run did not finish, if the
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 
-    /// Runners that must have executed a case
+    /// Exit 2 unless each of these runners executed at least one case
     #[arg(long, value_name = "RUNNER,..", value_delimiter = ',')]
     expect: Vec<String>,
 

@@ -43,10 +43,15 @@ struct Cli {
 }
 
 const AFTER_HELP: &str = "\
-Exit codes: 0 nothing failed, 1 a case failed, 2 the run could not be done.
+A case is one op with its dtypes, shape and inputs, on one GPU architecture (arch) and one implementation (backend).
+Each output element must lie within a bound that te-check derives from the op's arithmetic.
 
-Example:
-  te-check run --level 2";
+Exit codes: 0 if nothing failed, 1 if a case failed, and 2 if something that was asked for could not be judged.
+
+Examples:
+  te-check doctor                          See which backends work on this machine
+  te-check run --level 1                   Test te-check's own kernels, on a GPU or emulated
+  te-check run --adapter my_kernel.py      Test your kernels";
 
 #[derive(Subcommand)]
 enum Command {

@@ -12,23 +12,23 @@ use crate::backend::Sources;
 use crate::mutate::{FaultOutcome, FaultPlanter, line, summary};
 use crate::suite::{Fault, Glob};
 
-/// Plant known bugs in the hosted kernels, and show which level and check catch each
+/// Plant known bugs in te-check's own kernels, and show which case catches each bug
 #[derive(clap::Args)]
 #[command(after_help = "\
-It exits 1 if a fault survives.
+Exits 1 if no case catches one of the bugs.
 
 Example:
   te-check mutate --level 2 --compare")]
 pub struct Args {
-    /// Only the faults whose name or class matches
+    /// Plant only the bugs whose name or class matches one of these globs
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     fault: Vec<Glob>,
 
-    /// Use these files or folders in place of the built-in catalogue
+    /// Your own catalogue of bugs, as YAML files or folders, in place of the built-in one
     #[arg(long, value_name = "PATH", num_args = 1..)]
     faults: Vec<PathBuf>,
 
-    /// Also count what the same cases catch under fixed tolerances. It runs more of them
+    /// Also count the bugs that a fixed atol and rtol would catch. This runs more cases
     #[arg(long)]
     compare: bool,
 

@@ -14,15 +14,17 @@ use super::{out, variables};
 
 #[derive(clap::Args)]
 pub struct PublishArgs {
-    /// Fail only on what does not fail in these earlier results, and report what changed
+    /// Earlier results to compare with. A failure that they already have is reported as `known`, and does not fail the
+    /// run
     #[arg(long, value_name = "RESULTS")]
     pub baseline: Option<PathBuf>,
 
-    /// Also write a JUnit file for each tag, to PREFIX + tag + SUFFIX [default: JUNITXML_PREFIX]
+    /// Also write a JUnit file for each tag, at the path PREFIX + tag + SUFFIX. A tag is SUITE.BACKEND, or NAME.BACKEND
+    /// for a command test [default: $JUNITXML_PREFIX]
     #[arg(long, value_name = "PREFIX")]
     pub junit_prefix: Option<String>,
 
-    /// See --junit-prefix [default: JUNITXML_SUFFIX]
+    /// The end of those files' names, such as .xml [default: $JUNITXML_SUFFIX]
     #[arg(long, value_name = "SUFFIX")]
     pub junit_suffix: Option<String>,
 }

@@ -24,20 +24,22 @@ use crate::runner::{Pool, interrupt};
 #[command(after_help = "\
 Examples:
   te-check run --level 2
+  te-check run --level 2 --adapter my_kernel.py --filter rmsnorm_fwd
   te-check run --level 2 --runner linux-h100 --shard 1/4 --baseline main/results.json
   te-check run --level 1 --backend emu --arch gfx942 --filter 'rmsnorm*'
   te-check run --case layernorm_fwd/bf16/29x17389/offset/s0/sm90/emu")]
 pub struct Args {
-    /// The folder for the reports, in which {shard} stands for shard-I-of-N [default: te-check-results, and for a
-    /// Slurm task its subfolder {shard}]
+    /// The folder for the reports. {shard} in its name is replaced by shard-I-of-N [default: te-check-results, or
+    /// te-check-results/{shard} for a Slurm task]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 
-    /// Go on from the journal that an unfinished run of the same cases and code left in --out
+    /// Continue an interrupted run, from the journal that it left in --out. The cases and the code must be the same
     #[arg(long)]
     resume: bool,
 
-    /// Take only the cases that failed or were not run in these results, of the same code [default: those in --out]
+    /// Run only the cases that failed or were not run in these earlier results. The code under test must be the same
+    /// [default: the results in --out]
     #[arg(long, value_name = "RESULTS", conflicts_with_all = ["case", "seed"])]
     rerun_failed: Option<Option<PathBuf>>,
 

@@ -2,7 +2,7 @@
 
 use te_check_reports::{Outcome, terminal};
 
-/// Print the JSON Schema of suites and arch files, for an editor
+/// Print the JSON Schema of suites and arch files, for completion in an editor
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  te-check schema > suite.schema.json")]
 pub struct Args {}

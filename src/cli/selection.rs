@@ -16,67 +16,75 @@ pub const DEFAULT_EMU_LIMIT: usize = 8_000_000;
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Selection")]
 pub struct SelectionArgs {
-    /// Take the tests of this level and below: 1 every push, 2 pull requests, 3 nightly [default: TEST_LEVEL, or all]
+    /// Select the tests of this level and below. Level 1 is for every push, 2 for pull requests, and 3 for nightly runs
+    /// [default: $TEST_LEVEL, or all]
     #[arg(long, value_name = "N")]
     pub level: Option<u32>,
 
-    /// YAML files or folders. Their tests replace the built-in ones, and all else in them is added
+    /// Your own suites, as YAML files or folders. Their tests replace the built-in tests. Their archs, backends and
+    /// rules are added to the built-in ones
     #[arg(long, value_name = "PATH", num_args = 1..)]
     pub suite: Vec<PathBuf>,
 
-    /// Keep the cases whose op, test name, suite name, tag or id matches one of these. Each must match [default: TEST_FILTER]
+    /// Select the cases whose op, test name, suite name, tag or id matches one of these globs. A glob that matches no
+    /// case is an error [default: $TEST_FILTER]
     #[arg(long, value_name = "GLOB", num_args = 1..)]
     filter: Vec<Glob>,
 
-    /// Take exactly these cases, whether or not a suite has them
+    /// Select exactly these case ids, as `list` and every failure print them. They need not be in any suite
     #[arg(long, value_name = "ID", num_args = 1..)]
     pub case: Vec<String>,
 
-    /// Archs, such as sm90,gfx942 [default: those of the GPUs found, and for emu sm90,gfx942]
+    /// The GPU architectures to test, such as sm90,gfx942 [default: those of the GPUs found, or sm90,gfx942 for emu]
     #[arg(long, value_name = "A,..", value_delimiter = ',')]
     arch: Vec<String>,
 
-    /// Backends, such as cuda,emu,torch [default: cuda or hip, or emu where there is no GPU driver]
+    /// The code to test: te-check's own kernels (cuda, hip, or emu, which runs them on the CPU), or a library such as
+    /// te, torch or jax [default: cuda or hip, or emu if there is no GPU driver]
     #[arg(long, value_name = "B,..", value_delimiter = ',')]
     backend: Vec<String>,
 
-    /// Add `adapter` to --backend: a Python file with a function for each op, or a program that speaks the protocol
+    /// Test your own kernels, as the backend `adapter`. PATH is a Python file with a function for each op, or a program
+    /// that speaks the adapter protocol
     #[arg(long, value_name = "PATH")]
     adapter: Option<PathBuf>,
 
-    /// The libtransformer_engine.so of the backend `te`, or its folder [default: the one installed for Python]
+    /// The libtransformer_engine.so that the backend `te` loads, or its folder [default: the library that pip installed]
     #[arg(long, value_name = "PATH")]
     pub te_lib: Option<PathBuf>,
 
-    /// The release of that library, such as 2.10 [default: by its package, or else by its functions]
+    /// The release of that library, such as 2.10 [default: the version of its Python package, or else a guess from the
+    /// functions that it exports]
     #[arg(long, value_name = "VERSION")]
     pub te_version: Option<String>,
 
-    /// Keep the cases in which any chosen dtype is one of these
+    /// Select the cases that use one of these dtypes, such as bf16,e4m3
     #[arg(long, value_name = "D,..", value_delimiter = ',')]
     dtype: Vec<DtypeChoice>,
 
-    /// The seed of the inputs [default: 0, or that in a case's id]
+    /// The seed of the random inputs [default: 0, or the seed in the case id]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 
-    /// Keep the tests for one GPU (sgpu) or several (mgpu) [default: TEST_SGPU and TEST_MGPU, or both]
+    /// Select the tests for one GPU (sgpu) or those for several (mgpu) [default: $TEST_SGPU and $TEST_MGPU, or both]
     #[arg(long, value_name = "S,..", value_delimiter = ',')]
     scope: Vec<Scope>,
 
-    /// A CI machine type, such as linux-h100: require its arch, and take its backends and environment
+    /// A type of CI machine, such as linux-h100. Use its backends and environment, and exit 2 if its GPUs are absent
     #[arg(long, value_name = "NAME")]
     runner: Option<Glob>,
 
-    /// A file of runners, in place of the built-in ones
+    /// A YAML file that defines the runners, in place of the built-in ones
     #[arg(long, value_name = "FILE")]
     pub runners: Option<PathBuf>,
 
-    /// Take the I-th of N shares of equal estimated cost, I from 1 [default: that of the Slurm task]
+    /// Split the selection into N parts of about equal cost, and select part I, counting from 1 [default: the part of
+    /// this Slurm task, or everything]
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
 
-    /// On emu, skip cases of a higher cost: the elements of their tensors, and a 16th of their matrix products
+    /// On emu, skip the cases that cost more than this. The cost is the number of tensor elements, plus one for every 16
+    /// multiplications in matrix products
     #[arg(long, value_name = "COST", default_value_t = DEFAULT_EMU_LIMIT)]
     emu_limit: usize,
 }

@@ -13,10 +13,10 @@ use crate::hunt::shrink::{Shrunk, elements, shrink};
 use crate::plan::Case;
 use crate::runner::save_case_file;
 
-/// Find the smallest shape and the simplest parameters and fill with which a case fails in the same way
+/// Reduce a failing case to the smallest shape and the simplest inputs that still fail in the same way
 #[derive(clap::Args)]
 #[command(mut_args = for_one_case, after_help = "\
-The last line is the id that was found. Exits 0 then, and 2 if the case does not fail.
+The last line of the output is the id of the reduced case. Exits 2 if the given case does not fail.
 
 Example:
   te-check shrink layernorm_fwd/bf16/2048x12289/normal/s0/sm90/cuda --kernels my-kernels/")]
@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(value_name = "ID", conflicts_with = "case")]
     id: String,
 
-    /// The folder whose cases/ gets the case file
+    /// The folder for results. The reduced case's tensors are saved in its subfolder cases/
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     out: PathBuf,
 

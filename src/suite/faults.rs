@@ -1,4 +1,4 @@
-//! Reads a catalogue of faults: bugs as patches of the hosted kernels. `docs/mutate.md` has the format.
+//! Reads a catalogue of faults: bugs as patches of the hosted kernels. `docs/running.md` has the format.
 
 use std::path::PathBuf;
 

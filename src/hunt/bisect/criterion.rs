@@ -10,9 +10,9 @@ use super::Trial;
 pub enum By {
     /// The case fails, even if a policy excuses that
     Fail,
-    /// An output's bits differ from those at the good end
+    /// An output's bits differ from those at the good commit
     Bits,
-    /// An output's error is --factor times that at the good end, or the case has a failure that is new or worse
+    /// An output's error is --factor times that at the good commit, or the case has a failure that is new or worse
     Growth,
 }
 
