@@ -13,7 +13,7 @@ pub fn worst(record: &Record) -> Option<&Failure> {
 }
 
 /// Sorts cases that fail first, then those with excused failures, each with the most serious first.
-pub(crate) fn by_seriousness(a: &Record, b: &Record) -> Ordering {
+pub fn by_seriousness(a: &Record, b: &Record) -> Ordering {
     let by_failure = || match (worst(a), worst(b)) {
         (Some(a), Some(b)) => a.by_seriousness(b),
         (a, b) => a.is_none().cmp(&b.is_none()),
@@ -61,7 +61,7 @@ pub fn headline(failure: &Failure) -> String {
 
 /// What makes two failed cases the same failure.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Cause {
+pub struct Cause {
     status: Status,
     op: String,
     kind: FailureKind,

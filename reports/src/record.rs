@@ -70,6 +70,8 @@ pub enum Execution {
     Emulated,
     /// An adapter or a command test that was given no GPU.
     Cpu,
+    /// The outputs were read from a case file.
+    File,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

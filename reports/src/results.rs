@@ -127,6 +127,7 @@ pub struct Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let verb = match self.execution {
+            Execution::File => return write!(f, "{}/{}: from case files", self.arch, self.backend),
             Execution::Hardware | Execution::Cpu => "on",
             Execution::Emulated => "emulated on",
         };
@@ -212,7 +213,12 @@ impl Results {
         let executed = || self.cases.iter().filter(|record| record.status.is_executed());
         let places = [Execution::Hardware, Execution::Emulated, Execution::Cpu];
         let place = match places.map(|place| executed().filter(|record| record.case.execution == place).count()) {
+            [0, 0, 0] if counts.executed() > 0 => "from case files".to_owned(),
             [0, 0, 0] => "no case was executed".to_owned(),
+            [hardware, emulated, cpu] if hardware + emulated + cpu < counts.executed() => {
+                let saved = counts.executed() - hardware - emulated - cpu;
+                format!("{hardware} on hardware, {emulated} emulated, {cpu} on the CPU, {saved} from case files")
+            }
             [_, 0, 0] => "on hardware".to_owned(),
             [0, _, 0] => "all emulated, none on hardware".to_owned(),
             [0, 0, _] => "all on the CPU, none on a GPU".to_owned(),

@@ -54,13 +54,18 @@ impl Progress {
 
     /// Counts a record, and prints it if it is the first failure with its cause.
     pub fn finished(&mut self, record: &Record) {
-        self.counts.add(record.status);
         let has_room = self.shown.len() < MOST_SHOWN || causes::worst(record).is_some_and(causes::is_nan);
         let worth_showing = record.status == Status::Fail && has_room;
         if worth_showing && Cause::of(record).is_some_and(|cause| self.shown.insert(cause)) {
             let block = failure_block(record);
             self.bar.as_ref().map_or_else(|| print(&block), |bar| bar.suspend(|| print(&block)));
         }
+        self.count(record.status);
+    }
+
+    /// Counts a case, for a command that shows its failures at the end.
+    pub fn count(&mut self, status: Status) {
+        self.counts.add(status);
         if let Some(bar) = &self.bar {
             bar.set_message(self.counts.to_string());
             bar.inc(1);
@@ -84,13 +89,15 @@ pub fn failure_block(record: &Record) -> String {
 
 /// The verdict on a case file: a line for the file, and its outputs' figures and failures.
 pub fn checked_file(path: &str, problem: &str, record: &Record) -> String {
-    let mut lines = vec![format!("{} {path}: {problem}", if record.status == Status::Pass { "PASS" } else { "FAIL" })];
+    let mut lines = vec![format!("{} {path}: {problem}", record.status.name().to_uppercase())];
+    lines.extend(record.reason.iter().filter(|_| record.failures.is_empty()).map(|reason| text::one_line(reason)));
     for output in &record.outputs {
         let undefined = if output.undefined > 0 { format!(", {} undefined", output.undefined) } else { String::new() };
         let (name, share, ulps) = (&output.name, output.share, output.rms_ulps);
         lines.push(format!("{name}: {share:.2} of its budget, RMS error {ulps:.2} ULP{undefined}"));
     }
     lines.extend(record.warnings.iter().map(|warning| format!("warning: {warning}")));
+    lines.extend(record.tolerances.iter().map(|reason| format!("tolerance: {}", text::one_line(reason))));
     lines.extend(record.details().lines().map(str::to_owned));
     lines.join("\n  ")
 }

@@ -35,7 +35,7 @@ pub fn is_in(results: &Path, out: &Path) -> bool {
     folder_of(results).is_some_and(|folder| Some(folder) == out.canonicalize().ok())
 }
 
-/// A `run` or `merge` whose command line does not parse has failed to start too, so it sets the earlier reports aside.
+/// A `run`, `check` or `merge` whose command line does not parse has failed to start too, so it sets the earlier reports aside.
 pub fn after_bad_usage(arguments: &[OsString]) {
     let value = |flag: &str| {
         arguments.iter().enumerate().rev().find_map(|(at, argument)| match argument.to_str()?.strip_prefix(flag)? {
@@ -52,6 +52,7 @@ pub fn after_bad_usage(arguments: &[OsString]) {
         }
         // The results of a run there may be one of the inputs.
         Some("merge") => out.filter(|out| !folder::has_run_but_no_merge(out)),
+        Some("check") => out,
         _ => None,
     };
     if let Some(Ok(folder)) = out.filter(|out| folder::has_run(out)).map(|out| Folder::claim(&out)) {

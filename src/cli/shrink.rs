@@ -50,7 +50,8 @@ pub fn main(mut args: Args) -> Result<Outcome> {
 
     let (mut record, problem) = (ran.record, case.pinned().expect("only a problem shrinks"));
     let tensors = ran.inputs.into_iter().chain(ran.outputs.unwrap_or_default()).collect();
-    let saved = save_case_file(&args.out, "shrunk-", &record, &problem, tensors);
+    let version = runner.case_rules(&case, None).setting.backend_version;
+    let saved = save_case_file(&args.out, "shrunk-", &record, &problem, version, tensors);
     record.case_file = saved.as_ref().ok().map(|name| args.out.join(name).display().to_string());
     let ending = if is_minimal { "No simpler case fails in this way" } else { "The search was cut short" };
     terminal::print(&format!(

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use te_check_references::{Mode, Problem};
+use te_check_references::{Fp8Flavour, Mode, Problem};
 use te_check_reports::{self as reports, COMMAND};
 
 use super::Target;
@@ -119,7 +119,13 @@ impl Case {
     }
 
     pub fn describe(&self) -> reports::Case {
-        let common = reports::Case {
+        let work = match &self.work {
+            Work::Problem(problem) => describe_problem(problem, self.target.arch().fp8),
+            Work::Command(command) => {
+                reports::Case { op: COMMAND.to_owned(), command: command.arguments.clone(), ..Default::default() }
+            }
+        };
+        reports::Case {
             id: self.id.clone(),
             arch: self.target.arch_name().to_owned(),
             backend: self.target.backend.name().to_owned(),
@@ -128,29 +134,23 @@ impl Case {
             test: self.origin.tests.first().cloned(),
             level: self.origin.level,
             scope: self.origin.scope.to_string(),
-            ..reports::Case::default()
-        };
-        let problem = match &self.work {
-            Work::Problem(problem) => problem,
-            Work::Command(command) => {
-                return reports::Case { op: COMMAND.to_owned(), command: command.arguments.clone(), ..common };
-            }
-        };
-        let flavour = self.target.arch().fp8;
-        reports::Case {
-            op: problem.op.name().to_owned(),
-            dtype: problem.dtype_label(),
-            dtypes: problem
-                .dtypes()
-                .map(|(slot, dtype)| (slot.to_owned(), dtype.resolve(flavour).to_string()))
-                .collect(),
-            shape: problem.dims().map(|(dim, size)| (dim.to_owned(), size.into())).collect(),
-            params: problem.params().map(|(param, value)| (param.name.to_owned(), value.to_json())).collect(),
-            fill: problem.fill.to_string(),
-            layout: problem.layout.to_string(),
-            mode: problem.mode.to_string(),
-            seed: problem.seed,
-            ..common
+            ..work
         }
+    }
+}
+
+/// The fields of a case that its problem decides.
+pub fn describe_problem(problem: &Problem, flavour: Fp8Flavour) -> reports::Case {
+    reports::Case {
+        op: problem.op.name().to_owned(),
+        dtype: problem.dtype_label(),
+        dtypes: problem.dtypes().map(|(slot, dtype)| (slot.to_owned(), dtype.resolve(flavour).to_string())).collect(),
+        shape: problem.dims().map(|(dim, size)| (dim.to_owned(), size.into())).collect(),
+        params: problem.params().map(|(param, value)| (param.name.to_owned(), value.to_json())).collect(),
+        fill: problem.fill.to_string(),
+        layout: problem.layout.to_string(),
+        mode: problem.mode.to_string(),
+        seed: problem.seed,
+        ..Default::default()
     }
 }

@@ -18,7 +18,7 @@ use te_check_references::{DtypeChoice, Problem};
 use te_check_reports::ShardMark;
 
 use self::case::Named;
-pub use self::case::{Case, Origin, Work};
+pub use self::case::{Case, Origin, Work, describe_problem};
 pub use self::shard::Shard;
 use self::targets::Targets;
 pub use self::targets::{Presence, Target, placed};
@@ -187,6 +187,17 @@ fn command_test(suites: &Suites, name: &str) -> Result<(Work, Arc<Origin>), Unkn
     found
         .map(|(test, command)| (Work::Command(command.clone()), Arc::new(Origin::of(test))))
         .ok_or_else(|| UnknownName::new("command test", name, commands().map(|(_, command)| &command.name)))
+}
+
+/// The tests that plan one problem. To look up many, [`origins`] is quicker.
+pub fn origin_of(problem: &Problem, suites: &Suites) -> Arc<Origin> {
+    let problem = problem.with_seed(0);
+    let tests = suites.tests.iter().filter(|test| test.problems.contains(&problem)).sorted_by_key(|test| test.level);
+    let absorb = |mut all: Origin, own: Origin| {
+        all.absorb(&own);
+        all
+    };
+    Arc::new(tests.map(Origin::of).reduce(absorb).unwrap_or_default())
 }
 
 type Origins<'a> = HashMap<&'a Problem, Arc<Origin>>;

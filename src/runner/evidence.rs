@@ -71,7 +71,14 @@ impl Evidence {
         record.repeat = Some(format!("te-check run --case {}{adapter}{}{timeout}", record.case.id, self.options));
     }
 
-    pub fn attach(&self, record: &mut Record, problem: &Problem, inputs: &Tensors, outputs: Option<&Tensors>) {
+    pub fn attach(
+        &self,
+        record: &mut Record,
+        problem: &Problem,
+        backend_version: &str,
+        inputs: &Tensors,
+        outputs: Option<&Tensors>,
+    ) {
         self.attach_repeat(record);
         if let Some(kept) = &self.kept {
             let tensors = (inputs.clone(), outputs.cloned());
@@ -92,7 +99,7 @@ impl Evidence {
         }
         drop(saved);
 
-        match save_case_file(&self.folder, "", record, problem, tensors) {
+        match save_case_file(&self.folder, "", record, problem, backend_version, tensors) {
             Ok(name) => record.case_file = Some(name),
             Err(error) => record.warnings.push(error.to_string()),
         }
@@ -105,6 +112,7 @@ pub fn save_case_file(
     prefix: &str,
     record: &Record,
     problem: &Problem,
+    backend_version: &str,
     tensors: Tensors,
 ) -> anyhow::Result<String> {
     let hash = xxhash_rust::xxh3::xxh3_64(record.case.id.as_bytes());
@@ -115,6 +123,10 @@ pub fn save_case_file(
     };
     let name = ownership::free_name(folder, &name, is_of_this_case);
     let file = CaseFile { problem: problem.clone(), arch: Some(record.case.arch.clone()), tensors };
-    files::write_atomically(&folder.join(&name), &problem.op.case_file(&file, &[("id", &record.case.id)])?)?;
+    // With these, `check` matches the same rules as the run did.
+    let path = record.path.as_deref().unwrap_or_default();
+    let mut notes = vec![("id", &*record.case.id), ("backend_version", backend_version), ("path", path)];
+    notes.retain(|(_, note)| !note.is_empty());
+    files::write_atomically(&folder.join(&name), &problem.op.case_file(&file, &notes)?)?;
     Ok(name)
 }

@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use anyhow::Result;
 use itertools::Itertools;
-use te_check_references::{Candidate, Mode, Problem, Role, TensorSpec, Tensors};
+use te_check_references::{Mode, Problem, TensorSpec, Tensors};
 use te_check_reports::{Record, Status};
 
 use super::composed;
-use super::judgement::{CaseRules, enter_hashes, enter_verdict};
+use super::judgement::{CaseRules, enter_hashes, left_out};
 use super::worker::{Attempt, Request};
 use super::{Runner, default_timeout};
 use crate::backend::Stop;
@@ -18,12 +18,6 @@ use crate::suite::{Selector, Setting};
 
 pub fn unexecuted(case: &Case, status: Status, reason: String) -> Record {
     Record { reason: Some(reason), ..Record::new(case.describe(), status) }
-}
-
-/// The outputs that a backend did not give.
-fn left_out(problem: &Problem, outputs: &Tensors) -> impl Iterator<Item = TensorSpec> {
-    let specs = problem.tensors().unwrap_or_default();
-    specs.into_iter().filter(|spec| spec.role != Role::In && !outputs.contains_key(spec.name))
 }
 
 /// Such as "`rsigma` of rmsnorm_fwd, which torch does not give".
@@ -143,21 +137,17 @@ impl Runner<'_> {
         let attempts: Vec<_> = cases.iter().map(|case| self.compute(case, problem, inputs, 0)).collect();
 
         let started = Instant::now();
-        let (mut candidates, mut reasons) = (Vec::new(), Vec::new());
         let paths = attempts.iter().map(|attempt| attempt.as_ref().ok()?.path.clone()).collect_vec();
         let case_rules = |at: usize| self.case_rules(cases[at], Some(problem)).on_path(paths[at].as_deref());
-        let precisions = (0..cases.len()).map(|at| case_rules(at).precision(cases[at].target.arch())).collect_vec();
-        for (at, (attempt, (precision, conceded))) in attempts.iter().zip(&precisions).enumerate() {
-            if let Ok(Attempt { outcome: Ok(computed), .. }) = attempt {
-                let (slack, mut why) = case_rules(at).slack(&computed.outputs);
-                candidates.push(Candidate { outputs: &computed.outputs, precision, slack });
-                why.extend(conceded.map(str::to_owned));
-                reasons.push(why);
-            }
-        }
+        let allowed = attempts.iter().enumerate().filter_map(|(at, attempt)| {
+            let outputs = &attempt.as_ref().ok()?.outcome.as_ref().ok()?.outputs;
+            Some((case_rules(at).allowance(cases[at].target.arch(), outputs), outputs))
+        });
+        let (allowances, outputs): (Vec<_>, Vec<_>) = allowed.unzip();
+        let candidates = allowances.iter().zip(outputs).map(|(it, outputs)| it.candidate(outputs)).collect_vec();
         let mut verdicts = te_check_references::judge(problem, inputs, &candidates)?;
         candidates.iter().zip(&mut verdicts).for_each(|(own, verdict)| problem.op.grade(problem, inputs, own, verdict));
-        let mut verdicts = verdicts.into_iter().zip(reasons);
+        let mut verdicts = verdicts.into_iter().zip(&allowances);
         let judging = started.elapsed().as_secs_f64() / cases.len() as f64;
 
         let record = |(at, attempt): (usize, Result<Attempt>)| {
@@ -171,14 +161,12 @@ impl Runner<'_> {
             record.path = path;
             match &outcome {
                 Ok(computed) => {
-                    let (verdict, tolerances) = verdicts.next().expect("a verdict for each candidate");
-                    (record.failures, record.tolerances) = (computed.failures.clone(), tolerances);
-                    enter_verdict(&mut record, verdict, &computed.outputs);
+                    let (verdict, allowance) = verdicts.next().expect("a verdict for each candidate");
+                    record.failures = computed.failures.clone();
+                    case_rules.conclude(&mut record, verdict, allowance, &computed.outputs);
                     enter_hashes(&mut record, &computed.outputs);
-                    record.left_out = left_out(problem, &computed.outputs).map(|spec| spec.name.to_owned()).collect();
                     let unjudged = not_given(left_out(problem, &computed.outputs), problem, case);
                     record.warnings.extend(unjudged.map(|outputs| format!("not judged: {outputs}")));
-                    case_rules.settle(&mut record);
                 }
                 Err(Stop::Failed(failure)) => {
                     record.failures.push((**failure).clone());
@@ -190,7 +178,8 @@ impl Runner<'_> {
             if !record.failures.is_empty() {
                 record.kernels = kernels;
             }
-            self.evidence.attach(&mut record, problem, inputs, outcome.as_ref().ok().map(|computed| &computed.outputs));
+            let outputs = outcome.as_ref().ok().map(|computed| &computed.outputs);
+            self.evidence.attach(&mut record, problem, case_rules.setting.backend_version, inputs, outputs);
             record
         };
         Ok(attempts.into_iter().enumerate().map(record).collect())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use te_check_references::verdict::{self, ErrorMap, Fault, Groups, OutputVerdict};
-use te_check_references::{Precision, Problem, Slack, Tensors, Verdict};
+use te_check_references::{Candidate, Precision, Problem, Role, Slack, TensorSpec, Tensors, Verdict};
 use te_check_reports::{
     Errors, Failure, FailureKind, Grade, Number, OutputFigures, Record, Status, Symptom, SymptomClass, Worst,
     WrongElements,
@@ -21,7 +21,43 @@ pub struct CaseRules<'a> {
     pub setting: Setting<'a>,
 }
 
+/// What the arch and the rules allow one backend's outputs, beyond correctly rounded f32 arithmetic.
+pub struct Allowance {
+    pub precision: Precision,
+    pub slack: BTreeMap<&'static str, Slack>,
+    /// The reasons of the rules that widen a bound.
+    reasons: Vec<String>,
+}
+
+impl Allowance {
+    pub fn candidate<'a>(&'a self, outputs: &'a Tensors) -> Candidate<'a> {
+        Candidate { outputs, precision: &self.precision, slack: self.slack.clone() }
+    }
+}
+
+/// The outputs of a problem that are not among `outputs`.
+pub fn left_out(problem: &Problem, outputs: &Tensors) -> impl Iterator<Item = TensorSpec> {
+    let specs = problem.tensors().unwrap_or_default();
+    specs.into_iter().filter(|spec| spec.role != Role::In && !outputs.contains_key(spec.name))
+}
+
 impl<'a> CaseRules<'a> {
+    /// The first half of judging, for a run and for a case file alike: what the verdict must allow for.
+    pub fn allowance(&self, arch: &Arch, outputs: &Tensors) -> Allowance {
+        let ((slack, mut reasons), (precision, conceded)) = (self.slack(outputs), self.precision(arch));
+        reasons.extend(conceded.map(str::to_owned));
+        Allowance { precision, slack, reasons }
+    }
+
+    /// The second half: enters the graded verdict into a record that holds what the guards saw, and sets its status.
+    pub fn conclude(&self, record: &mut Record, verdict: Verdict, allowance: &Allowance, outputs: &Tensors) {
+        record.tolerances = allowance.reasons.clone();
+        enter_verdict(record, verdict, outputs);
+        let absent = self.problem.into_iter().flat_map(|problem| left_out(problem, outputs));
+        record.left_out = absent.map(|spec| spec.name.to_owned()).collect();
+        self.settle(record);
+    }
+
     /// Once a library has said which of its implementations it took.
     pub fn on_path(self, path: Option<&'a str>) -> Self {
         Self { setting: Setting { path, ..self.setting }, ..self }
@@ -145,7 +181,7 @@ fn is_vacuous(record: &Record) -> bool {
 }
 
 /// Adds a verdict's figures, failures and warnings to a record that holds what the guards saw.
-pub fn enter_verdict(record: &mut Record, verdict: Verdict, outputs: &Tensors) {
+fn enter_verdict(record: &mut Record, verdict: Verdict, outputs: &Tensors) {
     let grade = verdict.grade.as_ref();
     for output in verdict.outputs {
         if matches!(&output.fault, Some(Fault::Interval(mismatch)) if mismatch.groups.unwritten > 0) {
@@ -163,7 +199,7 @@ pub fn enter_verdict(record: &mut Record, verdict: Verdict, outputs: &Tensors) {
     }
 }
 
-/// Apart from [`enter_verdict`], because only a stored record needs them.
+/// Apart from [`CaseRules::conclude`], because only a stored record needs them.
 pub fn enter_hashes(record: &mut Record, outputs: &Tensors) {
     for figures in &mut record.outputs {
         figures.hash = format!("{:016x}", outputs[figures.name.as_str()].hash());

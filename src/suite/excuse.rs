@@ -101,7 +101,7 @@ impl Limit {
         });
         Ok(Self {
             when: fields.optional("when", |when| Selector::read_when(when, names))?.unwrap_or_default(),
-            outputs: fields.optional("output", |outputs| Selector::read_outputs(outputs, rule.get("when")))?,
+            outputs: fields.optional("output", |outputs| Selector::read_outputs(outputs, rule.get("when"), names))?,
             nan: amount("nan")?,
             unwritten: amount("unwritten")?,
             lost_nan: amount("lost_nan")?,

@@ -74,12 +74,21 @@ impl Suites {
     /// Each such op gets default tests up to `level`, which count as built in. Planning them runs its formula, so no more
     /// are planned than are needed. `environment` is that of the run's runner.
     pub fn load_with(paths: &[PathBuf], adapter: Option<&Path>, environment: &Environment, level: u32) -> Result<Self> {
+        Self::load_all(paths, adapter, environment, level, false)
+    }
+
+    /// A formula in a case file brings its own name and tensors. So `with_formulas`, a rule may name any op or output.
+    pub fn load_for_case_files(paths: &[PathBuf], adapter: Option<&Path>, with_formulas: bool) -> Result<Self> {
+        Self::load_all(paths, adapter, &Environment::new(), 0, with_formulas)
+    }
+
+    fn load_all(paths: &[PathBuf], adapter: Option<&Path>, environment: &Environment, level: u32, any_op: bool) -> Result<Self> {
         let files = File::parse_all(files::built_in(""), paths)?;
         // Definitions come first, so that any file may use a name from any other.
         let mut suites = Self::defined_by(&files)?;
         let declared = default_tests::declare_ops(&suites.backends, adapter, environment)?;
         let test_names = files.iter().flat_map(File::tests).filter_map(|test| test.get("name")?.text().ok());
-        let names = suites.vocabulary(test_names.map(str::to_owned));
+        let names = Vocabulary { any_op, ..suites.vocabulary(test_names.map(str::to_owned)) };
 
         let replaced = files.iter().any(|file| !file.built_in && !file.tests().is_empty());
         suites.tests_are_built_in = !replaced;
@@ -119,6 +128,7 @@ impl Suites {
             archs: self.archs.iter().map(|arch| arch.name().to_owned()).chain([CPU.to_owned()]).collect(),
             backends: self.backends.iter().map(|backend| backend.name().to_owned()).collect(),
             tests: tests.collect(),
+ any_op: false,
         }
     }
 

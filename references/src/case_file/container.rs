@@ -51,6 +51,10 @@ impl Container {
     }
 }
 
+pub(super) fn metadata_of(file: &Bytes) -> Result<BTreeMap<String, String>, Invalid> {
+    read_metadata(split(file)?.0.remove("__metadata__"))
+}
+
 pub(super) fn to_bytes(tensors: &Tensors, metadata: HashMap<String, String>) -> Vec<u8> {
     let views = tensors.iter().map(|(name, tensor)| {
         let stored = STORED.iter().find(|(dtype, _)| *dtype == tensor.dtype()).expect("every dtype is listed").1;

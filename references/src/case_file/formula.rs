@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::container::{self, Container};
 use crate::formula::Checked;
 use crate::verdict::OutputVerdict;
-use crate::{Invalid, Tensors, Verdict};
+use crate::{Dtype, Invalid, Tensors, Verdict};
 
 /// The key of the metadata that holds the formula.
 pub(super) const KEY: &str = "formula";
@@ -48,11 +48,16 @@ impl FormulaCase {
         container::to_bytes(&self.tensors, metadata)
     }
 
+    /// That of its first output.
+    pub fn dtype(&self) -> Dtype {
+        let first = &self.formula.formula().outputs[0];
+        self.tensors.get(&first.name).map_or(first.dtype, |tensor| tensor.dtype())
+    }
+
     /// The formula's name, and the dtype and shape of its first output.
     pub fn title(&self) -> String {
         let formula = self.formula.formula();
-        let first = &formula.outputs[0];
-        let dtype = self.tensors.get(&first.name).map_or(first.dtype, |tensor| tensor.dtype());
+        let (first, dtype) = (&formula.outputs[0], self.dtype());
         let shape: Vec<_> = first.shape.iter().map(usize::to_string).collect();
         format!("{} {dtype} {}", formula.name.escape_debug(), shape.join("x")).trim_end().to_owned()
     }

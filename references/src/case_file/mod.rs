@@ -3,14 +3,16 @@
 mod container;
 mod formula;
 mod gaps;
+mod saved;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use serde_json::{Map, Value as Json};
 
 use self::container::{Container, as_text};
 pub use self::formula::FormulaCase;
+pub use self::saved::SavedCase;
 use crate::{Dtype, DtypeChoice, Invalid, Problem, Role, Tensor, TensorSpec, Tensors, ops};
 
 /// A safetensors file of these tensors alone.
@@ -22,20 +24,15 @@ pub fn tensors_of(file: Bytes) -> Result<Tensors, Invalid> {
     Ok(Container::parse(file)?.tensors)
 }
 
+/// The metadata alone, with no look at the tensors.
+pub fn metadata_of(file: &Bytes) -> Result<BTreeMap<String, String>, Invalid> {
+    container::metadata_of(file)
+}
+
 /// A case file of either kind.
 pub enum AnyCase {
     Op(CaseFile),
     Formula(FormulaCase),
-}
-
-impl AnyCase {
-    pub fn parse(file: Bytes) -> Result<Self, Invalid> {
-        let container = Container::parse(file)?;
-        match container.metadata.contains_key(formula::KEY) {
-            true => FormulaCase::of(container).map(Self::Formula),
-            false => CaseFile::of(container).map(Self::Op),
-        }
-    }
 }
 
 /// A case of a built-in op.

@@ -13,7 +13,7 @@ const LOOKS = {
 };
 const ORDER = Object.keys(LOOKS);
 const INPUTS = ["text", "share"];
-const PLACES = { hardware: "hardware", emulated: "emulated", cpu: "CPU" };
+const PLACES = { hardware: "hardware", emulated: "emulated", cpu: "CPU", file: "case file" };
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);

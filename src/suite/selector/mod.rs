@@ -19,6 +19,8 @@ pub struct Vocabulary {
     pub archs: BTreeSet<String>,
     pub backends: BTreeSet<String>,
     pub tests: BTreeSet<String>,
+    /// Rules may name ops, outputs and dtype keys that no registered op has, because formulas in case files have them.
+    pub any_op: bool,
 }
 
 /// Where and how a problem is run.

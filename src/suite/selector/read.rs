@@ -30,10 +30,17 @@ const KEYS: &[&str] = &[
     "not",
 ];
 
+impl Vocabulary {
+    /// A glob, or the name of an op or of an op's output.
+    fn of_op<'a>(&self, node: &Node, what: &str, valid: impl Iterator<Item = &'a str>) -> Read<Glob> {
+        if self.any_op { node.parse() } else { known(node, what, valid) }
+    }
+}
+
 impl Selector {
     pub fn read_when(node: &Node, names: &Vocabulary) -> Read<Self> {
         node.fields(KEYS)?;
-        let ops = &reached_ops(Some(node))?;
+        let ops = &reached_ops(Some(node), names)?;
 
         let condition = |(key, value): &(Node, Node)| {
             let setting =
@@ -44,10 +51,11 @@ impl Selector {
                 "backend_version" => setting(&|node| node.parse().map(SettingCondition::BackendVersion)),
                 "path" => setting(&|node| node.parse().map(SettingCondition::Path)),
                 "test" => setting(&|node| known(node, "test", &names.tests).map(SettingCondition::Test)),
-                "output" => setting(&|node| known(node, "output", outputs(ops)).map(SettingCondition::Output)),
+                "output" => setting(&|node| names.of_op(node, "output", outputs(ops)).map(SettingCondition::Output)),
                 "scope" => setting(&|node| node.parse().map(SettingCondition::Scope)),
                 "run_level" => setting(&|node| node.parse().map(SettingCondition::RunLevel)),
                 "op" => any(value, |node| node.parse().map(Condition::Op)),
+                "dtype" if names.any_op && value.is_map() => all(value, ops, any_slot),
                 "not" => {
                     Ok(Condition::Not(Box::new(any(value, |node| Self::read_when(node, names).map(Condition::All))?)))
                 }
@@ -58,9 +66,9 @@ impl Selector {
     }
 
     /// One or more outputs of the ops that `when` can reach.
-    pub fn read_outputs(node: &Node, when: Option<&Node>) -> Read<Self> {
-        let ops = reached_ops(when)?;
-        let output = |node: &Node| known(node, "output", outputs(&ops)).map(SettingCondition::Output);
+    pub fn read_outputs(node: &Node, when: Option<&Node>, names: &Vocabulary) -> Read<Self> {
+        let ops = reached_ops(when, names)?;
+        let output = |node: &Node| names.of_op(node, "output", outputs(&ops)).map(SettingCondition::Output);
         Ok(Self(vec![any(node, |node| output(node).map(Condition::Setting))?]))
     }
 
@@ -83,10 +91,10 @@ impl Selector {
 }
 
 /// The ops that a selector can reach, in which its parameters, outputs and the like are looked up.
-fn reached_ops(when: Option<&Node>) -> Read<Vec<&'static dyn Op>> {
+fn reached_ops(when: Option<&Node>, names: &Vocabulary) -> Read<Vec<&'static dyn Op>> {
     let globs = when
         .and_then(|when| when.get("op"))
-        .map(|op| op.each(|node| known(node, "op", ops::all().into_iter().map(|op| op.name()).chain([COMMAND]))))
+        .map(|op| op.each(|node| names.of_op(node, "op", ops::all().into_iter().map(|op| op.name()).chain([COMMAND]))))
         .transpose()?;
     let reached = |op: &&dyn Op| globs.iter().flatten().any(|glob| glob.matches(op.name()));
     let reached: Vec<_> = ops::all().into_iter().filter(reached).collect();
@@ -149,7 +157,12 @@ fn outputs(ops: &[&'static dyn Op]) -> impl Iterator<Item = &'static str> {
 }
 
 fn slot(key: &Node, value: &Node, ops: &[&'static dyn Op]) -> Read<Condition> {
-    let name = exactly(key, "dtype key", ops.iter().flat_map(|op| op.slots()).map(|slot| slot.name))?;
+    exactly(key, "dtype key", ops.iter().flat_map(|op| op.slots()).map(|slot| slot.name))?;
+    any_slot(key, value, ops)
+}
+
+fn any_slot(key: &Node, value: &Node, _: &[&'static dyn Op]) -> Read<Condition> {
+    let name = key.text()?.to_owned();
     any(value, |node| Ok(Condition::Dtype(Some(name.clone()), node.parse()?)))
 }
 
