@@ -14,6 +14,7 @@ mod plan;
 mod runner;
 mod shared_memory;
 mod suite;
+mod watching;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -6,5 +6,6 @@ from .case_file import save_case
 from .declaration import op
 from .errors import CannotJudge
 from .verdicts import Verdict, assert_correct, judge
+from .watching import watch, watched
 
-__all__ = ["Call", "CannotJudge", "Unsupported", "Verdict", "accepts", "assert_correct", "judge", "op", "save_case"]
+__all__ = ["Call", "CannotJudge", "Unsupported", "Verdict", "accepts", "assert_correct", "judge", "op", "save_case", "watch", "watched"]

@@ -5,9 +5,12 @@ from __future__ import annotations
 import ctypes
 import json
 import os
+import shutil
 import struct
 import sys
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, BinaryIO
 
 #: By the name that PyTorch, JAX and NumPy share.
@@ -49,6 +52,16 @@ def save_case(
     with open(partial, "wb") as file:
         write_tensors(file, present, {**metadata, "arch": arch} if arch else metadata)
     os.replace(partial, path)
+
+
+def save_copy(source: BinaryIO, path: Path) -> None:
+    """Saves a case file that is open. A reader never finds half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    source.seek(0)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        with open(os.path.join(folder, path.name), "wb") as copy:
+            shutil.copyfileobj(source, copy)
+        os.replace(copy.name, path)
 
 
 def write_tensors(file: BinaryIO, tensors: Mapping[str, Any], metadata: Mapping[str, str]) -> None:

@@ -7,8 +7,6 @@ import hashlib
 import os
 import re
 import shlex
-import shutil
-import tempfile
 import time
 from collections.abc import Generator
 from pathlib import Path
@@ -16,6 +14,7 @@ from typing import Any, BinaryIO
 
 import pytest
 
+from .case_file import save_copy
 from .errors import CannotJudge
 from .server import Server
 from .verdicts import OBSERVERS, Verdict
@@ -83,7 +82,7 @@ class CaseFiles:
         words = re.sub(r"\W+", "-", self.test.rpartition("::")[2], flags=re.ASCII).strip("-")[:MOST_NAME_CHARS]
         name = f"cases/{words}-{hashlib.sha256(record['id'].encode()).hexdigest()[:8]}.safetensors"
         try:
-            _save(case_file, self.folder / name)
+            save_copy(case_file, self.folder / name)
         except OSError as error:
             verdict.text += f"\n  its case file could not be saved: {error}"
             return
@@ -94,15 +93,6 @@ class CaseFiles:
     def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
         report = (yield).get_result()
         report.te_check_records, self.records = self.records, []
-
-
-def _save(source: BinaryIO, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    source.seek(0)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        with open(os.path.join(folder, path.name), "wb") as copy:
-            shutil.copyfileobj(source, copy)
-        os.replace(copy.name, path)
 
 
 class Reports:

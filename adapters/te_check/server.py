@@ -41,6 +41,14 @@ class Server:
         """That of the running process, or 0."""
         return self._process.pid if self._process else 0
 
+    def close(self) -> None:
+        """Ends the process. A forked child may hold its pipes, so closing them would not be enough."""
+        with self._lock:
+            if self._process:
+                with self._process as process:
+                    process.kill()
+            self._process = None
+
     def ask(self, request: dict[str, Any]) -> dict[str, Any]:
         with self._lock:
             if self._process is None or self._process.poll() is not None:

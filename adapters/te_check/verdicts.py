@@ -91,7 +91,7 @@ def _judge(got: Any, formula: Any, args: Any, kwargs: Any, arch: str | None, obs
 
 
 def _ask(traced: Trace, got: Any, where: dict[str, str], file: BinaryIO) -> Verdict:
-    write_tensors(file, {**traced.inputs, **_outputs(traced, got)}, {"formula": traced.json(), **where})
+    write_tensors(file, {**traced.inputs, **outputs_for(traced, got)}, {"formula": traced.json(), **where})
     file.flush()
     reply = SERVER.ask({"request": "judge", "path": f"/proc/{os.getpid()}/fd/{file.fileno()}"})
     device = where["device"]
@@ -99,7 +99,7 @@ def _ask(traced: Trace, got: Any, where: dict[str, str], file: BinaryIO) -> Verd
     return Verdict(reply["grade"], reply["text"], {**reply["record"], **ran})
 
 
-def _outputs(traced: Trace, got: Any) -> dict[str, Any]:
+def outputs_for(traced: Trace, got: Any) -> dict[str, Any]:
     """The kernel's results by the names of the formula's outputs, all of which must be there."""
     import torch
 

@@ -37,11 +37,13 @@ pub struct Entry<'a> {
     /// Among those of one change, the most serious failure comes first, and then the largest weight.
     failure: Option<&'a Failure>,
     weight: f64,
+    /// When the new side made the call, if it is a watched one. Those of one change are in this order instead.
+    moment: Option<(u64, u64)>,
 }
 
 impl<'a> Entry<'a> {
     fn new(change: Change, id: &str, detail: String) -> Self {
-        Self { change, id: id.to_owned(), detail, failure: None, weight: 0.0 }
+        Self { change, id: id.to_owned(), detail, failure: None, weight: 0.0, moment: None }
     }
 }
 
@@ -163,7 +165,11 @@ impl<'a> Diff<'a> {
             let [old, new] = [old, new].map(|side| side.iter().map(|it| part(it)).collect::<BTreeSet<_>>());
             old.len() == 1 && new.len() == 1 && old != new
         };
-        let (by_arch, by_backend) = (differ_in(|it| &it.case.arch), differ_in(|it| &it.case.backend));
+        // A watched program on a GPU makes some calls on the CPU too, and its ids tell them apart without their arch.
+        let archs = |side: &[&'a Record]| side.iter().map(|it| &it.case.arch).collect::<BTreeSet<_>>();
+        let are_watched = old.iter().chain(new).all(|it| it.call.is_some());
+        let by_arch = differ_in(|it| &it.case.arch) || (are_watched && archs(old) != archs(new));
+        let by_backend = differ_in(|it| &it.case.backend);
         let key = |record: &'a Record| {
             let case = &record.case;
             (case.problem(), (!by_arch).then_some(&case.arch), (!by_backend).then_some(&case.backend))
@@ -181,7 +187,7 @@ impl<'a> Diff<'a> {
             let alike = waiting.get(&key(record)).map_or(&[][..], Vec::as_slice);
             let Some(&partner) = alike.iter().find(|it| it.runner == record.runner).or(alike.first()) else {
                 let added = || Entry::new(Change::Added, &record.case.id, record.status.name().to_owned());
-                entries.push(newly_failing(None, record).unwrap_or_else(added));
+                entries.push(Entry { moment: record.moment(), ..newly_failing(None, record).unwrap_or_else(added) });
                 continue;
             };
             pairs.push([partner, record]);
@@ -190,7 +196,8 @@ impl<'a> Diff<'a> {
             let earlier = Earlier::of(partner, first.copied());
             let losses = if are_rivals { Vec::new() } else { earlier.losses(record, level_is_kept) };
             let regression = newly_failing(Some(&earlier), record).or(no_longer_judged(partner, record, losses));
-            entries.extend(regression.or_else(|| other_change(partner, record, factor)));
+            let entry = regression.or_else(|| other_change(partner, record, factor));
+            entries.extend(entry.map(|entry| Entry { moment: record.moment(), ..entry }));
             let gone = earlier.vanished_subtests(record);
             entries.extend(gone.iter().map(|id| Entry::new(Change::Vanished, id, "a test in a command".to_owned())));
         }
@@ -208,7 +215,11 @@ impl<'a> Diff<'a> {
                 (Some(a), Some(b)) => a.by_seriousness(b),
                 (a, b) => a.is_none().cmp(&b.is_none()),
             };
-            a.change.cmp(&b.change).then(by_failure).then(b.weight.total_cmp(&a.weight)).then(a.id.cmp(&b.id))
+            (a.change, a.moment)
+                .cmp(&(b.change, b.moment))
+                .then(by_failure)
+                .then(b.weight.total_cmp(&a.weight))
+                .then(a.id.cmp(&b.id))
         });
         let name = |side: &[&Record]| {
             side.iter()
@@ -228,6 +239,12 @@ impl<'a> Diff<'a> {
     /// Whether something fails anew, or passed and is no longer judged.
     pub fn has_regression(&self) -> bool {
         self.has(Change::NewlyFailing) || self.has(Change::NoLongerJudged)
+    }
+
+    /// Of two watched programs, the earliest call that fails anew, with or without an excuse, or whose error grew.
+    pub fn first_call_that_grew(&self) -> Option<&Entry<'a>> {
+        let grew = |entry: &&Entry| matches!(entry.change, Change::NewlyFailing | Change::NewlyExcused | Change::Grew);
+        self.entries.iter().filter(grew).filter(|entry| entry.moment.is_some()).min_by_key(|entry| entry.moment)
     }
 
     fn title(&self, change: Change) -> String {
@@ -290,6 +307,9 @@ impl<'a> Diff<'a> {
             lines.extend((left_out > 0).then(|| format!("  ... and {left_out} more; --all lists them")));
             counts.push(format!("{} {title}", entries.len()));
         }
+        lines.extend(self.first_call_that_grew().map(|Entry { id, detail, .. }| {
+            format!("the first call whose error grew: {}\n  {}", text::one_line(id), text::one_line(detail))
+        }));
         let verdict = match () {
             () if self.has(Change::NewlyFailing) => "NEW FAILURES",
             () if self.has(Change::NoLongerJudged) => "NO LONGER JUDGED",

@@ -4,6 +4,7 @@
 
 pub mod asked;
 mod baseline;
+mod call;
 pub mod causes;
 pub mod code;
 pub mod diff;
@@ -31,6 +32,7 @@ pub mod terminal;
 pub mod text;
 
 pub use baseline::{Baseline, Changes};
+pub use call::{Call, RANKS};
 pub use errors::Errors;
 pub use merge::{Overlap, merge};
 pub use record::{COMMAND, Case, Execution, Failure, FailureKind, Grade, Number, OutputFigures, Record, Status, Worst};

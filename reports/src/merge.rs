@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::{Changes, Gap, GapKind, Part, Record, Results, Run, Selected, Status, Target, asked, code};
+use crate::{Changes, Gap, GapKind, Part, RANKS, Record, Results, Run, Selected, Status, Target, asked, code};
 
 /// Missing shards beyond this many are only counted.
 const MOST_NAMED: usize = 20;
@@ -40,7 +40,7 @@ pub fn merge(mut inputs: Vec<(String, Results)>, expected_runners: &[String]) ->
         // Its parts are among these, so its shards were counted again.
         GapKind::Shard => false,
         GapKind::Runner { runner } => absent(runner),
-        GapKind::Folder | GapKind::Code => true,
+        GapKind::Folder | GapKind::Code | GapKind::Watched => true,
         // `asked` is judged again below.
         GapKind::Unjudged => false,
     };
@@ -69,7 +69,7 @@ pub fn merge(mut inputs: Vec<(String, Results)>, expected_runners: &[String]) ->
             }
         }
     }
-    cases.sort_by(|a, b| (&a.case.id, &a.runner).cmp(&(&b.case.id, &b.runner)));
+    cases.sort_by(|a, b| (a.moment(), &a.case.id, &a.runner).cmp(&(b.moment(), &b.case.id, &b.runner)));
     run.missing.extend(asked::gaps(&run.asked, &cases));
     Ok(Results::new(run, cases))
 }
@@ -161,8 +161,12 @@ fn missing_shards(parts: &[Part]) -> Vec<String> {
         if splits.keys().filter(|(other, ..)| other == runner).count() > 1 {
             whose += &format!(" (of the split {plan}: these shards differ in their selection, suites or number)");
         }
+        let name = |index| match plan.as_str() {
+            RANKS => format!("rank {} of {count}{whose}", index - 1),
+            _ => format!("shard {index}/{count}{whose}"),
+        };
         let mut absent = (1..=*count).filter(|index| !present.contains(index));
-        missing.extend(absent.by_ref().take(MOST_NAMED).map(|index| format!("shard {index}/{count}{whose}")));
+        missing.extend(absent.by_ref().take(MOST_NAMED).map(name));
         missing.extend(absent.next().map(|index| format!("further shards{whose}, from {index}/{count}")));
     }
     missing

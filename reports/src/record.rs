@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Errors, Subtest, Symptom, SymptomClass};
+use crate::{Call, Errors, Subtest, Symptom, SymptomClass};
 
 /// The `op` of a command test.
 pub const COMMAND: &str = "command";
@@ -323,6 +323,9 @@ pub struct Record {
     pub subtests: Vec<Subtest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runner: Option<String>,
+    /// Where and when it took place, if `te_check.watch` saw it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<Call>,
 }
 
 impl Serialize for Record {
@@ -365,6 +368,7 @@ impl Record {
             log: None,
             subtests: Vec::new(),
             runner: None,
+            call: None,
         }
     }
 
@@ -387,6 +391,7 @@ impl Record {
             lines.extend(has_figures.then(|| format!("  symptom: {}", failure.symptom)));
             lines.extend(failure.excuse.iter().map(|excuse| format!("  excused: {excuse}")));
         }
+        lines.extend(self.call.iter().filter(|_| !self.failures.is_empty()).map(|call| format!("call: {call}")));
         lines.extend((!self.kernels.is_empty()).then(|| format!("kernels: {}", self.kernels.join(", "))));
         lines.extend(self.path.iter().filter(|_| !self.failures.is_empty()).map(|path| format!("path: {path}")));
         lines.extend(self.repeat.iter().map(|command| format!("repeat: {command}")));

@@ -47,7 +47,18 @@ pub(crate) fn lacks_op(record: &Record) -> Option<&str> {
 fn all(results: &Results) -> Vec<Remark> {
     let plain = |line: String| Remark { line: text::one_line(&line), tells_of_nan: false };
     let notes = results.run.notes.iter().map(|note| plain(format!("note: {note}")));
-    notes.chain(excuses(results)).chain(lacking_ops(results).chain(others(results)).map(plain)).collect()
+    let failed_calls = results.cases.iter().filter(|record| record.status == Status::Fail);
+    let first = failed_calls.filter_map(|record| Some((record.moment()?, record))).min_by_key(|(moment, _)| *moment);
+    let first = first.map(|((step, _), record)| {
+        let rank = record.runner.as_ref().map_or(String::new(), |rank| format!(" on {rank}"));
+        plain(format!("the first call that failed: {}, in step {step}{rank}", record.case.id))
+    });
+    first
+        .into_iter()
+        .chain(notes)
+        .chain(excuses(results))
+        .chain(lacking_ops(results).chain(others(results)).map(plain))
+        .collect()
 }
 
 /// The first `most` remarks and every later one that tells of a NaN, and a last line that counts the rest.

@@ -87,6 +87,8 @@ pub enum GapKind {
     Unjudged,
     /// The cases were not all computed by the same code.
     Code,
+    /// A step, a module or an op of a watched program was asked for and not judged. No other rank makes up for that.
+    Watched,
 }
 
 impl GapKind {

@@ -59,6 +59,8 @@ class Recorder(Mode):
         self._rounds_inside: torch.dtype | None = None
         self._current = Source(None, "")
         self._forward_places: dict[int, Place | None] = {}
+        #: The node that is running, if the trace is made in the middle of someone else's backward pass.
+        self._outer_gradient = torch._C._current_autograd_node()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self._open:
@@ -75,7 +77,7 @@ class Recorder(Mode):
 
     def _source(self, func: Any) -> Source:
         place, name, gradient = users_place(), f"`{func.overloadpacket.__name__}`", torch._C._current_autograd_node()
-        if place is None and gradient is not None:
+        if place is None and gradient is not None and gradient is not self._outer_gradient:
             return Source(self._forward_places.get(gradient._sequence_nr()), name, is_gradient=True)
         self._forward_places.setdefault(torch.autograd._get_sequence_nr() - 1, place)
         return Source(place, name)

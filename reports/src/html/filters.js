@@ -24,6 +24,13 @@ const FILTERS = {
     },
     keeps: (cell) => (it) => cellOf(it) === cell,
   },
+  layer: {
+    label: (cell) => {
+      const [phase, layer, op] = cases.find((it) => layerOf(it) === cell)?.call ?? [];
+      return op === undefined ? `layer: ${cell}` : `layer: ${layerName(layer)}, ${run.subjects[op]}, ${run.phases[phase]}`;
+    },
+    keeps: (cell) => (it) => layerOf(it) === cell,
+  },
   cause: {
     label: (cause) => `cause: ${run.causes[Number(cause)]?.join(", ") ?? cause}`,
     keeps: (cause) => (it) => `${it.cause}` === cause,

@@ -13,7 +13,8 @@ const MOST_DETAIL_BYTES: usize = 8_000;
 const MOST_SUBTESTS: usize = 50;
 const MOST_REMARKS: usize = 200;
 const MOST_IDS_PER_CHANGE: usize = 100;
-const SCRIPT: &str = concat!(include_str!("plots.js"), include_str!("filters.js"), include_str!("page.js"));
+const SCRIPT: &str =
+    concat!(include_str!("plots.js"), include_str!("filters.js"), include_str!("layers.js"), include_str!("page.js"));
 
 /// Numbers distinct things in order of first appearance, so that each is written once.
 struct Table<K> {
@@ -41,6 +42,8 @@ impl<K: Eq + Hash> Table<K> {
 struct Tables<'a> {
     subjects: Table<&'a str>,
     columns: Table<String>,
+    phases: Table<&'a str>,
+    layers: Table<&'a str>,
     causes: Table<Cause>,
     messages: Table<String>,
     reasons: Table<String>,
@@ -58,10 +61,10 @@ pub fn write(results: &Results, out: &mut impl Write) -> io::Result<()> {
     let inert = |value: Value| value.to_string().replace('<', "\\u003c");
 
     let mut tables = Tables::default();
-    // The matrix keeps the order of the run, whereas the cases go by seriousness.
-    results.cases.iter().for_each(|record| _ = tables.cell(record));
+    // The tables keep the order of the run, whereas the cases go by seriousness unless they are watched calls.
+    results.cases.iter().for_each(|record| _ = (tables.cell(record), tables.layer_cell(record)));
     let mut records: Vec<_> = results.cases.iter().collect();
-    records.sort_by(|a, b| causes::by_seriousness(a, b));
+    records.sort_by(|a, b| a.moment().cmp(&b.moment()).then_with(|| causes::by_seriousness(a, b)));
     write!(out, "{before}{{\"cases\":[")?;
     for (at, record) in records.into_iter().enumerate() {
         write!(out, "{}{}", if at > 0 { "," } else { "" }, inert(tables.case(record)))?;
@@ -75,6 +78,13 @@ impl<'a> Tables<'a> {
         let column = || json!({"name": format!("{}/{}", case.arch, case.backend), "execution": case.execution, "runner": record.runner});
         let subject = self.subjects.place(case.subject(), || case.subject().into());
         (subject, self.columns.place(matrix::column_name(record), column))
+    }
+
+    /// The phase, the layer and the op of a watched call.
+    fn layer_cell(&mut self, record: &'a Record) -> Option<[usize; 3]> {
+        let call = record.call.as_ref()?;
+        let phase = self.phases.place(&call.phase, || call.phase.as_str().into());
+        Some([phase, self.layers.place(call.layer(), || call.layer().into()), self.cell(record).0])
     }
 
     fn case(&mut self, record: &'a Record) -> Value {
@@ -95,7 +105,8 @@ impl<'a> Tables<'a> {
             })
             .collect();
         let (id, status, details) = (&record.case.id, record.status as usize, details(record));
-        json!([id, subject, column, status, cause, message, reason, details, record.repeat, outputs, record.left_out])
+        let (repeat, left_out, call) = (&record.repeat, &record.left_out, self.layer_cell(record));
+        json!([id, subject, column, status, cause, message, reason, details, repeat, outputs, left_out, call])
     }
 
     fn into_run(self, results: &Results) -> Value {
@@ -118,6 +129,8 @@ impl<'a> Tables<'a> {
             "statuses": Status::ALL.map(Status::name),
             "subjects": self.subjects.entries,
             "columns": self.columns.entries,
+            "phases": self.phases.entries,
+            "layers": self.layers.entries,
             "causes": self.causes.entries,
             "messages": self.messages.entries,
             "reasons": self.reasons.entries,

@@ -18,14 +18,14 @@ const PLACES = { hardware: "hardware", emulated: "emulated", cpu: "CPU", file: "
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const run = data.run;
-const cases = data.cases.map(([id, subject, column, status, cause, message, reason, details, repeat, outputs, leftOut]) => ({
-  id, subject, column, cause, message, reason, details, repeat, outputs, leftOut,
+const cases = data.cases.map(([id, subject, column, status, cause, message, reason, details, repeat, outputs, leftOut, call]) => ({
+  id, subject, column, cause, message, reason, details, repeat, outputs, leftOut, call,
   status: run.statuses[status],
   rank: ORDER.indexOf(run.statuses[status]),
   share: outputs.length ? Math.max(...outputs.map((output) => output[4])) : null,
 }));
-// The data has the most serious failure first, and the sort keeps that order.
-cases.sort((a, b) => a.rank - b.rank || (a.status === "pass" ? (b.share ?? 0) - (a.share ?? 0) : 0));
+// The data has the most serious failure first, or watched calls in the order of execution. The sort keeps that order.
+cases.sort((a, b) => a.rank - b.rank || (a.status === "pass" && !a.call ? (b.share ?? 0) - (a.share ?? 0) : 0));
 
 let filters = new Map();
 let [shown, page] = [[], 0];
@@ -214,9 +214,10 @@ function update() {
   showFilters();
   showCauses(shown);
   showReasons(shown);
+  showLayers(shown);
   showMatrix(shown);
   showPage(0);
-  byId("count").textContent = `${whole(shown.length)} of ${whole(cases.length)}, the worst first`;
+  byId("count").textContent = `${whole(shown.length)} of ${whole(cases.length)}, ${run.layers.length ? "by status, in the order of execution" : "the worst first"}`;
   writeAddress(filters);
 }
 
