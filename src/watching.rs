@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use te_check_references::case_file::AnyCase;
+use te_check_references::case_file::{AnyCase, SavedCase};
 use te_check_reports::{Case, Record, Status};
 
 use crate::checking;
@@ -12,7 +12,7 @@ use crate::suite::{Scope, Setting, Suites};
 
 pub fn judge_call(path: &Path, suites: &Suites, case: Case, version: &str, kernel: Option<&str>) -> Result<Record> {
     let judged = checking::judge_file(path, suites)?;
-    let (problem, tensors) = match AnyCase::parse(std::fs::read(path)?.into())? {
+    let (problem, tensors) = match SavedCase::parse(std::fs::read(path)?.into())?.case {
         AnyCase::Op(file) => (Some(file.problem), file.tensors),
         AnyCase::Formula(file) => (None, file.tensors),
     };

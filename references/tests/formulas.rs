@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use te_check_references::budget::Ball;
-use te_check_references::case_file::{AnyCase, FormulaCase};
+use te_check_references::case_file::{AnyCase, FormulaCase, SavedCase};
 use te_check_references::formula::Checked;
 use te_check_references::verdict::{Fault, Grade};
 use te_check_references::{Candidate, Dtype, Fill, Invalid, Precision, Tensor, Tensors, Verdict};
@@ -82,7 +82,7 @@ fn a_further_rounding_is_imprecise_and_is_named() {
 fn a_factor_below_one_step_is_wrong_although_every_element_is_in_its_interval() {
     let verdict = judged(&rmsnorm(), &computed(|x, rstd, w| x * rstd * w * 1.003)).unwrap();
     assert!(matches!(verdict.outputs[0].fault, Some(Fault::Bias(bias)) if bias > 0.0), "{verdict:?}");
-    assert!(verdict.outputs[0].scatter.is_some());
+    assert!(verdict.outputs[0].error_map.is_some());
     assert_eq!(verdict.grade, Some(Grade::Wrong));
 }
 
@@ -101,7 +101,9 @@ fn a_case_file_carries_its_formula() {
     let tensors = computed(|x, rstd, w| x * rstd * w);
     let formula = Checked::parse(&rmsnorm().to_string(), &tensors).unwrap();
     let case = FormulaCase { formula, arch: Some("sm90".to_owned()), device: None, tensors };
-    let Ok(AnyCase::Formula(read)) = AnyCase::parse(case.to_bytes(&[]).into()) else { panic!("not read as a formula") };
+    let Ok(AnyCase::Formula(read)) = SavedCase::parse(case.to_bytes(&[]).into()).map(|saved| saved.case) else {
+        panic!("not read as a formula")
+    };
     assert_eq!(
         (read.formula.formula(), &read.tensors, &read.arch),
         (case.formula.formula(), &case.tensors, &case.arch)
@@ -194,7 +196,7 @@ proptest! {
         let formula = Checked::parse(&rmsnorm().to_string(), &tensors).unwrap();
         let mut bytes = FormulaCase { formula, arch: None, device: None, tensors }.to_bytes(&[]);
         changes.iter().for_each(|(place, letter)| bytes[*place] = letter.as_bytes()[0]);
-        if let Ok(AnyCase::Formula(case)) = AnyCase::parse(bytes.into()) {
+        if let Ok(AnyCase::Formula(case)) = SavedCase::parse(bytes.into()).map(|saved| saved.case) {
             let candidate = Candidate { outputs: &case.tensors, precision: &Precision::default(), slack: Default::default() };
             prop_assert!(!case.formula.judge(&case.tensors, &candidate).is_ok_and(|verdict| verdict.passed()));
         }

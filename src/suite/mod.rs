@@ -18,7 +18,7 @@ mod suites;
 mod test;
 mod yaml;
 
-pub use self::backends::{Backend, Base, Environment};
+pub use self::backends::{Backend, Base};
 pub use self::command::CommandTest;
 pub use self::excuse::Limit;
 pub use self::faults::Fault;

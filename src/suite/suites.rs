@@ -82,7 +82,13 @@ impl Suites {
         Self::load_all(paths, adapter, &Environment::new(), 0, with_formulas)
     }
 
-    fn load_all(paths: &[PathBuf], adapter: Option<&Path>, environment: &Environment, level: u32, any_op: bool) -> Result<Self> {
+    fn load_all(
+        paths: &[PathBuf],
+        adapter: Option<&Path>,
+        environment: &Environment,
+        level: u32,
+        any_op: bool,
+    ) -> Result<Self> {
         let files = File::parse_all(files::built_in(""), paths)?;
         // Definitions come first, so that any file may use a name from any other.
         let mut suites = Self::defined_by(&files)?;
@@ -128,7 +134,7 @@ impl Suites {
             archs: self.archs.iter().map(|arch| arch.name().to_owned()).chain([CPU.to_owned()]).collect(),
             backends: self.backends.iter().map(|backend| backend.name().to_owned()).collect(),
             tests: tests.collect(),
- any_op: false,
+            any_op: false,
         }
     }
 

@@ -59,7 +59,7 @@ fn prepare(run: &mut Run, problem: &Problem, x: Data, y: &Operand) -> Result<Vec
 pub fn quantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (rows, cols, dact) = (problem[dim::ROWS], problem[dim::COLS], problem[param::DACT]);
     let (x, dbias) = (run.block(tensor::X, 0..rows, 0..cols)?, run.data(tensor::DBIAS));
-    let options = [param::POW2, param::STOCHASTIC, param::HADAMARD].iter().any(|name| problem[name]);
+    let options = [param::POW2, param::STOCHASTIC, param::HADAMARD].iter().any(|&key| problem[key]);
     let plain = !options && problem[param::AMAX_EPSILON] == 0.0 && Recipe::of(problem) != Recipe::Nvfp4Tiles;
     require(
         plain || Recipe::of(problem) == Recipe::Current || (dbias.is_none() && dact == "none"),
