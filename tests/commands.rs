@@ -33,7 +33,7 @@ fn level_1_passes_as_each_warp_width_with_no_exception_or_warning() {
 fn every_op_has_cases_at_each_level_and_declares_its_outputs() {
     let cases: Vec<Value> =
         serde_json::from_str(&Scratch::new().run("list --json --backend emu --arch sm90").expect(0).stdout).unwrap();
-    for op in ops::BUILT_IN {
+    for op in ops::built_in() {
         let own: Vec<_> = cases.iter().filter(|case| case["op"] == op.name()).collect();
         assert_eq!(
             own.iter().map(|case| case["level"].as_u64().unwrap()).collect::<BTreeSet<_>>(),

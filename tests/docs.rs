@@ -53,7 +53,7 @@ fn table(problems: &[Problem]) -> String {
         )
     };
     "| Op | Shape | Parameters | Inputs | Outputs | Backends |\n|---|---|---|---|---|---|\n".to_owned()
-        + &ops::BUILT_IN.iter().zip_eq(&listed).map(row).join("")
+        + &ops::built_in().iter().zip_eq(&listed).map(row).join("")
 }
 
 fn section(op: &'static dyn Op) -> String {
@@ -83,7 +83,7 @@ fn the_page_of_ops_is_current() {
                 ‡ marks an output that is a side output only with some parameters. `scale_inv` is a side output with delayed scaling,\n\
                 where the caller chose the scale. `amax` is a side output, except with NVFP4, whose data needs it, and where a norm's\n\
                 parameter `amax` asks for it. In a layer, an intermediate is a main output if a later stage reads it.\n\n";
-    let page = head.to_owned() + &table(&problems) + &ops::BUILT_IN.iter().map(|&op| section(op)).join("");
+    let page = head.to_owned() + &table(&problems) + &ops::built_in().iter().map(|&op| section(op)).join("");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(doc_path("ops.md"), &page).unwrap();
     }

@@ -5,6 +5,7 @@
 
 pub mod budget;
 pub mod case_file;
+pub mod definition;
 mod fill;
 pub mod formula;
 mod matrix;
@@ -20,7 +21,7 @@ pub mod verdict;
 pub use fill::Fill;
 pub use number::{Dtype, DtypeChoice, FloatFormat, Fp8Flavour};
 pub use ops::Op;
-pub use precision::{Concession, CoreRounding, MatrixCore, Precision};
+pub use precision::{Concession, CoreRounding, MatrixCore, Precision, PrecisionRule, Rounding, RoundingMode};
 pub use problem::{
     Choice, Dim, Flag, HUGE_ELEMENTS, Integer, Invalid, Key, Layout, Mode, Param, ParamKind, Problem, Real, Repeated,
     Role, Sizes, Slot, TensorSpec, Value,

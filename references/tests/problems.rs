@@ -68,7 +68,7 @@ fn an_empty_problem_cannot_be_made_huge() {
 /// Any op with a few random settings, where they fit together.
 fn problems() -> impl Strategy<Value = Problem> {
     let picks = prop::collection::vec(any::<u16>().prop_map(usize::from), 40);
-    (select(ops::BUILT_IN), select(Fill::ALL), select(Layout::ALL), any::<u64>(), picks).prop_filter_map(
+    (select(ops::built_in()), select(Fill::ALL), select(Layout::ALL), any::<u64>(), picks).prop_filter_map(
         "unfit",
         |(op, fill, layout, seed, picks)| {
             let (mut problem, mut picks) = (Problem::new(op).with_seed(seed), picks.into_iter().cycle());

@@ -31,7 +31,7 @@ fn agreeing(verdicts: Vec<Verdict>, what: &str) -> OutputVerdict {
             Fault::Interval(mismatch) => format!("{} {:?} {:?}", mismatch.wrong, mismatch.index, mismatch.place),
             other => other.to_string(),
         });
-        (fault, output.undefined, output.vacuous, output.scatter.clone())
+        (fault, output.undefined, output.vacuous, output.error_map.clone())
     };
     assert_eq!(facts(&quick), facts(&plain), "{what}");
     quick

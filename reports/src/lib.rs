@@ -27,6 +27,7 @@ mod results;
 pub mod scripts;
 mod selected;
 mod subtests;
+pub mod suggestions;
 mod symptom;
 pub mod terminal;
 pub mod text;
@@ -40,3 +41,6 @@ pub use results::{Counts, Gap, GapKind, INTERRUPTED, Outcome, Part, Results, Run
 pub use selected::Selected;
 pub use subtests::{Subtest, SubtestStatus};
 pub use symptom::{MOST_ULPS, Symptom, SymptomClass, WrongElements};
+
+/// What reports call the backend of a case file that names none.
+pub const NO_BACKEND: &str = "file";

@@ -207,7 +207,11 @@ impl Failure {
             let class = it.symptom.class();
             (it.grade == Some(Grade::Imprecise), it.kind != FailureKind::Crash, class != SymptomClass::Nan, class)
         };
-        rank(self).cmp(&rank(other)).then(other.symptom.size().total_cmp(&self.symptom.size()))
+        // A size in ULPs has a cap, which every gross error in f32 reaches.
+        let relative =
+            |it: &Self| if let Symptom::Elements(wrong) = &it.symptom { wrong.relative.unwrap_or(0.0) } else { 0.0 };
+        let by_size = other.symptom.size().total_cmp(&self.symptom.size());
+        rank(self).cmp(&rank(other)).then(by_size).then(relative(other).total_cmp(&relative(self)))
     }
 
     /// Its kind, its output and the first line of its message.
@@ -294,6 +298,9 @@ pub struct Record {
     /// The reasons of the exceptions that widened its bound.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerances: Vec<String>,
+    /// For an imprecise case, what a `precision` rule must allow for it to pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suggestion: Option<Box<crate::suggestions::Suggestion>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<OutputFigures>,
     /// The op's side outputs that the backend did not return, and that were therefore not judged.
@@ -356,6 +363,7 @@ impl Record {
             failures: Vec::new(),
             warnings: Vec::new(),
             tolerances: Vec::new(),
+            suggestion: None,
             outputs: Vec::new(),
             left_out: Vec::new(),
             device: None,

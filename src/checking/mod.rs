@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 use te_check_references::case_file::{AnyCase, SavedCase};
-use te_check_references::{Fp8Flavour, Precision, Problem, Slack, Verdict};
+use te_check_references::{Fp8Flavour, Precision, PrecisionRule, Problem, Slack, Verdict};
 use te_check_reports::{Outcome, Record, Status, terminal};
 
 pub use self::batch::Batch;
@@ -52,7 +52,6 @@ impl Judged {
 pub struct Trial {
     /// What the rules are matched against. For an op, it has the arch's FP8 flavour.
     pub problem: Problem,
-    pub arch: Arch,
     pub allowance: Allowance,
     pub verdict: Verdict,
     /// Why a verdict that passed says nothing.
@@ -77,14 +76,14 @@ pub fn judge(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Result<Judg
 
     let unused = saved.unused().iter().map(|name| format!("`{}`", name.escape_debug())).join(", ");
     let op = origin.problem.op.name();
-    let Trial { problem, allowance, mut verdict, inconclusive, .. } =
+    let Trial { problem, allowance, verdict, inconclusive } =
         best_trial(saved, origin, suites).map_err(|error| match unused.is_empty() {
             true => error,
             false => anyhow!("{error:#}; the file also holds {unused}, which {op} does not use"),
         })?;
-    saved.grade(&problem, &allowance.candidate(saved.tensors()), &mut verdict);
+    let grade = |verdict: &mut Verdict| saved.grade(&problem, &allowance.candidate(saved.tensors()), verdict);
     (record.attempts, record.path) = (1, origin.path.clone());
-    origin.rules(&problem, suites).conclude(&mut record, verdict, &allowance, saved.tensors());
+    origin.rules(&problem, suites).conclude(&mut record, verdict, &allowance, saved.tensors(), grade);
     if !unused.is_empty() {
         record.warnings.push(format!("not used by {op} with these parameters: {unused}"));
     }
@@ -106,7 +105,7 @@ pub fn best_trial(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Result
     archs.dedup_by(|(a, one), (b, other)| a == b && (!a.has_matrix_products() || one.precision == other.precision));
     let mut trials = Vec::new();
     for (problem, arch) in archs {
-        let trial = try_arch(saved, &origin.rules(&problem, suites), arch)?;
+        let trial = try_arch(saved, &origin.rules(&problem, suites), &arch, origin.precision.as_ref())?;
         if trial.verdict.passed() && trial.inconclusive.is_empty() {
             return Ok(trial);
         }
@@ -135,9 +134,10 @@ fn possible_archs(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Vec<Ar
     }
 }
 
-fn try_arch(saved: &SavedCase, rules: &CaseRules, arch: Arch) -> Result<Trial> {
+fn try_arch(saved: &SavedCase, rules: &CaseRules, arch: &Arch, own: Option<&PrecisionRule>) -> Result<Trial> {
     let problem = rules.problem.context("a case file has a problem")?.clone();
-    let allowance = rules.allowance(&arch, saved.tensors());
+    let mut allowance = rules.allowance(arch, saved.tensors());
+    own.inspect(|rule| allowance.allow(rule));
     let verdict = saved.judge(&problem, &allowance.candidate(saved.tensors()))?;
     let mut inconclusive = Vec::new();
     if verdict.passed() {
@@ -147,5 +147,5 @@ fn try_arch(saved: &SavedCase, rules: &CaseRules, arch: Arch) -> Result<Trial> {
         accepted.outputs.iter_mut().for_each(|output| output.conclusive |= output.vacuous && is_widened(output.name));
         inconclusive = saved.inconclusive(&accepted);
     }
-    Ok(Trial { problem, arch, allowance, verdict, inconclusive })
+    Ok(Trial { problem, allowance, verdict, inconclusive })
 }

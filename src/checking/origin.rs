@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use te_check_references::Problem;
+use anyhow::{Context, Result, anyhow, ensure};
 use te_check_references::case_file::{AnyCase, SavedCase};
-use te_check_reports::Execution;
+use te_check_references::{PrecisionRule, Problem, definition};
+use te_check_reports::{Execution, NO_BACKEND};
 
 use super::signature;
 use crate::arch::{Arch, CPU};
 use crate::plan::{self, EVERY_LEVEL};
 use crate::runner::judgement::CaseRules;
-use crate::suite::{Setting, Suites};
+use crate::suite::{Setting, Suites, check_step};
 
-/// What reports call the arch and the backend of a file that names none.
+/// What reports call the arch of a file that names none.
 const ANY_ARCH: &str = "any";
-const NO_BACKEND: &str = "file";
 
 /// What to take for files that do not say.
 #[derive(Default, clap::Args)]
@@ -46,6 +45,8 @@ pub struct Origin {
     pub backends: Vec<String>,
     pub execution: Execution,
     pub path: Option<String>,
+    /// What the file itself allows.
+    pub precision: Option<PrecisionRule>,
     backend_version: String,
     planned: Arc<plan::Origin>,
 }
@@ -69,8 +70,10 @@ impl Origin {
         let name = note("backend").or(id.map(|(_, backend)| backend)).unwrap_or(assumed.names()[1]);
         let backend = suites.backend(name).ok();
         let stated: Option<Problem> = id.and_then(|(problem, _)| problem.parse().ok());
+        let problem = problem_of(&saved.case, stated.as_ref());
         Ok(Self {
-            problem: problem_of(&saved.case, stated.as_ref()),
+            precision: note("precision").map(|json| own_precision(json, &problem)).transpose()?.flatten(),
+            problem,
             execution: match &backend {
                 Some(backend) if backend.emulates() => Execution::Emulated,
                 _ => Execution::File,
@@ -98,6 +101,19 @@ impl Origin {
         };
         CaseRules { rules: &suites.rules, problem: Some(problem), setting }
     }
+}
+
+/// The rule under the metadata key `precision`. Text that is no JSON object, such as "bf16", is an ordinary note.
+fn own_precision(json: &str, problem: &Problem) -> Result<Option<PrecisionRule>> {
+    if !json.trim_start().starts_with('{') {
+        return Ok(None);
+    }
+    let rule: PrecisionRule = serde_json::from_str(json).context("its `precision` is malformed")?;
+    let refused = rule.rounds.iter().find_map(|rounding| check_step(rounding, &[problem.op]).err());
+    refused.map_or(Ok(()), |why| Err(anyhow!("in its `precision`: {why}")))?;
+    let has_effect = rule == PrecisionRule::default() || definition::has_effect(&rule, problem);
+    ensure!(has_effect, "its `precision` has no effect on {} with these dtypes and parameters", problem.op.name());
+    Ok(Some(rule).filter(|rule| *rule != PrecisionRule::default()))
 }
 
 /// `stated` is the problem in the file's id. It knows what the tensors cannot show, such as their fill.

@@ -40,6 +40,10 @@ pub struct Args {
     #[command(flatten)]
     assumed: Assumed,
 
+    /// Judge by each op's definition, as `te-check ops OP` prints it, and not by its faster reference
+    #[arg(long)]
+    no_fast_paths: bool,
+
     /// Show every file in full [default: beyond 20 files, the worst of each cause, and a line for each other failure]
     #[arg(long)]
     all: bool,
@@ -64,7 +68,8 @@ pub fn main(args: Args) -> Result<Outcome> {
     let (sources, faults) = checking::find_sources(&args.files);
     let prepare = || {
         ensure!(!sources.is_empty(), faults.join("; "));
-        let suites = checking::suites_for(&sources, &args.suite, args.adapter.as_deref(), &args.assumed)?;
+        let mut suites = checking::suites_for(&sources, &args.suite, args.adapter.as_deref(), &args.assumed)?;
+        suites.rules.no_fast_paths = args.no_fast_paths;
         Ok((suites, args.publish.baseline(folder.as_ref().filter(|_| has_baseline))?))
     };
     let (suites, baseline) = prepare().inspect_err(|_| folder.iter().for_each(|it| args.publish.withdraw_last(it)))?;
@@ -122,7 +127,10 @@ impl Args {
             .chain(self.adapter.iter().map(|adapter| ("--adapter", path(adapter))))
             .chain(self.assumed.arch.clone().map(|arch| ("--arch", arch)))
             .chain(self.assumed.backend.clone().map(|backend| ("--backend", backend)));
-        let words = [path(&source.path)].into_iter().chain(options.flat_map(|(flag, value)| [flag.to_owned(), value]));
+        let words = [path(&source.path)]
+            .into_iter()
+            .chain(options.flat_map(|(flag, value)| [flag.to_owned(), value]))
+            .chain(self.no_fast_paths.then(|| "--no-fast-paths".to_owned()));
         format!("te-check check {}", shlex::try_join(words.collect_vec().iter().map(|it| &**it)).unwrap_or_default())
     }
 }

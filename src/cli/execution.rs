@@ -38,6 +38,11 @@ pub struct ExecutionArgs {
     #[arg(long, value_name = "N")]
     gpu_workers: Option<NonZeroU8>,
 
+    /// Judge by each op's definition, as `te-check ops OP` prints it, and not by its faster reference. It is a way to check
+    /// a verdict that you doubt
+    #[arg(long)]
+    no_fast_paths: bool,
+
     #[command(flatten)]
     pub selection: SelectionArgs,
 }
@@ -60,7 +65,8 @@ impl ExecutionArgs {
     /// This sets environment variables, so the process must have no other thread yet.
     pub unsafe fn prepare(&self) -> Result<Prepared> {
         // SAFETY: the caller vouches that there is no other thread.
-        let (suites, selection) = unsafe { self.selection.load() }?;
+        let (mut suites, selection) = unsafe { self.selection.load() }?;
+        suites.rules.no_fast_paths = self.no_fast_paths;
         let plan = selection.plan(&suites, Presence::Required)?;
         Ok(Prepared { suites, selection, plan })
     }
@@ -79,7 +85,8 @@ impl ExecutionArgs {
 
     /// A runner whose cases can be examined. `out` gets the logs of command tests.
     pub fn examiner<'a>(&self, Prepared { suites, selection, plan }: &'a Prepared, out: &Path) -> Result<Runner<'a>> {
-        let runner = self.runner(selection, suites, plan, out)?;
+        let mut runner = self.runner(selection, suites, plan, out)?;
+        runner.options.grades = false;
         Ok(Runner { evidence: runner.evidence.in_memory(), ..runner })
     }
 
@@ -108,6 +115,7 @@ impl ExecutionArgs {
                 repeat: self.repeat.get(),
                 jobs: self.jobs.map_or(cores.max(gpus), NonZeroUsize::get),
                 emu_limit: selection.emu_limit,
+                grades: true,
             },
             rules: &suites.rules,
             pool: Pool::open(plan, self.kernels.clone(), probe, gpu_workers)?,
@@ -137,6 +145,7 @@ impl ExecutionArgs {
         options.extend(
             (selection.emu_limit != DEFAULT_EMU_LIMIT).then(|| ("--emu-limit", selection.emu_limit.to_string())),
         );
-        options.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]).collect()
+        let flags = self.no_fast_paths.then(|| "--no-fast-paths".to_owned());
+        options.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]).chain(flags).collect()
     }
 }

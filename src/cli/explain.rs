@@ -24,7 +24,8 @@ pub fn main(mut args: Args) -> Result<Outcome> {
     args.execution.selection.case = vec![args.id];
     // SAFETY: the command has started no thread yet.
     let (prepared, logs) = (unsafe { args.execution.prepare_one() }?, tempfile::tempdir()?);
-    let (runner, case) = (args.execution.examiner(&prepared, logs.path())?, &prepared.plan.cases[0]);
+    let (mut runner, case) = (args.execution.examiner(&prepared, logs.path())?, &prepared.plan.cases[0]);
+    runner.options.grades = true;
     let mut ran = runner.examine_one(case);
     ran.record.log = None;
     prepared.suites.notes.iter().for_each(|note| terminal::print(&format!("note: {note}")));

@@ -106,7 +106,7 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Run(args) => Ok(run::main(&args)),
         Command::List(args) => list::main(*args),
-        Command::Ops(args) => Ok(ops::main(&args)),
+        Command::Ops(args) => ops::main(&args),
         Command::Check(args) => check::main(args),
         Command::Build(args) => build::main(args),
         Command::Hiprtc(compilation) => compilation.run().map(|()| Outcome::NothingFailed),

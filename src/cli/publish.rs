@@ -8,7 +8,7 @@ use itertools::Itertools;
 use te_check_reports::folder::Folder;
 use te_check_reports::scripts::JunitByTag;
 use te_check_reports::text::{one_line, plural};
-use te_check_reports::{Baseline, Outcome, Results, Status, files, github, terminal};
+use te_check_reports::{Baseline, Outcome, Results, Status, files, github, suggestions, terminal};
 
 use super::{out, variables};
 
@@ -74,6 +74,9 @@ impl PublishArgs {
         }
         terminal::print(&terminal::summary(results));
         written.and(by_tag)?;
+        if let Some(name) = suggestions::write(out, results)? {
+            terminal::print(&format!("Rules that would allow the imprecise cases are in {}", out.join(name).display()));
+        }
         terminal::print(&format!("Reports are in {}", out.display()));
         Ok(())
     }

@@ -36,7 +36,9 @@ pub fn explain(runner: &Runner, case: &Case, ran: &ExecutedCase) -> Result<Strin
     if problem.is_some() {
         let entitlement = case_rules.precision(case.target.arch()).1;
         rules.extend(
-            entitlement.map(|reason| format!("the backend's declared precision\n  reason: {}", one_line(reason))),
+            entitlement
+                .into_iter()
+                .map(|reason| format!("the backend's declared precision\n  reason: {}", one_line(reason))),
         );
     }
     blocks.push(if rules.is_empty() { "No tolerance or policy applies.".to_owned() } else { rules.join("\n") });

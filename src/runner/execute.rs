@@ -145,9 +145,7 @@ impl Runner<'_> {
         });
         let (allowances, outputs): (Vec<_>, Vec<_>) = allowed.unzip();
         let candidates = allowances.iter().zip(outputs).map(|(it, outputs)| it.candidate(outputs)).collect_vec();
-        let mut verdicts = te_check_references::judge(problem, inputs, &candidates)?;
-        candidates.iter().zip(&mut verdicts).for_each(|(own, verdict)| problem.op.grade(problem, inputs, own, verdict));
-        let mut verdicts = verdicts.into_iter().zip(&allowances);
+        let mut verdicts = te_check_references::judge(problem, inputs, &candidates)?.into_iter().zip(&allowances);
         let judging = started.elapsed().as_secs_f64() / cases.len() as f64;
 
         let record = |(at, attempt): (usize, Result<Attempt>)| {
@@ -163,7 +161,11 @@ impl Runner<'_> {
                 Ok(computed) => {
                     let (verdict, allowance) = verdicts.next().expect("a verdict for each candidate");
                     record.failures = computed.failures.clone();
-                    case_rules.conclude(&mut record, verdict, allowance, &computed.outputs);
+                    case_rules.conclude(&mut record, verdict, allowance, &computed.outputs, |verdict| {
+                        if self.options.grades {
+                            problem.op.grade(problem, inputs, &allowance.candidate(&computed.outputs), verdict);
+                        }
+                    });
                     enter_hashes(&mut record, &computed.outputs);
                     let unjudged = not_given(left_out(problem, &computed.outputs), problem, case);
                     record.warnings.extend(unjudged.map(|outputs| format!("not judged: {outputs}")));

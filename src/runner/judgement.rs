@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use te_check_references::verdict::{self, ErrorMap, Fault, Groups, OutputVerdict};
-use te_check_references::{Candidate, Precision, Problem, Role, Slack, TensorSpec, Tensors, Verdict};
+use te_check_references::{
+    Candidate, Concession, Precision, PrecisionRule, Problem, Role, Slack, TensorSpec, Tensors, Verdict,
+};
 use te_check_reports::{
     Errors, Failure, FailureKind, Grade, Number, OutputFigures, Record, Status, Symptom, SymptomClass, Worst,
     WrongElements,
@@ -30,6 +32,12 @@ pub struct Allowance {
 }
 
 impl Allowance {
+    /// Adds what a case file allows itself.
+    pub fn allow(&mut self, rule: &PrecisionRule) {
+        self.precision.allow(rule);
+        self.reasons.push(format!("the case file's own `precision`, {rule}"));
+    }
+
     pub fn candidate<'a>(&'a self, outputs: &'a Tensors) -> Candidate<'a> {
         Candidate { outputs, precision: &self.precision, slack: self.slack.clone() }
     }
@@ -45,17 +53,29 @@ impl<'a> CaseRules<'a> {
     /// The first half of judging, for a run and for a case file alike: what the verdict must allow for.
     pub fn allowance(&self, arch: &Arch, outputs: &Tensors) -> Allowance {
         let ((slack, mut reasons), (precision, conceded)) = (self.slack(outputs), self.precision(arch));
-        reasons.extend(conceded.map(str::to_owned));
+        reasons.extend(conceded.into_iter().map(str::to_owned));
         Allowance { precision, slack, reasons }
     }
 
-    /// The second half: enters the graded verdict into a record that holds what the guards saw, and sets its status.
-    pub fn conclude(&self, record: &mut Record, verdict: Verdict, allowance: &Allowance, outputs: &Tensors) {
+    /// The second half: enters the verdict into a record that holds what the guards saw, and sets its status.
+    /// `grade` is a search, so it is called only for a failure that no rule excuses.
+    pub fn conclude(
+        &self,
+        record: &mut Record,
+        mut verdict: Verdict,
+        allowance: &Allowance,
+        outputs: &Tensors,
+        grade: impl FnOnce(&mut Verdict),
+    ) {
         record.tolerances = allowance.reasons.clone();
-        enter_verdict(record, verdict, outputs);
+        enter_verdict(record, &verdict, outputs);
         let absent = self.problem.into_iter().flat_map(|problem| left_out(problem, outputs));
         record.left_out = absent.map(|spec| spec.name.to_owned()).collect();
         self.settle(record);
+        if record.failures.iter().any(|failure| failure.kind == FailureKind::Mismatch && failure.excuse.is_none()) {
+            grade(&mut verdict);
+            enter_grade(record, verdict, &allowance.precision);
+        }
     }
 
     /// Once a library has said which of its implementations it took.
@@ -81,8 +101,8 @@ impl<'a> CaseRules<'a> {
         (slack, reasons.into_iter().flatten().unique().map(str::to_owned).collect())
     }
 
-    /// That of `arch`, less what the backend is declared to give up, and the reason for that.
-    pub fn precision(&self, arch: &Arch) -> (Precision, Option<&'a str>) {
+    /// That of `arch`, less what the backend is declared to give up, and the reasons for that.
+    pub fn precision(&self, arch: &Arch) -> (Precision, Vec<&'a str>) {
         self.rules.precision(&arch.precision, self.problem, &self.setting)
     }
 
@@ -181,21 +201,19 @@ fn is_vacuous(record: &Record) -> bool {
 }
 
 /// Adds a verdict's figures, failures and warnings to a record that holds what the guards saw.
-fn enter_verdict(record: &mut Record, verdict: Verdict, outputs: &Tensors) {
-    let grade = verdict.grade.as_ref();
-    for output in verdict.outputs {
+fn enter_verdict(record: &mut Record, verdict: &Verdict, outputs: &Tensors) {
+    record.warnings.extend(verdict.notes.iter().unique().cloned());
+    for output in &verdict.outputs {
         if matches!(&output.fault, Some(Fault::Interval(mismatch)) if mismatch.groups.unwritten > 0) {
             // The guards' count of unwritten elements adds nothing to this.
             let unwritten = (SymptomClass::Unwritten, Some(output.name));
             record.failures.retain(|seen| (seen.symptom.class(), seen.output.as_deref()) != unwritten);
         }
-        record.failures.extend(
-            output.fault.iter().chain(&output.further_fault).map(|fault| graded(mismatch(&output, fault), grade)),
-        );
+        record.failures.extend(output.fault.iter().chain(&output.further_fault).map(|fault| mismatch(output, fault)));
         if output.vacuous {
             record.warnings.push(vacuity_warning(output.name));
         }
-        record.outputs.push(figures(&output, outputs));
+        record.outputs.push(figures(output, outputs));
     }
 }
 
@@ -206,14 +224,30 @@ pub fn enter_hashes(record: &mut Record, outputs: &Tensors) {
     }
 }
 
-fn graded(mut failure: Failure, grade: Option<&verdict::Grade>) -> Failure {
-    failure.grade = grade.map(|grade| if *grade == verdict::Grade::Wrong { Grade::Wrong } else { Grade::Imprecise });
-    match grade {
-        Some(verdict::Grade::Imprecise(why)) => failure.message += &format!("\nimprecise: {why}"),
-        Some(verdict::Grade::Wrong) => failure.message += "\nwrong: no further rounding was found that explains it",
-        None => {}
+/// `precision` is what the case was judged with.
+fn enter_grade(record: &mut Record, verdict: Verdict, precision: &Precision) {
+    // The last rule's `gives_up` replaces the earlier ones', so a suggested list must repeat what is in force.
+    let in_force = Concession::ALL.iter().copied().filter(|&concession| precision.gives_up(concession));
+    let rule = verdict.suggestion.map(|rule| match rule.gives_up.is_empty() {
+        true => rule,
+        false => PrecisionRule { gives_up: in_force.collect(), rounds: Vec::new() }.joined(rule),
+    });
+    let (grade, text) = match (verdict.grade, &rule) {
+        (None, _) => return,
+        (Some(verdict::Grade::Wrong), _) => {
+            (Grade::Wrong, "wrong: no further rounding was found that explains it".into())
+        }
+        (Some(verdict::Grade::Imprecise(why)), None) => (Grade::Imprecise, format!("imprecise: {why}")),
+        (Some(verdict::Grade::Imprecise(why)), Some(rule)) => {
+            (Grade::Imprecise, format!("imprecise: {why}\nif that is intended, add a `precision` rule with {rule}"))
+        }
+    };
+    let is_judged = |name: &str| verdict.outputs.iter().any(|output| output.name == name && output.fault.is_some());
+    let mismatches = record.failures.iter_mut().filter(|failure| failure.kind == FailureKind::Mismatch);
+    for failure in mismatches.filter(|failure| failure.output.as_deref().is_some_and(is_judged)) {
+        (failure.grade, failure.message) = (Some(grade), format!("{}\n{text}", failure.message));
     }
-    failure
+    record.suggestion = rule.and_then(|rule| serde_json::from_value(serde_json::json!(rule)).ok());
 }
 
 fn mismatch(output: &OutputVerdict, fault: &Fault) -> Failure {

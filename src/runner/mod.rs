@@ -55,6 +55,8 @@ pub struct Options {
     /// Problems and commands in flight at once.
     pub jobs: usize,
     pub emu_limit: usize,
+    /// Whether failures are graded. A command that only asks whether a case fails saves that search.
+    pub grades: bool,
 }
 
 pub struct Runner<'a> {

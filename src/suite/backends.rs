@@ -98,7 +98,7 @@ impl Backend {
 /// The ops that a user's adapter declares are not known yet.
 fn op_glob(node: &Node, is_adapter: bool) -> Read<Glob> {
     let glob: Glob = node.parse()?;
-    if !is_adapter && !ops::BUILT_IN.iter().any(|op| glob.matches(op.name())) {
+    if !is_adapter && !ops::built_in().iter().any(|op| glob.matches(op.name())) {
         node.read(ops::find)?;
     }
     Ok(glob)

@@ -1,15 +1,16 @@
 //! `precision`, `tolerances` and `policies`. For each setting, the last rule that matches and sets it wins, except
-//! that excuses with a `symptom` add up, because one case can show several known faults.
+//! that excuses with a `symptom` add up, because one case can show several known faults. So do `rounds`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::civil::Date;
-use te_check_references::{Concession, Precision, Problem, Slack, names};
+use te_check_references::{Precision, PrecisionRule, Problem, Slack, definition, names};
 use te_check_reports::FailureKind;
 
 use super::excuse::Limit;
 use super::node::{Fields, Node, Read};
+use super::precision::{self, Allowed, PRECISION_KEYS};
 use super::selector::{Selector, Setting, Vocabulary};
 use super::yaml::Document;
 
@@ -76,27 +77,30 @@ pub struct Treatment<'a> {
 
 #[derive(Default)]
 pub struct Rules {
-    concessions: Vec<Rule<Vec<Concession>>>,
+    precision: Vec<Rule<Allowed>>,
     pub tolerances: Vec<Rule<Tolerance>>,
     pub policies: Vec<Rule<Policy>>,
     pub expired: Vec<Expired>,
     /// No policy skips a case.
     pub tries_skipped: bool,
+    /// Every op is judged by its definition.
+    pub no_fast_paths: bool,
 }
 
 impl Rules {
     /// Adds one file's rules. Those in an arch's file apply to that arch alone.
     pub fn read(&mut self, file: Fields, document: &Arc<Document>, arch: Option<&str>, names: &Vocabulary) -> Read<()> {
         for node in file.list("precision") {
-            let given_up = |fields: Fields| fields.required("gives_up")?.items().iter().map(Node::parse).collect();
-            self.concessions.push(Rule::read(node, document, arch, names, &["gives_up"], given_up)?);
+            let allowed = |fields: Fields, when: &Selector| precision::read(fields, node, when, names);
+            self.precision.push(Rule::read(node, document, arch, names, PRECISION_KEYS, allowed)?);
         }
         for node in file.list("tolerances") {
-            self.tolerances.push(Rule::read(node, document, arch, names, TOLERANCE_KEYS, tolerance)?);
+            self.tolerances
+                .push(Rule::read(node, document, arch, names, TOLERANCE_KEYS, |fields, _| tolerance(fields))?);
         }
         for node in file.list("policies") {
             self.policies
-                .push(Rule::read(node, document, arch, names, POLICY_KEYS, |fields| policy(fields, node, names))?);
+                .push(Rule::read(node, document, arch, names, POLICY_KEYS, |fields, _| policy(fields, node, names))?);
         }
         Ok(())
     }
@@ -114,7 +118,7 @@ impl Rules {
             expired.map(note).collect()
         }
         self.expired = retire(&mut self.tolerances, "tolerance", today);
-        self.expired.extend(retire(&mut self.concessions, "precision rule", today));
+        self.expired.extend(retire(&mut self.precision, "precision rule", today));
         self.expired.extend(retire(&mut self.policies, "policy", today));
         let note = |Expired { noun, place, last, reason }: &Expired| {
             format!("the {noun} at {place} expired on {last} and no longer applies: {reason}")
@@ -122,17 +126,28 @@ impl Rules {
         self.expired.iter().map(note).collect()
     }
 
-    /// Adds what the backend is declared to give up to an arch's precision, and gives the reason if there is any.
-    pub fn precision(
-        &self,
-        arch: &Precision,
-        problem: Option<&Problem>,
-        setting: &Setting,
-    ) -> (Precision, Option<&str>) {
-        let rule = matching(&self.concessions, problem, setting).last().filter(|rule| !rule.effect.is_empty());
-        let mut precision = arch.clone();
-        rule.iter().flat_map(|rule| &rule.effect).for_each(|&concession| precision.give_up(concession));
-        (precision, rule.map(|rule| rule.reason.as_str()))
+    /// Adds what the rules allow to an arch's precision, and gives the reasons of those that change anything.
+    pub fn precision(&self, arch: &Precision, problem: Option<&Problem>, setting: &Setting) -> (Precision, Vec<&str>) {
+        let (mut conceded, mut rounded) = (None, Vec::new());
+        for Rule { effect, reason, .. } in matching(&self.precision, problem, setting) {
+            if let Some(gives_up) = effect.gives_up.clone() {
+                conceded = Some((PrecisionRule { gives_up, rounds: Vec::new() }, reason.as_str()));
+            }
+            match effect.rounds.clone() {
+                Some(rounds) if rounds.is_empty() => rounded.clear(),
+                Some(rounds) => rounded.push((PrecisionRule { gives_up: Vec::new(), rounds }, reason.as_str())),
+                None => {}
+            }
+        }
+        let (mut precision, mut reasons) =
+            (Precision { no_fast_paths: self.no_fast_paths, ..arch.clone() }, Vec::new());
+        for (rule, reason) in conceded.into_iter().chain(rounded) {
+            if problem.is_some_and(|problem| definition::has_effect(&rule, problem)) {
+                precision.allow(&rule);
+                reasons.extend((!reasons.contains(&reason)).then_some(reason));
+            }
+        }
+        (precision, reasons)
     }
 
     /// The exception for `setting.output`, and the reasons of the rules that widen its bound.
@@ -191,7 +206,7 @@ impl<T> Rule<T> {
         arch: Option<&str>,
         names: &Vocabulary,
         effect_keys: &[&str],
-        effect: impl FnOnce(Fields) -> Read<T>,
+        effect: impl FnOnce(Fields, &Selector) -> Read<T>,
     ) -> Read<Self> {
         let fields = node.fields(&[&["when", "reason", "expires"], effect_keys].concat())?;
         if !effect_keys.iter().any(|key| node.get(key).is_some()) {
@@ -199,8 +214,8 @@ impl<T> Rule<T> {
         }
         let when = fields.optional("when", |when| Selector::read_when(when, names))?.unwrap_or_default();
         Ok(Self {
+            effect: effect(fields, &when)?,
             when: if let Some(arch) = arch { when.on_arch(arch) } else { when },
-            effect: effect(fields)?,
             reason: fields.required("reason")?.value("a reason in words", |reason: &String| !reason.is_empty())?,
             expires: fields.optional("expires", |date| date.value("a date such as 2027-03-01", |_| true))?,
             origin: (Arc::clone(document), node.ordinal),

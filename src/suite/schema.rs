@@ -3,11 +3,12 @@
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 use te_check_references::{
-    Concession, CoreRounding, Fill, Fp8Flavour, Layout, MatrixCore, Mode, Op, Param, ParamKind, ops,
+    Concession, CoreRounding, Fill, Fp8Flavour, Layout, MatrixCore, Mode, Op, Param, ParamKind, RoundingMode, ops,
 };
 use te_check_reports::FailureKind;
 
 use super::excuse::{AMOUNT_KEYS, SIZE_KEYS};
+use super::precision::ROUNDING_KEYS;
 use super::rules::TOLERANCE_KEYS;
 use super::scope::Scope;
 use crate::arch::{Feature, Vendor};
@@ -87,7 +88,7 @@ fn tests() -> [Value; 2] {
         ]
     };
     let axes = [
-        ("op", some(names(ops::BUILT_IN.iter().map(|op| op.name())))),
+        ("op", some(names(ops::built_in().iter().map(|op| op.name())))),
         ("dtype", json!({})),
         ("shape", json!({})),
         ("params", json!({})),
@@ -109,7 +110,7 @@ fn tests() -> [Value; 2] {
         ("exclusive", flag()),
     ];
     let mut of_ops = object(&["op", "shape"], common().into_iter().chain(axes));
-    of_ops["allOf"] = ops::BUILT_IN.iter().map(|&op| of_op(op)).collect();
+    of_ops["allOf"] = ops::built_in().iter().map(|&op| of_op(op)).collect();
     [of_ops, object(&["command"], common().into_iter().chain(command))]
 }
 
@@ -117,7 +118,7 @@ fn when() -> Value {
     let patterns =
         ["arch", "backend", "backend_version", "test", "output", "path", "run_level"].map(|key| (key, some(text())));
     let others = [
-        ("op", some(suggested(ops::BUILT_IN.iter().map(|op| op.name())))),
+        ("op", some(suggested(ops::built_in().iter().map(|op| op.name())))),
         ("dtype", json!({})),
         ("shape", json!({})),
         ("params", some(json!({"type": "object"}))),
@@ -150,6 +151,8 @@ fn rules<'a>(effects: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
 pub fn schema() -> Value {
     let kinds = || some(names(FailureKind::ALL.map(FailureKind::name)));
     let backend = object(&[], [("base", text()), ("adapter", text()), ("env", defined("env")), ("ops", some(text()))]);
+    let rounding = [text(), text(), names(RoundingMode::ALL), number()];
+    let rounding = object(&["step"], ROUNDING_KEYS.iter().copied().zip(rounding));
     let core = [
         ("inputs", some(names(MatrixCore::INPUTS))),
         ("products", number()),
@@ -175,7 +178,10 @@ pub fn schema() -> Value {
             "backends",
             json!({"type": "object", "additionalProperties": {"anyOf": [defined("backend"), {"type": "null"}]}}),
         ),
-        ("precision", rules([("gives_up", some(names(Concession::ALL)))])),
+        (
+            "precision",
+            rules([("gives_up", some(names(Concession::ALL))), ("rounds", some(json!({"anyOf": [text(), rounding]})))]),
+        ),
         ("tolerances", rules(TOLERANCE_KEYS.iter().map(|&key| (key, number())))),
         ("policies", rules(policy)),
         ("runners", json!({"type": "object"})),

@@ -88,7 +88,7 @@ fn is_operand_scale(problem: &Problem, name: &str) -> bool {
     operand_scales(problem).any(|scale| scale == name)
 }
 
-fn operand_scales(problem: &Problem) -> impl Iterator<Item = &'static str> {
+pub(crate) fn operand_scales(problem: &Problem) -> impl Iterator<Item = &'static str> {
     ["a_scale_inv", "b_scale_inv"].into_iter().filter(|_| problem.op.has_slot("a") && problem.op.has_slot("b"))
 }
 

@@ -12,6 +12,7 @@ use serde_json::{Map, Value as Json};
 
 use self::container::{Container, as_text};
 pub use self::formula::FormulaCase;
+pub(crate) use self::gaps::operand_scales;
 pub use self::saved::SavedCase;
 use crate::{Dtype, DtypeChoice, Invalid, Problem, Role, Tensor, TensorSpec, Tensors, ops};
 

@@ -9,8 +9,9 @@ use super::Checked;
 use super::batch::{BATCH, Batch, Places, batches, pieces};
 use super::evaluation::{Detail, Evaluation, Reading, TASK};
 use super::further::Further;
-use super::plan::Plan;
+use super::given::Fallback;
 use super::samples::narrowed;
+use super::serial::LANES;
 use super::statistics::{Figures, Moments};
 use crate::budget::{Ball, Tile};
 use crate::number::pow2;
@@ -29,7 +30,14 @@ const SAMPLED_ONE_IN: usize = 11;
 
 /// Compares every output of each candidate with the formula.
 pub fn compare(formula: &Checked, inputs: &Tensors, comparison: &Comparison) {
-    comparison.per_candidate().for_each(|own| drop(compare_allowing(formula, inputs, &own, &[])));
+    for own in comparison.per_candidate() {
+        let passes =
+            |further: &&[Further]| own.rehearse(|own| drop(compare_allowing(formula, inputs, own, further))).passed();
+        let serial = LANES.map(|lanes| [Further::SerialSums { lanes }]);
+        let orders = [&[][..]].into_iter().chain(serial.iter().map(|order| &order[..]));
+        let order = orders.filter(|_| own.precision().serial_sums && formula.longest_sum() > 1).find(passes);
+        compare_allowing(formula, inputs, &own, order.unwrap_or_default());
+    }
 }
 
 /// Compares one candidate's outputs as if the formula also allowed `further`, and returns the figures of each.
@@ -42,12 +50,12 @@ pub(super) fn compare_allowing(
     let outputs = &formula.formula.outputs;
     let returned: Tensors =
         outputs.iter().filter_map(|it| Some((it.name.clone(), comparison.returned(&it.name)?.clone()))).collect();
-    let plan =
-        Plan::new(&formula.formula, comparison.precision(), further, |name| returned.get(name).map(Tensor::dtype));
+    let plan = formula.plan(comparison.precision(), further, |name| returned.get(name).map(Tensor::dtype));
     let evaluate = |reading| Evaluation::new(&plan, [inputs, &returned], reading, Detail::Samples);
     let (as_written, fused) = (evaluate(Reading::AsWritten), OnceLock::new());
     let compare_output = |(name, step): (&str, usize)| {
-        let output = OutputComparison { evaluation: &as_written, comparison, name, step, got: returned.get(name)? };
+        let (got, fallback) = (returned.get(name)?, formula.given.fallbacks.get(name));
+        let output = OutputComparison { evaluation: &as_written, comparison, name, step, got, fallback };
         let (moments, failed) = output.compare_what_passes();
         // The other reading takes as long again, so it is tried only where it can help.
         let fused = (!failed.is_empty() && as_written.readings_may_differ())
@@ -75,11 +83,22 @@ struct OutputComparison<'a> {
     name: &'a str,
     step: usize,
     got: &'a Tensor,
+    fallback: Option<&'a Fallback>,
 }
 
 impl OutputComparison<'_> {
-    /// Each element's final ball.
-    fn bounds(&self, batch: &Batch, rms: &Tile, got: &Tile) -> Tile {
+    /// The final ball of each element from `start` on.
+    fn bounds(&self, start: usize, batch: &Batch, rms: &Tile, got: &Tile) -> Tile {
+        let own = self.own_bounds(batch, rms, got);
+        let Some(fallback) = self.fallback else { return own };
+        let others = Tile::from_fn(own.len(), |i| fallback.balls[start + i]);
+        let [own_misses, other_misses] = [&own, &others].map(|bounds| self.misses(bounds, got));
+        let passes_only_there = |i: usize| fallback.is_trusted && own_misses.at(i).value > other_misses.at(i).value;
+        let falls_back = |i: usize| fallback.decides(start + i) || !own.at(i).is_defined() || passes_only_there(i);
+        Tile::from_fn(own.len(), |i| if falls_back(i) { others.at(i) } else { own.at(i) })
+    }
+
+    fn own_bounds(&self, batch: &Batch, rms: &Tile, got: &Tile) -> Tile {
         // PyTorch casts what is beyond the range of FP8 to NaN or infinity, and kernels saturate it.
         let format = self.got.dtype().format().filter(|format| format.bits() <= 8);
         let overflow = format.map_or(f64::NAN, |format| format.max() + format.ulp(format.max()) / 2.0);
@@ -142,13 +161,26 @@ impl OutputComparison<'_> {
                 if balls_suffice && !(run.start / BATCH).is_multiple_of(SAMPLED_ONE_IN) {
                     let batch = self.evaluation.read(self.step, &places, Detail::Ball);
                     let unknown = Tile::of_values(run.len(), |_| f64::NAN);
-                    visit(&mut checker, run, &self.bounds(&batch, &unknown, &got), &got, &[0.0; BATCH]);
+                    visit(
+                        &mut checker,
+                        run.clone(),
+                        &self.bounds(run.start, &batch, &unknown, &got),
+                        &got,
+                        &[0.0; BATCH],
+                    );
                     continue;
                 }
                 let batch = self.evaluation.read(self.step, &places, Detail::Samples);
                 let rms = batch.rms();
-                let errors = moments.add(&batch, &rms, &got, format, slack);
-                visit(&mut checker, run, &self.bounds(&batch, &rms, &got), &got, errors.values());
+                let counted = |fallback: &Fallback| {
+                    Tile::of_values(
+                        run.len(),
+                        |i| if fallback.decides(run.start + i) { f64::NAN } else { got.at(i).value },
+                    )
+                };
+                let errors =
+                    moments.add(&batch, &rms, self.fallback.map(counted).as_ref().unwrap_or(&got), format, slack);
+                visit(&mut checker, run.clone(), &self.bounds(run.start, &batch, &rms, &got), &got, errors.values());
             }
             moments
         };
@@ -179,7 +211,7 @@ impl OutputComparison<'_> {
                 let got = self.got.tile(run.start, run.len());
                 let bounds_in = |evaluation: &Evaluation| {
                     let batch = evaluation.read(self.step, &Places::Run(run.clone()), Detail::Samples);
-                    self.bounds(&batch, &batch.rms(), &got)
+                    self.bounds(run.start, &batch, &batch.rms(), &got)
                 };
                 let mut bounds = bounds_in(self.evaluation);
                 if let Some(other) = fused.map(bounds_in) {

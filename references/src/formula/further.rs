@@ -1,18 +1,22 @@
-//! Losses of precision that a formula does not allow, but that would explain why a kernel fails it.
+//! Losses of precision that a formula itself does not allow. Grading tries them, and a `precision` rule grants them.
 
 use super::graph::Formula;
 use crate::{Dtype, FloatFormat};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Further {
+pub(crate) enum Further {
     /// The results of this source's steps are rounded to a narrow type.
     Rounded { source: usize, dtype: Dtype },
-    /// The same, but under a scale that is not known, so that only the size of the error is.
+    /// The same, but a kernel may also leave them as they are.
+    Optional { source: usize, dtype: Dtype, truncates: bool },
+    /// They are rounded under a scale that is not known, so that only the size of the error is.
     RoundedScaled { source: usize, dtype: Dtype },
     /// The operands of this source's products are cut to TF32.
     Tf32 { source: usize, truncated: bool },
     /// This source's sums or products store their running total in a narrow type, up to `times` times.
-    NarrowTotal { source: usize, dtype: Dtype, times: usize },
+    NarrowTotal { source: usize, dtype: Dtype, times: usize, may_lean: bool },
+    /// Every sum deals its terms in turn to this many f32 accumulators.
+    SerialSums { lanes: usize },
     /// Where this source's steps may round to a narrow type, they truncate.
     Truncated { source: usize },
     /// The outputs are truncated to their type.
@@ -48,13 +52,16 @@ impl Further {
     fn condition(self, formula: &Formula) -> String {
         let at = |source: usize| &formula.sources[source];
         match self {
-            Self::Rounded { source, dtype } | Self::RoundedScaled { source, dtype } => {
+            Self::Rounded { source, dtype }
+            | Self::RoundedScaled { source, dtype }
+            | Self::Optional { source, dtype, .. } => {
                 format!("{} may be rounded to {dtype}", at(source))
             }
             Self::Tf32 { source, .. } => format!("the operands of {} may be cut to TF32", at(source)),
             Self::NarrowTotal { source, dtype, .. } => format!("{} may keep its running total in {dtype}", at(source)),
             Self::Truncated { source } => format!("{} may be truncated, and not rounded to nearest", at(source)),
             Self::TruncatedOutputs => "the result may be truncated, and not rounded to nearest".to_owned(),
+            Self::SerialSums { .. } => "sums are taken one term after another".to_owned(),
             Self::AllThatAreAllowed => "each step is rounded as it is written".to_owned(),
             Self::Rearranged => "the errors of f32 may be a few times as large, as in a rearranged formula".to_owned(),
             Self::FastMath => "tanh and sigmoid may come from the approximate instruction".to_owned(),

@@ -14,9 +14,9 @@ use super::comparison::compare_allowing;
 use super::evaluation::{Detail, Evaluation, Reading};
 use super::further::{Further, explanation};
 use super::graph::{Function, Node, Primitive};
-use super::plan::{Plan, allowed_rounding, can_be_rounded};
+use super::plan::{allowed_rounding, can_be_rounded};
 use super::statistics::Figures;
-use crate::verdict::{Comparison, Fault, Grade, Statistics, judge_outputs};
+use crate::verdict::{Comparison, Statistics, judge_outputs};
 use crate::{Candidate, Dtype, Tensor, TensorSpec, Tensors, Verdict};
 
 /// The search stops after this much work, in the unit of [`Checked::cost`], which is some seconds. It is counted and
@@ -42,23 +42,31 @@ const BIAS_DEVIATIONS: f64 = 2.5;
 /// With few rows chance allows nearly anything, and the graver grade is then the safer one.
 const MOST_BIAS: f64 = 0.35;
 
-/// The grade of a verdict that failed.
-pub(super) fn grade(
-    formula: &Checked,
-    inputs: &Tensors,
-    specs: &[TensorSpec],
-    candidate: &Candidate,
-    verdict: &Verdict,
-) -> Grade {
-    let is_not_a_number =
-        |fault: &Fault| matches!(fault, Fault::Interval(mismatch) if mismatch.groups.finite < mismatch.wrong);
-    if verdict.outputs.iter().filter_map(|output| output.fault.as_ref()).any(is_not_a_number) {
-        return Grade::Wrong;
+/// Further roundings under which a kernel passes.
+pub(crate) struct Explanation {
+    pub further: Vec<Further>,
+    /// It starts with "passes if", or ends in a clause that does.
+    pub text: String,
+}
+
+impl Checked {
+    /// Explains a verdict that failed, if that can be done. `verdict` and `specs` have the formula's outputs.
+    pub(crate) fn explain(
+        &self,
+        inputs: &Tensors,
+        specs: &[TensorSpec],
+        candidate: &Candidate,
+        verdict: &Verdict,
+    ) -> Option<Explanation> {
+        if verdict.has_wrong_special_values() {
+            return None;
+        }
+        let effort = Cell::new((EFFORT / self.cost()).clamp(TRIALS.start, TRIALS.end) * VALUES_PER_TRIAL);
+        let mut search =
+            Search { formula: self, inputs, specs, candidate, failed: verdict, effort, compared: Vec::new() };
+        search.choose_compared();
+        search.run().map(|further| Explanation { text: explanation(&further, &self.formula), further })
     }
-    let effort = Cell::new((EFFORT / formula.cost()).clamp(TRIALS.start, TRIALS.end) * VALUES_PER_TRIAL);
-    let mut search = Search { formula, inputs, specs, candidate, failed: verdict, effort, compared: Vec::new() };
-    search.choose_compared();
-    search.run().map_or(Grade::Wrong, |found| Grade::Imprecise(explanation(&found, &formula.formula)))
 }
 
 struct Search<'a> {
@@ -178,7 +186,9 @@ impl Search<'_> {
     /// The sources whose results would lose bits in `dtype`.
     fn wider_than(&self, dtype: Dtype) -> Vec<usize> {
         let fraction_bits = |dtype: Dtype| dtype.format().map_or(u32::MAX, |format| format.fraction_bits());
-        self.sources(|node| can_be_rounded(node) && fraction_bits(node.dtype) > fraction_bits(dtype))
+        let mut sources = self.sources(|node| can_be_rounded(node) && fraction_bits(node.dtype) > fraction_bits(dtype));
+        sources.retain(|source| !self.formula.given.inner_sums.contains(source));
+        sources
     }
 
     /// Choices that a kernel makes once for all of its steps.
@@ -267,7 +277,7 @@ impl Search<'_> {
             let most =
                 self.nodes().iter().filter(|node| node.source == Some(source)).map(most_stores).max().unwrap_or(0);
             let sizes = (1..=most.next_power_of_two().ilog2()).map(|power| 1 << power);
-            sizes.map(|times| vec![Further::NarrowTotal { source, dtype, times }]).collect()
+            sizes.map(|times| vec![Further::NarrowTotal { source, dtype, times, may_lean: false }]).collect()
         });
         let scaled = |sources: Vec<usize>, dtype| {
             sources.into_iter().map(move |source| vec![vec![Further::RoundedScaled { source, dtype }]])
@@ -338,8 +348,8 @@ impl Search<'_> {
     }
 
     fn evaluated<T>(&self, further: &[Further], detail: Detail, read: impl FnOnce(&Evaluation) -> T) -> T {
-        let (outputs, formula) = (self.candidate.outputs, &self.formula.formula);
-        let plan = Plan::new(formula, self.candidate.precision, further, |name| outputs.get(name).map(Tensor::dtype));
+        let outputs = self.candidate.outputs;
+        let plan = self.formula.plan(self.candidate.precision, further, |name| outputs.get(name).map(Tensor::dtype));
         read(&Evaluation::new(&plan, [self.inputs, outputs], Reading::Fused, detail))
     }
 

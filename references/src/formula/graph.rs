@@ -22,6 +22,14 @@ pub struct Formula {
 }
 
 impl Formula {
+    /// The multiplications in its matrix products.
+    pub fn products(&self) -> usize {
+        let of = |node: &Node| {
+            if let Primitive::Product { length, .. } = node.op { node.len().saturating_mul(length) } else { 0 }
+        };
+        self.nodes.iter().map(of).fold(0, usize::saturating_add)
+    }
+
     /// The names of the tensors that it reads.
     pub fn inputs(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().filter_map(|node| if let Primitive::Input(name) = &node.op { Some(&**name) } else { None })
@@ -124,7 +132,7 @@ pub enum Function {
 }
 
 impl Function {
-    pub(super) fn arity(self) -> usize {
+    pub(crate) fn arity(self) -> usize {
         use Function::*;
         match self {
             Where => 3,

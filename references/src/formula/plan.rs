@@ -26,6 +26,8 @@ pub(super) enum Action<'a> {
     /// The kernel may round or truncate to TF32.
     MayUseTf32,
     Round(Applied),
+    /// The kernel may make exactly this rounding, or none.
+    MayApply(Applied),
 }
 
 pub(super) struct Step<'a> {
@@ -91,6 +93,8 @@ pub(super) struct Plan<'a> {
     pub precision: Precision,
     pub uses_tf32: bool,
     pub fast_accumulation: bool,
+    /// With [`Further::SerialSums`], its lanes.
+    pub serial_lanes: Option<usize>,
 }
 
 impl<'a> Plan<'a> {
@@ -111,6 +115,9 @@ impl<'a> Plan<'a> {
             },
             uses_tf32: precision.tf32 || further.iter().any(|further| matches!(further, Further::Tf32 { .. })),
             fast_accumulation: further.contains(&Further::FastAccumulation),
+            serial_lanes: further
+                .iter()
+                .find_map(|it| if let Further::SerialSums { lanes } = it { Some(*lanes) } else { None }),
         };
         let only_returned = only_returned(formula, &returned);
         // For each node, its step before the rounding that the formula allows, and after it.
@@ -126,14 +133,17 @@ impl<'a> Plan<'a> {
             }
             let mut step = plan.push(Action::Compute(node), args, node.len(), key(index, 0));
             plan.steps[step].narrow_total = narrow_total(node, own());
-            let further_rounding = own().filter(|_| can_be_rounded(node)).find_map(|further| match further {
+            let further_roundings = own().filter(|_| can_be_rounded(node)).filter_map(|further| match further {
+                Further::Optional { dtype, truncates, .. } => {
+                    Some(Action::MayApply(Applied { format: dtype.format()?, truncates }))
+                }
                 Further::Rounded { dtype, .. } => {
                     Some(Action::Round(Applied { format: dtype.format()?, truncates: false }))
                 }
                 Further::RoundedScaled { dtype, .. } => Some(Action::MayRound(dtype.format()?.with_range_of_f32())),
                 _ => None,
             });
-            step = further_rounding.map_or(step, |action| plan.push_rounding(action, step, key(index, 3)));
+            step = further_roundings.fold(step, |step, action| plan.push_rounding(action, step, key(index, 3)));
             let rounded = match allowed_rounding(node) {
                 Some(format) if own().any(|further| matches!(further, Further::Truncated { .. })) => {
                     step = plan.push_rounding(Action::Round(Applied { format, truncates: true }), step, key(index, 4));
@@ -283,13 +293,13 @@ impl<'a> Plan<'a> {
 }
 
 impl Further {
-    fn source(self) -> Option<usize> {
+    pub(crate) fn source(self) -> Option<usize> {
         match self {
             Self::Rounded { source, .. } | Self::RoundedScaled { source, .. } => Some(source),
-            Self::Tf32 { source, .. } => Some(source),
+            Self::Tf32 { source, .. } | Self::Optional { source, .. } => Some(source),
             Self::NarrowTotal { source, .. } | Self::Truncated { source } => Some(source),
             Self::TruncatedOutputs | Self::FastMath | Self::FastAccumulation => None,
-            Self::Rearranged | Self::AllThatAreAllowed => None,
+            Self::Rearranged | Self::AllThatAreAllowed | Self::SerialSums { .. } => None,
         }
     }
 }
@@ -311,8 +321,8 @@ pub(super) fn can_be_rounded(node: &Node) -> bool {
 
 fn narrow_total(node: &Node, mut further: impl Iterator<Item = Further>) -> Option<NarrowTotal> {
     let stated = further.find_map(|further| match further {
-        Further::NarrowTotal { dtype, times, .. } => {
-            Some(NarrowTotal { format: dtype.format()?, times, may_lean: false })
+        Further::NarrowTotal { dtype, times, may_lean, .. } => {
+            Some(NarrowTotal { format: dtype.format()?, times, may_lean })
         }
         _ => None,
     });

@@ -77,6 +77,9 @@ impl Reader<'_> {
         let node = match step.action {
             Action::Compute(node) => node,
             Action::MayRound(format) => return rounding::may_round(&context, self.read(step.args[0]), format),
+            Action::MayApply(applied) => {
+                return Rc::new(rounding::may_apply(&context, &self.read(step.args[0]), applied));
+            }
             Action::MayUseTf32 => return Rc::new(rounding::may_use_tf32(&context, &self.read(step.args[0]))),
             Action::Round(applied) => return Rc::new(discrete::round(&context, &self.read(step.args[0]), applied)),
         };

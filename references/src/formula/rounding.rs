@@ -5,8 +5,9 @@
 
 use std::rc::Rc;
 
-use super::batch::Batch;
+use super::batch::{Batch, Element};
 use super::evaluation::Reading;
+use super::further::Applied;
 use super::reader::Context;
 use super::samples::{Noise, Samples};
 use crate::budget::{Ball, MEAN_STEP, Tile};
@@ -89,6 +90,38 @@ pub(super) fn may_round(context: &Context, batch: Rc<Batch>, format: FloatFormat
     );
     rounded.forget_samples_of_exact();
     Rc::new(rounded)
+}
+
+/// A rounding that a `precision` rule names. Its error is known, so the result lies between the value and the rounded
+/// value. That is far tighter than [`may_round`], and shows an error of a small part of one step.
+pub(super) fn may_apply(context: &Context, batch: &Batch, applied: Applied) -> Batch {
+    /// The imagined kernels that round every element, and those that round none. The others choose for each element.
+    const ALWAYS: u32 = 0x00FF;
+    const NEVER: u32 = 0xFF00;
+    let (noise, format) = (context.step.noise(), applied.format);
+    let element = |i: usize| {
+        let Element { ball, samples } = batch.at(i);
+        if !(ball.is_defined() && ball.value.is_finite()) {
+            return Element { ball, samples };
+        }
+        if ball.value.abs() >= format.max() + format.ulp(format.max()) / 2.0 {
+            return Element { ball: overflowed(context, ball, format), samples };
+        }
+        let x = if batch.samples.is_empty() { ball } else { samples.narrowed(ball) };
+        let (low, high) = (x.value - x.radius, x.value + x.radius);
+        let either = Ball::spanning(low.min(applied.of(low)), high.max(applied.of(high)));
+        if !either.value.is_finite() {
+            return Element::UNDEFINED;
+        }
+        let rounds = (noise.bits(context.places.at(i)) | ALWAYS) & !NEVER;
+        let sample = |k: usize| {
+            let own = x.value + f64::from(samples.0[k]);
+            (if rounds >> k & 1 == 1 { applied.of(own) } else { own } - either.value) as f32
+        };
+        Element { ball: either, samples: if context.wants_samples { Samples::from_fn(sample) } else { Samples::ZERO } }
+    };
+    let rounded = Batch::of_elements(&(0..batch.len()).map(element).collect::<Vec<_>>());
+    if context.wants_samples { rounded } else { Batch::unsampled(rounded.balls) }
 }
 
 /// PyTorch gives an infinity, or NaN in a format that has none. A kernel saturates FP8, and may keep a wider type.

@@ -155,6 +155,9 @@ pub(super) fn sum(evaluation: &Evaluation, index: usize, length: usize) -> Kept 
             }
         });
     }
+    if let Some(lanes) = evaluation.plan.serial_lanes.filter(|_| !step.is_integer) {
+        super::serial::move_sums(evaluation, index, length, lanes, &mut sums);
+    }
     sums
 }
 

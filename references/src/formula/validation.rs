@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use super::given::Given;
 use super::graph::{Formula, Node, Primitive};
-use super::plan::Plan;
 use crate::{Dtype, Invalid, Precision, Role, TensorSpec, Tensors, names};
 
 const VERSION: u32 = 1;
@@ -30,6 +30,7 @@ pub fn axis_names(rank: usize) -> &'static [&'static str] {
 #[derive(Clone, Debug)]
 pub struct Checked {
     pub(super) formula: Formula,
+    pub(crate) given: Given,
     elements: usize,
     products: usize,
 }
@@ -59,15 +60,13 @@ impl Checked {
         if !matches!(operands, None | Some(Dtype::F16 | Dtype::Bf16)) {
             return refuse("has `operands` that are neither f16 nor bf16".to_owned());
         }
-        let (mut elements, mut products) = (0, 0usize);
+        let mut elements = 0;
         for (index, node) in nodes.iter().enumerate() {
             check_node(node, &nodes[..index], formula.sources.len(), tensors)
                 .map_err(|why| Invalid(format!("step {index} of the formula {why}")))?;
             elements += node.len();
-            if let Primitive::Product { length, .. } = node.op {
-                products = products.saturating_add(node.len().saturating_mul(length));
-            }
         }
+        let products = formula.products();
         if elements > MOST_WORK || products > MOST_PRODUCTS {
             return refuse("is too large: the limits are 2^36 elements in all steps, and 2^42 products".to_owned());
         }
@@ -81,7 +80,7 @@ impl Checked {
                 return refuse(format!("uses the name `{name}` twice"));
             }
         }
-        Ok(Self { formula, elements, products })
+        Ok(Self { formula, given: Given::default(), elements, products })
     }
 
     pub fn formula(&self) -> &Formula {
@@ -94,14 +93,14 @@ impl Checked {
     }
 
     /// A rough measure of the time that judging takes: the elements of all steps, and one more for every 64 products.
-    pub(super) fn cost(&self) -> usize {
+    pub(crate) fn cost(&self) -> usize {
         const PER_STEP: usize = 256;
         self.elements + self.products / 64 + self.formula.nodes.len() * PER_STEP
     }
 
     /// The most memory that judging holds at a time, beside the tensors themselves.
     pub fn peak_bytes(&self) -> usize {
-        Plan::new(&self.formula, &Precision::default(), &[], |_| None).peak_bytes()
+        self.plan(&Precision::default(), &[], |_| None).peak_bytes()
     }
 
     /// The specs of the outputs in `tensors`, which must have the formula's shapes, and dtypes that can hold its results.

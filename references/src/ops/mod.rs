@@ -5,7 +5,6 @@ mod amax_update;
 pub mod attention;
 pub mod cast;
 pub mod cross_entropy;
-mod definition;
 mod dequantize;
 pub mod gemm;
 pub mod keys;
@@ -14,6 +13,7 @@ pub mod moe;
 pub mod multi_cast_transpose;
 pub mod multi_tensor;
 mod norm;
+mod op;
 mod quantize;
 pub mod ranks;
 mod registry;
@@ -25,13 +25,14 @@ mod traits;
 mod transpose;
 pub mod vocabulary;
 
-pub use self::definition::{BuiltIn, Op};
 use self::keys::{dim, param, tensor};
-pub use self::registry::{all, find, register};
+pub use self::op::{BuiltIn, Op};
+pub use self::registry::{all, built_in, find, register};
 pub use self::traits::{Sharding, Traits};
 use crate::{Dtype, DtypeChoice, Flag, Invalid, Param, Problem, Slot, Tensor, Tensors};
 
-pub static BUILT_IN: &[&dyn Op] = &[
+/// The ops that have a tuned reference.
+static TUNED: &[&dyn Op] = &[
     &quantize::QUANTIZE,
     &quantize::GROUPED_QUANTIZE,
     &multi_cast_transpose::MULTI_CAST_TRANSPOSE,

@@ -1,21 +1,28 @@
 //! The ops that this process knows by name: the built-in ones, and those that adapters have declared.
 
-use std::sync::{PoisonError, RwLock};
+use std::sync::{LazyLock, PoisonError, RwLock};
 
-use super::{BUILT_IN, Op};
-use crate::Invalid;
+use super::{Op, TUNED};
 use crate::names::UnknownName;
+use crate::{Invalid, definition};
 
 static REGISTERED: RwLock<Vec<&'static dyn Op>> = RwLock::new(Vec::new());
 
+/// Those with a tuned reference, and then those that are only a file in `definitions/`.
+pub fn built_in() -> &'static [&'static dyn Op] {
+    static ALL: LazyLock<Vec<&dyn Op>> =
+        LazyLock::new(|| TUNED.iter().copied().chain(definition::plain_ops()).collect());
+    &ALL
+}
+
 /// The built-in ones come first.
 pub fn all() -> Vec<&'static dyn Op> {
-    [BUILT_IN, &REGISTERED.read().unwrap_or_else(PoisonError::into_inner)].concat()
+    [built_in(), &REGISTERED.read().unwrap_or_else(PoisonError::into_inner)].concat()
 }
 
 pub fn find(name: &str) -> Result<&'static dyn Op, UnknownName> {
     let named = |ops: &[&'static dyn Op]| ops.iter().copied().find(|op| op.name() == name);
-    let found = named(BUILT_IN).or_else(|| named(&all()));
+    let found = named(built_in()).or_else(|| named(&all()));
     found.ok_or_else(|| UnknownName::new("op", name, all().iter().map(|op| op.name())))
 }
 

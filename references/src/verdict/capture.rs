@@ -1,6 +1,7 @@
 //! The single elements that `explain` and `audit` ask a pass of the reference to keep.
 
 use super::element::ComparedElement;
+use crate::budget::{Ball, SIGMAS};
 
 /// What a pass of the reference keeps of an output, beyond its figures.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -9,15 +10,15 @@ pub(super) enum Capture {
     Nothing,
     Worst,
     At(usize),
-    /// The exact value of every element.
-    Values,
+    /// The exact value of every element, and how far from it a result may be.
+    Balls,
 }
 
 #[derive(Default)]
 pub(super) struct Captured {
     pub element: Option<ComparedElement>,
-    /// Runs of values, each with its start.
-    pub values: Vec<(usize, Vec<f64>)>,
+    /// Runs of balls, each with its start.
+    runs: Vec<(usize, Vec<Ball>)>,
 }
 
 impl Captured {
@@ -27,17 +28,22 @@ impl Captured {
             Capture::Nothing => {}
             Capture::Worst => tile.for_each(|element| self.consider(element)),
             Capture::At(index) => tile.filter(|element| element.index == index).for_each(|it| self.consider(it)),
-            Capture::Values => {
-                let value =
-                    |element: ComparedElement| if element.radius.is_finite() { element.expected } else { element.got };
-                self.values.push((start, tile.map(value).collect()));
+            Capture::Balls => {
+                let ball = |it: ComparedElement| Ball { value: it.expected, radius: it.radius + SIGMAS * it.noise };
+                self.runs.push((start, tile.map(ball).collect()));
             }
         }
     }
 
     pub fn merge(&mut self, other: Self) {
         other.element.into_iter().for_each(|element| self.consider(element));
-        self.values.extend(other.values);
+        self.runs.extend(other.runs);
+    }
+
+    /// All that [`Capture::Balls`] kept, in order.
+    pub fn take_balls(&mut self) -> Vec<Ball> {
+        self.runs.sort_by_key(|(start, _)| *start);
+        self.runs.drain(..).flat_map(|(_, balls)| balls).collect()
     }
 
     /// A failure's worst element is the one that its message names. Correctly rounded ones all have a share of 0,

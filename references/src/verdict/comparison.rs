@@ -1,5 +1,7 @@
 //! Where a reference states what it expects, and the outputs of every candidate are compared with that.
 
+use std::sync::{Mutex, PoisonError};
+
 use super::candidate::Candidate;
 use super::capture::Capture;
 use super::checker::Checker;
@@ -15,6 +17,7 @@ pub(super) struct CandidateOutputs {
     pub outputs: Vec<Output>,
     /// One for each output.
     pub tallies: Vec<SharedTally>,
+    notes: Mutex<Vec<String>>,
 }
 
 impl CandidateOutputs {
@@ -41,13 +44,18 @@ impl CandidateOutputs {
         }
         let mut precision = candidate.precision.clone();
         precision.fast_math |= fast_math;
+        Ok(Self::of(precision, outputs))
+    }
+
+    pub fn of(precision: Precision, outputs: Vec<Output>) -> Self {
         let tallies = outputs.iter().map(|_| SharedTally::default()).collect();
-        Ok(Self { precision, outputs, tallies })
+        Self { precision, outputs, tallies, notes: Mutex::default() }
     }
 
     pub fn verdict(self) -> Verdict {
         let outputs = self.outputs.iter().zip(&self.tallies).map(|(output, tally)| tally.lock().verdict(output));
-        Verdict { outputs: outputs.collect(), grade: None }
+        let (outputs, notes) = (outputs.collect(), self.notes.into_inner().unwrap_or_else(PoisonError::into_inner));
+        Verdict { outputs, grade: None, suggestion: None, notes }
     }
 
     fn output(&self, name: &str) -> Option<(&Output, &SharedTally)> {
@@ -57,20 +65,49 @@ impl CandidateOutputs {
 
 /// The candidates that one pass of a reference judges. The reference must state what it expects of
 /// each element exactly once.
+#[derive(Clone)]
 pub struct Comparison<'a> {
-    entries: Vec<&'a CandidateOutputs>,
+    pub(super) entries: Vec<&'a CandidateOutputs>,
     /// The reference's name for a tensor, and the candidates', where they differ.
-    names: &'a [(&'static str, &'static str)],
+    pub(super) names: &'a [(&'static str, &'static str)],
+    /// The outputs that another reference judges. What this one expects of them is ignored.
+    pub(super) muted: &'a [&'static str],
+    before_cast: Option<BeforeCast<'a>>,
 }
+
+/// Revises the values that go into a quantized output, given the flat index of the first.
+type BeforeCast<'a> = &'a (dyn Fn(usize, Tile) -> Tile + Sync);
 
 impl<'a> Comparison<'a> {
     pub(super) fn new(entries: Vec<&'a CandidateOutputs>) -> Self {
-        Self { entries, names: &[] }
+        Self { entries, names: &[], muted: &[], before_cast: None }
     }
 
     /// The comparison for one stage of a layer. It sees only the named outputs, under the stage's names for them.
     pub(crate) fn renamed(&self, names: &'a [(&'static str, &'static str)]) -> Self {
-        Self { entries: self.entries.clone(), names }
+        Self { names, ..self.clone() }
+    }
+
+    pub(crate) fn muting(&self, muted: &'a [&'static str]) -> Self {
+        Self { muted, ..self.clone() }
+    }
+
+    pub(crate) fn revising_cast(&self, before_cast: BeforeCast<'a>) -> Self {
+        Self { before_cast: Some(before_cast), ..self.clone() }
+    }
+
+    /// What goes into a quantized output from `start` on, given what the tuned reference has worked out.
+    #[inline(always)]
+    pub(crate) fn before_cast(&self, start: usize, values: Tile) -> Tile {
+        match self.before_cast {
+            Some(revise) => revise(start, values),
+            None => values,
+        }
+    }
+
+    /// Adds to the candidate's [`Verdict::notes`], for a comparison from [`Self::per_candidate`].
+    pub(crate) fn note(&self, text: String) {
+        self.only().notes.lock().unwrap_or_else(PoisonError::into_inner).push(text);
     }
 
     pub(super) fn output(&self, entry: &'a CandidateOutputs, name: &str) -> Option<(&'a Output, &'a SharedTally)> {
@@ -98,7 +135,7 @@ impl<'a> Comparison<'a> {
 
     /// A comparison for each candidate, for expectations that depend on its outputs or its arch.
     pub fn per_candidate(&self) -> impl Iterator<Item = Comparison<'a>> {
-        self.entries.iter().map(|&entry| Self { entries: vec![entry], names: self.names })
+        self.entries.iter().map(|&entry| Self { entries: vec![entry], ..*self })
     }
 
     /// What the candidate returned, for a comparison from [`Self::per_candidate`]. An output that holds a transpose
@@ -119,7 +156,8 @@ impl<'a> Comparison<'a> {
 
     /// A checker for the named outputs, which all expect the same values. Make one per thread.
     pub fn checker(&self, names: &[&str]) -> Checker<'a> {
-        let outputs = self.entries.iter().flat_map(|entry| names.iter().filter_map(|name| self.output(entry, name)));
+        let names = || names.iter().filter(|name| !self.muted.contains(name));
+        let outputs = self.entries.iter().flat_map(|entry| names().filter_map(|name| self.output(entry, name)));
         Checker::new(outputs)
     }
 

@@ -5,7 +5,7 @@ use super::capture::Capture;
 use super::comparison::{CandidateOutputs, Comparison};
 use super::element::ComparedElement;
 use super::output::{Output, check_inputs, position};
-use super::tally::Statistics;
+use super::tally::{SharedTally, Statistics};
 use crate::{Invalid, Precision, Problem, Tensors};
 
 /// Why one output's bound is what it is.
@@ -61,6 +61,8 @@ fn run_capturing(
 
 /// The budget of each output at its worst element.
 pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Result<Vec<Inspection>, Invalid> {
+    let precision = Precision { serial_sums: true, ..candidate.precision.clone() };
+    let candidate = &Candidate { precision: &precision, slack: candidate.slack.clone(), ..*candidate };
     let entry = run_capturing(problem, inputs, candidate, None, |_, _| Capture::Worst)?;
     let elements =
         |entry: &CandidateOutputs| entry.tallies.iter().map(|tally| tally.lock().captured.element).collect::<Vec<_>>();
@@ -71,7 +73,7 @@ pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Re
         run_capturing(problem, inputs, candidate, Some(precision), same_element).map(|entry| elements(&entry))
     };
     let fast_math = entry.precision.fast_math;
-    let bare = |fast_math| Precision { fast_math, matrix_cores: Vec::new(), ..entry.precision };
+    let bare = |fast_math| Precision { fast_math, matrix_cores: Vec::new(), ..entry.precision.clone() };
     let coreless = if problem.has_matrix_products() { under(bare(fast_math))? } else { worst.clone() };
     let plain = if fast_math { under(bare(false))? } else { coreless.clone() };
 
@@ -108,9 +110,11 @@ pub(super) fn exact_values(
     candidate: &Candidate,
     name: &str,
 ) -> Result<Vec<f64>, Invalid> {
-    let capture = |_, output: &Output| if output.spec.name == name { Capture::Values } else { Capture::Nothing };
+    let capture = |_, output: &Output| if output.spec.name == name { Capture::Balls } else { Capture::Nothing };
     let entry = run_capturing(problem, inputs, candidate, None, capture)?;
-    let mut runs: Vec<_> = entry.tallies.iter().flat_map(|it| std::mem::take(&mut it.lock().captured.values)).collect();
-    runs.sort_by_key(|(start, _)| *start);
-    Ok(runs.into_iter().flat_map(|(_, values)| values).collect())
+    let of_output = |(output, tally): (&Output, &SharedTally)| {
+        let balls = tally.lock().captured.take_balls().into_iter().enumerate();
+        balls.map(|(i, ball)| if ball.is_defined() { ball.value } else { output.tensor.value(i) }).collect::<Vec<_>>()
+    };
+    Ok(entry.outputs.iter().zip(&entry.tallies).flat_map(of_output).collect())
 }

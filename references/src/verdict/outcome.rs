@@ -4,12 +4,17 @@ use std::fmt;
 
 use super::diagnosis::Mismatch;
 use super::error_map::ErrorMap;
+use crate::PrecisionRule;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
     pub outputs: Vec<OutputVerdict>,
-    /// Only a failure of a formula has one.
+    /// Only a failure has one, and only once it has been graded.
     pub grade: Option<Grade>,
+    /// For an imprecise result of a built-in op, a rule under which it passes.
+    pub suggestion: Option<PrecisionRule>,
+    /// What the reader should know about how the outputs were judged.
+    pub notes: Vec<String>,
 }
 
 /// How serious a failure is.
@@ -24,6 +29,12 @@ pub enum Grade {
 impl Verdict {
     pub fn passed(&self) -> bool {
         self.outputs.iter().all(|output| output.fault.is_none())
+    }
+
+    /// Whether an element is NaN, infinite or unwritten where it should not be, or the reverse. No rounding explains that.
+    pub(crate) fn has_wrong_special_values(&self) -> bool {
+        let mut faults = self.outputs.iter().filter_map(|output| output.fault.as_ref());
+        faults.any(|fault| matches!(fault, Fault::Interval(mismatch) if mismatch.groups.finite < mismatch.wrong))
     }
 
     /// The largest share of budget among the outputs.

@@ -5,6 +5,7 @@ use super::capture::Capture;
 use crate::{Invalid, Role, Tensor, TensorSpec, Tensors};
 
 /// One returned tensor under judgement.
+#[derive(Clone)]
 pub(super) struct Output {
     pub spec: TensorSpec,
     /// In the order that the reference walks it.

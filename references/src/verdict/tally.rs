@@ -148,6 +148,10 @@ impl Tally {
         self.draws_each.unwrap_or(Draws { count: 1.0, typical: 1.0 })
     }
 
+    pub fn has_compared(&self) -> bool {
+        self.counts.compared > 0
+    }
+
     /// Whether the output is known not to be vacuous.
     pub fn rejects_zero(&self) -> bool {
         self.counts.finite_reject_zero > 0

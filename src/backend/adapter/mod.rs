@@ -51,7 +51,7 @@ impl Adapter {
         let mut program = Program::find(engine)?;
         let mut process = Process::start(&mut program)?;
         let arch = std::env::var(ARCH_VARIABLE).unwrap_or_else(|_| CPU.to_owned());
-        let ops = ops::BUILT_IN.iter().map(|op| op.name()).collect();
+        let ops = ops::built_in().iter().map(|op| op.name()).collect();
         let declared = declared::declarations().into_iter().map(|declaration| declaration.signature.name).collect();
         process.send(&Request::Open { protocol: PROTOCOL, arch: &arch, ops, declared });
         let mut greeting = match process.receive().map_err(|why| anyhow!(why))? {

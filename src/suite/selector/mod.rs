@@ -7,7 +7,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
-use te_check_references::{DtypeChoice, Fill, Layout, Mode, Problem, Value};
+use te_check_references::{DtypeChoice, Fill, Layout, Mode, Op, Problem, Value};
 use te_check_reports::COMMAND;
 
 use super::pattern::{Bounds, Generation, Glob, Version};
@@ -88,6 +88,32 @@ impl Selector {
     /// some setting.
     pub fn may_match(&self, problem: Option<&Problem>, setting: Option<&Setting>) -> bool {
         self.0.iter().all(|condition| condition.may_be(true, problem, setting))
+    }
+
+    /// Whether it can match some problem of this op, as far as its conditions on the op's name say.
+    pub fn may_select(&self, op: &dyn Op) -> bool {
+        fn may_be(condition: &Condition, wanted: bool, op: &str) -> bool {
+            let may = |part: &Condition| may_be(part, wanted, op);
+            match (condition, wanted) {
+                (Condition::Any(parts), true) | (Condition::All(Selector(parts)), false) => parts.iter().any(may),
+                (Condition::Any(parts), false) | (Condition::All(Selector(parts)), true) => parts.iter().all(may),
+                (Condition::Not(condition), _) => may_be(condition, !wanted, op),
+                (Condition::Op(glob), _) => glob.matches(op) == wanted,
+                _ => true,
+            }
+        }
+        self.0.iter().all(|condition| may_be(condition, true, op.name()))
+    }
+
+    /// Whether it has the key `op`, other than under `not` or as `*`.
+    pub fn names_ops(&self) -> bool {
+        fn names(condition: &Condition) -> bool {
+            match condition {
+                Condition::Any(parts) => parts.iter().any(names),
+                other => matches!(other, Condition::Op(glob) if !glob.matches("")),
+            }
+        }
+        self.0.iter().any(names)
     }
 
     pub fn names_a_path(&self) -> bool {

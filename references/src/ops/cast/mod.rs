@@ -158,7 +158,10 @@ impl<'a> Cast<'a> {
     pub fn compare(&self, inputs: &Tensors, comparison: &Comparison, source: impl Source) {
         let narrowed = comparison.narrowing(self.problem.dtype(tensor::X));
         let plain = self.is_plain();
-        let source = |row, col, len| if plain { source(row, col, len) } else { narrowed(source(row, col, len)) };
+        let source = |row, col, len| match plain {
+            true => source(row, col, len),
+            false => narrowed(comparison.before_cast(row * self.cols + col, source(row, col, len))),
+        };
         if plain {
             for_bands(self.rows, self.cols, |rows| self.walk(comparison, rows, &source));
         } else if self.recipe().block().is_some() {

@@ -6,7 +6,7 @@ use super::Traits;
 use crate::case_file::CaseFile;
 use crate::names::{self, UnknownName};
 use crate::verdict::Comparison;
-use crate::{Candidate, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, Verdict};
+use crate::{Candidate, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, Verdict, definition};
 
 /// One operation and direction.
 pub trait Op: Sync + 'static {
@@ -72,7 +72,7 @@ impl dyn Op {
     }
 
     pub fn is_built_in(&self) -> bool {
-        super::BUILT_IN.iter().chain(super::vocabulary::STEPS).any(|op| op.name() == self.name())
+        super::built_in().iter().chain(super::vocabulary::STEPS).any(|op| op.name() == self.name())
     }
 }
 
@@ -102,7 +102,7 @@ pub struct BuiltIn {
     pub(crate) input: fn(&Problem, &TensorSpec, &Tensors) -> Tensor,
     pub(crate) infer_settings: fn(&mut Problem, &Tensors) -> Result<(), Invalid>,
     pub(crate) products: fn(&Problem) -> usize,
-    /// [`Op::compare`].
+    /// The tuned reference, which is a fast path beside the op's [definition].
     pub(crate) reference: fn(&Problem, &Tensors, &Comparison),
 }
 
@@ -152,8 +152,12 @@ impl Op for BuiltIn {
     }
 
     fn compare(&self, problem: &Problem, inputs: &Tensors, comparison: &Comparison) -> Result<(), Invalid> {
-        (self.reference)(problem, inputs, comparison);
+        definition::compare(problem, inputs, comparison, &|own| (self.reference)(problem, inputs, own));
         Ok(())
+    }
+
+    fn grade(&self, problem: &Problem, inputs: &Tensors, candidate: &Candidate, verdict: &mut Verdict) {
+        definition::grade(problem, inputs, candidate, verdict);
     }
 
     fn infer_settings(&self, problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
