@@ -18,7 +18,7 @@ pub use self::origin::{Assumed, Origin};
 pub use self::source::{Source, find_sources, suites_for};
 use crate::arch::{Arch, CPU};
 use crate::plan::describe_problem;
-use crate::runner::judgement::{Allowance, CaseRules};
+use crate::runner::judgement::{Allowance, CaseRules, left_out};
 use crate::runner::memory::MemoryBudget;
 use crate::suite::Suites;
 
@@ -87,7 +87,10 @@ pub fn judge(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Result<Judg
     if !unused.is_empty() {
         record.warnings.push(format!("not used by {op} with these parameters: {unused}"));
     }
-    Ok(Judged { problem: saved.title(&problem), record, gaps: [saved.omissions(), inconclusive].concat() })
+    let gaps = [saved.omissions(), inconclusive].concat();
+    let absent = left_out(&problem, saved.tensors()).filter(|spec| gaps.is_empty() && spec.is_main_output());
+    record.warnings.extend(absent.map(|spec| format!("not judged: `{}`, which the file does not hold", spec.name)));
+    Ok(Judged { problem: saved.title(&problem), record, gaps })
 }
 
 /// The trial for the file's arch. If it names none, that of the arch which its outputs fit best.

@@ -237,6 +237,7 @@ fn enter_grade(record: &mut Record, verdict: Verdict, precision: &Precision) {
         (Some(verdict::Grade::Wrong), _) => {
             (Grade::Wrong, "wrong: no further rounding was found that explains it".into())
         }
+        (Some(verdict::Grade::Mistaken(what)), _) => (Grade::Wrong, format!("wrong: the result is that of {what}")),
         (Some(verdict::Grade::Imprecise(why)), None) => (Grade::Imprecise, format!("imprecise: {why}")),
         (Some(verdict::Grade::Imprecise(why)), Some(rule)) => {
             (Grade::Imprecise, format!("imprecise: {why}\nif that is intended, add a `precision` rule with {rule}"))

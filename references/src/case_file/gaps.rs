@@ -23,7 +23,13 @@ impl CaseFile {
         let absent: Vec<_> = specs.iter().filter(is_absent).collect();
         // A file of cross entropy without `dloss` is of the forward pass alone.
         let is_forward_only = specs.iter().any(|spec| spec.name == "dloss") && !self.tensors.contains_key("dloss");
-        let needed = absent.iter().filter(|spec| !(spec.side || (is_forward_only && spec.name == "dlogits")));
+        // A norm's backward pass with no gradient of any weight is of a frozen layer, as in LoRA.
+        const OF_WEIGHTS: [&str; 2] = ["dgamma", "dbeta"];
+        let is_frozen =
+            self.problem.op.traits().stages.is_none() && !OF_WEIGHTS.iter().any(|&it| self.tensors.contains_key(it));
+        let is_not_computed =
+            |name| (is_forward_only && name == "dlogits") || (is_frozen && OF_WEIGHTS.contains(&name));
+        let needed = absent.iter().filter(|spec| !(spec.side || is_not_computed(spec.name)));
         let missing = needed.map(|spec| format!("the output `{}` of {} is missing", spec.name, self.problem.op.name()));
         missing.chain(self.unused().into_iter().filter_map(|name| self.suspicion(name, &absent))).collect()
     }

@@ -9,6 +9,7 @@ use crate::{
 };
 
 /// One case of an op that has a definition.
+#[derive(Clone)]
 pub(super) struct Case<'a> {
     pub definition: &'static Definition,
     pub problem: &'a Problem,
@@ -16,6 +17,8 @@ pub(super) struct Case<'a> {
     pub specs: Vec<TensorSpec>,
     /// What the definition reads: the inputs, and what the kernel returned for the `exact` outputs.
     pub tensors: Tensors,
+    /// If set, the formula is that of a kernel which makes the mistake with this description.
+    pub mistake: Option<&'static str>,
 }
 
 pub(super) struct Compiled {
@@ -46,7 +49,7 @@ impl<'a> Case<'a> {
             }
             true
         });
-        Ok(Self { definition, problem, specs, tensors })
+        Ok(Self { definition, problem, specs, tensors, mistake: None })
     }
 
     /// The outputs that the engine can judge. A quantized output is not among them, since its recipe judges it.
@@ -67,7 +70,8 @@ impl<'a> Case<'a> {
     }
 
     pub fn compile(&self, outputs: &[&TensorSpec], precision: &Precision) -> Result<Compiled, Invalid> {
-        let (formula, parts) = Compiler::new(self.definition, self.problem, &self.specs).formula(outputs)?;
+        let (formula, parts) =
+            Compiler::new(self.definition, self.problem, &self.specs).with_mistake(self.mistake).formula(outputs)?;
         let mut compiled = Compiled { formula: Checked::new(formula, &self.tensors)?, parts };
         let mut own = Precision { matrix_cores: precision.matrix_cores.clone(), ..Precision::default() };
         let mut roundings = precision.roundings.clone();
@@ -116,7 +120,8 @@ pub(super) fn further(rounding: &Rounding, problem: &Problem, parts: &[Part]) ->
 }
 
 /// The outputs that the op's definition gives, each computed exactly and rounded once. It leaves out a quantized output,
-/// and those that have no step. A step in `roundings` is really rounded, as a kernel would round it.
+/// and those that have no step. A step in `roundings` is really rounded, as a kernel would round it, and an op
+/// that is fixed bit for bit has each step rounded to f32.
 pub fn evaluate(problem: &Problem, inputs: &Tensors, roundings: &[Rounding]) -> Result<Tensors, Invalid> {
     let definition =
         super::of(problem.op).ok_or_else(|| Invalid(format!("{} has no definition", problem.op.name())))?;
@@ -132,7 +137,11 @@ pub fn evaluate(problem: &Problem, inputs: &Tensors, roundings: &[Rounding]) -> 
         Further::Optional { source, dtype, .. } => Some(Further::Rounded { source, dtype }),
         _ => None,
     };
-    let values = formula.values(&case.tensors, &roundings.iter().filter_map(applied).collect::<Vec<_>>());
+    let mut further: Vec<_> = roundings.iter().filter_map(applied).collect();
+    if outputs.iter().all(|spec| definition.is_exact(spec.name)) {
+        further.extend((0..parts.len()).map(|source| Further::Rounded { source, dtype: Dtype::F32 }));
+    }
+    let values = formula.values(&case.tensors, &further);
     let tensor = |(spec, balls): (&&TensorSpec, Vec<crate::budget::Ball>)| {
         (spec.name.to_owned(), Tensor::from_fn(spec.dtype, &spec.shape, |i| balls[i].value))
     };

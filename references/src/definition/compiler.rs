@@ -32,12 +32,18 @@ pub(super) struct Compiler<'a> {
     open: Vec<&'a str>,
     /// One for each source.
     parts: Vec<Part>,
+    /// The description of a mistake, whose steps then replace the right ones.
+    mistake: Option<&'a str>,
 }
 
 impl<'a> Compiler<'a> {
     pub fn new(definition: &'a Definition, problem: &'a Problem, specs: &'a [TensorSpec]) -> Self {
         let (compiled, open, parts) = Default::default();
-        Self { definition, problem, specs, builder: Builder::default(), compiled, open, parts }
+        Self { definition, problem, specs, builder: Builder::default(), compiled, open, parts, mistake: None }
+    }
+
+    pub fn with_mistake(self, mistake: Option<&'a str>) -> Self {
+        Self { mistake, ..self }
     }
 
     /// The formula of these outputs, and what each of its sources is.
@@ -115,7 +121,10 @@ impl<'a> Compiler<'a> {
         if let Some(compiled) = self.compiled.get(name) {
             return Ok(compiled.clone());
         }
-        let step = self.definition.step(name).ok_or_else(|| self.unknown(name))?;
+        let mut mistaken =
+            self.definition.mistakes.iter().filter(|(description, _)| Some(&**description) == self.mistake);
+        let step = mistaken.find(|(_, step)| step.name == name).map(|(_, step)| step).or(self.definition.step(name));
+        let step = step.ok_or_else(|| self.unknown(name))?;
         if self.open.contains(&name) {
             return Err(Invalid(format!("the step `{name}` depends on itself")));
         }

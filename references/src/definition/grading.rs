@@ -3,8 +3,8 @@
 use super::comparing::{add_fallbacks, compile};
 use super::compiled::{Case, Compiled, narrow_dtype};
 use super::compiler::Part;
-use crate::formula::Further;
-use crate::verdict::{Comparison, Fault, Grade};
+use crate::formula::{self, Further};
+use crate::verdict::{Comparison, Fault, Grade, judge_outputs};
 use crate::{
     Candidate, Concession, Dtype, Invalid, Precision, PrecisionRule, Problem, Role, Rounding, RoundingMode, TensorSpec,
     Tensors, Verdict, judge,
@@ -17,14 +17,14 @@ const MOST_COST: usize = 1 << 27;
 /// The same for [`Problem::cost`], where each trial runs the whole verdict.
 const MOST_PROBLEM_COST: usize = 1 << 20;
 
-/// Why a failure is only imprecise, and the rule that allows it if a rule can.
-type Found = (String, Option<PrecisionRule>);
+/// What explains a failure, and the rule that allows it if a rule can.
+type Found = (Grade, Option<PrecisionRule>);
 
 /// A failure that is too large to search stays without a grade.
 pub(crate) fn grade(problem: &Problem, inputs: &Tensors, candidate: &Candidate, verdict: &mut Verdict) {
     if let (false, Ok(found)) = (verdict.passed(), explain(problem, inputs, candidate, verdict)) {
-        let (text, rule) = found.unzip();
-        (verdict.grade, verdict.suggestion) = (Some(text.map_or(Grade::Wrong, Grade::Imprecise)), rule.flatten());
+        let (grade, rule) = found.unzip();
+        (verdict.grade, verdict.suggestion) = (Some(grade.unwrap_or(Grade::Wrong)), rule.flatten());
     }
 }
 
@@ -53,7 +53,12 @@ fn explain(
     if failed.len() > judged.len() {
         let Some(quantized) = case.quantized_output() else { return Ok(None) };
         let rule = rules_for_quantized(&case, &quantized, candidate.precision)?.into_iter().find(allows);
-        return Ok(rule.map(|rule| ("passes if one value is rounded before it is quantized".to_owned(), Some(rule))));
+        return Ok(rule.map(|rule| {
+            (Grade::Imprecise("passes if one value is rounded before it is quantized".to_owned()), Some(rule))
+        }));
+    }
+    if let Some(mistake) = mistake_made(&case, &judged, candidate) {
+        return Ok(Some((Grade::Mistaken(mistake.to_owned()), None)));
     }
     if failed.iter().any(|output| matches!(&output.fault, Some(Fault::Interval(it)) if it.relative > HOPELESS)) {
         return Ok(None);
@@ -85,7 +90,20 @@ fn explain(
     let failed = Verdict { outputs: in_order.map(|&output| output.clone()).collect(), ..verdict.clone() };
     let Some(explanation) = formula.explain(&case.tensors, &specs, candidate, &failed) else { return Ok(None) };
     let rule = rule_for(&explanation.further, &case, &parts, &specs).filter(allows);
-    Ok(Some((explanation.text, rule)))
+    Ok(Some((Grade::Imprecise(explanation.text), rule)))
+}
+
+/// The first of the definition's mistakes with which the outputs that failed would pass.
+fn mistake_made(case: &Case, failed: &[&TensorSpec], candidate: &Candidate) -> Option<&'static str> {
+    let specs: Vec<_> = failed.iter().copied().cloned().collect();
+    let passes = |mistake| {
+        let formula = compile(&Case { mistake, ..case.clone() }, failed, candidate.precision).ok()?.formula;
+        let compare = |own: &Comparison| formula::compare(&formula, &case.tensors, own);
+        (formula.cost() <= MOST_COST).then(|| judge_outputs(&specs, candidate, compare).is_ok_and(|it| it.passed()))
+    };
+    let mut mistakes = case.definition.mistakes.iter().map(|(description, _)| &**description);
+    // A mistake that makes no difference to this case explains nothing.
+    mistakes.find(|&mistake| passes(Some(mistake)) == Some(true)).filter(|_| passes(None) == Some(false))
 }
 
 /// A layer is imprecise if each of its stages that fails is.
@@ -107,12 +125,15 @@ fn explain_stages(
             Candidate { outputs: &outputs().filter_map(returned).collect(), precision: candidate.precision, slack };
         let verdict = judge(&stage.problem, &own_inputs, std::slice::from_ref(&own))?.remove(0);
         if !verdict.passed() {
-            let Some((text, rule)) = explain(&stage.problem, &own_inputs, &own, &verdict)? else { return Ok(None) };
+            let (text, rule) = match explain(&stage.problem, &own_inputs, &own, &verdict)? {
+                Some((Grade::Imprecise(text), rule)) => (text, rule),
+                wrong => return Ok(wrong),
+            };
             texts.push(format!("the stage {} {text}", stage.problem.op.name()));
             joined = joined.zip(rule).map(|(joined, rule)| joined.joined(rule));
         }
     }
-    Ok((!texts.is_empty()).then(|| (texts.join("; "), joined)))
+    Ok((!texts.is_empty()).then(|| (Grade::Imprecise(texts.join("; ")), joined)))
 }
 
 /// One bit of a quantized output says too little to fit roundings to, so each single one is simply tried.

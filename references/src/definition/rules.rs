@@ -72,7 +72,13 @@ pub fn has_effect(rule: &PrecisionRule, problem: &Problem) -> bool {
     let Some(definition) = super::of(problem.op) else {
         return rule.gives_up.iter().any(|&concession| acceptance(problem.op, concession) != Acceptance::Never);
     };
-    let case = Case { definition, problem, specs: problem.tensors().unwrap_or_default(), tensors: Tensors::new() };
+    let case = Case {
+        definition,
+        problem,
+        specs: problem.tensors().unwrap_or_default(),
+        tensors: Tensors::new(),
+        mistake: None,
+    };
     let rounds_a_step = || {
         let quantized = case.quantized_output();
         let outputs: Vec<_> = case.judged_outputs().chain(&quantized).collect();

@@ -22,6 +22,8 @@ pub struct Definition {
     /// Outputs that are judged by a rule in Rust, because they are fixed bit for bit or have ties.
     pub(super) exact: Vec<String>,
     pub(super) accepted: Vec<Accepted>,
+    /// Wrong versions of steps that kernels often have, each under its description.
+    pub(super) mistakes: Vec<(String, Named)>,
     /// For a layer, the ops that it is made of.
     pub(super) stages: Vec<String>,
 }
@@ -125,6 +127,13 @@ impl Definition {
                 let concession = parser.name()?.parse()?;
                 let steps = if parser.take(":") { parser.list(Parser::name)? } else { Vec::new() };
                 self.accepted.push(Accepted { concession, steps, condition: parser.condition()? });
+            }
+            "mistake" => {
+                let Expression::Text(description) = parser.operand()? else {
+                    return Err(Invalid("a mistake begins with its description, in quotes".to_owned()));
+                };
+                parser.expect(":")?;
+                self.mistakes.push((description, named(parser.name()?, ["[", "]"], parser)?));
             }
             "let" => self.shorthands.push(named(parser.name()?, ["(", ")"], parser)?),
             _ if self.step(&first).is_some() => return Err(Invalid(format!("the step `{first}` is defined twice"))),

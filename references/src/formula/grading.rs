@@ -31,6 +31,8 @@ const COMPARED_BATCHES: usize = 64;
 const MOST_ADDED: usize = 5;
 /// A rounding is kept if it brings the misfit down to this part.
 const PROGRESS: f64 = 0.97;
+/// One that brings it down to this part is surely the kernel's, even if it does not explain everything.
+const EVIDENT: f64 = 0.8;
 /// How many times the errors of a formula in f32 may grow when it is rearranged. The least 16-bit rounding is 8,192 times.
 const REARRANGED: f64 = 8.0;
 /// Errors that cannot be predicted explain a kernel's only if those reach this part of their size.
@@ -92,13 +94,13 @@ impl Search<'_> {
     fn run(&self) -> Option<Vec<Further>> {
         let (applied, misfit) = (self.applied_roundings(), self.misfit(&[])?);
         let as_a_whole = self.whole_habits();
-        let predicted = || {
-            let closer = |set: &&Vec<Further>| self.misfit(set).is_some_and(|own| own < PROGRESS * misfit);
-            let habit = || as_a_whole.iter().filter(closer).find(|set| self.passes(set)).cloned();
-            let narrow_throughout =
-                || self.narrow_types().into_iter().find_map(|dtype| self.thinned(&applied, dtype, misfit));
-            habit().or_else(|| self.added_one_by_one(&applied, misfit)).or_else(narrow_throughout)
+        let closer = |set: &&Vec<Further>| self.misfit(set).is_some_and(|own| own < PROGRESS * misfit);
+        let habit = as_a_whole.iter().filter(closer).find(|set| self.passes(set)).cloned();
+        let evident = match habit.map_or_else(|| self.added_one_by_one(&applied, misfit), Ok) {
+            Ok(found) => return Some(self.pruned(found)),
+            Err(evident) => evident,
         };
+        let narrow_throughout = self.narrow_types().into_iter().find_map(|dtype| self.thinned(&applied, dtype, misfit));
         // Rounding an input that the kernel did not round adds noise of its own, which would pass for the kernel's.
         let inputs_fit = |habit: &&Vec<Further>| {
             let rounded: Vec<_> = habit.iter().copied().filter(|it| matches!(it, Further::Rounded { .. })).collect();
@@ -106,31 +108,38 @@ impl Search<'_> {
         };
         let unpredicted = || {
             let habits = as_a_whole.iter().filter(inputs_fit).map(|habit| vec![habit.clone()]);
-            habits.chain(self.unpredictable_roundings()).find_map(|sizes| self.smallest_as_noise(sizes))
+            // Noise must explain what the evident roundings leave. Otherwise it would stand in for them, and hide a bug.
+            let beside_evident =
+                |sizes: Vec<Vec<Further>>| sizes.iter().map(|size| [&evident[..], size].concat()).collect();
+            habits
+                .chain(self.unpredictable_roundings().into_iter().map(beside_evident))
+                .find_map(|sizes| self.smallest_as_noise(sizes))
         };
         let is_all_f32 =
             self.nodes().iter().all(|node| allowed_rounding(node).is_none()) && self.formula.formula.operands.is_none();
         let rearranged = Some(vec![Further::Rearranged])
             .filter(|set| is_all_f32 && self.failed.share() <= REARRANGED && self.passes(set));
-        predicted().map(|found| self.pruned(found)).or(rearranged).or_else(unpredicted)
+        narrow_throughout.map(|found| self.pruned(found)).or(rearranged).or_else(unpredicted)
     }
 
-    /// Adds the rounding that brings the formula closest to the kernel, until the kernel passes.
-    fn added_one_by_one(&self, candidates: &[Further], mut misfit: f64) -> Option<Vec<Further>> {
-        let mut chosen = Vec::new();
+    /// Adds the rounding that brings the formula closest to the kernel, until the kernel passes. If it never does, the
+    /// error holds the roundings that the kernel evidently makes.
+    fn added_one_by_one(&self, candidates: &[Further], mut misfit: f64) -> Result<Vec<Further>, Vec<Further>> {
+        let (mut chosen, mut evident) = (Vec::new(), Vec::new());
         while chosen.len() < MOST_ADDED {
             // A large formula cannot try them all, and leaves some effort for the rest of the search.
             let others = candidates.iter().filter(|it| !chosen.contains(*it)).take(self.effort.get() / 4);
             let with = |&further: &Further| Some((self.misfit(&[&chosen[..], &[further]].concat())?, further));
-            let (least, best) =
-                others.filter_map(with).min_by(|a, b| a.0.total_cmp(&b.0)).filter(|it| it.0 < PROGRESS * misfit)?;
+            let closest = others.filter_map(with).min_by(|a, b| a.0.total_cmp(&b.0));
+            let Some((least, best)) = closest.filter(|it| it.0 < PROGRESS * misfit) else { break };
+            evident.extend((least < EVIDENT * misfit).then_some(best));
             misfit = least;
             chosen.push(best);
             if self.passes(&chosen) {
-                return Some(chosen);
+                return Ok(chosen);
             }
         }
-        None
+        Err(evident)
     }
 
     /// Starts with every step rounded to `dtype`, and drops each rounding without which the formula fits no worse.

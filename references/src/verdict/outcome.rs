@@ -22,6 +22,8 @@ pub struct Verdict {
 pub enum Grade {
     /// A few roundings that the formula does not allow would explain it. The text names them.
     Imprecise(String),
+    /// The kernel is wrong, and computes what this text describes.
+    Mistaken(String),
     /// Nothing that was tried explains it.
     Wrong,
 }
