@@ -111,8 +111,8 @@ impl Search<'_> {
             // Noise must explain what the evident roundings leave. Otherwise it would stand in for them, and hide a bug.
             let beside_evident =
                 |sizes: Vec<Vec<Further>>| sizes.iter().map(|size| [&evident[..], size].concat()).collect();
-            habits
-                .chain(self.unpredictable_roundings().into_iter().map(beside_evident))
+            let noises = if self.leans_one_way(&evident) { Vec::new() } else { self.unpredictable_roundings() };
+habits.chain(noises.into_iter().map(beside_evident))
                 .find_map(|sizes| self.smallest_as_noise(sizes))
         };
         let is_all_f32 =
@@ -392,6 +392,26 @@ impl Search<'_> {
             f64::INFINITY
         };
         Some(self.misfit_of(further)?.min(with_all))
+    }
+
+    /// Whether nearly all elements that differ from the formula's differ in one direction, as they do under a wrong
+    /// factor. The bias of an output misses a factor that is smaller than the output's own rounding.
+    fn leans_one_way(&self, further: &[Further]) -> bool {
+        const LEAST_DIFFERING: usize = 32;
+        const NEARLY_ALL: f64 = 0.95;
+        let mut counts = [0usize; 2];
+        self.evaluated(further, Detail::Value, |evaluation| {
+            for Compared { output, run, .. } in &self.compared {
+                let got = &self.candidate.outputs[&self.formula.formula.outputs[*output].name];
+                let batch = evaluation.read(evaluation.plan.outputs[*output], &Places::Run(run.clone()), Detail::Value);
+                for (place, &value) in run.clone().zip(batch.balls.values()) {
+                    let growth = got.value(place).abs() - got.dtype().format().map_or(value, |it| it.round(value)).abs();
+                    counts[usize::from(growth > 0.0)] += usize::from(growth.abs() > 0.0);
+                }
+            }
+        });
+        let all = counts[0] + counts[1];
+        all >= LEAST_DIFFERING && counts[0].max(counts[1]) as f64 >= NEARLY_ALL * all as f64
     }
 
     fn misfit_of(&self, further: &[Further]) -> Option<f64> {
