@@ -36,8 +36,9 @@ pub struct Precision {
     pub roundings: Vec<Rounding>,
     /// Outputs are judged by their op's definition, and not by its tuned reference.
     pub no_fast_paths: bool,
-    /// The verdict also tries sums that are taken one term after another. It sets this itself, after a near miss.
-    pub serial_sums: bool,
+    /// The verdict also tries right algorithms whose errors it can predict, such as a sum that is taken one term after
+    /// another. It sets this itself, after a failure.
+    pub second_look: bool,
 }
 
 /// What a `precision` rule allows. In JSON it is the `precision` of a case file, and a suggestion in `results.json`.

@@ -187,3 +187,50 @@ fn an_empty_problem_costs_nothing_however_wide_its_heads() {
     let (problem, inputs) = posed("attention_fwd/bf16/0x3x3x1x8/d_v=2147483647/normal/s0");
     assert!(verdict(&problem, &inputs, &tensors(&problem, &[("o", &[])])).passed());
 }
+
+/// How a backward kernel gets from its exact intermediates to `dq`.
+#[derive(Clone, Copy)]
+struct Backward {
+    p: fn(FloatFormat, f64) -> f64,
+    dp: fn(FloatFormat, f64) -> f64,
+    ds: fn(FloatFormat, f64) -> f64,
+    /// Applied to the running `dq` after half of the keys.
+    running: fn(FloatFormat, f64) -> f64,
+}
+
+fn passes_dq(dtype: &str, kernel: Backward) -> bool {
+    const TOKENS: usize = 128;
+    const D: usize = 64;
+    let (problem, inputs) = posed(&format!("attention_bwd/{dtype}/1x{TOKENS}x{TOKENS}x1x{D}/normal/s0"));
+    let format = problem.dtype("q").format().unwrap();
+    let [q, k, v, upstream, o] = ["q", "k", "v", "do", "o"].map(|name| values(&inputs[name]));
+    let dot = |a: &[f64], i: usize, b: &[f64], j: usize| (0..D).map(|c| a[i * D + c] * b[j * D + c]).sum::<f64>();
+    let mut dq = vec![0.0; q.len()];
+    for (i, dq) in dq.chunks_mut(D).enumerate() {
+        let weights: Vec<_> = (0..TOKENS).map(|j| (dot(&q, i, &k, j) / 8.0).exp()).collect();
+        let (total, delta) = (weights.iter().sum::<f64>(), dot(&o, i, &upstream, i));
+        for (j, weight) in weights.iter().enumerate() {
+            let dp = (kernel.dp)(format, dot(&upstream, i, &v, j));
+            let ds = (kernel.ds)(format, (kernel.p)(format, weight / total) * (dp - delta));
+            let store = |sum: f64| if j == TOKENS / 2 { (kernel.running)(format, sum) } else { sum };
+            dq.iter_mut().zip(&k[j * D..]).for_each(|(sum, k)| *sum = store(*sum) + ds * k / 8.0);
+        }
+    }
+    verdict(&problem, &inputs, &tensors(&problem, &[("dq", &dq)])).passed()
+}
+
+#[test]
+fn one_further_rounding_or_truncation_in_the_backward_pass_fails() {
+    let kept = |_, x| x;
+    let rounded = |format: FloatFormat, x| format.round(x);
+    let truncated = |format: FloatFormat, x: f64| (x / format.ulp(x)).trunc() * format.ulp(x);
+    let flash = Backward { p: kept, dp: kept, ds: rounded, running: kept };
+    for right in [flash, Backward { p: rounded, ..flash }] {
+        assert!(passes_dq("bf16", right) && passes_dq("f16", right));
+        assert!(!passes_dq("bf16", Backward { dp: rounded, ..right }), "dp rounded");
+        assert!(!passes_dq("bf16", Backward { ds: truncated, ..right }), "ds truncated");
+        assert!(!passes_dq("bf16", Backward { running: truncated, ..right }), "a running dq truncated once");
+    }
+    assert!(!passes_dq("bf16", Backward { running: rounded, ..flash }), "a running dq rounded once");
+    assert!(!passes_dq("bf16", Backward { p: truncated, ..flash }), "p truncated");
+}

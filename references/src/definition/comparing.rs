@@ -6,7 +6,7 @@
 use super::compiled::{Case, Compiled, further};
 use crate::budget::{Ball, Tile};
 use crate::formula::{self, Checked, Fallback, Further, LANES};
-use crate::verdict::{Comparison, Rehearsal};
+use crate::verdict::{Comparison, Rehearsal, serial_share};
 use crate::{Invalid, Problem, TensorSpec, Tensors};
 
 /// The most memory that the engine may take for one case. A run does not budget for it.
@@ -15,7 +15,7 @@ const MOST_BYTES: usize = 2 << 30;
 pub(super) type FastPath<'a> = &'a (dyn Fn(&Comparison) + Sync);
 
 pub(crate) fn compare(problem: &Problem, inputs: &Tensors, comparison: &Comparison, fast_path: FastPath) {
-    let tries_orders = |own: &Comparison| own.precision().serial_sums && !problem.has_matrix_products();
+    let tries_orders = |own: &Comparison| own.precision().second_look && !problem.has_matrix_products();
     let needs_definition =
         |own: &Comparison| own.precision().no_fast_paths || !own.precision().roundings.is_empty() || tries_orders(own);
     // A layer's stages are ops, and come here by themselves.
@@ -123,7 +123,7 @@ impl Pass<'_> {
             return Ok(false);
         };
         let share = self.tuned.0.iter().map(|(verdict, _)| verdict.share).fold(0.0, f64::max);
-        if share * share > formula.longest_sum() as f64 {
+        if share > serial_share(formula.longest_sum()) {
             return Ok(false);
         }
         let (exact, muted) = (formula.values(tensors, &[]), judged.iter().map(|spec| spec.name).collect::<Vec<_>>());

@@ -13,7 +13,7 @@ use crate::{
 /// No search explains an error that is this part of the output's largest value.
 const HOPELESS: f64 = 0.25;
 /// A formula that costs more is not graded, because a run may have hundreds of failures. It is about a second a trial.
-const MOST_COST: usize = 1 << 27;
+const MOST_COST: usize = 1 << 26;
 /// The same for [`Problem::cost`], where each trial runs the whole verdict.
 const MOST_PROBLEM_COST: usize = 1 << 20;
 

@@ -35,7 +35,7 @@ pub fn compare(formula: &Checked, inputs: &Tensors, comparison: &Comparison) {
             |further: &&[Further]| own.rehearse(|own| drop(compare_allowing(formula, inputs, own, further))).passed();
         let serial = LANES.map(|lanes| [Further::SerialSums { lanes }]);
         let orders = [&[][..]].into_iter().chain(serial.iter().map(|order| &order[..]));
-        let order = orders.filter(|_| own.precision().serial_sums && formula.longest_sum() > 1).find(passes);
+        let order = orders.filter(|_| own.precision().second_look && formula.longest_sum() > 1).find(passes);
         compare_allowing(formula, inputs, &own, order.unwrap_or_default());
     }
 }

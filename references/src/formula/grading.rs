@@ -22,6 +22,8 @@ use crate::{Candidate, Dtype, Tensor, TensorSpec, Tensors, Verdict};
 /// The search stops after this much work, in the unit of [`Checked::cost`], which is some seconds. It is counted and
 /// not timed, so that the grade is the same on every machine.
 const EFFORT: usize = 1 << 30;
+/// A built-in op gets this part of it, because one fault may fail hundreds of its cases.
+const BUILT_IN_DISCOUNT: usize = 4;
 const TRIALS: Range<usize> = 8..500;
 /// Working out the values alone costs about this part of a whole trial.
 const VALUES_PER_TRIAL: usize = 4;
@@ -63,7 +65,7 @@ impl Checked {
         if verdict.has_wrong_special_values() {
             return None;
         }
-        let effort = Cell::new((EFFORT / self.cost()).clamp(TRIALS.start, TRIALS.end) * VALUES_PER_TRIAL);
+        let effort = Cell::new((EFFORT / if self.given.precision.is_some() { BUILT_IN_DISCOUNT } else { 1 } / self.cost()).clamp(TRIALS.start, TRIALS.end) * VALUES_PER_TRIAL);
         let mut search =
             Search { formula: self, inputs, specs, candidate, failed: verdict, effort, compared: Vec::new() };
         search.choose_compared();

@@ -1,7 +1,7 @@
 //! The verdict on one call of a formula.
 
 use super::{Checked, compare};
-use crate::verdict::{Grade, judge_outputs, or_serially};
+use crate::verdict::{Grade, judge_outputs, serial_share, after_second_look};
 use crate::{Candidate, Invalid, Tensors, Verdict};
 
 impl Checked {
@@ -9,7 +9,7 @@ impl Checked {
     pub fn judge(&self, inputs: &Tensors, candidate: &Candidate) -> Result<Verdict, Invalid> {
         let specs = self.output_specs(candidate.outputs)?;
         let judge = |candidate: &Candidate| judge_outputs(&specs, candidate, |own| compare(self, inputs, own));
-        or_serially(judge(candidate)?, self.longest_sum(), candidate, judge)
+        after_second_look(judge(candidate)?, serial_share(self.longest_sum()), candidate, judge)
     }
 
     /// Adds the grade to a verdict that failed.

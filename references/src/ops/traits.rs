@@ -18,6 +18,8 @@ pub struct Traits {
     pub stages: Option<Stages>,
     /// Set if the inputs decide how many multiplications a kernel must do, as the mask of attention does.
     pub needed_products: Option<fn(&Problem, &Tensors) -> usize>,
+    /// Right kernels come in two kinds, and the reference models the other kind at a [second look](crate::Precision).
+    pub has_two_models: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +35,6 @@ pub enum Sharding {
 impl Traits {
     /// Those of most ops.
     pub const PLAIN: Self =
-        Self { is_backward: false, repeats_along: None, sharding: None, stages: None, needed_products: None };
+        Self { is_backward: false, repeats_along: None, sharding: None, stages: None, needed_products: None, has_two_models: false };
     pub const BACKWARD: Self = Self { is_backward: true, ..Self::PLAIN };
 }

@@ -61,7 +61,7 @@ fn run_capturing(
 
 /// The budget of each output at its worst element.
 pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Result<Vec<Inspection>, Invalid> {
-    let precision = Precision { serial_sums: true, ..candidate.precision.clone() };
+    let precision = Precision { second_look: true, ..candidate.precision.clone() };
     let candidate = &Candidate { precision: &precision, slack: candidate.slack.clone(), ..*candidate };
     let entry = run_capturing(problem, inputs, candidate, None, |_, _| Capture::Worst)?;
     let elements =

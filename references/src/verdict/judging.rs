@@ -13,28 +13,32 @@ pub fn judge(problem: &Problem, inputs: &Tensors, candidates: &[Candidate]) -> R
     let judge_all =
         |all: &[Candidate]| judge_fallibly(problem, inputs, all, &|own| problem.op.compare(problem, inputs, own));
     let longest_sum = inputs.values().flat_map(Tensor::shape).copied().max().unwrap_or(0);
+    let most_share = if problem.op.traits().has_two_models { f64::INFINITY } else { serial_share(longest_sum) };
     let retry = |(verdict, candidate)| {
-        or_serially(verdict, longest_sum, candidate, |own| Ok(judge_all(std::slice::from_ref(own))?.remove(0)))
+        after_second_look(verdict, most_share, candidate, |own| Ok(judge_all(std::slice::from_ref(own))?.remove(0)))
     };
     judge_all(candidates)?.into_iter().zip(candidates).map(retry).collect()
 }
 
-/// Replaces a near miss with the verdict that also tries serial sums, if that one passes.
-///
-/// A serial sum of n terms errs by at most n/2 roundings, and its bound has 2 * sqrt(n) of them. So a share above
-/// sqrt(n) is no near miss.
-pub(crate) fn or_serially(
+/// The largest share that a serial sum of this many terms can explain. It errs by at most n/2 roundings, and its bound
+/// allows 2 * sqrt(n) of them.
+pub(crate) fn serial_share(terms: usize) -> f64 {
+    (terms as f64).sqrt()
+}
+
+/// Replaces a failure of at most this share with the verdict of a [second look](Precision::second_look), if that passes.
+pub(crate) fn after_second_look(
     verdict: Verdict,
-    longest_sum: usize,
+    most_share: f64,
     candidate: &Candidate,
     judge: impl FnOnce(&Candidate) -> Result<Verdict, Invalid>,
 ) -> Result<Verdict, Invalid> {
-    if verdict.passed() || verdict.share().powi(2) > longest_sum as f64 {
+    if verdict.passed() || verdict.share() > most_share {
         return Ok(verdict);
     }
-    let precision = Precision { serial_sums: true, ..candidate.precision.clone() };
-    let serial = judge(&Candidate { precision: &precision, slack: candidate.slack.clone(), ..*candidate })?;
-    Ok(if serial.passed() { serial } else { verdict })
+    let precision = Precision { second_look: true, ..candidate.precision.clone() };
+    let second = judge(&Candidate { precision: &precision, slack: candidate.slack.clone(), ..*candidate })?;
+    Ok(if second.passed() { second } else { verdict })
 }
 
 /// [`judge`] with a reference of the caller's own.

@@ -31,7 +31,7 @@ pub use element::SHARE_CAP;
 pub use error_map::ErrorMap;
 pub use inspect::{Inspection, Terms, inspect};
 pub use judging::{judge, judge_with};
-pub(crate) use judging::{judge_outputs, or_serially};
+pub(crate) use judging::{judge_outputs, serial_share, after_second_look};
 pub use outcome::{Fault, Grade, OutputVerdict, Verdict};
 pub(crate) use rehearsal::Rehearsal;
 pub use simulated_bug::SimulatedBug;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::bias_gradient::BiasGradient;
-use super::context::Context;
+use super::context::{Context, StoredP};
 use super::error::gradients::{Delta, Steps, for_sums_over_queries, scaled_last, score_gradient_weights};
 use super::error::key_gradients::{KeyGradients, QueryNoise};
 use super::error::narrowing::Narrowing;
@@ -20,7 +20,20 @@ use crate::{Problem, Tensors};
 
 pub(super) fn compare(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let settings = AttentionSettings::of(problem);
-    for context in Context::of_candidates(settings, inputs, comparison) {
+    if comparison.per_candidate().all(|own| !own.precision().second_look) {
+        return compare_with(settings, inputs, comparison, StoredP::No);
+    }
+    for own in comparison.per_candidate() {
+        let passes = |&stored_p: &StoredP| own.rehearse(|own| compare_with(settings, inputs, own, stored_p)).passed();
+        compare_with(settings, inputs, &own, [StoredP::Yes].into_iter().find(passes).unwrap_or(StoredP::No));
+    }
+}
+
+fn compare_with(settings: AttentionSettings, inputs: &Tensors, comparison: &Comparison, stored_p: StoredP) {
+    for mut context in Context::of_candidates(settings, inputs, comparison) {
+        if context.stored_p != StoredP::Unknown {
+            context.stored_p = stored_p;
+        }
         let pass = Pass { context: &context, dbias: BiasGradient::new(&context) };
         map_groups(&context, pass.is_parallel(), |group| pass.compare_group(group));
         for operand in [Operand::Q, Operand::K, Operand::V] {
@@ -127,7 +140,9 @@ fn weights(head: &Head, block: &Block, upstream: &Panel) -> (Weights, Weights, V
         exact::delta(o[row].channels.iter().map(|o| o.ball.value), upstream.values().row(query))
     };
     let deltas: Vec<_> = block.queries.clone().enumerate().map(delta).collect();
-    let scaled_ds = exact::scaled_score_gradients(head.context.settings.scale(), &p, &dp, &dropout, &deltas);
+    let format = head.context.settings.problem.dtype("q").format().expect("`q` has a floating-point type");
+    let stored = (head.context.stored_p == StoredP::Yes).then(|| p.clone().map(|p| format.round(p)));
+    let scaled_ds = exact::scaled_score_gradients(head.context.settings.scale(), stored.as_ref().unwrap_or(&p), &dp, &dropout, &deltas);
     let steps = Steps {
         p: &p,
         p_errors: &p_errors,

@@ -5,6 +5,19 @@ use super::settings::{AttentionSettings, Operand, Sequence};
 use crate::verdict::{Checker, Comparison};
 use crate::{Dtype, MatrixCore, Precision, Tensor, Tensors};
 
+/// Whether the backward pass makes `ds` from probabilities that it has rounded to the inputs' type.
+///
+/// That rounding is as large as the rounding of `ds` itself. Allowing it as noise would let every kernel that does not
+/// make it hide one further rounding. But its errors are known, since the probabilities are normalised by then. So the
+/// reference is worked out without it, and after a failure with it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StoredP {
+    No,
+    Yes,
+    /// It may be made before or after the dropout factor, or in unfused kernels. Its errors are noise.
+    Unknown,
+}
+
 pub struct Context<'a> {
     pub settings: AttentionSettings<'a>,
     pub inputs: &'a Tensors,
@@ -13,6 +26,7 @@ pub struct Context<'a> {
     pub cores: Vec<&'a MatrixCore>,
     /// The scores and `dp` may be stored in the inputs' type between kernels.
     pub unfused: bool,
+    pub stored_p: StoredP,
     /// The dropout mask, whether it was given or returned.
     pub keep: Option<&'a Tensor>,
     /// One for each candidate that this pass judges.
@@ -32,7 +46,8 @@ impl<'a> Context<'a> {
         let cores = cores.filter(|core| core.inputs.iter().any(|input| classes.contains(input))).collect();
         let unfused = precision.is_some_and(|precision| precision.narrow_intermediate);
         let keep = inputs.get("keep").filter(|_| settings.dropout() > 0.0);
-        Self { settings, inputs, sequences: settings.sequences(inputs), cores, unfused, keep, comparisons: Vec::new() }
+        let stored_p = if unfused || settings.dropout() > 0.0 { StoredP::Unknown } else { StoredP::No };
+        Self { settings, inputs, sequences: settings.sequences(inputs), cores, unfused, stored_p, keep, comparisons: Vec::new() }
     }
 
     /// One context for each set of candidates that share their matrix cores and their dropout mask.

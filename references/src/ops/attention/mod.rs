@@ -110,7 +110,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
 
 pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "attention_bwd",
-    traits: Traits { is_backward: true, ..FORWARD.traits },
+    traits: Traits { is_backward: true, has_two_models: true, ..FORWARD.traits },
     about: "The gradients of `attention_fwd`. They are judged on `q`, `k`, `v` and `do` alone, so a case file may leave out `o` and `lse`",
     slots: &[Slot::fixed("q", WIDE, BF16), Slot::following("bias", WIDE)],
     outputs: &["dq", "dk", "dv", "dqkv", "dkv", "dbias"],

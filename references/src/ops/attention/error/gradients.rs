@@ -6,7 +6,9 @@ use super::products::ProductError;
 use super::softmax::{SoftmaxErrors, variance_within};
 use super::sums::Weights;
 use crate::budget::{Ball, Noisy, UNIT_ROUNDOFF};
+use crate::FloatFormat;
 use crate::matrix::Matrix;
+use crate::ops::attention::context::StoredP;
 use crate::ops::attention::exact::Dropout;
 use crate::ops::attention::head::{Block, Head};
 use crate::ops::attention::panel::Panel;
@@ -53,6 +55,8 @@ struct Model {
     dp_error: ProductError,
     /// How often `dp` may be rounded to the inputs' type.
     dp_stores: f64,
+    stored_p: StoredP,
+    format: FloatFormat,
     /// For `o`, `p` and `dp`, and for `scale * ds`.
     narrowing: Narrowing,
     ds_narrowing: Narrowing,
@@ -65,6 +69,8 @@ pub fn score_gradient_weights(head: &Head, block: &Block, steps: &Steps, scaled_
         scale,
         dp_error: ProductError::new(context, steps.upstream, head.v),
         dp_stores: if context.unfused { UNFUSED_STORES } else { 0.0 },
+        stored_p: context.stored_p,
+        format: context.settings.problem.dtype("q").format().expect("`q` has a floating-point type"),
         narrowing: Narrowing::new(context, 1.0),
         // The scale and the dropout factor may be applied after the rounding.
         ds_narrowing: Narrowing::new(context, scale.abs().max(1.0) / (1.0 - context.settings.dropout())),
@@ -99,6 +105,17 @@ impl Model {
     #[inline(always)]
     fn dp_variance(self, dp: f64) -> f64 {
         self.dp_stores * self.narrowing.variance(dp.abs())
+    }
+
+    /// What storing a probability adds to its variance, if it has this relative error before.
+    #[inline(always)]
+    fn variance_of_storing(self, p: f64, error: f64) -> f64 {
+        match self.stored_p {
+            StoredP::No => 0.0,
+            StoredP::Unknown => self.narrowing.variance(p),
+            // The reference has rounded it too. Near a tie the kernel may have gone the other way, half of the time.
+            StoredP::Yes => (self.format.round(p * (1.0 + error)) - self.format.round(p * (1.0 - error))).powi(2) / 2.0,
+        }
     }
 
     /// `delta` with the errors of the sum `sum(o * do)` and of the rounding of `o`.
@@ -176,7 +193,8 @@ impl Model {
             #[inline(always)]
             move |variances| {
                 for key in 0..variances.len() {
-                    let p_variance = self.narrowing.variance(p[key]) + variance_within(p[key] * random[key]);
+                    let p_variance = self.variance_of_storing(p[key], systematic[key] + random[key] + of_row)
+                        + variance_within(p[key] * random[key]);
                     let of_p = difference(key).powi(2) * p_variance;
                     let of_dp = (p[key] * dropout[key]).powi(2) * self.dp_variance(dp[key]);
                     let of_rounding = self.ds_narrowing.variance(scaled_ds[key].abs());
