@@ -31,8 +31,7 @@ fn level_1_passes_as_each_warp_width_with_no_exception_or_warning() {
 
 #[test]
 fn every_op_has_cases_at_each_level_and_declares_its_outputs() {
-    let cases: Vec<Value> =
-        serde_json::from_str(&Scratch::new().run("list --json --backend emu --arch sm90").expect(0).stdout).unwrap();
+    let cases = common::cases_of_every_op();
     for op in ops::built_in() {
         let own: Vec<_> = cases.iter().filter(|case| case["op"] == op.name()).collect();
         assert_eq!(
@@ -40,9 +39,7 @@ fn every_op_has_cases_at_each_level_and_declares_its_outputs() {
             [1, 2, 3].into(),
             "{op:?}"
         );
-        let problems = own
-            .iter()
-            .map(|case| case["id"].as_str().unwrap().strip_suffix("/sm90/emu").unwrap().parse::<Problem>().unwrap());
+        let problems = own.iter().map(|case| common::problem_of(case));
         let tensors = problems.flat_map(|problem| problem.tensors().unwrap());
         let outputs: BTreeSet<_> =
             tensors.filter(|spec| spec.role != te_check_references::Role::In).map(|spec| spec.name).collect();

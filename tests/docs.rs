@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use common::Scratch;
 use itertools::Itertools;
-use te_check_references::{Fill, Op, ParamKind, Problem, Role, ops};
+use te_check_references::{Fill, Op, ParamKind, Problem, Role, definition, ops};
 
 fn doc_path(name: &str) -> String {
     format!("{}/docs/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -42,10 +42,9 @@ fn table(problems: &[Problem]) -> String {
         serde_json::from_str(&Scratch::new().run("ops --json").expect(0).stdout).unwrap();
     let row = |(&op, listed): (&&'static dyn Op, &serde_json::Value)| {
         let backends = listed["backends"].as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect_vec();
-        assert_eq!(backends[..3], ["cuda", "hip", "emu"], "{} has no hosted kernel", op.name());
         let [inputs, outputs] = [true, false].map(|inputs| tensors(op, problems, inputs));
         let (params, backends) =
-            (code(op.params().map(|param| param.name)), ["hosted"].iter().chain(&backends[3..]).join(", "));
+            (code(op.params().map(|param| param.name)), backends.join(", ").replace("cuda, hip, emu", "hosted"));
         format!(
             "| [`{0}`](#{0}) | {1} | {params} | {inputs} | {outputs} | {backends} |\n",
             op.name(),
@@ -68,16 +67,18 @@ fn section(op: &'static dyn Op) -> String {
             if let ParamKind::Choice(choices) = param.kind { format!(": {}", code(choices)) } else { String::new() };
         writeln!(text, "| `{}` | `{}` | {}{choices} |", param.name, param.default, param.about).unwrap();
     }
-    text
+    text + &format!("\n```text\n{}\n```\n", definition::of(op).unwrap().text())
 }
 
 #[test]
 fn the_page_of_ops_is_current() {
-    let ids = Scratch::new().run("list --backend emu --arch sm90").expect(0).stdout;
-    let problems = ids.lines().map(|id| id.strip_suffix("/sm90/emu").unwrap().parse().unwrap()).collect_vec();
+    let problems = common::cases_of_every_op().iter().map(common::problem_of).collect_vec();
     let head = "# Ops\n\n<!-- Generated from the code: UPDATE_DOCS=1 cargo test --release --test docs -->\n\n\
                 `check` judges every op. Tensors in brackets depend on the parameters. The hosted backends are `cuda`, `hip` and\n\
-                `emu`. Another backend may refuse some of an op's dtypes and parameters. `te-check ops` prints a short form.\n\n\
+                `emu`. Another backend may refuse some of an op's dtypes and parameters. An adapter may define any op.\n\n\
+                Each op's section ends in its definition, which `te-check ops OP` prints too. It gives the shape of each tensor, and\n\
+                then the steps, whose names a [`precision` rule](roundings.md) uses. `x[r, c]` is an element, and `sum(c: ...)` runs\n\
+                over the index `c`. [Adding an op](adding-an-op.md#the-language) has the whole notation.\n\n\
                 † marks a side output, such as a statistic that is saved for the backward pass. A kernel or a case file may leave it\n\
                 out, and it is judged if it is there. Every other output is a main output, without which a case cannot pass.\n\n\
                 ‡ marks an output that is a side output only with some parameters. `scale_inv` is a side output with delayed scaling,\n\

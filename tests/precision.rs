@@ -1,89 +1,141 @@
-//! Declared precision, on adapters that give up exactly what is declared, and on ones that give up more.
+//! `precision` rules that name steps, the grades of a run, `suggested.yaml`, and ops that are only a definition.
 
 mod common;
 
 use common::{Scratch, assert_mentions};
+use te_check_references::case_file::CaseFile;
+use te_check_references::{Problem, Rounding, definition};
+use te_check_reports::{Grade, Status};
 
-/// `BITS` says how many fraction bits survive in each op's one lossy step.
-const ADAPTER: &str = "
-import math, os
+/// A case file of a kernel that rounds these steps.
+fn rounded(id: &str, steps: &[&str], notes: &[(&str, &str)]) -> Vec<u8> {
+    let problem: Problem = format!("{id}/normal/s0").parse().unwrap();
+    let mut tensors = problem.inputs().unwrap();
+    let roundings: Vec<_> = steps.iter().map(|step| Rounding::of(step)).collect();
+    tensors.extend(definition::evaluate(&problem, &tensors, &roundings).unwrap());
+    CaseFile { problem, arch: None, tensors }.to_bytes(notes)
+}
 
-def cut(value):
-    step = 2.0 ** (math.frexp(value)[1] - 1 - int(os.environ['BITS']))
-    return round(value / step) * step
+const NORM: &str = "rmsnorm_fwd/bf16/8x576";
 
-def dot(a, b):
-    return sum(x * y for x, y in zip(a, b))
-
-def gemm(call, a, b, trans_b, epilogue, bias=None):
-    call.path = 'lossy'
-    if bias is None:
-        return [[dot(map(cut, row), map(cut, col)) for col in b] for row in a]
-    return [[cut(dot(row, col)) + bias[j] for j, col in enumerate(b)] for row in a]
-
-def softmax_bwd(dy, y):
-    products = [[cut(p * g) for p, g in zip(*rows)] for rows in zip(y.tolist()[0][0], dy.tolist()[0][0])]
-    return [[t - p * sum(row) for p, t in zip(ps, row)] for ps, row in zip(y.tolist()[0][0], products)]
-
-def cross_entropy(logits, target, dloss):
-    def gradient(row, hot, upstream):
-        total = sum(map(math.exp, row))
-        return [cut(cut(math.exp(x) / total) - (i == hot)) * upstream for i, x in enumerate(row)]
-    loss = [math.log(sum(map(math.exp, row))) - row[hot] for row, hot in zip(logits, target)]
-    return {'loss': loss, 'dlogits': [gradient(*row) for row in zip(logits, target, dloss)]}
-
-def attention_fwd(q, k, v, d):
-    q, k, v = ([token[0] for token in tensor.tolist()[0]] for tensor in (q, k, v))
-    weights = [[math.exp(cut(dot(query, key) / d ** 0.5)) for key in k] for query in q]
-    return [[dot(row, channel) / sum(row) for channel in zip(*v)] for row in weights]
-";
-
-fn exit_code(problem: &str, bits: u32, rule: &str) -> i32 {
+#[test]
+fn check_grades_a_rounding_and_passes_it_under_the_rule_that_it_suggests() {
     let scratch = Scratch::new();
-    scratch.write("kernel.py", ADAPTER).write("rules.yaml", format!("precision: [{rule}]"));
-    let arguments = format!("run --suite rules.yaml --adapter kernel.py --case {problem}/s0/cpu/adapter");
-    let ran = scratch.run_with(&format!("BITS={bits}"), &arguments);
-    assert!(!ran.stdout.contains("crash"), "{}", ran.stdout);
-    ran.code
+    scratch.write("dump/norm.safetensors", rounded(NORM, &["normalised"], &[]));
+    scratch.write("dump/rope.safetensors", rounded("rope_fwd/bf16/8x1x2x64", &["cosine", "sine"], &[]));
+    let stdout = scratch.run("check dump --out out").expect(1).stdout;
+    assert_mentions(&stdout, &["imprecise: passes if `normalised`", "rounds: [normalised]", "out/suggested.yaml"]);
+    let suggested = scratch.read("out/suggested.yaml");
+    assert_mentions(&scratch.run("check dump --suite out/suggested.yaml --out out").expect(0).stdout, &["2 pass"]);
+
+    // A file whose rules are in use, or that was edited, is not replaced.
+    scratch.write("dump/act.safetensors", rounded("activation_fwd/bf16/8x512/act=swiglu", &["activated"], &[]));
+    scratch.run("check dump --suite out/suggested.yaml --out out").expect(1);
+    assert_eq!(scratch.read("out/suggested.yaml"), suggested);
+    assert_mentions(&scratch.read("out/suggested.2.yaml"), &["activated"]);
+    let edited = suggested.replace("Suggested by te-check", "Mine");
+    scratch.write("out/suggested.yaml", &edited).run("check dump --out out").expect(1);
+    assert_eq!(scratch.read("out/suggested.yaml"), edited);
 }
 
 #[test]
-fn a_concession_allows_its_own_loss_and_no_greater() {
-    let losses = [
-        ("gemm/f32/16x64x16/trans_b=true/normal", 10, "tf32"),
-        ("gemm/bf16/16x64x16/trans_b=true,epilogue=bias/normal", 7, "narrow_intermediate"),
-        ("softmax_bwd/bf16/1x1x16x32/normal", 7, "narrow_intermediate"),
-        ("cross_entropy/bf16/16x32/normal", 7, "narrow_intermediate"),
-        ("attention_fwd/bf16/1x32x32x1x64/positive", 7, "narrow_intermediate"),
-    ];
-    for (problem, bits, concession) in losses {
-        let rule = format!("{{gives_up: {concession}, reason: declared}}");
-        let codes = [(bits, "{gives_up: fast_math, reason: other}"), (bits, &rule), (bits - 3, &rule)];
-        assert_eq!(codes.map(|(bits, rule)| exit_code(problem, bits, rule)), [1, 0, 1], "{problem}");
+fn a_case_file_can_carry_its_own_rule() {
+    let check = |rule: &str, code| {
+        let file = rounded(NORM, &["normalised"], &[("precision", rule)]);
+        let ran = Scratch::new().write("a.safetensors", file).run("check a.safetensors").expect(code);
+        ran.stdout + &ran.stderr
+    };
+    assert_mentions(&check(r#"{"rounds": ["normalised"]}"#, 0), &["own `precision`, rounds: [normalised]"]);
+    check(r#"{"rounds": [{"step": "normalised", "to": "f16"}]}"#, 1);
+    check("bf16", 1);
+    assert_mentions(&check(r#"{"rounds": ["normalized"]}"#, 2), &["did you mean `normalised`"]);
+    assert_mentions(&check(r#"{"gives_up": ["tf32"]}"#, 2), &["no effect on rmsnorm_fwd"]);
+    assert_mentions(&check(r#"{"round": []}"#, 2), &["unknown field `round`"]);
+}
+
+#[test]
+fn a_run_grades_a_kernel_that_rounds_and_its_suggested_rule_hides_no_other_fault() {
+    let adapter = |count: &str| {
+        format!(
+            "import math, struct\n\
+             def bf16(x):\n    bits = struct.unpack('I', struct.pack('f', x))[0]\n    \
+             return struct.unpack('f', struct.pack('I', (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000))[0]\n\
+             def rmsnorm_fwd(x, gamma, eps):\n    \
+             scales = [1 / math.sqrt(sum(v * v for v in row) / ({count}) + eps) for row in x]\n    \
+             return {{'y': [[bf16(v * s) * g for v, g in zip(row, gamma)] for row, s in zip(x, scales)]}}\n"
+        )
+    };
+    let scratch = Scratch::new();
+    let run = "run --adapter a.py --case rmsnorm_fwd/bf16/4x4096/normal/s0/cpu/adapter";
+    scratch.write("a.py", adapter("len(row)")).run(run).expect(1);
+    assert_eq!(scratch.record("rmsnorm").failures[0].grade, Some(Grade::Imprecise));
+    scratch.write("rules.yaml", scratch.read("te-check-results/suggested.yaml"));
+    scratch.run(&format!("{run} --suite rules.yaml")).expect(0);
+    scratch.write("a.py", adapter("len(row) - 1")).run(&format!("{run} --suite rules.yaml")).expect(1);
+    assert_eq!(scratch.record("rmsnorm").failures[0].grade, Some(Grade::Wrong));
+}
+
+#[test]
+fn a_rule_that_would_change_nothing_is_refused() {
+    for (rule, message) in [
+        ("when: {op: rope_fwd}, gives_up: narrow_intermediate", "no effect on rope_fwd"),
+        ("when: {op: rmsnorm_fwd}, gives_up: narrow_intermediate", "only on its FP8 and FP4 outputs"),
+        ("when: {op: [gemm, softmax_fwd]}, gives_up: tf32", "this rule has no effect on softmax_fwd"),
+        (
+            "when: {op: rmsnorm_fwd}, rounds: normalized",
+            "unknown step of rmsnorm_fwd `normalized`; did you mean `normalised`",
+        ),
+        ("when: {op: rmsnorm_fwd}, rounds: {step: normalised, partial_sums: 4}", "with a sum"),
+        ("when: {op: rmsnorm_fwd}, rounds: {step: normalised, to: f32}", "at most 16 bits"),
+        ("when: {op: transpose}, rounds: y", "no step of transpose can be rounded"),
+        ("rounds: nothing_at_all", "unknown step"),
+    ] {
+        let suite = format!("precision:\n  - {{{rule}, reason: mine}}");
+        let ran = Scratch::new().write("s.yaml", suite).run("list --suite s.yaml --backend emu").expect(2);
+        assert_mentions(&ran.stderr, &["s.yaml:2", message]);
     }
 }
 
 #[test]
-fn a_rule_selects_by_the_path_taken_and_by_one_size_above_another() {
-    for (when, code) in [("path: lossy", 0), ("path: other", 1), ("shape: {k: '>m'}", 0), ("shape: {m: '>n'}", 1)] {
-        let rule = format!("{{when: {{{when}}}, gives_up: tf32, reason: declared}}");
-        assert_eq!(exit_code("gemm/f32/16x64x16/trans_b=true/normal", 10, &rule), code, "{when}");
-    }
+fn a_rule_is_reported_only_for_the_cases_that_it_changes() {
+    let scratch = Scratch::new();
+    let suite = "precision:
+  - {when: {backend: emu}, gives_up: [narrow_intermediate, fast_math], reason: everywhere}
+  - {when: {op: 'rmsnorm_*'}, rounds: normalised, reason: like Llama}
+tests:
+  - {op: rmsnorm_fwd, dtype: [f32, bf16, {x: bf16, y: e4m3}], shape: 4x64, level: 1}";
+    scratch.run_suite(suite, "--backend emu --arch sm90").expect(0);
+    let reasons = |part: &str| scratch.record(part).tolerances.join(", ");
+    assert_eq!(["/f32/", "/bf16/", "y=e4m3"].map(reasons), ["", "like Llama", "everywhere, like Llama"]);
 }
 
 #[test]
-fn a_file_of_runners_defines_backends_and_their_precision() {
+fn the_hosted_kernels_pass_with_no_fast_path() {
     let scratch = Scratch::new();
-    let runners = "
-backends:
-  rough: {adapter: kernel.py, env: {BITS: 10}}
-  rougher: {base: rough, env: {BITS: 5}}
-precision: [{when: {backend: rough}, gives_up: tf32, reason: it runs as TF32}]
-runners: {mine: {arch: cpu, backends: [rough, rougher]}}";
-    scratch.write("kernel.py", ADAPTER).write("runners.yaml", runners);
-    scratch.write("suite.yaml", "tests: {op: gemm, dtype: f32, shape: 16x64x16, params: {trans_b: true}}");
-    let ran = scratch.run("run --suite suite.yaml --runners runners.yaml --runner mine").expect(1);
-    assert_mentions(&ran.stdout, &["1 pass, 1 fail", "it runs as TF32"]);
-    let repeat = scratch.record("rougher").repeat.unwrap();
-    scratch.run(repeat.strip_prefix("te-check ").unwrap()).expect(1);
+    scratch.run("run --level 1 --backend emu --arch sm90 --no-fast-paths").expect(0);
+    assert!(scratch.results().cases.iter().all(|record| record.status == Status::Pass && record.warnings.is_empty()));
+}
+
+#[test]
+fn ops_prints_a_definition_with_its_shapes() {
+    let scratch = Scratch::new();
+    let stdout = scratch.run("ops rmsnorm_fwd").expect(0).stdout;
+    assert_mentions(&stdout, &["input x[rows, cols], gamma[cols]", "normalised[r, c] = x[r, c] * rsigma[r]", "eps = "]);
+    assert_mentions(&scratch.run("ops rmsnorm").expect(2).stderr, &["unknown op `rmsnorm`"]);
+}
+
+#[test]
+fn an_op_with_no_rust_code_judges_an_adapter() {
+    let adapter = |sign: &str| {
+        format!(
+            "def apply_rotary_fwd(x, cos, sin):\n    \
+             def row(x, cos, sin):\n        half = len(cos) // 2\n        \
+             other = [{sign}v for v in x[half:2 * half]] + list(x[:half])\n        \
+             return [v * c + o * s for v, o, c, s in zip(x, other, cos, sin)] + list(x[2 * half:])\n    \
+             return {{'y': list(map(row, x, cos, sin))}}\n"
+        )
+    };
+    let (scratch, run) = (Scratch::new(), "run --adapter a.py --level 1 --filter apply_rotary_fwd");
+    assert_mentions(&scratch.write("a.py", adapter("-")).run(run).expect(0).stdout, &["4 pass"]);
+    assert_mentions(&scratch.write("a.py", adapter("+")).run(run).expect(1).stdout, &["4 fail"]);
 }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod origin;
+mod shrinking;
 mod signature;
 mod source;
 
@@ -15,10 +16,11 @@ use te_check_reports::{Outcome, Record, Status, terminal};
 
 pub use self::batch::Batch;
 pub use self::origin::{Assumed, Origin};
+pub use self::shrinking::shrink;
 pub use self::source::{Source, find_sources, suites_for};
 use crate::arch::{Arch, CPU};
 use crate::plan::describe_problem;
-use crate::runner::judgement::{Allowance, CaseRules, left_out};
+use crate::runner::judgement::{Allowance, CaseRules};
 use crate::runner::memory::MemoryBudget;
 use crate::suite::Suites;
 
@@ -52,15 +54,17 @@ impl Judged {
 pub struct Trial {
     /// What the rules are matched against. For an op, it has the arch's FP8 flavour.
     pub problem: Problem,
+    pub arch: Arch,
     pub allowance: Allowance,
     pub verdict: Verdict,
     /// Why a verdict that passed says nothing.
     inconclusive: Vec<String>,
 }
 
-pub fn judge_file(path: &Path, suites: &Suites) -> Result<Judged> {
+pub fn judge_file(path: &Path, suites: &Suites) -> Result<(SavedCase, Judged)> {
     let saved = SavedCase::parse(source::read(path)?)?;
-    judge(&saved, &Origin::of(&saved, &Assumed::default(), suites)?, suites)
+    let judged = judge(&saved, &Origin::of(&saved, &Assumed::default(), suites)?, suites)?;
+    Ok((saved, judged))
 }
 
 pub fn judge(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Result<Judged> {
@@ -76,21 +80,23 @@ pub fn judge(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Result<Judg
 
     let unused = saved.unused().iter().map(|name| format!("`{}`", name.escape_debug())).join(", ");
     let op = origin.problem.op.name();
-    let Trial { problem, allowance, verdict, inconclusive } =
+    let Trial { problem, allowance, verdict, inconclusive, .. } =
         best_trial(saved, origin, suites).map_err(|error| match unused.is_empty() {
             true => error,
             false => anyhow!("{error:#}; the file also holds {unused}, which {op} does not use"),
         })?;
+    let other_reading = saved.reading_that_passes(&allowance.candidate(saved.tensors()), &verdict);
     let grade = |verdict: &mut Verdict| saved.grade(&problem, &allowance.candidate(saved.tensors()), verdict);
     (record.attempts, record.path) = (1, origin.path.clone());
     origin.rules(&problem, suites).conclude(&mut record, verdict, &allowance, saved.tensors(), grade);
     if !unused.is_empty() {
         record.warnings.push(format!("not used by {op} with these parameters: {unused}"));
     }
-    let gaps = [saved.omissions(), inconclusive].concat();
-    let absent = left_out(&problem, saved.tensors()).filter(|spec| gaps.is_empty() && spec.is_main_output());
-    record.warnings.extend(absent.map(|spec| format!("not judged: `{}`, which the file does not hold", spec.name)));
-    Ok(Judged { problem: saved.title(&problem), record, gaps })
+    record.warnings.extend(saved.notes.iter().cloned());
+    if let Some((failure, advice)) = record.failures.first_mut().zip(other_reading) {
+        failure.message += &format!("\n{advice}");
+    }
+    Ok(Judged { problem: saved.title(&problem), record, gaps: [saved.omissions(), inconclusive].concat() })
 }
 
 /// The trial for the file's arch. If it names none, that of the arch which its outputs fit best.
@@ -150,5 +156,5 @@ fn try_arch(saved: &SavedCase, rules: &CaseRules, arch: &Arch, own: Option<&Prec
         accepted.outputs.iter_mut().for_each(|output| output.conclusive |= output.vacuous && is_widened(output.name));
         inconclusive = saved.inconclusive(&accepted);
     }
-    Ok(Trial { problem, allowance, verdict, inconclusive })
+    Ok(Trial { problem, arch: arch.clone(), allowance, verdict, inconclusive })
 }

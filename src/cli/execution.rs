@@ -41,7 +41,7 @@ pub struct ExecutionArgs {
     /// Judge by each op's definition, as `te-check ops OP` prints it, and not by its faster reference. It is a way to check
     /// a verdict that you doubt
     #[arg(long)]
-    no_fast_paths: bool,
+    pub no_fast_paths: bool,
 
     #[command(flatten)]
     pub selection: SelectionArgs,

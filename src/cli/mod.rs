@@ -22,6 +22,7 @@ mod publish;
 mod rerun;
 mod resume;
 mod run;
+mod saved;
 mod schema;
 mod selected;
 mod selection;

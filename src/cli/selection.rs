@@ -37,17 +37,17 @@ pub struct SelectionArgs {
 
     /// The GPU architectures to test, such as sm90,gfx942 [default: those of the GPUs found, or sm90,gfx942 for emu]
     #[arg(long, value_name = "A,..", value_delimiter = ',')]
-    arch: Vec<String>,
+    pub arch: Vec<String>,
 
     /// The code to test: te-check's own kernels (cuda, hip, or emu, which runs them on the CPU), or a library such as
     /// te, torch or jax [default: cuda or hip, or emu if there is no GPU driver]
     #[arg(long, value_name = "B,..", value_delimiter = ',')]
-    backend: Vec<String>,
+    pub backend: Vec<String>,
 
     /// Test your own kernels, as the backend `adapter`. PATH is a Python file with a function for each op, or a program
     /// that speaks the adapter protocol
     #[arg(long, value_name = "PATH")]
-    adapter: Option<PathBuf>,
+    pub adapter: Option<PathBuf>,
 
     /// The libtransformer_engine.so that the backend `te` loads, or its folder [default: the library that pip installed]
     #[arg(long, value_name = "PATH")]

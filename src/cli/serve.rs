@@ -12,7 +12,7 @@ use serde_json::Value;
 use te_check_reports::folder::Folder;
 use te_check_reports::{
     Case, Failure, FailureKind, Gap, GapKind, Grade, Outcome, RANKS, Record, Results, Run, ShardMark, Status, Target,
-    files, terminal,
+    files, suggestions, terminal,
 };
 
 use crate::suite::Suites;
@@ -26,7 +26,7 @@ enum Request {
     /// Reads the built-in rules and those of these files, so that an error in them shows before the program runs.
     Rules { suites: Vec<PathBuf> },
     /// Judges the case file of a watched call, under those rules. `case` is as much of its record as the package knows.
-    JudgeCall { path: PathBuf, suites: Vec<PathBuf>, case: Value, version: String, kernel: Option<String> },
+    JudgeCall { path: PathBuf, suites: Vec<PathBuf>, case: Value },
     /// Takes a results folder, so that the reports of an earlier run there cannot pass for this one's.
     Begin { out: PathBuf },
     /// Sums a run up, and writes its reports into that folder.
@@ -96,11 +96,11 @@ impl Server {
                 let archs = suites.archs.iter().map(|arch| arch.name().to_owned()).collect();
                 Ok(Reply::Rules { notes: suites.notes.clone(), archs })
             }
-            Request::JudgeCall { path, suites, case, version, kernel } => {
+            Request::JudgeCall { path, suites, case } => {
                 // This process may have been started again, after a verdict that ran out of memory.
                 let suites = loaded(&mut self.rules, || Suites::load(&suites))?;
                 let case: Case = record(case)?.case;
-                let record = watching::judge_call(&path, suites, case, &version, kernel.as_deref())?;
+                let record = watching::judge_call(&path, suites, case)?;
                 let text = if record.status == Status::Fail { terminal::failure_block(&record) } else { String::new() };
                 Ok(Reply::Call { text, record: Box::new(record) })
             }
@@ -114,6 +114,7 @@ impl Server {
                 if !summary_only {
                     let folder = self.folder.take().context("the process that held the results folder has ended")?;
                     files::write_all(&folder.path, &results)?;
+                    suggestions::write(&folder.path, &results)?;
                     folder.journal.remove()?;
                 }
                 let passed = results.outcome() == Outcome::NothingFailed;
@@ -124,7 +125,7 @@ impl Server {
 }
 
 fn judge(path: &Path, suites: &Suites) -> Result<Reply> {
-    let mut judged = checking::judge_file(path, suites)?;
+    let (_, mut judged) = checking::judge_file(path, suites)?;
     let grade = match (judged.outcome(), judged.record.failures.first().and_then(|failure| failure.grade)) {
         (Outcome::NothingFailed, _) => "pass",
         (Outcome::Incomplete, _) => "unjudged",

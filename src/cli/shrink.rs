@@ -9,6 +9,7 @@ use te_check_reports::{Outcome, files, terminal};
 
 use super::execution::{ExecutionArgs, for_one_case};
 use super::out::DEFAULT_OUT;
+use super::saved;
 use crate::hunt::shrink::{Shrunk, elements, shrink};
 use crate::plan::Case;
 use crate::runner::save_case_file;
@@ -17,12 +18,14 @@ use crate::runner::save_case_file;
 #[derive(clap::Args)]
 #[command(mut_args = for_one_case, after_help = "\
 The last line of the output is the id of the reduced case. Exits 2 if the given case does not fail.
+A case file is cut down to the rows that fail, with no kernel run, and the last line is the path of the smaller file.
 
-Example:
+Examples:
+  te-check shrink dump.safetensors
   te-check shrink layernorm_fwd/bf16/2048x12289/normal/s0/sm90/cuda --kernels my-kernels/")]
 pub struct Args {
-    /// The id of a case that fails
-    #[arg(value_name = "ID", conflicts_with = "case")]
+    /// The id of a case that fails, or a case file
+    #[arg(value_name = "ID|FILE", conflicts_with = "case")]
     id: String,
 
     /// The folder for results. The reduced case's tensors are saved in its subfolder cases/
@@ -38,6 +41,9 @@ pub struct Args {
 }
 
 pub fn main(mut args: Args) -> Result<Outcome> {
+    if saved::is_file(&args.id) {
+        return saved::shrink(&args.id, &args.execution.selection, args.execution.no_fast_paths, &args.out);
+    }
     args.execution.selection.case = vec![args.id];
     // SAFETY: the command has started no thread yet.
     let prepared = unsafe { args.execution.prepare_one() }?;

@@ -1,14 +1,17 @@
 //! Why a case's bounds are what they are.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use itertools::Itertools;
+use te_check_references::Slack;
 use te_check_references::budget::SIGMAS;
 use te_check_references::verdict::{Inspection, Statistics, Terms, inspect, short};
-use te_check_references::{Candidate, Slack};
 use te_check_reports::text::{one_line, plural};
 use te_check_reports::{Execution, OutputFigures, Record};
 
 use super::in_force::{self, Effect, Keys, number, title};
+use crate::arch::Arch;
 use crate::plan::Case;
 use crate::runner::judgement::CaseRules;
 use crate::runner::{ExecutedCase, Runner};
@@ -20,21 +23,39 @@ type Row = [String; 3];
 pub fn explain(runner: &Runner, case: &Case, ran: &ExecutedCase) -> Result<String> {
     let (problem, record) = (case.pinned(), &ran.record);
     let case_rules = runner.case_rules(case, problem.as_ref()).on_path(record.path.as_deref());
-    let mut blocks = vec![heading(record)];
+    let (mut inspections, mut slack) = (Vec::new(), BTreeMap::new());
     if let (Some(problem), Some(outputs)) = (&problem, &ran.outputs) {
-        let (slack, _) = case_rules.slack(outputs);
-        let candidate = Candidate { outputs, precision: &case_rules.precision(case.target.arch()).0, slack };
-        for (inspection, figures) in inspect(problem, &ran.inputs, &candidate)?.iter().zip(&record.outputs) {
-            let slack = candidate.slack.get(inspection.name).copied().unwrap_or_default();
-            blocks.push(output(inspection, figures, slack, case, &case_rules));
-        }
+        let allowance = case_rules.allowance(case.target.arch(), outputs);
+        inspections = inspect(problem, &ran.inputs, &allowance.candidate(outputs))?;
+        slack = allowance.slack;
     }
-    let names = in_force::outputs(&case_rules).into_iter().map(Some).collect_vec();
+    Ok(explain_outputs(record, &inspections, &slack, case.target.arch(), &case_rules))
+}
+
+/// The record, the terms of each output's bound, and the rules that apply.
+pub fn explain_outputs(
+    record: &Record,
+    inspections: &[Inspection],
+    slack: &BTreeMap<&'static str, Slack>,
+    arch: &Arch,
+    case_rules: &CaseRules,
+) -> String {
+    let mut blocks = vec![heading(record)];
+    for (inspection, figures) in inspections.iter().zip(&record.outputs) {
+        blocks.push(output(
+            inspection,
+            figures,
+            slack.get(inspection.name).copied().unwrap_or_default(),
+            arch,
+            case_rules,
+        ));
+    }
+    let names = in_force::outputs(case_rules).into_iter().map(Some).collect_vec();
     let with_none = [None].into_iter().chain(names.iter().copied()).collect_vec();
-    let mut rules = listing(&runner.rules.tolerances, &case_rules, &names);
-    rules.extend(listing(&runner.rules.policies, &case_rules, &with_none));
-    if problem.is_some() {
-        let entitlement = case_rules.precision(case.target.arch()).1;
+    let mut rules = listing(&case_rules.rules.tolerances, case_rules, &names);
+    rules.extend(listing(&case_rules.rules.policies, case_rules, &with_none));
+    if case_rules.problem.is_some() {
+        let entitlement = case_rules.precision(arch).1;
         rules.extend(
             entitlement
                 .into_iter()
@@ -42,7 +63,7 @@ pub fn explain(runner: &Runner, case: &Case, ran: &ExecutedCase) -> Result<Strin
         );
     }
     blocks.push(if rules.is_empty() { "No tolerance or policy applies.".to_owned() } else { rules.join("\n") });
-    Ok(blocks.join("\n\n"))
+    blocks.join("\n\n")
 }
 
 fn heading(record: &Record) -> String {
@@ -59,7 +80,7 @@ fn output(
     inspection: &Inspection,
     figures: &OutputFigures,
     slack: Slack,
-    case: &Case,
+    arch: &Arch,
     case_rules: &CaseRules,
 ) -> String {
     let OutputFigures { name, dtype, share, rms_ulps, .. } = figures;
@@ -70,7 +91,7 @@ fn output(
     let mut rows = Vec::new();
     if let Some(terms) = &inspection.worst {
         rows.push(row(&format!("exact value at {:?}", terms.index), short(terms.exact), "the worst element"));
-        rows.extend(budget(terms, case));
+        rows.extend(budget(terms, arch));
         rows.extend(exceptions(terms, slack, name, case_rules));
         rows.extend(outcome(terms, dtype));
     }
@@ -93,16 +114,15 @@ fn amount(x: f64) -> String {
     if x == 0.0 { "0".to_owned() } else { format!("{x:.3e}") }
 }
 
-fn budget(terms: &Terms, case: &Case) -> Vec<Row> {
+fn budget(terms: &Terms, arch: &Arch) -> Vec<Row> {
     let plain = terms.radius - terms.of_matrix_cores - terms.of_fast_math;
     let how = match terms {
         Terms { radius: 0.0, .. } => "every step is exact, or fixed by the recipe",
         Terms { noise: 0.0, .. } => "its roundings, in any order",
         _ => "its roundings, and what narrow operands lose with one sign",
     };
-    let assumed = case.target.arch().precision.matrix_cores.iter().any(|core| core.assumed);
-    let cores =
-        format!("what those of {} drop{}", case.target.arch_name(), if assumed { " (assumed figures)" } else { "" });
+    let assumed = arch.precision.matrix_cores.iter().any(|core| core.assumed);
+    let cores = format!("what those of {} drop{}", arch.name(), if assumed { " (assumed figures)" } else { "" });
     let further = [
         ("+ matrix cores", terms.of_matrix_cores, cores),
         ("+ fast math", terms.of_fast_math, "approximate instructions".to_owned()),

@@ -151,3 +151,20 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
         assert!(text.contains(part), "`{part}` is missing from:\n{text}");
     }
 }
+
+/// What `list --json` prints for `emu`, and for an adapter in the case of an op that has no hosted kernel.
+pub fn cases_of_every_op() -> Vec<serde_json::Value> {
+    let scratch = Scratch::new();
+    let list = |options: &str| -> Vec<serde_json::Value> {
+        serde_json::from_str(&scratch.run(&format!("list --json {options}")).expect(0).stdout).unwrap()
+    };
+    let mut cases = list("--backend emu --arch sm90");
+    let hosted: Vec<_> = cases.iter().map(|case| case["op"].clone()).collect();
+    scratch.write("none.py", "");
+    cases.extend(list("--adapter none.py --arch sm90").into_iter().filter(|case| !hosted.contains(&case["op"])));
+    cases
+}
+
+pub fn problem_of(case: &serde_json::Value) -> te_check_references::Problem {
+    case["id"].as_str().unwrap().rsplitn(3, '/').last().unwrap().parse().unwrap()
+}

@@ -107,7 +107,8 @@ class Ledger:
             self._file.seek(0)
             # On a device that te-check does not know, whatever any known arch may produce passes.
             where = {"arch" if call.device in self._archs else "device": call.device}
-            write_tensors(self._file, case.tensors, {**case.metadata, **where})
+            origin = {"backend": BACKEND, "backend_version": str(torch.__version__), **({"path": case.path} if case.path else {})}
+            write_tensors(self._file, case.tensors, {**case.metadata, **where, **origin})
             self._file.truncate()
             self._file.flush()
             request = {
@@ -115,8 +116,6 @@ class Ledger:
                 "path": f"/proc/{os.getpid()}/fd/{self._file.fileno()}",
                 "suites": self._suites,
                 "case": self._identity(call),
-                "version": torch.__version__,
-                "kernel": case.path,
             }
             try:
                 reply = self._judge.ask(request)

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::CaseFile;
-use crate::names::{self, UnknownName};
+use crate::names;
 use crate::verdict::OutputVerdict;
 use crate::{ParamKind, Problem, Role, TensorSpec, Verdict};
 
@@ -17,19 +17,11 @@ impl CaseFile {
     }
 
     /// Each tensor that should have been judged or read, and is not. One sentence for each.
-    pub fn omissions(&self) -> Vec<String> {
+    pub(super) fn omissions(&self, rightly_absent: &[&str]) -> Vec<String> {
         let specs = self.problem.tensors().unwrap_or_default();
         let is_absent = |spec: &&TensorSpec| spec.role != Role::In && !self.tensors.contains_key(spec.name);
         let absent: Vec<_> = specs.iter().filter(is_absent).collect();
-        // A file of cross entropy without `dloss` is of the forward pass alone.
-        let is_forward_only = specs.iter().any(|spec| spec.name == "dloss") && !self.tensors.contains_key("dloss");
-        // A norm's backward pass with no gradient of any weight is of a frozen layer, as in LoRA.
-        const OF_WEIGHTS: [&str; 2] = ["dgamma", "dbeta"];
-        let is_frozen =
-            self.problem.op.traits().stages.is_none() && !OF_WEIGHTS.iter().any(|&it| self.tensors.contains_key(it));
-        let is_not_computed =
-            |name| (is_forward_only && name == "dlogits") || (is_frozen && OF_WEIGHTS.contains(&name));
-        let needed = absent.iter().filter(|spec| !(spec.side || is_not_computed(spec.name)));
+        let needed = absent.iter().filter(|spec| !(spec.side || rightly_absent.contains(&spec.name)));
         let missing = needed.map(|spec| format!("the output `{}` of {} is missing", spec.name, self.problem.op.name()));
         missing.chain(self.unused().into_iter().filter_map(|name| self.suspicion(name, &absent))).collect()
     }
@@ -118,7 +110,7 @@ pub(super) fn possible_inputs(problem: &Problem) -> BTreeSet<String> {
 }
 
 /// Whether `given` is `valid` but for case, punctuation or one typing error, as `bais` is `bias`.
-fn is_slip(given: &str, valid: &str) -> bool {
+pub(super) fn is_slip(given: &str, valid: &str) -> bool {
     let letters = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
     let (given, valid) = (letters(given), letters(valid));
     strsim::damerau_levenshtein(&given, &valid) <= usize::from(valid.len() > 3)
@@ -133,23 +125,4 @@ fn share_words(given: &str, valid: &str) -> bool {
     // A single letter is too common a word to mean anything.
     let is_part = |part: &BTreeSet<String>, whole| part.iter().any(|word| word.len() > 1) && part.is_subset(whole);
     is_part(&given, &valid) || is_part(&valid, &given)
-}
-
-/// Metadata may hold any notes, but a setting that stands in the wrong place would silently take its default.
-pub(super) fn check_note(problem: &Problem, key: &str, text: &str) -> Result<(), String> {
-    const KEYS: [&str; 3] = ["op", "params", "arch"];
-    let is_like = |valid: &&str| {
-        is_slip(key, valid) || (valid.len() > 2 && key.to_lowercase().starts_with(valid.trim_end_matches('s')))
-    };
-    if !KEYS.contains(&key) && KEYS.iter().any(is_like) {
-        return Err(UnknownName::new("metadata key", &key.escape_debug().to_string(), KEYS).to_string());
-    }
-    // PyTorch's writers add `format: pt`, which is no value of the parameter `format`.
-    let stated = problem.op.params().find(|param| param.name == key).and_then(|param| param.parse(text).ok());
-    match stated.filter(|&value| value != problem.param(key)) {
-        Some(value) => {
-            Err(format!("its metadata sets `{key}` to {value}, but a parameter counts only inside `params`"))
-        }
-        None => Ok(()),
-    }
 }

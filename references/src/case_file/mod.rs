@@ -1,20 +1,30 @@
 //! Case files: one op's inputs and outputs in a safetensors file. `docs/case-files.md` has the format.
 
+mod axes;
+mod batched;
 mod container;
+mod conventions;
+mod cutting;
+mod draft;
 mod formula;
 mod gaps;
+mod masks;
+mod readings;
+mod rotation;
 mod saved;
+mod spelling;
 
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use serde_json::{Map, Value as Json};
 
-use self::container::{Container, as_text};
+use self::container::Container;
+use self::draft::Draft;
 pub use self::formula::FormulaCase;
 pub(crate) use self::gaps::operand_scales;
 pub use self::saved::SavedCase;
-use crate::{Dtype, DtypeChoice, Invalid, Problem, Role, Tensor, TensorSpec, Tensors, ops};
+use crate::{Dtype, Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
 
 /// A safetensors file of these tensors alone.
 pub fn tensors_to_bytes(tensors: &Tensors) -> Vec<u8> {
@@ -31,6 +41,7 @@ pub fn metadata_of(file: &Bytes) -> Result<BTreeMap<String, String>, Invalid> {
 }
 
 /// A case file of either kind.
+#[derive(Clone)]
 pub enum AnyCase {
     Op(CaseFile),
     Formula(FormulaCase),
@@ -48,42 +59,49 @@ pub struct CaseFile {
 }
 
 impl CaseFile {
-    /// A file passes only if its verdict does, and [`Self::omissions`] and [`Self::inconclusive`] find nothing.
+    /// [`SavedCase::parse`] reads either kind of file, and also knows what the file lacks.
     pub fn parse(file: Bytes) -> Result<Self, Invalid> {
-        Self::of(Container::parse(file)?)
+        let container = Container::parse(file)?;
+        Ok(Self::of_draft(Draft::of(&container)?, &container.metadata)?.0)
     }
 
-    fn of(Container { metadata, mut tensors, unreadable }: Container) -> Result<Self, Invalid> {
-        let text = |key: &str| metadata.get(key).map(String::as_str);
-        let op = text("op").ok_or_else(|| Invalid("its metadata has no `op`, and no `formula`".to_owned()))?;
-        let mut problem = Problem::new(ops::find(op)?);
-
+    /// Also gives the notes on how the file was read, and the main outputs that it rightly lacks.
+    fn of_draft(
+        mut draft: Draft,
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<(Self, Vec<String>, Vec<&'static str>), Invalid> {
         // A tensor of a foreign dtype is harmless unless the op wants it, and then it is the cause.
+        let unreadable = std::mem::take(&mut draft.unreadable);
         let blame = |wanted: &dyn Fn(&str) -> bool| {
             let (name, stored, _) = unreadable.iter().find(|(name, ..)| wanted(name))?;
             Some(Invalid(format!("`{name}` has dtype {stored}, which no op takes")))
         };
-        set_params(&mut problem, text("params").unwrap_or("{}"))?;
-        let specs = infer_settings(&mut problem, &tensors)
-            .and_then(|()| problem.tensors())
-            .map_err(|error| blame(&|name| error.0.contains(&format!("`{name}`"))).unwrap_or(error))?;
+        draft.narrow_f64();
+        let mut settle = || {
+            let absent = conventions::apply(&mut draft)?;
+            let problem = draft.inferred()?;
+            Ok::<_, Invalid>((problem.tensors()?, problem, absent))
+        };
+        let (specs, problem, absent) =
+            settle().map_err(|error| blame(&|name| error.0.contains(&format!("`{name}`"))).unwrap_or(error))?;
         let is_wanted =
             |name: &str| problem.op.outputs().contains(&name) || gaps::possible_inputs(&problem).contains(name);
         if let Some(error) = blame(&is_wanted) {
             return Err(error);
         }
+        let Draft { mut tensors, notes, op, .. } = draft;
         specs.iter().try_for_each(|spec| settle_dtype(spec, &mut tensors))?;
-        metadata.iter().try_for_each(|(key, text)| gaps::check_note(&problem, key, text)).map_err(Invalid)?;
+        metadata.iter().try_for_each(|(key, text)| spelling::check_note(&problem, key, text))?;
         tensors.extend(
             unreadable.into_iter().map(|(name, _, bytes)| (name, Tensor::from_bytes(Dtype::U8, &[bytes.len()], bytes))),
         );
 
-        let file = Self { problem, arch: text("arch").map(str::to_owned), tensors };
+        let file = Self { problem, arch: metadata.get("arch").cloned(), tensors };
         let outputs: Vec<_> = specs.iter().filter(|spec| spec.role != Role::In).map(|spec| spec.name).collect();
         if file.unused().is_empty() && !outputs.iter().any(|&name| file.tensors.contains_key(name)) {
-            return Err(Invalid(format!("it holds none of the outputs of {op}: `{}`", outputs.join("`, `"))));
+            return Err(Invalid(format!("it holds none of the outputs of {}: `{}`", op.name(), outputs.join("`, `"))));
         }
-        Ok(file)
+        Ok((file, notes, absent))
     }
 
     /// `notes` go into the metadata, for people to read.
@@ -115,29 +133,4 @@ fn settle_dtype(spec: &TensorSpec, tensors: &mut Tensors) -> Result<(), Invalid>
         }
         None => Ok(()),
     }
-}
-
-fn set_params(problem: &mut Problem, json: &str) -> Result<(), Invalid> {
-    let params: Map<String, Json> =
-        serde_json::from_str(json).map_err(|error| Invalid(format!("`params` is not a JSON object: {error}")))?;
-    for (name, value) in params.iter().filter(|(_, value)| !value.is_null()) {
-        let text = as_text(value);
-        if problem.op.has_slot(name) {
-            problem.set_dtype(Some(name), text.parse()?)?;
-        } else if problem.op.dims().contains(&name.as_str()) {
-            problem.set_dim(name, text.parse().map_err(|_| Invalid(format!("`{name}` must be a whole number")))?)?;
-        } else {
-            problem.set_param(name, &text)?;
-        }
-    }
-    Ok(())
-}
-
-fn infer_settings(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
-    for slot in problem.op.slots() {
-        if let Some(tensor) = tensors.get(slot.name).or_else(|| tensors.get(&format!("{}_t", slot.name))) {
-            problem.set_dtype(Some(slot.name), DtypeChoice::Pinned(tensor.dtype()))?;
-        }
-    }
-    problem.op.infer_settings(problem, tensors)
 }

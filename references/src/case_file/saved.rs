@@ -5,30 +5,80 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::container::Container;
+use super::draft::Draft;
 use super::{AnyCase, CaseFile, FormulaCase, formula};
+use crate::verdict::{Inspection, inspect};
 use crate::{Candidate, Invalid, Problem, Tensors, Verdict};
 
 pub struct SavedCase {
     pub case: AnyCase,
     pub metadata: BTreeMap<String, String>,
+    /// How the file was read, where that is not just what it holds.
+    pub notes: Vec<String>,
+    /// The main outputs that it need not hold, such as the gradient of a bias that the layer does not have.
+    rightly_absent: Vec<&'static str>,
+    /// For an op, the file as it was written.
+    pub(super) draft: Option<Draft>,
 }
 
 impl SavedCase {
+    /// A file passes only if its verdict does, and [`Self::omissions`] and [`Self::inconclusive`] find nothing.
     pub fn parse(file: Bytes) -> Result<Self, Invalid> {
         let container = Container::parse(file)?;
         let metadata = container.metadata.clone();
-        let case = match metadata.contains_key(formula::KEY) {
-            true => AnyCase::Formula(FormulaCase::of(container)?),
-            false => AnyCase::Op(CaseFile::of(container)?),
+        if metadata.contains_key(formula::KEY) {
+            let case = AnyCase::Formula(FormulaCase::of(container)?);
+            return Ok(Self { case, metadata, notes: Vec::new(), rightly_absent: Vec::new(), draft: None });
+        }
+        let draft = Draft::of(&container)?;
+        let fits = |draft: &Draft| {
+            let read = CaseFile::of_draft(draft.clone(), &metadata)?;
+            crate::verdict::check_shapes(&read.0.problem.tensors()?, &read.0.tensors).map(|()| read)
         };
-        Ok(Self { case, metadata })
+        // Shapes that do not fit together often have their axes in another order.
+        let in_another_format = |error: Invalid| {
+            let mut formats = draft.other_readings().into_iter().filter(|(advice, _)| advice.contains(r#""format""#));
+            let found = formats.find(|(_, other)| fits(other).is_ok());
+            found.map_or(error.clone(), |(advice, _)| Invalid(format!("{error}; the shapes would fit {advice}")))
+        };
+        let (file, notes, rightly_absent) = fits(&draft).map_err(in_another_format)?;
+        Ok(Self { case: AnyCase::Op(file), metadata, notes, rightly_absent, draft: Some(draft) })
+    }
+
+    /// The same file with a part of its case.
+    pub fn with_case(&self, case: AnyCase) -> Self {
+        Self {
+            case,
+            metadata: self.metadata.clone(),
+            notes: Vec::new(),
+            rightly_absent: self.rightly_absent.clone(),
+            draft: None,
+        }
+    }
+
+    /// The file as te-check writes it, with the notes of its metadata.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let notes = self
+            .metadata
+            .iter()
+            .map(|(key, note)| (&**key, &**note))
+            .filter(|(key, _)| !["op", "params", formula::KEY].contains(key));
+        match &self.case {
+            AnyCase::Op(file) => file.to_bytes(&notes.collect::<Vec<_>>()),
+            AnyCase::Formula(case) => case.to_bytes(&notes.collect::<Vec<_>>()),
+        }
     }
 
     /// The inputs and the outputs.
     pub fn tensors(&self) -> &Tensors {
+        self.case.tensors()
+    }
+
+    /// The terms of each output's bound at its worst element.
+    pub fn inspect(&self, problem: &Problem, candidate: &Candidate) -> Result<Vec<Inspection>, Invalid> {
         match &self.case {
-            AnyCase::Op(file) => &file.tensors,
-            AnyCase::Formula(case) => &case.tensors,
+            AnyCase::Op(file) => inspect(problem, &file.tensors, candidate),
+            AnyCase::Formula(case) => case.formula.inspect(&case.tensors, candidate),
         }
     }
 
@@ -74,7 +124,7 @@ impl SavedCase {
     /// Each tensor that should have been judged or read, and is not.
     pub fn omissions(&self) -> Vec<String> {
         match &self.case {
-            AnyCase::Op(file) => file.omissions(),
+            AnyCase::Op(file) => file.omissions(&self.rightly_absent),
             AnyCase::Formula(_) => Vec::new(),
         }
     }

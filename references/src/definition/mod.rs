@@ -41,9 +41,8 @@ pub fn of(op: &dyn Op) -> Option<&'static Definition> {
 
 /// The ops that have no Rust code. Their files have a `shape` line.
 pub(crate) fn plain_ops() -> impl Iterator<Item = &'static dyn Op> {
-    let plain = source::files().filter(|(_, text)| text.lines().any(|line| line.starts_with("shape ")));
-    plain.map(|(name, _)| {
-        let op = PlainOp::new(&name, &DEFINITIONS[&name]).unwrap_or_else(|why| panic!("definitions/{name}.op: {why}"));
+    DEFINITIONS.iter().filter(|(_, definition)| !definition.header.dims.is_empty()).map(|(name, definition)| {
+        let op = PlainOp::new(name, definition).unwrap_or_else(|why| panic!("definitions/{name}.op: {why}"));
         &*Box::leak(Box::new(op)) as &dyn Op
     })
 }

@@ -6,6 +6,7 @@ use super::expression::Expression;
 use super::source::{Declared, Definition};
 use crate::formula::{self, axis_names};
 use crate::names::interned;
+use crate::ops::Traits;
 use crate::verdict::Comparison;
 use crate::{Candidate, Dtype, DtypeChoice, Invalid, Op, Param, Problem, Role, Slot, TensorSpec, Tensors, Verdict};
 
@@ -73,6 +74,10 @@ impl Op for PlainOp {
         &self.definition.header.about
     }
 
+    fn traits(&self) -> Traits {
+        Traits { is_backward: self.name.ends_with("_bwd"), ..Traits::PLAIN }
+    }
+
     fn dims(&self) -> &'static [&'static str] {
         self.dims
     }
@@ -91,6 +96,11 @@ impl Op for PlainOp {
 
     fn tensors(&self, problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
         let (mut compiler, mut specs) = (Compiler::new(self.definition, problem, &[]), Vec::new());
+        for (condition, message) in &self.definition.header.requirements {
+            if compiler.constant(condition)? == 0.0 {
+                return Err(Invalid(message.clone()));
+            }
+        }
         for Declared { name, is_input, shape, dtype, condition } in &self.definition.tensors {
             if compiler.holds(condition)? {
                 let shape = shape.iter().map(|size| Ok(compiler.constant(size)? as usize));

@@ -33,6 +33,8 @@ pub struct Definition {
 pub(super) struct Header {
     pub about: String,
     pub dims: Vec<String>,
+    /// What the settings must meet, each with the message for those that do not.
+    pub requirements: Vec<(Expression, String)>,
     /// Each with its default and its description.
     pub params: Vec<(String, Expression, String)>,
 }
@@ -103,6 +105,11 @@ impl Definition {
         match &*first {
             "about" => self.header.about = std::mem::take(&mut parser.0).trim().to_owned(),
             "shape" => self.header.dims = parser.list(Parser::name)?,
+            "requires" => {
+                let condition = parser.expression()?;
+                parser.expect(":")?;
+                self.header.requirements.push((condition, std::mem::take(&mut parser.0).trim().to_owned()));
+            }
             "param" => {
                 let name = parser.name()?;
                 let default = parser.expect("=").and_then(|()| parser.expression())?;

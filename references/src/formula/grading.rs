@@ -65,7 +65,11 @@ impl Checked {
         if verdict.has_wrong_special_values() {
             return None;
         }
-        let effort = Cell::new((EFFORT / if self.given.precision.is_some() { BUILT_IN_DISCOUNT } else { 1 } / self.cost()).clamp(TRIALS.start, TRIALS.end) * VALUES_PER_TRIAL);
+        let effort = Cell::new(
+            (EFFORT / if self.given.precision.is_some() { BUILT_IN_DISCOUNT } else { 1 } / self.cost())
+                .clamp(TRIALS.start, TRIALS.end)
+                * VALUES_PER_TRIAL,
+        );
         let mut search =
             Search { formula: self, inputs, specs, candidate, failed: verdict, effort, compared: Vec::new() };
         search.choose_compared();
@@ -114,8 +118,7 @@ impl Search<'_> {
             let beside_evident =
                 |sizes: Vec<Vec<Further>>| sizes.iter().map(|size| [&evident[..], size].concat()).collect();
             let noises = if self.leans_one_way(&evident) { Vec::new() } else { self.unpredictable_roundings() };
-habits.chain(noises.into_iter().map(beside_evident))
-                .find_map(|sizes| self.smallest_as_noise(sizes))
+            habits.chain(noises.into_iter().map(beside_evident)).find_map(|sizes| self.smallest_as_noise(sizes))
         };
         let is_all_f32 =
             self.nodes().iter().all(|node| allowed_rounding(node).is_none()) && self.formula.formula.operands.is_none();
@@ -407,7 +410,8 @@ habits.chain(noises.into_iter().map(beside_evident))
                 let got = &self.candidate.outputs[&self.formula.formula.outputs[*output].name];
                 let batch = evaluation.read(evaluation.plan.outputs[*output], &Places::Run(run.clone()), Detail::Value);
                 for (place, &value) in run.clone().zip(batch.balls.values()) {
-                    let growth = got.value(place).abs() - got.dtype().format().map_or(value, |it| it.round(value)).abs();
+                    let growth =
+                        got.value(place).abs() - got.dtype().format().map_or(value, |it| it.round(value)).abs();
                     counts[usize::from(growth > 0.0)] += usize::from(growth.abs() > 0.0);
                 }
             }

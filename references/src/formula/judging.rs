@@ -1,7 +1,9 @@
 //! The verdict on one call of a formula.
 
 use super::{Checked, compare};
-use crate::verdict::{Grade, judge_outputs, serial_share, after_second_look};
+use crate::verdict::{
+    Comparison, Grade, Inspection, Reference, after_second_look, inspect_outputs, judge_outputs, serial_share,
+};
 use crate::{Candidate, Invalid, Tensors, Verdict};
 
 impl Checked {
@@ -10,6 +12,19 @@ impl Checked {
         let specs = self.output_specs(candidate.outputs)?;
         let judge = |candidate: &Candidate| judge_outputs(&specs, candidate, |own| compare(self, inputs, own));
         after_second_look(judge(candidate)?, serial_share(self.longest_sum()), candidate, judge)
+    }
+
+    /// The terms of each output's bound at its worst element.
+    pub fn inspect(&self, inputs: &Tensors, candidate: &Candidate) -> Result<Vec<Inspection>, Invalid> {
+        let compare = Box::new(|own: &Comparison| {
+            compare(self, inputs, own);
+            Ok(())
+        });
+        let specs = self.output_specs(candidate.outputs)?;
+        inspect_outputs(
+            &Reference { specs, inputs, fast_math: false, has_products: self.products() > 0, compare },
+            candidate,
+        )
     }
 
     /// Adds the grade to a verdict that failed.

@@ -34,7 +34,13 @@ pub enum Sharding {
 
 impl Traits {
     /// Those of most ops.
-    pub const PLAIN: Self =
-        Self { is_backward: false, repeats_along: None, sharding: None, stages: None, needed_products: None, has_two_models: false };
+    pub const PLAIN: Self = Self {
+        is_backward: false,
+        repeats_along: None,
+        sharding: None,
+        stages: None,
+        needed_products: None,
+        has_two_models: false,
+    };
     pub const BACKWARD: Self = Self { is_backward: true, ..Self::PLAIN };
 }

@@ -6,7 +6,7 @@ use super::comparison::{CandidateOutputs, Comparison};
 use super::element::ComparedElement;
 use super::output::{Output, check_inputs, position};
 use super::tally::{SharedTally, Statistics};
-use crate::{Invalid, Precision, Problem, Tensors};
+use crate::{Invalid, Precision, Problem, TensorSpec, Tensors};
 
 /// Why one output's bound is what it is.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,39 +42,61 @@ pub struct Terms {
     pub share: f64,
 }
 
-/// One pass of the reference. `precision` replaces the candidate's, and `capture` gets each output's position.
-fn run_capturing(
-    problem: &Problem,
-    inputs: &Tensors,
-    candidate: &Candidate,
-    precision: Option<Precision>,
-    capture: impl Fn(usize, &Output) -> Capture,
-) -> Result<CandidateOutputs, Invalid> {
-    let specs = problem.tensors()?;
-    check_inputs(&specs, inputs)?;
-    let mut entry = CandidateOutputs::new(&specs, inputs, candidate, problem.has_flag_on("fast_math"))?;
-    entry.precision = precision.unwrap_or(entry.precision);
-    entry.outputs.iter_mut().enumerate().for_each(|(at, output)| output.capture = capture(at, output));
-    problem.op.compare(problem, inputs, &Comparison::new(vec![&entry]))?;
-    Ok(entry)
+/// A way to compare a candidate's outputs, which can be run again.
+pub(crate) struct Reference<'a> {
+    pub specs: Vec<TensorSpec>,
+    pub inputs: &'a Tensors,
+    /// The op's own parameters allow approximate instructions.
+    pub fast_math: bool,
+    pub has_products: bool,
+    pub compare: Box<Compare<'a>>,
+}
+
+type Compare<'a> = dyn Fn(&Comparison) -> Result<(), Invalid> + 'a;
+
+impl<'a> Reference<'a> {
+    fn of(problem: &'a Problem, inputs: &'a Tensors) -> Result<Self, Invalid> {
+        let (specs, fast_math) = (problem.tensors()?, problem.has_flag_on("fast_math"));
+        check_inputs(&specs, inputs)?;
+        let compare = Box::new(|comparison: &Comparison| problem.op.compare(problem, inputs, comparison));
+        Ok(Self { specs, inputs, fast_math, has_products: problem.has_matrix_products(), compare })
+    }
+
+    /// One pass. `precision` replaces the candidate's, and `capture` gets each output's position.
+    fn run_capturing(
+        &self,
+        candidate: &Candidate,
+        precision: Option<Precision>,
+        capture: impl Fn(usize, &Output) -> Capture,
+    ) -> Result<CandidateOutputs, Invalid> {
+        let mut entry = CandidateOutputs::new(&self.specs, self.inputs, candidate, self.fast_math)?;
+        entry.precision = precision.unwrap_or(entry.precision);
+        entry.outputs.iter_mut().enumerate().for_each(|(at, output)| output.capture = capture(at, output));
+        (self.compare)(&Comparison::new(vec![&entry]))?;
+        Ok(entry)
+    }
 }
 
 /// The budget of each output at its worst element.
 pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Result<Vec<Inspection>, Invalid> {
+    inspect_outputs(&Reference::of(problem, inputs)?, candidate)
+}
+
+pub(crate) fn inspect_outputs(reference: &Reference, candidate: &Candidate) -> Result<Vec<Inspection>, Invalid> {
     let precision = Precision { second_look: true, ..candidate.precision.clone() };
     let candidate = &Candidate { precision: &precision, slack: candidate.slack.clone(), ..*candidate };
-    let entry = run_capturing(problem, inputs, candidate, None, |_, _| Capture::Worst)?;
+    let entry = reference.run_capturing(candidate, None, |_, _| Capture::Worst)?;
     let elements =
         |entry: &CandidateOutputs| entry.tallies.iter().map(|tally| tally.lock().captured.element).collect::<Vec<_>>();
     let worst = elements(&entry);
     // What an entitlement adds is what the same element's radius loses without it.
     let under = |precision| {
         let same_element = |at: usize, _: &Output| worst[at].map_or(Capture::Nothing, |it| Capture::At(it.index));
-        run_capturing(problem, inputs, candidate, Some(precision), same_element).map(|entry| elements(&entry))
+        reference.run_capturing(candidate, Some(precision), same_element).map(|entry| elements(&entry))
     };
     let fast_math = entry.precision.fast_math;
     let bare = |fast_math| Precision { fast_math, matrix_cores: Vec::new(), ..entry.precision.clone() };
-    let coreless = if problem.has_matrix_products() { under(bare(fast_math))? } else { worst.clone() };
+    let coreless = if reference.has_products { under(bare(fast_math))? } else { worst.clone() };
     let plain = if fast_math { under(bare(false))? } else { coreless.clone() };
 
     let inspection = |(at, output): (usize, &Output)| {
@@ -104,14 +126,14 @@ pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Re
 }
 
 /// One output's exact values, in the order that the reference walks it. Undefined ones are the candidate's own.
-pub(super) fn exact_values(
+pub(crate) fn exact_values(
     problem: &Problem,
     inputs: &Tensors,
     candidate: &Candidate,
     name: &str,
 ) -> Result<Vec<f64>, Invalid> {
     let capture = |_, output: &Output| if output.spec.name == name { Capture::Balls } else { Capture::Nothing };
-    let entry = run_capturing(problem, inputs, candidate, None, capture)?;
+    let entry = Reference::of(problem, inputs)?.run_capturing(candidate, None, capture)?;
     let of_output = |(output, tally): (&Output, &SharedTally)| {
         let balls = tally.lock().captured.take_balls().into_iter().enumerate();
         balls.map(|(i, ball)| if ball.is_defined() { ball.value } else { output.tensor.value(i) }).collect::<Vec<_>>()

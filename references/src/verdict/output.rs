@@ -48,3 +48,8 @@ pub(super) fn position(output: &Output, flat: usize) -> Vec<usize> {
     locate(output, flat, |axis, at| index[axis] = at);
     index
 }
+
+/// Of those among `specs` that are there.
+pub(crate) fn check_shapes(specs: &[TensorSpec], tensors: &Tensors) -> Result<(), Invalid> {
+    specs.iter().try_for_each(|spec| tensors.get(spec.name).map_or(Ok(()), |tensor| check_shape(spec, tensor)))
+}

@@ -142,7 +142,13 @@ fn weights(head: &Head, block: &Block, upstream: &Panel) -> (Weights, Weights, V
     let deltas: Vec<_> = block.queries.clone().enumerate().map(delta).collect();
     let format = head.context.settings.problem.dtype("q").format().expect("`q` has a floating-point type");
     let stored = (head.context.stored_p == StoredP::Yes).then(|| p.clone().map(|p| format.round(p)));
-    let scaled_ds = exact::scaled_score_gradients(head.context.settings.scale(), stored.as_ref().unwrap_or(&p), &dp, &dropout, &deltas);
+    let scaled_ds = exact::scaled_score_gradients(
+        head.context.settings.scale(),
+        stored.as_ref().unwrap_or(&p),
+        &dp,
+        &dropout,
+        &deltas,
+    );
     let steps = Steps {
         p: &p,
         p_errors: &p_errors,

@@ -47,7 +47,16 @@ impl<'a> Context<'a> {
         let unfused = precision.is_some_and(|precision| precision.narrow_intermediate);
         let keep = inputs.get("keep").filter(|_| settings.dropout() > 0.0);
         let stored_p = if unfused || settings.dropout() > 0.0 { StoredP::Unknown } else { StoredP::No };
-        Self { settings, inputs, sequences: settings.sequences(inputs), cores, unfused, stored_p, keep, comparisons: Vec::new() }
+        Self {
+            settings,
+            inputs,
+            sequences: settings.sequences(inputs),
+            cores,
+            unfused,
+            stored_p,
+            keep,
+            comparisons: Vec::new(),
+        }
     }
 
     /// One context for each set of candidates that share their matrix cores and their dropout mask.
