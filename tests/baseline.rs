@@ -137,7 +137,7 @@ fn a_small_failure_excuses_nothing_worse_with_or_without_a_rule() {
     for (rule, code) in [("", 1), ("--suite rule.yaml", 0)] {
         run_kernel(&scratch, "", &format!("{rule} --out base")).expect(code);
         let same = run_kernel(&scratch, "", &format!("{rule} --baseline base")).expect(0);
-        assert_mentions(&same.stdout, &["rmsnorm_fwd y: up to "]);
+        assert_mentions(&same.stdout, &["rmsnorm_fwd y: ", "up to "]);
         for worse in [NAN, "out['y'][0] *= 2", "del out['rsigma']"] {
             run_kernel(&scratch, worse, &format!("{rule} --baseline base")).expect(1);
             run_kernel(&scratch, worse, &format!("{rule} --out plain")).expect(code);

@@ -92,7 +92,8 @@ fn a_layer_needs_its_results() {
     let gradients = [("dx", &[2, 2][..], &[2.0][..]), ("dweight", &[2, 2], &[2.0]), ("dbias", &[2], &[2.0])];
     let with = |count: usize| check(op("linear_bwd", json!({})), &[&inputs, &gradients[..count]].concat());
     with(3).expect(0);
-    assert_unjudged(with(1), &["`dweight` of linear_bwd is missing", "`dbias` of linear_bwd is missing"]);
+    assert_mentions(&with(2).expect(0).stdout, &["it has no `dbias`, so it is judged as a layer with no `bias`"]);
+    assert_unjudged(with(1), &["`dweight` of linear_bwd is missing"]);
 }
 
 #[test]
@@ -114,7 +115,7 @@ fn a_kernel_that_ignores_an_input_does_not_pass_because_the_input_is_misspelt() 
     assert_unjudged(with("bais", &[2]), &["did you mean `bias`?"]);
     assert_unjudged(with("fc1.bias", &[2]), &["did you mean `bias`?"]);
     assert_unjudged(with("scale_a", &[1]), &["did you mean `a_scale_inv`?"]);
-    assert_unjudged(with("F64 bias", &[2]), &["`bias` has dtype f64, where f32 is needed"]);
+    with("F64 bias", &[2]).expect(1);
 }
 
 #[test]

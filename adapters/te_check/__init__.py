@@ -8,4 +8,16 @@ from .errors import CannotJudge
 from .verdicts import Verdict, assert_correct, judge
 from .watching import watch, watched
 
-__all__ = ["Call", "CannotJudge", "Unsupported", "Verdict", "accepts", "assert_correct", "judge", "op", "save_case", "watch", "watched"]
+__all__ = [
+    "Call",
+    "CannotJudge",
+    "Unsupported",
+    "Verdict",
+    "accepts",
+    "assert_correct",
+    "judge",
+    "op",
+    "save_case",
+    "watch",
+    "watched",
+]

@@ -155,3 +155,23 @@ fn a_serial_sum_passes_and_the_bound_of_other_kernels_stays() {
     }
     assert!(rescued >= 4, "only {rescued} of these kernels fail without the serial orders");
 }
+
+#[test]
+fn a_product_that_loses_its_small_terms_one_by_one_passes_only_in_that_order() {
+    const TERMS: usize = 20_000;
+    let (problem, mut inputs) = posed(&format!("gemm/f32/2x{TERMS}x3/positive/s0"));
+    // The first term of each row dwarfs the others, as the target's does in the gradient of a softmax.
+    let small = values(&inputs["a"]);
+    let a = Tensor::from_fn(Dtype::F32, &[2, TERMS], |i| if i % TERMS == 0 { 1.0 } else { small[i] * 1e-8 });
+    let (left, right) = (values(&a), values(&inputs["b"]));
+    inputs.insert("a".to_owned(), a);
+    let passes = |lanes: usize, factor: f64| {
+        let term =
+            |sum: f32, i: usize, k: usize| (left[i / 3 * TERMS + k] as f32).mul_add(right[k * 3 + i % 3] as f32, sum);
+        let lane = |i: usize, lane: usize| f64::from((lane..TERMS).step_by(lanes).fold(0.0, |sum, k| term(sum, i, k)));
+        let d = Tensor::from_fn(Dtype::F32, &[2, 3], |i| factor * (0..lanes).map(|own| lane(i, own)).sum::<f64>());
+        verdict(&problem, &inputs, &[("d".to_owned(), d)].into()).passed()
+    };
+    assert!(passes(1, 1.0) && passes(4, 1.0) && passes(TERMS, 1.0));
+    assert!(!passes(TERMS, 1.0 + 5e-5), "an error of the same size in the other direction");
+}

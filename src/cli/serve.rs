@@ -92,13 +92,13 @@ impl Server {
         match request {
             Request::Judge { path } => judge(&path, loaded(&mut self.archs, Suites::built_in_archs)?),
             Request::Rules { suites } => {
-                let suites = self.rules.insert(Suites::load(&suites)?);
+                let suites = self.rules.insert(Suites::load_for_case_files(&suites, None, true)?);
                 let archs = suites.archs.iter().map(|arch| arch.name().to_owned()).collect();
                 Ok(Reply::Rules { notes: suites.notes.clone(), archs })
             }
             Request::JudgeCall { path, suites, case } => {
                 // This process may have been started again, after a verdict that ran out of memory.
-                let suites = loaded(&mut self.rules, || Suites::load(&suites))?;
+                let suites = loaded(&mut self.rules, || Suites::load_for_case_files(&suites, None, true))?;
                 let case: Case = record(case)?.case;
                 let record = watching::judge_call(&path, suites, case)?;
                 let text = if record.status == Status::Fail { terminal::failure_block(&record) } else { String::new() };

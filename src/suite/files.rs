@@ -9,6 +9,8 @@ use super::yaml::Document;
 
 /// How the name of a built-in file starts.
 pub const BUILT_IN: &str = "built-in suites/";
+/// The built-in files whose rules name the ops of formulas, which are unknown to a run.
+pub const OF_FORMULAS: &str = "built-in suites/operations/";
 const MOST_FILE_BYTES: u64 = 4 << 20;
 /// Deep enough for any real tree, and an end to a loop of links.
 const MOST_FOLDER_DEPTH: usize = 16;

@@ -89,7 +89,8 @@ impl Suites {
         level: u32,
         any_op: bool,
     ) -> Result<Self> {
-        let files = File::parse_all(files::built_in(""), paths)?;
+        let built_in = files::built_in("").into_iter().filter(|it| any_op || !it.name.starts_with(files::OF_FORMULAS));
+        let files = File::parse_all(built_in.collect(), paths)?;
         // Definitions come first, so that any file may use a name from any other.
         let mut suites = Self::defined_by(&files)?;
         let declared = default_tests::declare_ops(&suites.backends, adapter, environment)?;

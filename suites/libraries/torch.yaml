@@ -134,6 +134,10 @@ policies:
     expect: mismatch
     symptom: {output: [dk, dv, dkv, dqkv], spread: 2.5, finite: 10%, relative: 0.04}
     reason: The CPU's flash attention sums dk and dv over blocks of queries in the input's dtype.
+  - when: {<<: *cpu, op: attention_bwd, path: flash, dtype: {q: *narrow}, shape: {sk: ">512"}}
+    expect: mismatch
+    symptom: {output: [dq, dqkv], spread: 2.5, finite: 10%, relative: 0.04}
+    reason: The CPU's flash attention sums dq over blocks of 512 keys in the input's dtype.
   - when: {<<: *cpu, op: attention_bwd, path: flash, dtype: {q: bf16}, fill: nan_rows}
     expect: mismatch
     symptom: {output: dq, nan: 40%}

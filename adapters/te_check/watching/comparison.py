@@ -57,7 +57,9 @@ class Comparison:
         except Exception as error:  # noqa: BLE001 (the user's run must go on)
             why = str(error) if isinstance(error, CannotJudge) else f"its reference raised {error!r}"
             if self.watch.selection.takes([self.op], call.place.module, (self.op, outline(self.tensors))):
-                self.watch.ledger.refuse(self.watch.ledger.call(self.op, call.place, device_of(self.tensors)), "not_run", why)
+                self.watch.ledger.refuse(
+                    self.watch.ledger.call(self.op, call.place, device_of(self.tensors)), "not_run", why
+                )
         finally:
             call.nodes, call.operations = [], []
 

@@ -113,7 +113,9 @@ class Gradients:
             }
             got = {name: given[edge] for edge, name in self._targets.items() if edge in given}
             if incoming and got:
-                got.update({self._targets[it]: torch.zeros_like(self._inputs[self._targets[it]]) for it in self._cut_off})
+                got.update(
+                    {self._targets[it]: torch.zeros_like(self._inputs[self._targets[it]]) for it in self._cut_off}
+                )
                 self._judge(incoming, got)
 
 

@@ -107,7 +107,11 @@ class Ledger:
             self._file.seek(0)
             # On a device that te-check does not know, whatever any known arch may produce passes.
             where = {"arch" if call.device in self._archs else "device": call.device}
-            origin = {"backend": BACKEND, "backend_version": str(torch.__version__), **({"path": case.path} if case.path else {})}
+            origin = {
+                "backend": BACKEND,
+                "backend_version": str(torch.__version__),
+                **({"path": case.path} if case.path else {}),
+            }
             write_tensors(self._file, case.tensors, {**case.metadata, **where, **origin})
             self._file.truncate()
             self._file.flush()
@@ -192,7 +196,9 @@ class Ledger:
             record = json.loads(entry.record)
             record["call"].update(order=entry.order, calls=entry.calls)
             records.append({**record, "runner": f"rank{self._rank[0]}"} if self._rank else record)
-        return sorted(records, key=lambda it: (it["call"]["step"] if it["status"] == "fail" else 0, it["call"]["order"]))
+        return sorted(
+            records, key=lambda it: (it["call"]["step"] if it["status"] == "fail" else 0, it["call"]["order"])
+        )
 
     def close(self, notes: list[str], gaps: list[str]) -> dict[str, Any]:
         """Writes the reports, and returns te-check's reply, with `passed` and the summary as `text`."""

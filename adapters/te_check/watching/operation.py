@@ -20,7 +20,16 @@ ALLOCATIONS = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_s
 #: They take no more than a shape and a dtype from their first argument.
 CONSTANTS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "zero_", "fill_"}
 #: They replace their first argument without reading it.
-OVERWRITES = {"copy_", "_foreach_copy_", "_foreach_zero_", "bernoulli_", "normal_", "uniform_", *CONSTANTS, *ALLOCATIONS}
+OVERWRITES = {
+    "copy_",
+    "_foreach_copy_",
+    "_foreach_zero_",
+    "bernoulli_",
+    "normal_",
+    "uniform_",
+    *CONSTANTS,
+    *ALLOCATIONS,
+}
 #: They update their running statistics, although their schema does not say so.
 BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
 #: Each tensor of their lists is a call of its own.
@@ -149,7 +158,10 @@ class Operation:
             returned = dict(named_results(result))
             own = {name: arguments[name] for name in updated}
             others = {name: it for name, it in named_results(own) if not any(it is r for r in returned.values())}
-            return {**returned, **{f"new_{name}" if returned or len(others) > 1 else "out": it for name, it in others.items()}}
+            return {
+                **returned,
+                **{f"new_{name}" if returned or len(others) > 1 else "out": it for name, it in others.items()},
+            }
 
         def formula(**arguments: Any) -> dict[str, Any]:
             items = list(arguments.items())
@@ -164,4 +176,6 @@ class Operation:
         chance = 0.0 if self.given["train"] is False else self.given["p"]
         scale = 1 / (1 - chance) if chance < 1 else 0.0
         inputs = {"input": self.before["input"], "mask": self.result[1]}
-        return formula_case(self.name, lambda input, mask: input * mask * scale, inputs, {"out": self.result[0]}, device)
+        return formula_case(
+            self.name, lambda input, mask: input * mask * scale, inputs, {"out": self.result[0]}, device
+        )

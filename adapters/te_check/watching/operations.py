@@ -103,6 +103,9 @@ class Operations(TorchDispatchMode):  # type: ignore[misc]
             return
         # The built-in backward pass is judged against the true forward pass, and not against the one that it is given.
         inherits = call.op == "attention_bwd" and storage_of(operation.given["out"]) in self.failed_attention
-        if ledger.judge(call, case, "it reads the output of a forward pass that failed" if inherits else None) == "fail":
+        if (
+            ledger.judge(call, case, "it reads the output of a forward pass that failed" if inherits else None)
+            == "fail"
+        ):
             self.watch.failed_places.add(call.place)
             self.failed_attention.update([storage_of(operation.result[0])] if call.op == "attention_fwd" else [])

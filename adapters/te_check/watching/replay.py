@@ -78,7 +78,9 @@ def _are_alike(own: dict[str, Any], real: dict[str, Any]) -> bool:
     """Whether two calls differ in no more than the values of their tensors."""
     shapes = [{name: it.shape for name, it in side.items() if isinstance(it, torch.Tensor)} for side in (own, real)]
     numbers = [{name: it for name, it in side.items() if isinstance(it, (int, float))} for side in (own, real)]
-    return shapes[0] == shapes[1] and all(numbers[0][it] == numbers[1][it] for it in numbers[0].keys() & numbers[1].keys())
+    return shapes[0] == shapes[1] and all(
+        numbers[0][it] == numbers[1][it] for it in numbers[0].keys() & numbers[1].keys()
+    )
 
 
 class Replay:

@@ -59,6 +59,8 @@ class Selection:
     def gaps(self, last_step: int) -> list[str]:
         """A sentence for each thing that was asked for, and that never came."""
         asked = [("modules", it) for it in self.modules or ()] + [("ops", it) for it in self.ops or ()]
-        unmatched = [f"no call matched `{glob}` of `{name}`" for name, glob in asked if (name, glob) not in self._matched]
+        unmatched = [
+            f"no call matched `{glob}` of `{name}`" for name, glob in asked if (name, glob) not in self._matched
+        ]
         late = [it for it in self._listed if it > last_step]
         return unmatched + [f"step {it} was asked for, and the last step was {last_step}" for it in late[:1]]

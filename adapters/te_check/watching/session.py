@@ -33,7 +33,9 @@ class Watch:
         for name, module in (("model", model), ("reference", reference)):
             if module is not None and not isinstance(module, torch.nn.Module):
                 raise TypeError(f"`{name}` must be a torch.nn.Module, and is a {type(module).__name__}")
-        if reference is not None and (model is None or next(named_modules(model))[1] is next(named_modules(reference))[1]):
+        if reference is not None and (
+            model is None or next(named_modules(model))[1] is next(named_modules(reference))[1]
+        ):
             raise ValueError("`reference` must be a plain copy of `model`, made before its kernels were replaced")
         self._model, self._out, self._suites, self._quiet = model, out, suites, quiet
         self.selection, self.places, self.unseen = selection, Places(model), Unseen()
@@ -159,7 +161,10 @@ class Watch:
         counted = [
             (self.ledger.step, f"{self.ledger.judged} calls were judged in {self.ledger.step + 1} steps"),
             (plain, f"not judged, because they only make constants, integers or truths: {names}"),
-            (self.selection.left_out, f"not judged, because of `modules`, `ops` or `first`: {self.selection.left_out} calls"),
+            (
+                self.selection.left_out,
+                f"not judged, because of `modules`, `ops` or `first`: {self.selection.left_out} calls",
+            ),
             (captured, f"not judged, because they were captured into a CUDA graph: {captured} calls"),
         ]
         return self._non_finite.notes() + [note for count, note in counted if count]

@@ -15,7 +15,7 @@ const MOST_BYTES: usize = 2 << 30;
 pub(super) type FastPath<'a> = &'a (dyn Fn(&Comparison) + Sync);
 
 pub(crate) fn compare(problem: &Problem, inputs: &Tensors, comparison: &Comparison, fast_path: FastPath) {
-    let tries_orders = |own: &Comparison| own.precision().second_look && !problem.has_matrix_products();
+    let tries_orders = |own: &Comparison| own.precision().second_look && !problem.op.traits().has_two_models;
     let needs_definition =
         |own: &Comparison| own.precision().no_fast_paths || !own.precision().roundings.is_empty() || tries_orders(own);
     // A layer's stages are ops, and come here by themselves.
@@ -60,13 +60,13 @@ pub(super) fn compile(case: &Case, outputs: &[&TensorSpec], precision: &crate::P
 /// Lets the formula fall back on what the tuned reference expects.
 pub(super) fn add_fallbacks(formula: &mut Checked, tuned: &Rehearsal, is_trusted: bool) {
     let fallback = |balls: &Vec<Ball>| Fallback { balls: balls.clone(), is_trusted };
-    formula.given.fallbacks = tuned.0.iter().map(|(verdict, balls)| (verdict.name, fallback(balls))).collect();
+    formula.given.fallbacks = tuned.outputs.iter().map(|(verdict, balls)| (verdict.name, fallback(balls))).collect();
 }
 
 impl Pass<'_> {
     /// The outputs for the engine, and the quantized one, that failed the tuned reference. With `all`, also the others.
     fn open_outputs(&self, all: bool) -> (Vec<&TensorSpec>, Option<TensorSpec>) {
-        let open = self.tuned.0.iter().filter(|(verdict, _)| all || verdict.fault.is_some());
+        let open = self.tuned.outputs.iter().filter(|(verdict, _)| all || verdict.fault.is_some());
         let open: Vec<_> = open.map(|(verdict, _)| verdict.name).collect();
         let judged: Vec<_> = self.case.judged_outputs().filter(|spec| open.contains(&spec.name)).collect();
         // Whatever has no step, such as amax and the scales, belongs to the quantized output.
@@ -122,8 +122,8 @@ impl Pass<'_> {
         else {
             return Ok(false);
         };
-        let share = self.tuned.0.iter().map(|(verdict, _)| verdict.share).fold(0.0, f64::max);
-        if share > serial_share(formula.longest_sum()) {
+        let share = self.tuned.outputs.iter().map(|(verdict, _)| verdict.share).fold(0.0, f64::max);
+        if share > serial_share(formula.longest_sum()) || self.tuned.has_statistics {
             return Ok(false);
         }
         let (exact, muted) = (formula.values(tensors, &[]), judged.iter().map(|spec| spec.name).collect::<Vec<_>>());
@@ -139,7 +139,7 @@ impl Pass<'_> {
             };
             let compare = |own: &Comparison| {
                 (self.fast_path)(&own.muting(&muted).revising_cast(&revise));
-                for (verdict, balls) in &self.tuned.0 {
+                for (verdict, balls) in &self.tuned.outputs {
                     let Some(output) = muted.iter().position(|&name| name == verdict.name) else { continue };
                     own.expect(verdict.name, balls.len(), |place| moved(output, place, balls[place]));
                 }

@@ -33,9 +33,9 @@ pub fn compare(formula: &Checked, inputs: &Tensors, comparison: &Comparison) {
     for own in comparison.per_candidate() {
         let passes =
             |further: &&[Further]| own.rehearse(|own| drop(compare_allowing(formula, inputs, own, further))).passed();
-        let serial = LANES.map(|lanes| [Further::SerialSums { lanes }]);
-        let orders = [&[][..]].into_iter().chain(serial.iter().map(|order| &order[..]));
-        let order = orders.filter(|_| own.precision().second_look && formula.longest_sum() > 1).find(passes);
+        let orders = LANES.map(|lanes| [Further::SerialSums { lanes }]);
+        let looks = own.precision().second_look && formula.longest_sum() > 1;
+        let order = orders.iter().map(|order| &order[..]).filter(|_| looks).find(passes);
         compare_allowing(formula, inputs, &own, order.unwrap_or_default());
     }
 }

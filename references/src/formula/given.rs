@@ -8,6 +8,7 @@ use super::Checked;
 use super::batch::{Places, batches};
 use super::evaluation::{Detail, Evaluation, Reading};
 use super::further::Further;
+use super::graph::{Node, Primitive};
 use super::plan::Plan;
 use super::samples::narrowed;
 use crate::budget::Ball;
@@ -88,7 +89,10 @@ impl Checked {
 
     /// The number of terms in its longest sum of floats.
     pub(crate) fn longest_sum(&self) -> usize {
-        let length = |node: &super::Node| if let super::Primitive::Sum { length } = node.op { length } else { 0 };
+        let length = |node: &Node| match node.op {
+            Primitive::Sum { length } | Primitive::Product { length, .. } => length,
+            _ => 0,
+        };
         self.formula.nodes.iter().filter(|node| !node.dtype.is_integer()).map(length).max().unwrap_or(0)
     }
 }

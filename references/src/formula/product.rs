@@ -90,6 +90,7 @@ pub(super) fn product(evaluation: &Evaluation, index: usize, shape: &[usize], le
     if evaluation.detail == Detail::Samples && !own.is_empty() {
         product.add_samples(&mut result, own);
     }
+    plan.serial_lanes.inspect(|&lanes| super::serial::move_products(evaluation, index, sizes, lanes, &mut result));
     result
 }
 

@@ -83,7 +83,8 @@ pub fn inspect(problem: &Problem, inputs: &Tensors, candidate: &Candidate) -> Re
 }
 
 pub(crate) fn inspect_outputs(reference: &Reference, candidate: &Candidate) -> Result<Vec<Inspection>, Invalid> {
-    let precision = Precision { second_look: true, ..candidate.precision.clone() };
+    let second_look = !reference.run_capturing(candidate, None, |_, _| Capture::Nothing)?.verdict().passed();
+    let precision = Precision { second_look, ..candidate.precision.clone() };
     let candidate = &Candidate { precision: &precision, slack: candidate.slack.clone(), ..*candidate };
     let entry = reference.run_capturing(candidate, None, |_, _| Capture::Worst)?;
     let elements =

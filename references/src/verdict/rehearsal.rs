@@ -8,15 +8,15 @@ use crate::budget::Ball;
 use crate::{Candidate, Invalid, TensorSpec, Tensors};
 
 /// The verdict on each output that the reference judged, under the reference's own name for it.
-pub(crate) struct Rehearsal(pub Vec<(OutputVerdict, Vec<Ball>)>);
+pub(crate) struct Rehearsal {
+    pub outputs: Vec<(OutputVerdict, Vec<Ball>)>,
+    /// An output was also judged by its spread and bias, which its balls do not tell.
+    pub has_statistics: bool,
+}
 
 impl Rehearsal {
     pub fn passed(&self) -> bool {
-        self.failed().next().is_none()
-    }
-
-    pub fn failed(&self) -> impl Iterator<Item = &'static str> {
-        self.0.iter().filter(|(verdict, _)| verdict.fault.is_some()).map(|(verdict, _)| verdict.name)
+        self.outputs.iter().all(|(verdict, _)| verdict.fault.is_none())
     }
 }
 
@@ -60,6 +60,7 @@ impl Comparison<'_> {
             let mut tally = tally.lock();
             (tally.verdict(output), tally.captured.take_balls())
         };
-        Rehearsal(judged.map(result).collect())
+        let has_statistics = copy.tallies.iter().any(|tally| tally.lock().statistics().is_some());
+        Rehearsal { outputs: judged.map(result).collect(), has_statistics }
     }
 }
