@@ -97,7 +97,8 @@ fn the_page_of_ops_is_current() {
 #[test]
 fn the_examples_of_the_suite_format_load_and_every_fill_is_described() {
     let page = std::fs::read_to_string(doc_path("suites.md")).unwrap();
-    let examples = page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect_vec();
+    let pages = page.clone() + &std::fs::read_to_string(doc_path("roundings.md")).unwrap();
+    let examples = pages.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect_vec();
     assert!(!examples.is_empty());
     for example in examples {
         Scratch::new().write("example.yaml", example).run("list --suite example.yaml --backend emu").expect(0);
@@ -105,4 +106,30 @@ fn the_examples_of_the_suite_format_load_and_every_fill_is_described() {
     for fill in Fill::ALL {
         assert!(page.contains(&format!("`{fill}`")), "{fill}");
     }
+}
+
+/// GitHub's anchor of a heading.
+fn anchor(heading: &str) -> String {
+    let kept = heading.trim_start_matches('#').trim().chars().filter(|&it| it.is_alphanumeric() || " -_".contains(it));
+    kept.collect::<String>().to_lowercase().replace(' ', "-")
+}
+
+#[test]
+fn every_link_between_the_pages_leads_to_a_file_and_a_heading() {
+    let pages = std::fs::read_dir(doc_path("")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.chain(["../README.md", "../CHANGELOG.md"].map(|name| doc_path(name).into()));
+    let mut broken = Vec::new();
+    for page in pages.filter(|path| path.extension().is_some_and(|it| it == "md")) {
+        let text = std::fs::read_to_string(&page).unwrap();
+        let prose = text.split("```").step_by(2).join("\n");
+        for link in prose.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|it| !it.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == heading);
+            if !target.exists() || !(heading.is_empty() || std::fs::read_to_string(&target).is_ok_and(has_heading)) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{}", broken.join("\n"));
 }

@@ -143,7 +143,7 @@ fn cuts_of_formula<'a>(case: &'a FormulaCase, failed: &str) -> impl Iterator<Ite
 fn with_fewer_rows(formula: &Formula, inputs: &[&str], size: usize, kept: usize) -> Option<Formula> {
     let (mut formula, mut is_cut) = (formula.clone(), Vec::<bool>::new());
     let shorten = |shape: &mut [usize]| {
-        let axis = outermost(shape).filter(|&axis| shape[axis] % size == 0)?;
+        let axis = outermost(shape).filter(|&axis| shape[axis].is_multiple_of(size))?;
         shape[axis] = shape[axis] / size * kept;
         Some(())
     };

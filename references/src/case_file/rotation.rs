@@ -44,7 +44,7 @@ fn from_tables(draft: &mut Draft) -> Result<(), Invalid> {
     let width = draft.tensors["cos"].rows_and_cols().1;
     // A table may have one column for each pair. A full one has each value twice.
     let is_doubled = |name: &str| {
-        width % 2 == 0
+        width.is_multiple_of(2)
             && has_same_values(&draft.tensors[name], &doubled(&halved(&draft.tensors[name], interleaved), interleaved))
     };
     let is_half =

@@ -146,7 +146,7 @@ impl<'a> Compiler<'a> {
         let settings = self.problem.op.params().map(|param| param.name).chain(self.problem.op.dims().iter().copied());
         let known: Vec<&str> =
             steps.chain(self.specs.iter().map(|spec| spec.name)).chain(settings.map(|it| it as &str)).collect();
-        let hint = names::nearest(name, known.into_iter()).map_or(String::new(), |near| format!("; is it `{near}`?"));
+        let hint = names::nearest(name, known).map_or(String::new(), |near| format!("; is it `{near}`?"));
         let place = self.open.last().map_or(String::new(), |step| format!(" in the step `{step}`"));
         Invalid(format!("unknown name `{name}`{place}{hint}"))
     }
@@ -285,7 +285,7 @@ impl<'a> Compiler<'a> {
         let number = |count: usize| Ok(Term::Number(count as f64));
         match (name, args) {
             ("given", [Name(tensor)]) => return Ok(Term::truth(self.spec(tensor).is_some())),
-            ("bits", [Name(tensor)]) => return number(self.dtype_of(tensor)?.bits() as usize),
+            ("bits", [Name(tensor)]) => return number(self.dtype_of(tensor)?.bits()),
             ("len" | "largest", [Name(of)]) => {
                 return match (name, self.spec(of), self.param(of)) {
                     ("len", Some(spec), _) => number(spec.elements()),
