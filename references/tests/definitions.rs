@@ -6,8 +6,10 @@ use std::collections::BTreeSet;
 
 use common::verdict_under;
 use rayon::prelude::*;
+use te_check_references::verdict::inspect;
 use te_check_references::{
-    Fill, Fp8Flavour, Op, Param, ParamKind, Precision, Problem, Role, Tensor, Tensors, Value, definition, ops,
+    Candidate, Concession, Fill, Fp8Flavour, Op, Param, ParamKind, Precision, PrecisionRule, Problem, Role, Tensor,
+    Tensors, Value, definition, ops,
 };
 
 /// Problems for each op, and how many may be drawn to find that many whose settings fit together.
@@ -182,4 +184,31 @@ fn every_output_has_a_step_or_belongs_to_a_quantized_one() {
             assert!(steps.contains(output), "{} has no step `{output}`", op.name());
         }
     }
+}
+
+#[test]
+fn a_concession_that_is_said_to_have_no_effect_would_narrow_nothing() {
+    for_all_problems(|problem| {
+        let (inputs, outputs) = defined(problem)?.ok()?;
+        let reaches = |precision: &Precision| {
+            let candidate = Candidate { outputs: &outputs, precision, slack: Default::default() };
+            let inspections = inspect(problem, &inputs, &candidate).unwrap();
+            inspections.into_iter().map(|it| (it.name, it.worst.map(|terms| terms.reach))).collect::<Vec<_>>()
+        };
+        // A store in f32 counts as no narrowing, although the tuned references charge it. One in 16 bits is 8,192 times that.
+        let is_far_wider = |((_, with), (_, without)): (&(_, Option<f64>), &(_, Option<f64>))| {
+            with.zip(*without).is_some_and(|(with, without)| with > 100.0 * without)
+        };
+        Concession::ALL.iter().find_map(|&concession| {
+            let rule = PrecisionRule { gives_up: vec![concession], rounds: Vec::new() };
+            let mut precision = Precision::default();
+            precision.allow(&rule);
+            let is_idle = !definition::has_effect(&rule, problem);
+            let (with, without) = is_idle.then(|| (reaches(&precision), reaches(&Precision::default())))?;
+            with.iter()
+                .zip(&without)
+                .any(is_far_wider)
+                .then(|| format!("{concession} gives {with:?} in place of {without:?}"))
+        })
+    });
 }
