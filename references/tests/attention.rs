@@ -234,3 +234,19 @@ fn one_further_rounding_or_truncation_in_the_backward_pass_fails() {
     assert!(!passes_dq("bf16", Backward { running: rounded, ..flash }), "a running dq rounded once");
     assert!(!passes_dq("bf16", Backward { p: truncated, ..flash }), "p truncated");
 }
+
+#[test]
+fn a_nan_in_a_key_that_no_query_sees_must_not_reach_the_output() {
+    let (problem, inputs) = posed("attention_fwd/bf16/1x4x9x1x16/mask=causal/normal/s0");
+    let [q, k, v] = ["q", "k", "v"].map(|name| values(&inputs[name]));
+    let right = attend(&problem, [&q, &k, &v], &[], &[], Manner::default());
+    let judged = |stale_key: usize, o: &[f64]| {
+        let stale: Vec<_> =
+            v.iter().enumerate().map(|(i, &v)| if i / 16 == stale_key { f64::NAN } else { v }).collect();
+        let inputs = tensors(&problem, &[("q", &q), ("k", &k), ("v", &stale)]);
+        let output = verdict(&problem, &inputs, &tensors(&problem, &[("o", o)])).outputs.remove(0);
+        (output.fault.is_none(), output.undefined)
+    };
+    assert_eq!([judged(4, &right), judged(4, &[f64::NAN; 64])], [(true, 0), (false, 0)]);
+    assert_eq!(judged(3, &[f64::NAN; 64]), (true, 64));
+}

@@ -11,10 +11,21 @@ PAGE = (ROOT / "docs/tutorial.md").read_text()
 
 
 def test_each_step_ends_as_the_page_says(tmp_path):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "adapters"), "PYTHONDONTWRITEBYTECODE": "1"}
+    environment = {
+        **os.environ,
+        "PYTHONPATH": str(ROOT / "adapters"),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
 
     def run(*words):
-        ran = subprocess.run(words, capture_output=True, text=True, check=False, cwd=tmp_path, env=environment)
+        ran = subprocess.run(
+            words,
+            capture_output=True,
+            text=True,
+            check=False,
+            cwd=tmp_path,
+            env=environment,
+        )
         return ran.returncode, ran.stdout
 
     def replace(old, new):
@@ -22,10 +33,28 @@ def test_each_step_ends_as_the_page_says(tmp_path):
         assert f"`{old}` with `{new}`" in PAGE and old in kernel.read_text()
         kernel.write_text(kernel.read_text().replace(old, new))
 
-    for name, code in re.findall(r"as `(\w+\.py)`:\n\n```python\n(.*?)```", PAGE, re.DOTALL):
+    for name, code in re.findall(
+        r"as `(\w+\.py)`:\n\n```python\n(.*?)```", PAGE, re.DOTALL
+    ):
         (tmp_path / name).write_text(code)
-    pytest = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "test_kernel.py"]
-    suites = [os.environ["TE_CHECK"], "run", "--adapter", "adapter.py", "--level", "1", "--filter", "rmsnorm_fwd"]
+    pytest = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-p",
+        "no:cacheprovider",
+        "test_kernel.py",
+    ]
+    suites = [
+        os.environ["TE_CHECK"],
+        "run",
+        "--adapter",
+        "adapter.py",
+        "--level",
+        "1",
+        "--filter",
+        "rmsnorm_fwd",
+    ]
 
     code, text = run(*pytest)
     assert code == 1 and "wrong: no further rounding" in text, text

@@ -41,7 +41,9 @@ def watch(
 
     suites = [suite] if isinstance(suite, (str, os.PathLike)) else suite
     selection = Selection(modules, ops, steps, first)
-    return Watch(model, reference, selection, os.path.abspath(out) if out else None, [*map(os.path.abspath, suites)], quiet)
+    return Watch(
+        model, reference, selection, os.path.abspath(out) if out else None, [*map(os.path.abspath, suites)], quiet
+    )
 
 
 def watched(kernel: Function, formula: Callable[..., Any]) -> Function:

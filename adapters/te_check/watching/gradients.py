@@ -24,7 +24,9 @@ class Region:
 
     def __init__(self, nodes: list[Any], starts: Iterable[Edge], stops: set[Edge], since: int) -> None:
         by_number = {node._sequence_nr(): node for node in nodes}
-        waiting: list[tuple[Any, tuple[int, int]]] = [(by_number.get(edge[0]), edge) for edge in starts if edge and edge[1] >= 0]
+        waiting: list[tuple[Any, tuple[int, int]]] = [
+            (by_number.get(edge[0]), edge) for edge in starts if edge and edge[1] >= 0
+        ]
         self.nodes: dict[int, Any] = {}
         #: The edges that leave it. It is closed if they all lead to a stop or to a leaf.
         self.exits: set[Edge] = set()

@@ -6,6 +6,7 @@
 use super::compiled::{Case, Compiled, further};
 use crate::budget::{Ball, Tile};
 use crate::formula::{self, Checked, Fallback, Further, LANES};
+use crate::ops::SecondLook;
 use crate::verdict::{Comparison, Rehearsal, serial_share};
 use crate::{Invalid, Problem, TensorSpec, Tensors};
 
@@ -15,7 +16,8 @@ const MOST_BYTES: usize = 2 << 30;
 pub(super) type FastPath<'a> = &'a (dyn Fn(&Comparison) + Sync);
 
 pub(crate) fn compare(problem: &Problem, inputs: &Tensors, comparison: &Comparison, fast_path: FastPath) {
-    let tries_orders = |own: &Comparison| own.precision().second_look && !problem.op.traits().has_two_models;
+    let tries_orders =
+        |own: &Comparison| own.precision().second_look && problem.op.traits().second_look == SecondLook::SerialSums;
     let needs_definition =
         |own: &Comparison| own.precision().no_fast_paths || !own.precision().roundings.is_empty() || tries_orders(own);
     // A layer's stages are ops, and come here by themselves.

@@ -28,7 +28,7 @@ pub mod vocabulary;
 use self::keys::{dim, param, tensor};
 pub use self::op::{BuiltIn, Op};
 pub use self::registry::{all, built_in, find, register};
-pub use self::traits::{Sharding, Traits};
+pub use self::traits::{SecondLook, Sharding, Traits};
 use crate::{Dtype, DtypeChoice, Flag, Invalid, Param, Problem, Slot, Tensor, Tensors};
 
 /// The ops that have a tuned reference.

@@ -18,8 +18,18 @@ pub struct Traits {
     pub stages: Option<Stages>,
     /// Set if the inputs decide how many multiplications a kernel must do, as the mask of attention does.
     pub needed_products: Option<fn(&Problem, &Tensors) -> usize>,
-    /// Right kernels come in two kinds, and the reference models the other kind at a [second look](crate::Precision).
-    pub has_two_models: bool,
+    pub second_look: SecondLook,
+}
+
+/// What the verdict tries before it lets a case fail.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SecondLook {
+    /// After a near miss, the usual serial orders of its sums.
+    SerialSums,
+    /// Right kernels come in two kinds, and the reference has a model of the other kind.
+    OtherModel,
+    /// Its bound already covers what a serial sum loses.
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +50,7 @@ impl Traits {
         sharding: None,
         stages: None,
         needed_products: None,
-        has_two_models: false,
+        second_look: SecondLook::SerialSums,
     };
     pub const BACKWARD: Self = Self { is_backward: true, ..Self::PLAIN };
 }

@@ -4,6 +4,7 @@ use super::candidate::Candidate;
 use super::comparison::{CandidateOutputs, Comparison};
 use super::outcome::Verdict;
 use super::output::check_inputs;
+use crate::ops::SecondLook;
 use crate::{Invalid, Precision, Problem, Tensor, TensorSpec, Tensors};
 
 /// Judges each candidate's outputs. The reference runs once for all that share an arithmetic.
@@ -13,7 +14,11 @@ pub fn judge(problem: &Problem, inputs: &Tensors, candidates: &[Candidate]) -> R
     let judge_all =
         |all: &[Candidate]| judge_fallibly(problem, inputs, all, &|own| problem.op.compare(problem, inputs, own));
     let longest_sum = inputs.values().flat_map(Tensor::shape).copied().max().unwrap_or(0);
-    let most_share = if problem.op.traits().has_two_models { f64::INFINITY } else { serial_share(longest_sum) };
+    let most_share = match problem.op.traits().second_look {
+        SecondLook::SerialSums => serial_share(longest_sum),
+        SecondLook::OtherModel => f64::INFINITY,
+        SecondLook::None => 0.0,
+    };
     let retry = |(verdict, candidate)| {
         after_second_look(verdict, most_share, candidate, |own| Ok(judge_all(std::slice::from_ref(own))?.remove(0)))
     };

@@ -91,6 +91,15 @@ fn write_addends(head: &Head, query: usize, keys: &Range<usize>, addends: &mut [
     addends[column(visible.end)..].fill(f64::NEG_INFINITY);
 }
 
+/// Whether any query of the head sees any of these keys.
+pub fn sees_any(head: &Head, is_among: impl Fn(usize) -> bool) -> bool {
+    let (keys, mut addends) = (0..head.sequence.keys.len(), vec![0.0; head.sequence.keys.len()]);
+    (0..head.sequence.queries.len()).any(|query| {
+        write_addends(head, query, &keys, &mut addends);
+        keys.clone().any(|key| is_among(key) && addends[key] != f64::NEG_INFINITY)
+    })
+}
+
 pub fn softmax(head: &Head, block: &Block) -> Softmax {
     let (products, factor) = (products(&head.q, head.k, block), score_factor(head.context));
     let [mut scores, mut p] = [(); 2].map(|()| Matrix::zeros(products.rows, products.cols));

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::context::Context;
+use super::exact;
 use super::panel::Panel;
 use super::settings::{Operand, Sequence};
 
@@ -28,6 +29,8 @@ pub struct Head<'a> {
     pub q: Panel,
     pub k: &'a Panel,
     pub v: &'a Panel,
+    /// Some query sees a key whose `k` or `v` is not finite. A kernel multiplies that key by zero for its other queries.
+    pub sees_special_value: bool,
 }
 
 /// Some queries, and the keys that any of them sees. Both count from the start of their sequence. A matrix over a block
@@ -44,7 +47,20 @@ impl Group<'_> {
 
     pub fn head(&self, index: usize) -> Head<'_> {
         let Self { context, sequence, k, v, .. } = self;
-        Head { context, sequence, index, q: context.panel(Operand::Q, sequence, index), k, v }
+        let head = Head {
+            context,
+            sequence,
+            index,
+            q: context.panel(Operand::Q, sequence, index),
+            k,
+            v,
+            sees_special_value: false,
+        };
+        Head {
+            sees_special_value: !(k.is_finite() && v.is_finite())
+                && exact::sees_any(&head, |key| !(k.finite[key] && v.finite[key])),
+            ..head
+        }
     }
 }
 

@@ -24,7 +24,7 @@ mod tensors;
 use self::infer::infer_settings;
 pub use self::place::Place;
 pub use self::settings::{AttentionSettings, Format, Operand, Sequence};
-use super::{BF16, BuiltIn, F16, F32, Sharding, Traits, WIDE, WIDE_OR_FP8, ranks::RANKS};
+use super::{BF16, BuiltIn, F16, F32, SecondLook, Sharding, Traits, WIDE, WIDE_OR_FP8, ranks::RANKS};
 use crate::{DtypeChoice, Param, Problem, Slot, Tensors};
 
 const MOST: i64 = i32::MAX as i64;
@@ -78,7 +78,12 @@ const BIAS: Slot = Slot { if_narrow: Some(BF16), ..Slot::following("bias", WIDE)
 
 pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "attention_fwd",
-    traits: Traits { sharding: Some(Sharding::Context), needed_products: Some(needed_products), ..Traits::PLAIN },
+    traits: Traits {
+        sharding: Some(Sharding::Context),
+        needed_products: Some(needed_products),
+        second_look: SecondLook::None,
+        ..Traits::PLAIN
+    },
     about: "`dropout(softmax(scale * q @ k^T + bias)) @ v`. A query that is padding, or sees no key, gives zeros and any `lse`",
     dims: &["batch", "sq", "sk", "heads", "d"],
     slots: &[Slot::fixed("q", &[F32, F16, BF16, DtypeChoice::E4m3], BF16), O, BIAS],
@@ -110,7 +115,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
 
 pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "attention_bwd",
-    traits: Traits { is_backward: true, has_two_models: true, ..FORWARD.traits },
+    traits: Traits { is_backward: true, second_look: SecondLook::OtherModel, ..FORWARD.traits },
     about: "The gradients of `attention_fwd`. They are judged on `q`, `k`, `v` and `do` alone, so a case file may leave out `o` and `lse`",
     slots: &[Slot::fixed("q", WIDE, BF16), Slot::following("bias", WIDE)],
     outputs: &["dq", "dk", "dv", "dqkv", "dkv", "dbias"],

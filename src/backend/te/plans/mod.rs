@@ -28,10 +28,10 @@ pub fn find(op: &str) -> Option<Plan> {
         "multi_cast_transpose" => cast::multi_cast_transpose,
         "dequantize" => cast::dequantize,
         "swizzle_scales" => cast::swizzle_scales,
-        // SAFETY: the arguments are those that transpose.h declares.
-        "transpose" => {
-            |run, _| unsafe { run.call("nvte_transpose", args![run.data(tensor::X), run.data(tensor::Y), Arg::Stream]) }
-        }
+        "transpose" => |run, _| {
+            // SAFETY: the arguments are those that transpose.h declares.
+            unsafe { run.call("nvte_transpose", args![run.data(tensor::X), run.data(tensor::Y), Arg::Stream]) }
+        },
         "amax_update" => cast::amax_update,
         "activation_fwd" => activation::forward,
         "activation_bwd" => activation::backward,

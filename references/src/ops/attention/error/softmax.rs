@@ -105,8 +105,6 @@ impl SoftmaxErrors {
             alibi_size: exact::alibi_slope(head).map_or(0.0, |slope| slope.abs() * head.sequence.keys.len() as f64),
             storage: if context.unfused { narrow_bound } else { 0.0 },
         };
-        // Even a hidden key's NaN reaches the output, because kernels multiply it by 0.
-        let keys_are_finite = head.k.is_finite() && head.v.is_finite();
 
         let product_bounds = product_error.bounds(&head.q, head.k, block);
         let [mut random, mut systematic] = [(); 2].map(|()| Matrix::zeros(softmax.p.rows, softmax.p.cols));
@@ -118,7 +116,10 @@ impl SoftmaxErrors {
                 #[inline(always)]
                 || model.row_errors(row, product_bounds.row(index), random.row_mut(index), systematic.row_mut(index)),
             );
-            rows.push(RowErrors { lse: errors.lse.undefined_if(!keys_are_finite || !head.q.finite[query]), ..errors });
+            rows.push(RowErrors {
+                lse: errors.lse.undefined_if(head.sees_special_value || !head.q.finite[query]),
+                ..errors
+            });
         }
         Self { random, systematic, rows }
     }
