@@ -179,6 +179,43 @@ class Checker:
             # Only the one case that says so reads as hardware.
             expect(page.locator("#list .hardware")).to_have_count(1)
 
+    def a_watched_step(self) -> None:
+        results = self.results("run")
+        failed = next(it for it in results["cases"] if it["status"] == "fail")
+        passed = next(it for it in results["cases"] if it["status"] == "pass")
+        results["cases"] = []
+        for order, (layer, op) in enumerate(
+            (layer, op) for layer in range(3) for op in ("mm", "mul")
+        ):
+            module = f"layers.{layer}.mlp"
+            call = {
+                "module": module,
+                "phase": "forward",
+                "step": 0,
+                "order": order,
+                "calls": 1,
+                "tensors": "",
+            }
+            own = {
+                "id": f"{op}/{module}/forward/sm90/emu",
+                "op": op,
+                "call": call,
+                "case_file": None,
+            }
+            results["cases"].append(
+                {**(failed if (layer, op) == (1, "mul") else passed), **own}
+            )
+        self.merged("watched", results)
+        with self.page("watched") as page:
+            expect(page.locator("#layers tbody th")).to_have_text(
+                ["layers.0", "layers.1", "layers.2"]
+            )
+            page.locator("#layers .bad").click()
+            expect(page.locator("#list > details")).to_contain_text(
+                ["mul/layers.1.mlp"]
+            )
+            expect(page.locator("#list > details")).to_have_count(1)
+
     def fifty_thousand_cases(self) -> None:
         results = self.results("run")
         own = results["cases"]
@@ -251,9 +288,9 @@ def cases_of_many_causes(template: Any) -> list[Any]:
 
 def every_cause_is_shown(page: Page) -> None:
     expect(page.locator("#cause-count")).to_have_text("9 causes of 18 failures")
-    worst = ["a trap", "[NaN or infinite] mismatch in y: a row of NaN"]
+    worst = ["a trap", "[wrong, NaN or infinite] mismatch in y: a row of NaN"]
     causes = page.locator("#causes button")
-    expect(causes).to_contain_text(worst + ["[up to 1024 ULPs]"] * 7)
+    expect(causes).to_contain_text(worst + ["[wrong, up to 1024 ULPs]"] * 7)
     for cause in causes.all():
         expect(cause).to_be_in_viewport(ratio=1)
     expect(page.locator("#matrix")).to_contain_text("(rsigma left out)")
@@ -303,7 +340,7 @@ def shares_and_dtypes_filter_rightly(page: Page) -> None:
         expect(page.locator("#count")).to_contain_text(f"{count} of 27")
     # The worst case of this cause is now another.
     page.get_by_role("searchbox").fill("rope bf16")
-    expect(page.locator("#causes button")).to_contain_text(["[up to 1 ULP]"])
+    expect(page.locator("#causes button")).to_contain_text(["[wrong, up to 1 ULP]"])
 
 
 def the_repeat_command_is_copied(page: Page) -> None:
@@ -375,6 +412,7 @@ def main() -> None:
         checker.a_run_with_failures()
         checker.many_causes()
         checker.hostile_text()
+        checker.a_watched_step()
         checker.fifty_thousand_cases()
     print("report.html works in Chromium")
 
