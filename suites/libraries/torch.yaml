@@ -122,7 +122,11 @@ policies:
       # The fewer threads share the rows, the longer each sum. With one thread, 4,099 rows are off by 6.5%.
       - {when: {dtype: {x: f16}, shape: {rows: ">4096"}}, output: dbeta, relative: 0.13}
       # A bf16 sum stops growing once it is 256 times its terms, and these terms do not average to zero.
-      - when: {dtype: {x: bf16}, shape: {rows: ">4096"}, fill: [uniform, positive, negative, equal]}
+      # With one thread, that loses 58% of 2,048 rows.
+      - when: {dtype: {x: bf16}, shape: {rows: ">1024"}, fill: &one-sided [uniform, positive, negative, equal]}
+        output: dbeta
+        relative: 0.8
+      - when: {dtype: {x: bf16}, shape: {rows: ">4096"}, fill: *one-sided}
         output: dbeta
         relative: 0.98
     reason: The CPU's LayerNorm backward sums dgamma and dbeta over the rows in the input's dtype.
