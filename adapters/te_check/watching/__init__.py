@@ -11,7 +11,7 @@ from .selection import Selection
 from .state import STATE, WATCHES
 
 if TYPE_CHECKING:
-    from .session import Watch
+    from .block import Watch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Path = Union[str, "os.PathLike[str]"]
@@ -37,7 +37,7 @@ def watch(
 
     A failure raises nothing: after the block, the returned object has `.passed`.
     """
-    from .session import Watch
+    from .block import Watch
 
     suites = [suite] if isinstance(suite, (str, os.PathLike)) else suite
     selection = Selection(modules, ops, steps, first)

@@ -21,7 +21,7 @@ from .structures import tensors_of
 if TYPE_CHECKING:
     import contextlib
 
-    from .session import Watch
+    from .block import Watch
 
 
 def _is_compiled(module: torch.nn.Module) -> bool:

@@ -20,7 +20,7 @@ from .replay import Log, Replay, arguments_of, child_name
 from .structures import have_same_bits, is_dense, storage_of, tensors_of
 
 if TYPE_CHECKING:
-    from .session import Watch
+    from .block import Watch
 
 Tensors = dict[str, torch.Tensor]
 

@@ -17,7 +17,7 @@ from .state import STATE
 from .structures import storage_of
 
 if TYPE_CHECKING:
-    from .session import Watch
+    from .block import Watch
 
 
 def has_no_data() -> bool:

@@ -6,9 +6,9 @@ import threading
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .block import Watch
     from .module_call import ModuleCall
     from .replay import Replay
-    from .session import Watch
 
 
 class ThreadState(threading.local):
