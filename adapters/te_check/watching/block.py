@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from . import triton_launches
 from .calls import Calls
 from .cases import device_of
 from .ledger import Call, Ledger, Place
@@ -62,6 +63,7 @@ class Watch:
                 self.calls.follow(self._model, "", undo)
             undo.enter_context(register_optimizer_step_pre_hook(lambda it, *_: self.places.enter_optimizer(it)))
             undo.enter_context(register_optimizer_step_post_hook(self._after_optimizer))
+            undo.enter_context(triton_launches.noticed_by(self))
             undo.enter_context(self._operations)
             self._undo, self.is_open = undo.pop_all(), True
         return self

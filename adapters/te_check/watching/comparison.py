@@ -15,9 +15,11 @@ from .gradients import Gradients, Region
 from .ledger import Place
 from .module_call import Edge, ModuleCall, Snapshot, edge_of, is_within
 from .operation import outline
+from .originals import original_functions
 from .places import joined, named_modules
 from .replay import Log, Replay, arguments_of, child_name
 from .structures import have_same_bits, is_dense, storage_of, tensors_of
+from .triton_launches import KernelInReference
 
 if TYPE_CHECKING:
     from .block import Watch
@@ -49,11 +51,17 @@ class Comparison:
         self.inputs: Tensors = {}
         #: The modules that ran as a part of this one, because the twin does not call them alike.
         self.absorbed: list[str] = []
+        #: Whether a patch has reached the twin too, through a function of the file that defines both.
+        self.is_patched = False
 
     def run(self) -> None:
         call = self.call
         try:
-            self._compare()
+            try:
+                self._compare()
+            except KernelInReference:
+                self.is_patched = True
+                self._compare()
         except Exception as error:  # noqa: BLE001 (the user's run must go on)
             why = str(error) if isinstance(error, CannotJudge) else f"its reference raised {error!r}"
             if self.watch.selection.takes([self.op], call.place.module, (self.op, outline(self.tensors))):
@@ -146,10 +154,15 @@ class Comparison:
         ):
             yield
 
-    def _as_in_the_call(self) -> Any:
-        if not torch.amp.is_autocast_available(self.device_type):
-            return contextlib.nullcontext()
-        return torch.autocast(self.device_type, self.autocast, self.autocast is not None, cache_enabled=False)
+    @contextlib.contextmanager
+    def _as_in_the_call(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if torch.amp.is_autocast_available(self.device_type):
+                is_cast = self.autocast is not None
+                stack.enter_context(torch.autocast(self.device_type, self.autocast, is_cast, cache_enabled=False))
+            if self.is_patched and isinstance(self.call.twin, torch.nn.Module):
+                stack.enter_context(original_functions(self.call.twin))
+            yield
 
     def judge(self, place: Place, finish: Callable[[Tensors, Tensors], Tensors], more: Tensors, got: Tensors) -> None:
         """The formula runs the twin, and then `finish` on the twin's results and on all of its own inputs."""

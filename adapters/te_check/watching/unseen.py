@@ -1,4 +1,4 @@
-"""Notices kernels that PyTorch does not dispatch, such as Triton's, by the tensors that they leave behind."""
+"""Notices kernels that PyTorch does not dispatch, such as an extension's, by the tensors that they leave behind."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from .structures import storage_of
 
 #: The op of such a kernel in the reports.
 UNSEEN = "unseen_kernel"
-REASON = "a kernel that PyTorch does not dispatch wrote a tensor; give its module a `reference`, or it a formula"
+ADVICE = "give its module a `reference`, or it a formula"
+REASON = f"a kernel that PyTorch does not dispatch wrote a tensor; {ADVICE}"
 #: Storages that are gone are dropped once there are this many entries, or twice as many as were left the last time.
 FEW = 4096
 
