@@ -1,7 +1,7 @@
 //! A GPU architecture, as its YAML file describes it. Code asks for features, never for a name.
 
 use serde::{Deserialize, Serialize};
-use te_check_references::{Fp8Flavour, Precision, named_enum};
+use te_check_references::{Fp8Flavour, MatrixCore, Precision, named_enum};
 
 /// The arch of adapters and command tests that get no GPU. It has no file.
 pub const CPU: &str = "cpu";
@@ -26,6 +26,8 @@ named_enum! {
         Mfma = "mfma",
         /// Conversions to FP8, and FP8 matrix cores.
         Fp8 = "fp8",
+        /// `mma.sync` converts FP8 to f16, so only another instruction reaches the FP8 cores.
+        Fp8AsF16 = "fp8_as_f16",
         Tf32 = "tf32",
         Mxfp8 = "mxfp8",
         Fp4 = "fp4",
@@ -49,13 +51,39 @@ pub struct Hardware {
     pub shared_bytes: u32,
     /// Those of [`Feature`], and `fnuz` if that is its FP8 flavour.
     pub features: Vec<String>,
+    /// The macros that describe its matrix cores to `kernels/prelude/matrix_core.h`.
+    pub core_macros: String,
 }
 
 impl Hardware {
-    pub fn new(name: &str, warp: u32, shared_bytes: u32, fp8: Fp8Flavour, features: &[Feature]) -> Self {
+    pub fn new(
+        name: &str,
+        warp: u32,
+        shared_bytes: u32,
+        fp8: Fp8Flavour,
+        features: &[Feature],
+        cores: &[MatrixCore],
+    ) -> Self {
         let flavour = (fp8 == Fp8Flavour::Fnuz).then(|| fp8.to_string());
         let features = features.iter().map(Feature::to_string).chain(flavour).collect();
-        Self { name: canonical_name(name), warp, shared_bytes, features }
+        let define = |input: &str| {
+            let figures = cores.iter().find(|core| core.inputs.contains(&input)).map(|core| {
+                format!("{}, {}, k{:?}, {}", core.products, core.fraction_bits, core.rounding, core.flushes)
+            });
+            format!("#define TE_CORE_{} {}\n", input.to_uppercase(), figures.unwrap_or_default())
+        };
+        let core_macros = MatrixCore::INPUTS.iter().copied().map(define).collect();
+        Self { name: canonical_name(name), warp, shared_bytes, features, core_macros }
+    }
+
+    /// The same with a feature, or without it.
+    pub fn with(&self, feature: Feature, has: bool) -> Self {
+        let mut changed = self.clone();
+        if has != self.has(feature) {
+            changed.features.retain(|name| name != feature.name());
+            changed.features.extend(has.then(|| feature.to_string()));
+        }
+        changed
     }
 
     pub fn has(&self, feature: Feature) -> bool {
@@ -66,12 +94,20 @@ impl Hardware {
 impl Arch {
     /// Plain f32 arithmetic, with no matrix core. No hosted kernel is built for it.
     pub fn cpu() -> Self {
-        let hardware = Hardware { name: CPU.to_owned(), warp: 1, shared_bytes: 0, features: Vec::new() };
+        let hardware = Hardware::new(CPU, 1, 0, Fp8Flavour::Ocp, &[], &[]);
         Self { vendor: Vendor::Cpu, fp8: Fp8Flavour::Ocp, precision: Precision::default(), hardware }
     }
 
     pub fn name(&self) -> &str {
         &self.hardware.name
+    }
+
+    /// Its matrix core for one of [`MatrixCore::INPUTS`], as an entry for that input alone.
+    pub fn core_of(&self, input: &str) -> Option<MatrixCore> {
+        let own = |core: &MatrixCore| {
+            Some(MatrixCore { inputs: vec![*core.inputs.iter().find(|it| **it == input)?], ..*core })
+        };
+        self.precision.matrix_cores.iter().find_map(own)
     }
 }
 

@@ -11,6 +11,7 @@ mod hunt;
 mod log;
 mod mutate;
 mod plan;
+mod probe;
 mod runner;
 mod shared_memory;
 mod suite;

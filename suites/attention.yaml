@@ -14,6 +14,18 @@ tests:
     shape: 5x150x131x2x40
     params: {format: thd, lengths: with_empty, mask: causal}
     layout: padded
+  # Every sequence has queries and keys, so that none can take another's place unnoticed.
+  - name: attention-varlen
+    op: *both
+    level: 1
+    shape: 4x150x150x2x64
+    params: {format: thd, lengths: ragged, mask: causal}
+  - name: attention-poisoned
+    op: *both
+    level: 1
+    shape: 3x37x150x2x64
+    params: [{lengths: ragged}, {mask: causal_bottom_right, window_left: 20}]
+    fill: poisoned
   - name: attention-packed
     op: *both
     level: 1
@@ -144,6 +156,25 @@ tests:
     level: 2
     shape: 1x96x96x2x192
     params: {d_v: 128, mask: [none, causal]}
+  # A kernel that takes its tiles of v from `d` goes wrong where the two differ.
+  - name: attention-value-widths
+    op: *both
+    level: 2
+    shape: [{batch: 1, sq: 40, sk: 40, heads: 2, d: [64, 128, 256]}]
+    params: {d_v: [16, 40, 96, 128, 160]}
+    exclude: [{d: 128, d_v: 128}]
+  - name: attention-poisoned
+    op: *both
+    level: 2
+    dtype: *narrow
+    shape: [3x70x200x2x64, 4x1x300x4x128]
+    params:
+      - {lengths: [ragged, with_empty], format: [bshd, sbhd], mask: [none, causal_bottom_right]}
+      - {lengths: ragged, format: thd, mask: causal_bottom_right, window_left: 3, kv_heads: 1}
+      - {mask: causal}
+      - {mask: causal_bottom_right, window_left: [0, 70]}
+      - {mask: arbitrary, kv_heads: [0, 1]}
+    fill: poisoned
   - name: attention-window
     op: *both
     level: 2

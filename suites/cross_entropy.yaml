@@ -26,6 +26,12 @@ tests:
     dtype: f32
     shape: 2x100000
     fill: minus_inf
+  - name: cross-entropy-poisoned
+    op: cross_entropy
+    level: 1
+    shape: 9x200
+    params: {reduction: mean, ignored: some}
+    fill: poisoned
   # The count of rows that are not ignored must stay on the device.
   - name: cross-entropy-modes
     op: cross_entropy
@@ -62,6 +68,13 @@ tests:
     shape: 9x200
     params: {reduction: [none, mean], ignored: some}
     fill: nan_rows
+  - name: cross-entropy-poisoned
+    op: cross_entropy
+    level: 2
+    dtype: *wide
+    shape: [11x1031, 6x40000]
+    params: {reduction: [none, sum], label_smoothing: [0, 0.1], ignored: some}
+    fill: poisoned
   - name: cross-entropy-widths
     op: cross_entropy
     level: 2

@@ -19,3 +19,5 @@ tests:
   - {name: huge, op: [permute, unpermute], level: 3, shape: 1000x1032, mode: huge}
   - {name: huge, op: gemm, level: 3, shape: 384x64x4128, params: {trans_b: true}, mode: huge}
   - {name: huge, op: [attention_fwd, attention_bwd], level: 3, shape: 3x64x64x24x128, mode: huge}
+  # In a list, one member has more than 2^31 elements.
+  - {name: huge, op: [scale, adam, sgd], level: 3, dtype: bf16, shape: 3, params: {sizes: 777+1000003+61}, mode: huge}

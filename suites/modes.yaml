@@ -1,5 +1,5 @@
 suite: modes
-description: Each family replayed from a graph, and repeated on grids that fill a GPU.
+description: Each family replayed from a graph, repeated on grids that fill a GPU, and run in other batches.
 tests:
   # Level 1
   - name: graph
@@ -33,6 +33,51 @@ tests:
     shape: 144x64x80
     params: {groups: 128+0+16}
     mode: graph
+  # Only the hosted kernels claim this property. To require it of yours, copy these entries with your own `backends`.
+  - name: batch-invariant
+    op: [activation_fwd, activation_bwd, layernorm_fwd, layernorm_bwd, rmsnorm_fwd, rmsnorm_bwd, cross_entropy]
+    level: 2
+    backends: &hosted [cuda, hip, emu]
+    shape: [37x264, 300x1031]
+    mode: batch_invariant
+  - name: batch-invariant
+    op: [softmax_fwd, softmax_bwd]
+    level: 2
+    backends: *hosted
+    shape: 5x2x9x200
+    mode: batch_invariant
+  - name: batch-invariant
+    op: gemm
+    level: 2
+    backends: *hosted
+    dtype: [bf16, e4m3]
+    shape: [144x528x80, 300x1024x256]
+    params: {trans_b: true}
+    mode: batch_invariant
+  - name: batch-invariant
+    op: [attention_fwd, attention_bwd]
+    level: 2
+    backends: *hosted
+    shape: 4x130x130x2x64
+    params: [{mask: causal}, {format: thd, lengths: ragged}]
+    mode: batch_invariant
+  # Elsewhere the emulated matrix cores keep every bit, so these cases are what tests an arch's error model without its GPU.
+  - name: bit-accurate
+    op: gemm
+    level: 2
+    backends: [emu]
+    dtype: [{a: bf16, d: f32}, {a: f16, d: f32}, {a: e4m3, d: f32}]
+    shape: 32x1024x32
+    params: {trans_b: true}
+    fill: [normal, positive, equal, outliers]
+    mode: bit_accurate
+  - name: bit-accurate
+    op: [attention_fwd, attention_bwd]
+    level: 2
+    backends: [emu]
+    shape: 1x40x200x1x64
+    fill: [normal, offset]
+    mode: bit_accurate
 
   # Level 3
   - name: repeat

@@ -49,6 +49,12 @@ tests:
     shape: [8x64, 37x29]
     params: {top_k: 3, probs: [false, true], dropped: [0, 5]}
     layout: [contiguous, unaligned]
+  - name: permute-poisoned
+    op: [permute, unpermute, unpermute_bwd]
+    level: 1
+    shape: 24x64
+    params: {top_k: 2, dropped: 20}
+    fill: poisoned
 
   # Level 2
   - name: router-dtypes
@@ -150,6 +156,13 @@ tests:
     shape: [17x136, 5x1031]
     params: [{top_k: 8, probs: true, dropped: 9}, {probs: true, out_rows: 7}]
     fill: [positive, integers, special]
+  - name: permute-poisoned
+    op: *unpermute
+    level: 2
+    dtype: *wide
+    shape: [40x136, 9x1032]
+    params: [{top_k: 3, probs: true, dropped: 20}, {probs: true, out_rows: 7}]
+    fill: poisoned
   - name: unpermute-widths
     op: *unpermute
     level: 2

@@ -41,6 +41,16 @@ tests:
     level: 2
     shape: {rows: 9, cols: [3, 31, 33, 64, 65, 255, 257, 511, 513, 1024, 1025, 2049, 4096, 8191]}
     fill: uniform
+  # A grid of a block for each row has more than 2^16 blocks here, and with 512 threads each more than 2^32 threads.
+  - name: norm-many-rows
+    op: *all
+    level: 2
+    shape: 65539x5
+  - name: norm-many-rows
+    op: *forward
+    level: 2
+    backends: [cuda, hip, te, torch, te-torch, jax, te-jax, adapter]
+    shape: 8388609x3
   # Whole runs of 8: every count of threads for a row, and rows that are too wide for a block's registers.
   - name: norm-whole-runs
     op: *all

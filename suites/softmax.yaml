@@ -20,6 +20,12 @@ tests:
     shape: 1x2x8x136
     params: {mask: *masks}
     fill: far_negative
+  - name: softmax-poisoned
+    op: softmax_fwd
+    level: 1
+    shape: 2x2x16x136
+    params: {mask: &hiding [causal, causal_bottom_right, arbitrary]}
+    fill: poisoned
   - name: softmax-strides
     op: *both
     level: 1
@@ -66,6 +72,13 @@ tests:
     shape: [1x1x32x32, 1x1x16x200]
     params: {scale: 0.3, mask: [causal, causal_bottom_right, arbitrary]}
     fill: [negative, special, far_negative, minus_inf]
+  - name: softmax-poisoned
+    op: softmax_fwd
+    level: 2
+    dtype: *wide
+    shape: [2x2x64x64, 1x2x37x21, 1x1x4x20016]
+    params: {mask: *hiding}
+    fill: poisoned
   - name: softmax-scales
     op: *both
     level: 2

@@ -209,7 +209,7 @@ for node in ast.parse(open(sys.argv[1]).read()).body:
         print(*ast.literal_eval(node.value))";
     let listed: Vec<serde_json::Value> =
         serde_json::from_str(&Scratch::new().run("ops --json").expect(0).stdout).unwrap();
-    for (backend, package) in [("torch", "torch"), ("te-torch", "te_torch"), ("jax", "jax")] {
+    for (backend, package) in [("torch", "torch"), ("te-torch", "te_torch"), ("te-jax", "te_jax"), ("jax", "jax")] {
         let path = format!("{}/adapters/te_check/libraries/{package}/__init__.py", env!("CARGO_MANIFEST_DIR"));
         let printed = std::process::Command::new("python3").args(["-c", print_exports, &path]).output().unwrap().stdout;
         let exports: Vec<_> = str::from_utf8(&printed).unwrap().split_whitespace().collect();

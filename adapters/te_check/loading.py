@@ -22,6 +22,7 @@ from .spelling import misspelt_ops, used_names
 LIBRARIES = {
     "torch": ("torch", "torch"),
     "jax": ("jax", "jax"),
+    "te-jax": ("te_jax", "'transformer_engine[jax]'"),
     "te-torch": ("te_torch", "'transformer_engine[pytorch]'"),
 }
 FRAMEWORKS = ("torch", "jax", "numpy", "plain")

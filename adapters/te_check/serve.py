@@ -12,6 +12,7 @@ from typing import Any, TextIO
 from .binding import Binding, as_mapping
 from .call import Call, Unsupported
 from .errors import CannotJudge
+from .huge import Huge, NoRoom, room_needed
 from .loading import Adapter
 
 PROTOCOL = 1
@@ -19,7 +20,7 @@ MOST_FRAMES = 6
 MOST_FILES_PER_MESSAGE = 200
 MOST_MESSAGE_CHARS = 4000
 #: Frames in these files are the same in every traceback.
-OWN_FILES = ("serve.py", "loading.py", "declaration.py", "formula_server.py", "tracing", "frameworks")
+OWN_FILES = ("serve.py", "loading.py", "huge.py", "declaration.py", "formula_server.py", "tracing", "frameworks")
 
 Message = dict[str, Any]
 
@@ -65,7 +66,7 @@ class Server:
             if request["request"] == "open":
                 self.adapter = Adapter(self.target, request["arch"], request["ops"], request.get("declared", []))
                 self.is_open = True
-                return {"reply": "ready", "protocol": PROTOCOL, **self.adapter.describe()}
+                return {"reply": "ready", "protocol": PROTOCOL, "huge": True, **self.adapter.describe()}
             if request["request"] == "formula":
                 from .formula_server import answer
 
@@ -77,6 +78,8 @@ class Server:
                 seconds = self.adapter.framework.time(lambda: self.adapter.invoke(self.binding), request["samples"])
                 return {"reply": "timed", "seconds": seconds}
             return self.compute(request)
+        except NoRoom as shortage:
+            return {"reply": "no_room", "reason": str(shortage)}
         except CannotJudge as refusal:
             return {"reply": "error", "message": _printable(str(refusal))}
         except (Unsupported, NotImplementedError) as refusal:
@@ -90,7 +93,8 @@ class Server:
 
     def compute(self, request: Message) -> Message:
         call, framework = Call(request, lambda reply: self.send({"reply": reply})), self.adapter.framework
-        binding = self.binding = Binding(self.adapter.functions[call.op], call)
+        huge = Huge(framework, call, request["huge"]) if "huge" in request else None
+        binding = self.binding = Binding(self.adapter.functions[call.op], huge.call if huge else call)
         given: set[str] = set()
         keys: list[str] = []
 
@@ -100,12 +104,20 @@ class Server:
             keys.extend(_printable(str(key)) for key in as_mapping(returned) or ())
             given.update(results, binding.written(returned) if framework.in_place else ())
             for name, value in results.items():
-                framework.store(call, name, value)
+                (huge or framework).store(call, name, value)
+
+        def work_on_copies() -> None:
+            assert huge, "only a huge case has copies"
+            with room_needed():
+                huge.spread()
+                work()
+                huge.gather()
 
         call.tensors = framework.stage(self.map(request["memory"]), call)
-        (framework.capture if call.capturing else framework.run)(work)
+        (framework.capture if call.capturing else framework.run)(work_on_copies if huge else work)
         omitted = [name for name in call.outputs if name not in given]
-        return {"reply": "done", "omitted": omitted, "keys": keys, "path": call.path}
+        done = {"reply": "done", "omitted": omitted, "keys": keys, "path": binding.call.path}
+        return {**done, "odd_copies": huge.odd_copies} if huge else done
 
     def map(self, memory: Message) -> memoryview:
         """The file is the same for the life of the process, and only grows."""

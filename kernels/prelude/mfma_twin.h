@@ -6,7 +6,7 @@
 //   C[i][j] and D[i][j] are register i % 4 of lane 16 * (i / 4) + j.
 //
 // For f32 a twin rounds after each product, as hardware does. For other types it adds the products exactly and
-// rounds once, where hardware truncates or flushes.
+// rounds once, unless it is to be bit-accurate.
 #pragma once
 
 namespace twin {
@@ -27,6 +27,15 @@ __attribute__((no_sanitize("undefined", "bounds-strict"))) MfmaSums mfma(Registe
   const int lane = threadIdx.x % 64, j = lane % 16;
   for (int index = 0; index < 4; ++index) {
     const int i = lane / 16 * 4 + index;
+    if constexpr (kIsBitAccurate<A>) {
+      float row[K], column[K];
+      for (int k = 0; k < K; ++k) {
+        row[k] = lanes[16 * (k / kInLane) + i].a[k % kInLane];
+        column[k] = lanes[16 * (k / kInLane) + j].b[k % kInLane];
+      }
+      c[index] = core_sum<A, B>(row, column, K, c[index]);
+      continue;
+    }
     double sum = c[index];
     for (int group = 0; group < 4; ++group) {
       const Operands &row = lanes[16 * group + i], &column = lanes[16 * group + j];

@@ -61,6 +61,10 @@ constexpr bool kHasFp8Step =
     false;
 #endif
 
+#ifdef TE_TARGET_EMU
+#include "prelude/matrix_core.h"
+#endif
+
 #if defined(TE_HAS_MFMA)
 constexpr bool kHasF32Step = true;
 #include "prelude/mfma.h"

@@ -27,7 +27,7 @@ TE_MMA(e5m2ocp, e5m2ocp, "m16n8k32", "e5m2.e5m2")
 
 #elif defined(TE_TARGET_EMU)
 
-// The twin adds a step's products exactly and rounds once. It does not truncate as hardware does.
+// The twin adds a step's products exactly and rounds once, unless it is to be bit-accurate.
 template <class A, class B>
 __attribute__((no_sanitize("undefined", "bounds-strict"))) void mma(float (&c)[4], const u32 (&a)[4],
                                                                     const u32 (&b)[2] TE_CALLER) {
@@ -43,6 +43,18 @@ __attribute__((no_sanitize("undefined", "bounds-strict"))) void mma(float (&c)[4
   }
   const Lanes<Fragments> lanes = exchange(mine, file, line);
   const int lane = threadIdx.x % kWarp, first = lane / 32 * 32;
+  if constexpr (kIsBitAccurate<A>) {
+    for (int item = 0; item < 4; ++item) {
+      float row[4 * kInLane], column[4 * kInLane];
+      for (int k = 0; k < 4 * kInLane; ++k) {
+        const int part = k / kInWord % 4, held = k / (4 * kInWord) * kInWord + k % kInWord;
+        row[k] = lanes[lane / 4 * 4 + part].row[item / 2][held];
+        column[k] = lanes[first + lane % 4 * 8 + item % 2 * 4 + part].column[held];
+      }
+      c[item] = mma_sync_sum<A, B>(row, column, 4 * kInLane, c[item]);
+    }
+    return;
+  }
   double sums[4] = {c[0], c[1], c[2], c[3]};
   for (int t = 0; t < 4; ++t) {
     const Fragments &rows = lanes[lane / 4 * 4 + t], &left = lanes[first + lane % 4 * 8 + t],

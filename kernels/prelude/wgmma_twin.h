@@ -1,7 +1,7 @@
 // The steps of wgmma.h on the CPU. They read descriptors as hardware does, in the 128-byte swizzle alone.
 //
-// Like the twin of `mma.sync`, a step adds its products exactly and rounds once. It is over when it returns, and needs
-// only its own warp.
+// Like the twin of `mma.sync`, a step adds its products exactly and rounds once, unless it is to be bit-accurate. It is
+// over when it returns, and needs only its own warp.
 #pragma once
 
 #define TE_UNCHECKED __attribute__((no_sanitize("undefined", "bounds-strict")))
@@ -76,6 +76,14 @@ struct Warpgroup {
         const Pair& cols = pairs[4 * eight + lane % 4];
         FragmentSums& fragment = sums[4 * part + eight / 2];
         float *upper = &fragment.at[0][eight % 2 * 2], *lower = &fragment.at[1][eight % 2 * 2];
+        if constexpr (kIsBitAccurate<T>) {
+          for (int item = 0; item < 4; ++item) {
+            float row[kFragment], column[kFragment], &sum = (item < 2 ? upper : lower)[item % 2];
+            for (int k = 0; k < kFragment; ++k) row[k] = rows[k][item / 2], column[k] = cols.at[k][item % 2];
+            sum = core_sum<T, T>(row, column, kFragment, sum);
+          }
+          continue;
+        }
         Two left = {upper[0], lower[0]}, right = {upper[1], lower[1]};
         for (int k = 0; k < kFragment; ++k) {
           left += rows[k] * double{cols.at[k][0]};

@@ -23,8 +23,8 @@ pub use number::{Dtype, DtypeChoice, FloatFormat, Fp8Flavour};
 pub use ops::Op;
 pub use precision::{Concession, CoreRounding, MatrixCore, Precision, PrecisionRule, Rounding, RoundingMode};
 pub use problem::{
-    Choice, Dim, Flag, HUGE_ELEMENTS, Integer, Invalid, Key, Layout, Mode, Param, ParamKind, Problem, Real, Repeated,
-    Role, Sizes, Slot, TensorSpec, Value,
+    Batch, Choice, Dim, Flag, HUGE_ELEMENTS, Integer, Invalid, Key, Layout, Mode, Param, ParamKind, Problem, Real,
+    Repeated, Role, Sizes, Slot, TensorSpec, Value,
 };
 pub use tensor::{Tensor, Tensors};
 pub use verdict::{Candidate, Slack, Verdict, judge};

@@ -198,4 +198,12 @@ pub struct MatrixCore {
 
 impl MatrixCore {
     pub const INPUTS: &[&str] = &["tf32", "f16", "bf16", "fp8", "mxfp8", "fp4"];
+
+    /// As the keys of an arch file, without those that have their default.
+    pub fn figures(&self) -> String {
+        let rounding = (self.rounding != CoreRounding::Truncate).then(|| format!(", rounding: {}", self.rounding));
+        let (products, bits, flushes) =
+            (self.products, self.fraction_bits, if self.flushes { ", flushes: true" } else { "" });
+        format!("products: {products}, fraction_bits: {bits}{}{flushes}", rounding.unwrap_or_default())
+    }
 }

@@ -90,6 +90,15 @@ impl Tensor {
         Self::from_bytes(dtype, shape, bytes)
     }
 
+    /// A copy with NaN at the indices that are ignored.
+    pub(crate) fn with_nan_where(&self, is_ignored: impl Fn(usize) -> bool + Sync) -> Self {
+        Self::from_codes(
+            self.dtype(),
+            self.shape(),
+            |i| if is_ignored(i) { self.dtype().poison() } else { self.code(i) },
+        )
+    }
+
     pub fn dtype(&self) -> Dtype {
         self.dtype
     }

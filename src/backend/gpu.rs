@@ -5,12 +5,6 @@ use te_check_references::{Fp8Flavour, Precision};
 use super::{cuda, hip};
 use crate::arch::{Arch, Hardware, Vendor};
 
-const NO_DRIVER: &str = if cfg!(feature = "hip") {
-    "no NVIDIA driver (libcuda.so.1) was found, and the HIP runtime reports no device"
-} else {
-    "no NVIDIA driver (libcuda.so.1) and no AMD GPU was found"
-};
-
 #[derive(Clone, Debug)]
 pub struct Gpu {
     pub ordinal: usize,
@@ -26,16 +20,16 @@ pub struct Gpu {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum NoGpu {
-    #[error("{NO_DRIVER}")]
+    #[error("no NVIDIA driver (libcuda.so.1) and no AMD GPU was found")]
     NoDriver,
     #[error("{0}")]
     Failed(String),
 }
 
 impl Gpu {
-    /// For a GPU that has no arch file. It has no feature and no matrix core, so it is held to plain f32 arithmetic.
-    pub fn strict_arch(&self) -> Arch {
-        let hardware = Hardware::new(&self.arch, self.warp, self.shared_bytes, self.fp8, &[]);
+    /// What the driver says of it, with no feature and no matrix core.
+    pub fn plain_arch(&self) -> Arch {
+        let hardware = Hardware::new(&self.arch, self.warp, self.shared_bytes, self.fp8, &[], &[]);
         Arch { vendor: self.vendor, fp8: self.fp8, precision: Precision::default(), hardware }
     }
 }

@@ -27,7 +27,7 @@ use te_check_reports::{Failure, FailureKind};
 
 pub use self::emu::{DEADLINE_SIGNAL, report_faults};
 pub use self::gpu::{Gpu, NoGpu, find_gpus};
-pub use self::hosted::{Ceilings, Sources, cache_folder};
+pub use self::hosted::{Ceilings, Instruction, MatrixSteps, Sources, Step, cache_folder};
 use self::timing::Times;
 use self::trials::Trial;
 use crate::arch::{Arch, Hardware, Vendor};
@@ -43,6 +43,7 @@ named_enum! {
         Torch = "torch",
         TeTorch = "te-torch",
         Jax = "jax",
+        TeJax = "te-jax",
         /// A user's own.
         Adapter = "adapter",
     }
@@ -58,14 +59,9 @@ impl Engine {
         }
     }
 
-    /// Why this build cannot run it, although runners and lists may name it.
-    pub fn absence(self) -> Option<&'static str> {
-        hip::ABSENCE.filter(|_| self == Self::Hip)
-    }
-
     /// Whether it is a process that speaks the adapter protocol. It then runs on any GPU, or on the CPU.
     pub fn is_adapter(self) -> bool {
-        matches!(self, Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter)
+        matches!(self, Self::Torch | Self::TeTorch | Self::TeJax | Self::Jax | Self::Adapter)
     }
 
     /// Whether it runs the kernels in `kernels/`.
@@ -82,7 +78,9 @@ impl Engine {
         layers::plain_problems(&Problem::new(op)).iter().all(|plain| match self {
             Self::Cuda | Self::Hip | Self::Emu => hosted::has_op(plain.op.name()),
             Self::Te => te::has_op(plain.op.name()),
-            Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter => adapter::has_op(self, plain.op.name()),
+            Self::Torch | Self::TeTorch | Self::TeJax | Self::Jax | Self::Adapter => {
+                adapter::has_op(self, plain.op.name())
+            }
         })
     }
 
@@ -98,7 +96,9 @@ impl Engine {
             Self::Emu => Box::new(hosted::Hosted::new(Box::new(emu::Emu::open()?), sources)),
             // SAFETY: the caller vouches for the other threads.
             Self::Te => Box::new(unsafe { te::Te::open(gpu) }?),
-            Self::Torch | Self::TeTorch | Self::Jax | Self::Adapter => Box::new(adapter::Adapter::open(self)?),
+            Self::Torch | Self::TeTorch | Self::TeJax | Self::Jax | Self::Adapter => {
+                Box::new(adapter::Adapter::open(self)?)
+            }
         })
     }
 }

@@ -9,6 +9,8 @@ use te_check_reports::{Outcome, terminal};
 use crate::arch::Arch;
 use crate::backend::{self, BackendSpec, Engine, Gpu};
 use crate::plan::placed;
+use crate::probe::disagreements;
+use crate::probe::unknown::{self, arch_of};
 use crate::runner::Worker;
 use crate::runner::probe::small_case;
 use crate::suite::Suites;
@@ -42,7 +44,7 @@ pub fn main(args: Args) -> Result<Outcome> {
     let variants = built_in.iter().filter(|it| it.names.len() > 1 || it.name() == Engine::Adapter.name()).collect_vec();
     for backend in &suites.backends.iter().filter(|it| !variants.contains(it)).filter_map(|it| it.spec()).collect_vec()
     {
-        let usable = |gpu: &&Gpu| backend.engine != Engine::Emu && backend.engine.runs(&suites.arch_of(gpu));
+        let usable = |gpu: &&Gpu| backend.engine != Engine::Emu && backend.engine.runs(&arch_of(&suites, gpu));
         for gpu in gpus.iter().filter(usable).map(Some).pad_using(1, |_| None) {
             let report = probe(&suites, backend, gpu);
             working += usize::from(report.is_ok());
@@ -52,7 +54,18 @@ pub fn main(args: Args) -> Result<Outcome> {
             );
         }
     }
-    gpus.iter().filter_map(|gpu| suites.note_on(&suites.arch_of(gpu))).unique().for_each(|note| say("note", &note));
+    for gpu in gpus.iter().unique_by(|gpu| &gpu.arch) {
+        let Ok(file) = suites.arch(&gpu.arch) else { continue };
+        let finding = match unknown::probed(gpu).map(|measured| disagreements(&file, &measured)) {
+            Ok(found) if found.is_empty() => "add as its arch file says".to_owned(),
+            Ok(found) => {
+                format!("disagree with its arch file; `te-check probe` prints one that fits\n{}", found.join("\n"))
+            }
+            Err(why) => format!("cannot be measured: {why:#}"),
+        };
+        say("cores", &format!("the matrix cores of {} {finding}", gpu.arch));
+    }
+    unknown::notes().iter().for_each(|note| say("note", note));
     Ok(if working > 0 { Outcome::NothingFailed } else { Outcome::Incomplete })
 }
 
@@ -60,7 +73,8 @@ pub fn main(args: Args) -> Result<Outcome> {
 fn probe(suites: &Suites, backend: &BackendSpec, gpu: Option<&Gpu>) -> Result<String> {
     let is_adapter = backend.engine.is_adapter();
     let without_gpu = || if is_adapter { Arch::cpu().into() } else { suites.archs[0].clone() };
-    let (arch, ordinal) = (&*gpu.map_or_else(without_gpu, |gpu| suites.arch_of(gpu)), gpu.map_or(0, |gpu| gpu.ordinal));
+    let (arch, ordinal) =
+        (&*gpu.map_or_else(without_gpu, |gpu| arch_of(suites, gpu)), gpu.map_or(0, |gpu| gpu.ordinal));
     let mut worker = Worker::start(&placed(backend.clone(), arch, ordinal), ordinal, None)?;
     // An adapter need not have the small case's op.
     if !is_adapter {

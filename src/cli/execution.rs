@@ -116,6 +116,7 @@ impl ExecutionArgs {
                 jobs: self.jobs.map_or(cores.max(gpus), NonZeroUsize::get),
                 emu_limit: selection.emu_limit,
                 grades: true,
+                cases_are_named: !selection.ids.is_empty() || !suites.tests_are_built_in,
             },
             rules: &suites.rules,
             pool: Pool::open(plan, self.kernels.clone(), probe, gpu_workers)?,

@@ -12,12 +12,14 @@ mod diff;
 mod doctor;
 mod execution;
 mod explain;
+mod explore;
 mod list;
 mod matrix;
 mod merge;
 mod mutate;
 mod ops;
 mod out;
+mod probe;
 mod publish;
 mod rerun;
 mod resume;
@@ -57,6 +59,7 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run::Args>),
+    Explore(Box<explore::Args>),
     List(Box<list::Args>),
     Ops(ops::Args),
     Check(check::Args),
@@ -70,6 +73,7 @@ enum Command {
     Mutate(Box<mutate::Args>),
     Bench(Box<bench::Args>),
     Matrix(matrix::Args),
+    Probe(probe::Args),
     Doctor(doctor::Args),
     Schema(schema::Args),
     Completions(completions::Args),
@@ -106,6 +110,7 @@ pub fn main() -> ExitCode {
     };
     let outcome = match cli.command {
         Command::Run(args) => Ok(run::main(&args)),
+        Command::Explore(args) => explore::main(&args),
         Command::List(args) => list::main(*args),
         Command::Ops(args) => ops::main(&args),
         Command::Check(args) => check::main(args),
@@ -121,6 +126,7 @@ pub fn main() -> ExitCode {
         Command::Bench(args) => bench::main(&args),
         Command::Matrix(args) => matrix::main(args),
         Command::Supervise { arguments } => crate::runner::supervise(&arguments).map(|()| Outcome::NothingFailed),
+        Command::Probe(args) => probe::main(&args),
         Command::Doctor(args) => doctor::main(args),
         Command::Schema(args) => Ok(schema::main(&args)),
         Command::Completions(args) => Ok(completions::main(&args)),

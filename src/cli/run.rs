@@ -169,8 +169,7 @@ fn judge(args: &Args, folder: &mut Folder, source: Option<&PathBuf>, in_place: I
     records.sort_by_cached_key(|record| places.get(&record.case.id).copied().unwrap_or(usize::MAX));
 
     run.seconds = clock.elapsed().as_secs_f64();
-    let unknown = plan.targets.iter().filter_map(|target| suites.note_on(target.arch())).unique().collect();
-    run.notes = [suites.notes.clone(), unknown, runner.pool.notes()].concat();
+    run.notes = [suites.notes.clone(), crate::probe::unknown::notes(), runner.pool.notes()].concat();
     run.tested = runner.pool.tested(run.runner.as_deref());
     run.asked = Request { selection: &selection, suites: &suites, plan: &plan, runner: &runner }.asked(&records);
     run.missing = asked::gaps(&run.asked, &records);

@@ -52,7 +52,8 @@ pub fn main(mut args: Args) -> Result<Outcome> {
     let stepped = |problem: &Problem, case: &Case| {
         terminal::print(&format!("{:>19}: {}", plural(elements(problem), "element"), case.id))
     };
-    let Shrunk { case, ran, tries, is_minimal, .. } = shrink(&runner, &prepared.plan.cases[0], args.tries, stepped)?;
+    let Shrunk { case, ran, tries, is_minimal, .. } =
+        shrink(&runner, &prepared.plan.cases[0], |tries| tries < args.tries, stepped)?;
 
     let (mut record, problem) = (ran.record, case.pinned().expect("only a problem shrinks"));
     let tensors = ran.inputs.into_iter().chain(ran.outputs.unwrap_or_default()).collect();

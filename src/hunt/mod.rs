@@ -3,5 +3,6 @@
 pub mod audit;
 pub mod bisect;
 pub mod explain;
+pub mod explore;
 mod in_force;
 pub mod shrink;

@@ -10,6 +10,7 @@ use te_check_reports::Execution;
 use super::machine;
 use crate::arch::{Arch, CPU, Vendor, canonical_name};
 use crate::backend::{BackendSpec, Engine, Gpu, NoGpu, adapter, find_gpus};
+use crate::probe::unknown::arch_of;
 use crate::suite::{Backend, Base, RunnerType, Suites};
 
 /// What a machine with no GPU driver emulates: one arch of each warp width and FP8 flavour.
@@ -89,7 +90,7 @@ impl<'a> Targets<'a> {
     fn places(&self, archs: &[String]) -> Result<Vec<Place>> {
         let present = |name: &str| self.gpus().ok()?.iter().find(|gpu| gpu.arch == canonical_name(name));
         let arch = |name: &str| {
-            self.suites.arch(name).or_else(|unknown| present(name).map(|gpu| self.suites.arch_of(gpu)).ok_or(unknown))
+            self.suites.arch(name).or_else(|unknown| present(name).map(|gpu| arch_of(self.suites, gpu)).ok_or(unknown))
         };
         let place = |name: &String| (canonical_name(name) != CPU).then(|| arch(name)).transpose();
         Ok(archs.iter().map(place).try_collect()?)
@@ -110,11 +111,6 @@ impl<'a> Targets<'a> {
 
         let mut targets = Vec::new();
         for backend in &backends {
-            if let Some(absence) = backend.spec().and_then(|spec| spec.engine.absence())
-                && self.presence == Presence::Required
-            {
-                bail!("{absence}; `--backend emu` with an --arch emulates any GPU");
-            }
             let own = if archs.is_empty() { self.default_archs(backend)? } else { archs.clone() };
             let fitting =
                 own.iter().filter(|arch| backend.runs(arch.as_deref())).unique_by(|&arch| name(arch)).collect_vec();
@@ -170,7 +166,7 @@ impl<'a> Targets<'a> {
             return Ok(archs.iter().filter_map(|arch| Engine::native_to(arch)).unique().collect());
         }
         match self.gpus() {
-            Ok(gpus) => return Ok(Engine::native_to(&self.suites.arch_of(&gpus[0])).into_iter().collect()),
+            Ok(gpus) => return Ok(Engine::native_to(&arch_of(self.suites, &gpus[0])).into_iter().collect()),
             Err(why @ NoGpu::Failed(_)) if self.presence == Presence::Required => {
                 bail!("{why}; use --backend emu to emulate a GPU")
             }
@@ -184,7 +180,7 @@ impl<'a> Targets<'a> {
             return self.places(&EMULATED_BY_DEFAULT.map(str::to_owned));
         }
         match self.gpus() {
-            Ok(gpus) => Ok(gpus.iter().map(|gpu| Some(self.suites.arch_of(gpu))).collect()),
+            Ok(gpus) => Ok(gpus.iter().map(|gpu| Some(arch_of(self.suites, gpu))).collect()),
             Err(NoGpu::NoDriver) if backend.runs(None) => Ok(vec![None]),
             Err(_) if self.presence == Presence::Optional => Ok(self.suites.archs.iter().cloned().map(Some).collect()),
             Err(why) => bail!("the backend {} needs a GPU, but {why}; `te-check doctor` says more", backend.name()),

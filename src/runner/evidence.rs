@@ -21,6 +21,8 @@ pub struct Evidence {
     pub folder: PathBuf,
     /// The logs that earlier runs wrote there, which this one may replace.
     pub replaceable: HashSet<String>,
+    /// Whether the first failures get a case file.
+    pub saves_files: bool,
     /// The options of this run that a repeat needs too, quoted for a shell, each after a space.
     options: String,
     /// `--timeout`, if it was given.
@@ -37,6 +39,7 @@ impl Evidence {
         Self {
             folder,
             replaceable: HashSet::new(),
+            saves_files: true,
             options: quoted.collect(),
             timeout,
             saved: Mutex::default(),
@@ -86,7 +89,7 @@ impl Evidence {
             return;
         }
         let Some(failure) = record.failures.first() else { return };
-        let Some(outputs) = outputs.filter(|_| record.status == Status::Fail) else { return };
+        let Some(outputs) = outputs.filter(|_| self.saves_files && record.status == Status::Fail) else { return };
         let tensors: Tensors = inputs.clone().into_iter().chain(outputs.clone()).collect();
         if tensors.values().map(|tensor| tensor.bytes().len()).sum::<usize>() > MOST_CASE_FILE_BYTES {
             return;

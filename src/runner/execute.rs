@@ -5,12 +5,11 @@ use std::time::Instant;
 use anyhow::Result;
 use itertools::Itertools;
 use te_check_references::{Mode, Problem, TensorSpec, Tensors};
-use te_check_reports::{Record, Status};
+use te_check_reports::{Execution, Record, Status};
 
-use super::composed;
 use super::judgement::{CaseRules, enter_hashes, left_out};
 use super::worker::{Attempt, Request};
-use super::{Runner, default_timeout};
+use super::{Runner, composed, default_timeout, invariance};
 use crate::backend::Stop;
 use crate::plan::Case;
 use crate::plan::cost::Size;
@@ -67,9 +66,9 @@ impl Runner<'_> {
         let gibibytes = |bytes: usize| bytes as f64 / f64::from(1 << 30);
         if let Some(reason) = self.case_rules(case, Some(problem)).treatment(None).skip {
             Some((Status::Skipped, reason.to_owned()))
-        } else if problem.mode == Mode::Huge && !case.target.backend.spec().is_some_and(|spec| spec.engine.is_hosted())
-        {
-            Some((Status::Skipped, "`mode: huge` is for the hosted kernels".to_owned()))
+        } else if let Some(needed) = self.host_bytes_of_copies(case, problem).filter(|&it| it > self.memory.total) {
+            let status = if self.options.cases_are_named { Status::NotRun } else { Status::Skipped };
+            Some((status, format!("on the CPU, `mode: huge` needs {:.0} GiB of host memory for it", gibibytes(needed))))
         } else if size.too_large_for(case, self.options.emu_limit) {
             let limit = self.options.emu_limit;
             Some((
@@ -82,6 +81,13 @@ impl Runner<'_> {
         } else {
             None
         }
+    }
+
+    /// A built-in suite's huge cases are meant for GPUs. The CPU takes them only with room for a reference implementation,
+    /// which keeps several f32 copies of each tensor.
+    fn host_bytes_of_copies(&self, case: &Case, problem: &Problem) -> Option<usize> {
+        let bytes = problem.huge().filter(|_| case.target.execution() == Execution::Cpu)?.bytes();
+        Some(if self.options.cases_are_named { bytes + bytes / 2 } else { 8 * bytes })
     }
 
     fn run_with_retries(&self, problem: &Problem, size: Size, cases: &[&Case]) -> Result<Vec<Record>> {
@@ -116,8 +122,13 @@ impl Runner<'_> {
 
     /// Has the case's backend compute the problem, or time it if `samples` is not 0.
     pub(super) fn compute(&self, case: &Case, problem: &Problem, inputs: &Tensors, samples: u32) -> Result<Attempt> {
+        if problem.mode == Mode::BatchInvariant && samples == 0 {
+            return invariance::compute(problem, inputs, |problem, inputs| self.compute(case, problem, inputs, 0));
+        }
         let timeout = self.case_rules(case, Some(problem)).treatment(None).timeout;
-        let timeout = timeout.or(self.options.timeout).unwrap_or(default_timeout(false));
+        // An adapter makes and compares the copies of a huge case within the time of its launch.
+        let usual = default_timeout(false) * if problem.mode == Mode::Huge { 10 } else { 1 };
+        let timeout = timeout.or(self.options.timeout).unwrap_or(usual);
         let (hardware, rounds) = (&case.target.arch().hardware, self.options.repeat);
         composed::compute(problem, inputs, &|rank, problem, inputs| {
             let mut attempt =

@@ -9,6 +9,7 @@ mod examine;
 mod execute;
 mod gpus;
 pub mod interrupt;
+mod invariance;
 pub mod judgement;
 pub mod memory;
 mod pool;
@@ -57,6 +58,8 @@ pub struct Options {
     pub emu_limit: usize,
     /// Whether failures are graded. A command that only asks whether a case fails saves that search.
     pub grades: bool,
+    /// The user chose them by their ids or in a suite, and did not take the built-in tests.
+    pub cases_are_named: bool,
 }
 
 pub struct Runner<'a> {

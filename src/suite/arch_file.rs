@@ -1,5 +1,6 @@
-//! Reads the keys that describe an arch.
+//! Reads and writes the keys that describe an arch.
 
+use itertools::Itertools;
 use te_check_references::{CoreRounding, MatrixCore, Precision, names};
 
 use super::node::{Fields, Node, Read};
@@ -14,25 +15,35 @@ pub fn read(fields: Fields) -> Read<Arch> {
     let shared_bytes = fields.required("shared_memory")?.value("a number of bytes", |&bytes| bytes > 0)?;
     let features: Vec<_> =
         fields.list("features").iter().map(|node| feature(node, vendor, warp)).collect::<Read<_>>()?;
-    Ok(Arch {
-        vendor,
-        fp8,
-        precision: Precision {
-            matrix_cores: fields.list("matrix_cores").iter().map(matrix_core).collect::<Read<_>>()?,
-            ..Precision::default()
-        },
-        hardware: Hardware::new(&name, warp, shared_bytes, fp8, &features),
-    })
+    let matrix_cores: Vec<_> = fields.list("matrix_cores").iter().map(matrix_core).collect::<Read<_>>()?;
+    let hardware = Hardware::new(&name, warp, shared_bytes, fp8, &features, &matrix_cores);
+    Ok(Arch { vendor, fp8, precision: Precision { matrix_cores, ..Precision::default() }, hardware })
 }
 
-/// It gives the arch as the text of a file.
-pub fn note_on_missing(Arch { vendor, fp8, hardware, .. }: &Arch) -> String {
+/// Its keys other than `matrix_cores`, each with its value, and then the entries of that one.
+fn entries(Arch { vendor, fp8, precision, hardware }: &Arch) -> (Vec<String>, Vec<String>) {
     let Hardware { name, warp, shared_bytes, .. } = hardware;
-    format!(
-        "{name} has no arch file, so it got a strict profile with no features and no matrix cores; to change that, \
-         start from `{{arch: {name}, vendor: {vendor}, warp: {warp}, shared_memory: {shared_bytes}, fp8: {fp8}}}` \
-         and give the file with --suite"
-    )
+    let features = Feature::ALL.iter().filter(|&&feature| hardware.has(feature)).join(", ");
+    let keys = format!(
+        "arch: {name};vendor: {vendor};warp: {warp};shared_memory: {shared_bytes};fp8: {fp8};features: [{features}]"
+    );
+    let core = |core: &MatrixCore| {
+        let assumed = if core.assumed { ", assumed: true" } else { "" };
+        format!("{{inputs: [{}], {}{assumed}}}", core.inputs.join(", "), core.figures())
+    };
+    (keys.split(';').map(str::to_owned).collect(), precision.matrix_cores.iter().map(core).collect())
+}
+
+/// The text of its file.
+pub fn written(arch: &Arch) -> String {
+    let (keys, cores) = entries(arch);
+    let cores = cores.iter().map(|core| format!("\n  - {core}")).pad_using(1, |_| " []".to_owned()).join("");
+    format!("{}\nmatrix_cores:{cores}", keys.join("\n"))
+}
+
+pub fn in_one_line(arch: &Arch) -> String {
+    let (keys, cores) = entries(arch);
+    format!("{{{}, matrix_cores: [{}]}}", keys.join(", "), cores.join(", "))
 }
 
 fn feature(node: &Node, vendor: Vendor, warp: u32) -> Read<Feature> {

@@ -1,6 +1,6 @@
 //! From YAML to tests, archs, backends and rules. `docs/suites.md` has the format.
 
-mod arch_file;
+pub mod arch_file;
 mod backends;
 mod command;
 mod default_tests;

@@ -15,7 +15,6 @@ use super::test::{self, Test};
 use super::yaml::Document;
 use super::{arch_file, default_tests, files};
 use crate::arch::{Arch, CPU, canonical_name};
-use crate::backend::Gpu;
 
 const SUITE_KEYS: &[&str] = &["suite", "description", "tests", "backends", "precision", "tolerances", "policies"];
 
@@ -181,16 +180,6 @@ impl Suites {
     pub fn arch(&self, name: &str) -> Result<Arc<Arch>, UnknownName> {
         let found = self.archs.iter().find(|arch| arch.name() == canonical_name(name));
         found.cloned().ok_or_else(|| UnknownName::new("arch", name, self.archs.iter().map(|arch| arch.name())))
-    }
-
-    /// The arch of its file, or else a strict one made from what the GPU reports.
-    pub fn arch_of(&self, gpu: &Gpu) -> Arc<Arch> {
-        self.arch(&gpu.arch).unwrap_or_else(|_| Arc::new(gpu.strict_arch()))
-    }
-
-    /// What the reports must say if that arch has no file.
-    pub fn note_on(&self, arch: &Arch) -> Option<String> {
-        (arch.name() != CPU && self.arch(arch.name()).is_err()).then(|| arch_file::note_on_missing(arch))
     }
 
     pub fn backend(&self, name: &str) -> Result<Arc<Backend>, UnknownName> {

@@ -17,6 +17,16 @@ backends:
   unfused:
     base: te-torch
     env: {NVTE_FLASH_ATTN: 0, NVTE_FUSED_ATTN: 0, TE_CHECK_TE_ATTENTION: unfused}
+  # ROCm's builds have these kernels in Triton too. NVIDIA's ignore the variables.
+  triton:
+    base: te-torch
+    ops: ["*norm_*", "*quantize", "*gemm"]
+    env:
+      NVTE_USE_RMSNORM_TRITON: 1
+      NVTE_USE_LAYERNORM_TRITON: 1
+      NVTE_USE_CAST_TRANSPOSE_TRITON: 1
+      NVTE_USE_DEQUANTIZE_TRITON: 1
+      NVTE_USE_GEMM_TRITON: 1
 
 # Nothing here is known of AMD's builds.
 x-cuda: &cuda {backend: te-torch, arch: "sm*"}

@@ -39,6 +39,14 @@ class Framework(ABC):
         """Does the work on the staged tensors, and leaves the results in the shared memory."""
         work()
 
+    def repeated(self, tensor: Any, axis: int, copies: int) -> Any:
+        """A new tensor, with that many copies of this one along the axis."""
+        raise Unsupported("`mode: huge` needs the tensors of PyTorch, JAX or NumPy")
+
+    def bits(self, tensor: Any) -> Any:
+        """The same elements as integers, which compare equal even where they are NaN."""
+        return tensor.view(f"int{8 * tensor.dtype.itemsize}")
+
     def capture(self, work: Callable[[], None]) -> None:
         raise Unsupported("an adapter captures graphs only with PyTorch on a GPU")
 

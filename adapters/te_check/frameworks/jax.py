@@ -33,6 +33,9 @@ class Tensors(Framework):
     def store(self, call: Call, name: str, value: Any) -> None:
         numpy.write(numpy.view(self.memory, call.specs[name]), call.specs[name], value)
 
+    def repeated(self, tensor: Any, axis: int, copies: int) -> Any:
+        return jax.numpy.tile(tensor, [copies if at == axis else 1 for at in range(tensor.ndim)])
+
     def time(self, work: Callable[[], Any], samples: int) -> list[float]:
         """JAX shows no stream to put events on, so this adds up the kernels that its profiler saw."""
         evict = jax.jit(lambda byte: jax.numpy.full(EVICTING_BYTES, byte))

@@ -44,3 +44,6 @@ class Tensors(Framework):
 
     def store(self, call: Call, name: str, value: Any) -> None:
         write(call.tensors[name], call.specs[name], value)
+
+    def repeated(self, tensor: Any, axis: int, copies: int) -> Any:
+        return np.concatenate([tensor] * copies, axis)

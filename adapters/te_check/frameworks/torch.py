@@ -75,6 +75,13 @@ class Tensors(Framework):
         work()
         self._copy_back()
 
+    def repeated(self, tensor: torch.Tensor, axis: int, copies: int) -> torch.Tensor:
+        counts = [copies if at == axis else 1 for at in range(tensor.ndim)]
+        return self.bits(tensor).repeat(counts).view(tensor.dtype)
+
+    def bits(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+
     def _copy_back(self) -> None:
         if self.on_gpu:
             torch.cuda.synchronize()

@@ -13,6 +13,8 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE)
 
 
+#: What XLA and Transformer Engine put before a message, to say where it came from.
+ORIGIN = re.compile(r"^(\w+: XLA FFI call failed: )?\S+:\d+ in function \S+: ")
 #: A message with one of these is a fault, whatever else it says.
 FAULT = _any_of(
     r"(CUDA|HIP|NCCL|NVRTC|hipRTC)( driver)?[ _]error",
@@ -47,7 +49,7 @@ def refusals() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError, AssertionError) as error:
-        message = re.sub(r"^\S+:\d+ in function \S+: ", "", str(error).strip())
+        message = ORIGIN.sub("", str(error).strip())
         first_line = message.partition("\n")[0]
         is_check = isinstance(error, NotImplementedError) or ARGUMENT_CHECK.search(first_line)
         if NO_KERNEL.search(first_line) or (is_check and not FAULT.search(message)):

@@ -32,6 +32,7 @@ OVERWRITES = {
 }
 #: They update their running statistics, although their schema does not say so.
 BATCH_NORMS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
+PRODUCTS = {"mm", "addmm", "bmm", "baddbmm"}
 #: Each tensor of their lists is a call of its own.
 OVER_LISTS = ("_foreach_", "_fused_adam", "_fused_sgd")
 
@@ -169,7 +170,13 @@ class Operation:
             return {name: it for name, it in outputs(result, arguments).items() if name in got}
 
         got = {name: it for name, it in outputs(self.result, self.given).items() if it.numel()}
-        return formula_case(self.name, formula, self.before, got, device)
+        case = formula_case(self.name, formula, self.before, got, device)
+        return replace(case, path="unaligned") if self._is_unaligned_product() else case
+
+    def _is_unaligned_product(self) -> bool:
+        """Whether the rows of its matrices are no multiples of 16 bytes, for which cuBLAS has other kernels."""
+        matrices = [it for it in self.tensors() if it.ndim > 1 and it.is_cuda and it.element_size() == 2]
+        return self.name in PRODUCTS and any(size % 8 for it in matrices for size in it.shape[-2:])
 
     def _dropout_case(self, device: str) -> Case:
         """The kernel returns its mask, by which its output is judged."""

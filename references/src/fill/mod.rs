@@ -51,6 +51,8 @@ named_enum! {
         Rising = "rising",
         /// Normal, with every third row all NaN. Exposes a search in which no comparison succeeds.
         NanRows = "nan_rows",
+        /// Normal, with NaN in whatever the op has to ignore, such as padding. Exposes a product with a weight of zero.
+        Poisoned = "poisoned",
     }
 }
 
@@ -60,7 +62,7 @@ impl Fill {
     pub fn companion(self) -> Self {
         match self {
             Self::Offset | Self::Spike | Self::Special | Self::Bits | Self::Tiny | Self::Zeros => Self::Normal,
-            Self::FarNegative | Self::MinusInf | Self::Rising | Self::NanRows => Self::Normal,
+            Self::FarNegative | Self::MinusInf | Self::Rising | Self::NanRows | Self::Poisoned => Self::Normal,
             other => other,
         }
     }
@@ -81,6 +83,8 @@ impl Fill {
             _ => (-9.0, 7.0, pow2(-6)),
         };
         match self {
+            // Each op puts in the NaNs itself.
+            Self::Poisoned => Self::Normal.tensor(key, dtype, shape),
             Self::Normal if tabled::pays(dtype, shape) => tabled::normal(random, shape),
             Self::Normal => shaped_normal(random, dtype, shape, |_, normal| normal),
             Self::Uniform => generate(dtype, shape, |i| random.between(i, -2.0, 1.0)),

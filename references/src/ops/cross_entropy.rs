@@ -67,6 +67,11 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
 
 fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
     match spec.name {
+        tensor::LOGITS if problem.fill == Fill::Poisoned => {
+            let logits = problem.draw(spec, problem.fill);
+            let (targets, ignored) = (targets(problem, &logits), problem[param::IGNORE_INDEX] as f64);
+            logits.with_nan_where(|i| targets.value(i / problem[dim::VOCAB]) == ignored)
+        }
         tensor::LOGITS => problem.draw(spec, problem.fill),
         tensor::TARGET => targets(problem, &earlier[tensor::LOGITS]),
         _ if spec.elements() == 1 => problem.draw(spec, Fill::Positive),
@@ -202,8 +207,8 @@ fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
                 continue;
             }
             let dloss = inputs.get(tensor::DLOSS).map_or(1.0, |dloss| dloss.value(if per_row { index } else { 0 }));
-            // An ignored row is skipped, or multiplied by zero.
-            let zero = Ball::exact(0.0).undefined_if(!softmax.is_regular() || !dloss.is_finite());
+            // An ignored row's logits must not matter, but its zeros may be multiplied by `dloss`.
+            let zero = Ball::exact(0.0).undefined_if(!dloss.is_finite());
             for (col, len) in spans(0..vocab) {
                 let gradient = match target {
                     Some(target) if comparison.narrow_intermediate() => row

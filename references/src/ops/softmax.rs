@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::{BF16, BuiltIn, Traits, WIDE, WIDE_X, required};
 use crate::budget::{Ball, Sketch, Softmax, Sum, Tile, for_bands, spans};
-use crate::fill::Random;
+use crate::fill::{Fill, Random};
 use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
 use crate::{Dtype, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
@@ -37,6 +37,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
     },
     input: |problem, spec, _| match spec.name {
         tensor::MASK => drawn_mask(problem, &spec.shape),
+        _ if problem.fill == Fill::Poisoned => poisoned_logits(problem, spec),
         _ => problem.draw(spec, problem.fill),
     },
     infer_settings: infer_forward,
@@ -118,6 +119,16 @@ fn drawn_mask(problem: &Problem, shape: &[usize]) -> Tensor {
     })
 }
 
+/// With NaN for every hidden key.
+fn poisoned_logits(problem: &Problem, spec: &TensorSpec) -> Tensor {
+    let (x, sk) = (problem.draw(spec, problem.fill), problem[dim::SK]);
+    let shape = mask_shape(problem, problem[param::MASK_SHAPE]);
+    let mask = (problem[param::MASK] == "arbitrary").then(|| drawn_mask(problem, &shape));
+    let logits = Logits::new(problem, &x, mask.as_ref());
+    let is_masked = |i: usize| mask.as_ref().is_some_and(|it| it.code(logits.mask_start(it, i / sk) + i % sk) != 0);
+    x.with_nan_where(|i| i % sk >= logits.causal_end(i / sk) || is_masked(i))
+}
+
 /// The scaled logits, with their mask.
 struct Logits<'a> {
     x: &'a Tensor,
@@ -146,6 +157,12 @@ impl<'a> Logits<'a> {
         ((batch % mask_batch * mask_heads + head % mask_heads) * mask_sq + query % mask_sq) * sk
     }
 
+    /// How many keys of a row the causal mask leaves.
+    fn causal_end(&self, row: usize) -> usize {
+        let [.., sq, sk] = self.shape;
+        self.causal.map_or(sk, |first| (first + (row % sq) as isize).clamp(0, sk as isize) as usize)
+    }
+
     /// Calls `visit(col, sketch, probabilities)` for pieces that cover the row.
     fn softmax(
         &self,
@@ -153,12 +170,11 @@ impl<'a> Logits<'a> {
         softmax: &mut Softmax,
         mut visit: impl FnMut(usize, Option<Sketch>, &dyn Fn() -> Tile),
     ) {
-        let [.., sq, sk] = self.shape;
+        let [.., sk] = self.shape;
         let mask = self.mask.map(|mask| (mask, self.mask_start(mask, row)));
         let hidden = |col, len| mask.map(|(mask, start)| mask.tile(start + col, len));
         let all_hidden = |(col, len)| hidden(col, len).is_some_and(|tile| !tile.values().contains(&0.0));
-        let seen = self.causal.map_or(sk, |first| (first + (row % sq) as isize).clamp(0, sk as isize) as usize);
-        let seen = if spans(0..sk).all(all_hidden) { 0 } else { seen };
+        let seen = if spans(0..sk).all(all_hidden) { 0 } else { self.causal_end(row) };
 
         softmax.set(seen, |col, len| {
             let (x, scale) = (self.x.tile(row * sk + col, len), self.scale);

@@ -1,10 +1,11 @@
 //! What an op declares about itself to code that serves all ops, so that such code need not look at its name.
 
 use super::layers::Stage;
-use crate::{Dim, Invalid, Problem, Tensors};
+use crate::{Batch, Dim, Invalid, Problem, Tensors};
 
 /// Lists a layer's stages in the order in which they run.
 type Stages = fn(&Problem) -> Result<Vec<Stage>, Invalid>;
+type Batches = fn(&Problem, &Tensors) -> Result<Vec<Batch>, Invalid>;
 
 #[derive(Clone, Copy)]
 pub struct Traits {
@@ -12,6 +13,8 @@ pub struct Traits {
     pub is_backward: bool,
     /// The dimension along which `mode: huge` repeats a problem. `None` means the first dimension.
     pub repeats_along: Option<Dim>,
+    /// Set if the members of a batch are not simply the indices of one dimension, as sequences of several lengths are not.
+    pub batches: Option<Batches>,
     /// How the parameter `ranks` divides the work. A layer leaves this to its stages.
     pub sharding: Option<Sharding>,
     /// Set for a layer, which is computed and judged as a series of other ops.
@@ -47,6 +50,7 @@ impl Traits {
     pub const PLAIN: Self = Self {
         is_backward: false,
         repeats_along: None,
+        batches: None,
         sharding: None,
         stages: None,
         needed_products: None,

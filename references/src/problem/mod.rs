@@ -1,5 +1,6 @@
 //! A problem: op, dtypes, shape, parameters, fill and seed. Its values depend on nothing else.
 
+mod batches;
 mod huge;
 mod id;
 mod key;
@@ -7,6 +8,7 @@ mod signature;
 
 use std::hash::{Hash, Hasher};
 
+pub use batches::Batch;
 pub use huge::{HUGE_ELEMENTS, Repeated};
 pub use key::{Choice, Dim, Flag, Integer, Key, Real, Sizes};
 pub use signature::{Param, ParamKind, Role, Slot, TensorSpec, Value};
@@ -49,6 +51,10 @@ named_enum! {
         Graph = "graph",
         /// Repeated on the device until its main tensors have more than [`HUGE_ELEMENTS`].
         Huge = "huge",
+        /// On `emu`, the matrix cores drop the bits that the arch's own would. Any other backend runs it as `eager`.
+        BitAccurate = "bit_accurate",
+        /// Also in smaller batches and in another order. Each row or sequence must give the same bits every time.
+        BatchInvariant = "batch_invariant",
     }
 }
 
@@ -243,6 +249,9 @@ impl Problem {
         let tensors = self.op.tensors(self)?;
         if self.mode == Mode::Huge {
             self.repeated(HUGE_ELEMENTS)?.problem.tensors()?;
+        }
+        if self.mode == Mode::BatchInvariant {
+            self.batched_tensors()?;
         }
         if tensors.iter().any(|spec| too_large(&spec.shape)) { Err(refusal()) } else { Ok(tensors) }
     }

@@ -90,6 +90,7 @@ impl<'a> Exchange<'a> {
                     return Ok(Done::default());
                 }
                 Reply::Unsupported { reason } => return Err(Stop::Unsupported(reason)),
+                Reply::NoRoom { reason } => return Err(Stop::Skipped(reason)),
                 Reply::Error { message, recovered } => {
                     process.is_sound = recovered;
                     let kind = if was_compiling && recovered { FailureKind::Compile } else { FailureKind::Crash };

@@ -62,6 +62,23 @@ const TE_TORCH: &[&str] = &[
     "unpermute",
     "unpermute_bwd",
 ];
+const TE_JAX: &[&str] = &[
+    "activation_bwd",
+    "activation_fwd",
+    "attention_bwd",
+    "attention_fwd",
+    "gemm",
+    "layernorm_bwd",
+    "layernorm_fwd",
+    "quantize",
+    "rmsnorm_bwd",
+    "rmsnorm_fwd",
+    "router_aux_loss_fwd",
+    "router_fwd",
+    "router_scores_fwd",
+    "softmax_bwd",
+    "softmax_fwd",
+];
 const JAX: &[&str] = &[
     "activation_bwd",
     "activation_fwd",
@@ -84,6 +101,7 @@ pub fn has_op(engine: Engine, op: &str) -> bool {
     match engine {
         Engine::Torch => TORCH.contains(&op),
         Engine::TeTorch => TE_TORCH.contains(&op),
+        Engine::TeJax => TE_JAX.contains(&op),
         Engine::Jax => JAX.contains(&op),
         Engine::Adapter | Engine::Cuda | Engine::Hip | Engine::Emu | Engine::Te => false,
     }

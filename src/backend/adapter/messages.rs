@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use te_check_references::{Problem, Role, TensorSpec};
+use te_check_references::{Problem, Repeated, Role, TensorSpec};
 
 use crate::backend::staging::View;
 
@@ -41,6 +41,25 @@ pub struct Call {
     defaults: Map<String, Value>,
     memory: Memory,
     tensors: Vec<Placed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    huge: Option<Huge>,
+}
+
+/// How to repeat the tensors for `mode: huge`, and the settings of the problem that results.
+#[derive(Serialize)]
+struct Huge {
+    copies: usize,
+    axes: Map<String, Value>,
+    shape: Map<String, Value>,
+    params: Map<String, Value>,
+}
+
+fn shape(problem: &Problem) -> Map<String, Value> {
+    problem.dims().map(|(dim, size)| (dim.to_owned(), size.into())).collect()
+}
+
+fn params(problem: &Problem) -> Map<String, Value> {
+    problem.params().map(|(param, value)| (param.name.to_owned(), value.to_json())).collect()
 }
 
 #[derive(Serialize)]
@@ -69,12 +88,18 @@ impl Call {
         Self {
             id: problem.to_string(),
             op: problem.op.name(),
-            shape: problem.dims().map(|(dim, size)| (dim.to_owned(), size.into())).collect(),
+            shape: shape(problem),
             dtypes: problem.dtypes().map(|(slot, _)| (slot.to_owned(), problem.dtype(slot).name().into())).collect(),
-            params: problem.params().map(|(param, value)| (param.name.to_owned(), value.to_json())).collect(),
+            params: params(problem),
             defaults: problem.params().map(|(param, _)| (param.name.to_owned(), param.default.to_json())).collect(),
             memory,
             tensors,
+            huge: problem.huge().map(|Repeated { problem, copies, tensors }| Huge {
+                copies,
+                axes: tensors.iter().map(|&(ref spec, axis)| (spec.name.to_owned(), axis.into())).collect(),
+                shape: shape(&problem),
+                params: params(&problem),
+            }),
         }
     }
 }
@@ -116,6 +141,10 @@ pub enum Reply {
     Unsupported {
         reason: String,
     },
+    /// The device lacks the memory for a huge case.
+    NoRoom {
+        reason: String,
+    },
     Error {
         message: String,
         /// The process and its device can take another case.
@@ -133,6 +162,9 @@ pub struct Done {
     pub keys: Vec<String>,
     /// Which of its implementations the library took.
     pub path: Option<String>,
+    /// By output of a huge case, the last copy that differs from the first.
+    #[serde(default)]
+    pub odd_copies: BTreeMap<String, usize>,
 }
 
 /// A file of the adapter's code.
@@ -155,6 +187,9 @@ pub struct Greeting {
     /// It answers `time`.
     #[serde(default)]
     pub times: bool,
+    /// It repeats its tensors if a call has `huge`.
+    #[serde(default)]
+    pub huge: bool,
     #[serde(default)]
     pub version: String,
     #[serde(default)]

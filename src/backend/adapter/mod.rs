@@ -174,6 +174,10 @@ impl Backend for Adapter {
         if job.samples > 0 && !self.greeting.times {
             return Err(Stop::Unsupported(format!("{name} does not time its work")));
         }
+        let huge = job.problem.huge();
+        if huge.is_some() && !self.greeting.huge {
+            return Err(Stop::Unsupported(format!("{name} does not repeat its tensors, as `mode: huge` needs")));
+        }
         let mut launched = self.launch(job, trial, &[]);
         if self.ops_run.insert(op) {
             let process = self.process.get_mut();
@@ -183,6 +187,10 @@ impl Backend for Adapter {
             let left_out = self.left_out(job, trial, computed, &done.omitted)?;
             if let Some(complaint) = outputs::unknown_key(job.problem.op, &done.keys, &left_out) {
                 return Err(Stop::Skipped(format!("{} {complaint}", self.program.name)));
+            }
+            if let Some(huge) = &huge {
+                let odd = huge.tensors.iter().filter_map(|(spec, _)| Some((spec, *done.odd_copies.get(spec.name)?)));
+                computed.failures.extend(odd.map(|(spec, odd)| super::hosted::odd_copy(spec, odd, huge.copies)));
             }
             computed.outputs.retain(|name, _| !left_out.contains(name));
         }

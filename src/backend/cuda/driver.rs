@@ -1,6 +1,6 @@
 //! Finds the NVIDIA driver and its GPUs. cudarc panics on a missing library, so this asks first.
 
-use cudarc::driver::{CudaContext, DriverError, result, sys};
+use cudarc::driver::{CudaContext, CudaEvent, DriverError, result, sys};
 use te_check_references::Fp8Flavour;
 
 use crate::arch::Vendor;
@@ -41,6 +41,19 @@ pub fn keep_freed_memory(context: &CudaContext) -> Result<(), DriverError> {
     unsafe {
         let pool = result::device::get_default_mem_pool(context.cu_device())?;
         result::mem_pool::set_attribute(pool, threshold, (&raw mut bytes).cast())
+    }
+}
+
+/// cudarc's own function calls `cuEventElapsedTime_v2`, and panics on a driver before CUDA 12.8, which lacks that.
+pub fn milliseconds_between(start: &CudaEvent, end: &CudaEvent) -> Result<f32, DriverError> {
+    type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> sys::CUresult;
+    end.synchronize()?;
+    let mut milliseconds = 0.0;
+    // SAFETY: the driver is loaded, this is the function's signature, and both events have happened.
+    unsafe {
+        let elapsed = sys::culib().get::<Elapsed>("cuEventElapsedTime");
+        let elapsed = elapsed.map_err(|_| DriverError(sys::CUresult::CUDA_ERROR_NOT_FOUND))?;
+        elapsed(&raw mut milliseconds, start.cu_event(), end.cu_event()).result().map(|()| milliseconds)
     }
 }
 

@@ -185,7 +185,7 @@ impl Device for Cuda {
             start.record(&self.stream)?;
             self.graph.as_ref().map_or(Ok(()), CudaGraph::launch)?;
             end.record(&self.stream)?;
-            start.elapsed_ms(&end)
+            driver::milliseconds_between(&start, &end)
         });
         Ok(f64::from(milliseconds.map_err(crash("timing the graph"))?) / 1e3)
     }

@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use cudarc::nvrtc::{result, sys};
@@ -11,12 +10,11 @@ use libloading::Library;
 use crate::arch::Feature;
 use crate::backend::Stop;
 use crate::backend::device::Unit;
+use crate::backend::environment::{matching, package_folders};
 use crate::backend::hosted::{cache, toolchain};
 
 const NEWEST_MAJOR: i32 = 13;
 const FOLDER_VARIABLE: &str = "TE_CHECK_NVRTC";
-/// Prints the folders in which pip's NVRTC wheels put their libraries.
-const WHEEL_FOLDERS: &str = "import glob, sys\nfor p in sys.path: print(*glob.glob(p + '/nvidia/cu*/lib'), sep='\\n')";
 
 pub struct Nvrtc {
     pub version: String,
@@ -96,14 +94,8 @@ impl Nvrtc {
 fn usual_folders() -> impl Iterator<Item = PathBuf> {
     let toolkits =
         ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).chain(["/usr/local/cuda".into()]);
-    let wheels = std::iter::once_with(|| Command::new("python3").args(["-c", WHEEL_FOLDERS]).output()).flatten();
-    let wheels = wheels.flat_map(|output| {
-        String::from_utf8_lossy(&output.stdout)
-            .lines()
-            .filter(|line| !line.is_empty())
-            .map(PathBuf::from)
-            .collect::<Vec<_>>()
-    });
+    let sites = std::iter::once_with(package_folders).flatten().flatten();
+    let wheels = sites.flat_map(|site| matching(&site, "nvidia/cu*/lib"));
     toolkits.map(|root| Path::new(&root).join("lib64")).chain(wheels)
 }
 

@@ -56,7 +56,12 @@ impl Compiler {
         Ok(Self { driver, family, version })
     }
 
-    /// The bytes of a shared library.
+    /// The bytes of a shared library of ordinary C++. The error is the compiler's log.
+    pub fn plain_library(&self, source: &str) -> Result<Vec<u8>, String> {
+        self.driver.compile(source, &["-x", "c++", "-shared", "-fPIC"], &[])
+    }
+
+    /// The bytes of a kernel's shared library.
     pub fn compile(&self, unit: &Unit) -> Result<Vec<u8>, Stop> {
         let own = if self.family == "gcc" { GCC_OPTIONS } else { CLANG_OPTIONS };
         let options = [OPTIONS, own, if unit.order == Order::Traced { TRACE_OPTIONS } else { "" }].join(" ");

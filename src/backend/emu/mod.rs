@@ -13,7 +13,7 @@ use std::io;
 
 use te_check_reports::FailureKind;
 
-use self::compiler::Compiler;
+pub use self::compiler::Compiler;
 pub use self::faults::{DEADLINE_SIGNAL, report_faults};
 use self::machine::Threads;
 use self::memory::{Edge, Fenced};

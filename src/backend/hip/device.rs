@@ -52,10 +52,16 @@ fn devices() -> Result<Vec<Properties>, NoGpu> {
 
 /// Never an empty list.
 pub fn find_gpus() -> Result<Vec<Gpu>, NoGpu> {
+    if runtime::library().is_err() {
+        // Command tests and adapters can use the GPUs without a runtime in this process.
+        let masks = [std::env::var("ROCR_VISIBLE_DEVICES").ok(), topology::visible_devices()];
+        return Some(topology::gpus(Path::new("/"), &masks)).filter(|gpus| !gpus.is_empty()).ok_or(NoGpu::NoDriver);
+    }
     Ok(devices()?.iter().enumerate().map(|(ordinal, found)| gpu_of(ordinal, found)).collect())
 }
 
 pub fn open(ordinal: usize) -> anyhow::Result<Box<dyn Device>> {
+    let library = runtime::library()?;
     let devices = match devices() {
         Err(NoGpu::NoDriver) => bail!("{NO_DEVICE}; it needs an AMD GPU, with /dev/kfd and /dev/dri"),
         found => found?,
@@ -63,7 +69,7 @@ pub fn open(ordinal: usize) -> anyhow::Result<Box<dyn Device>> {
     let found = devices.get(ordinal).with_context(|| format!("there is no GPU {ordinal}"))?;
     let failed = |error| anyhow!("cannot open GPU {ordinal}: {error}");
     let (gpu, version) = (gpu_of(ordinal, found), runtime::version().map_err(failed)?);
-    let compiler = Compiler::find(&gpu.arch, runtime::library().as_deref())?;
+    let compiler = Compiler::find(&gpu.arch, Some(&library))?;
     let versions = [("hip", &version), ("target", &found.target), (compiler.family, &compiler.version)];
     let versions = versions.map(|(name, version)| (name.to_owned(), version.clone())).into();
     Ok(Box::new(Hip {

@@ -9,48 +9,21 @@ use std::ptr;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
-use libloading::Library;
+use libloading::os::unix::Library;
 
-use crate::backend::hosted::toolchain::library_at;
-
-const NAMES: [&str; 3] = ["libhiprtc.so", "libhiprtc.so.7", "libhiprtc.so.6"];
-/// The compiler behind hipRTC, which lies beside it.
-const COMGR_NAMES: [&str; 3] = ["libamd_comgr.so", "libamd_comgr.so.3", "libamd_comgr.so.2"];
+use super::rocm::{self, load};
 
 type Program = *mut c_void;
 
-fn file_in(folder: &Path, names: [&str; 3]) -> Option<PathBuf> {
-    names.into_iter().map(|name| folder.join(name)).find(|path| path.is_file())
-}
-
+/// The compiler behind hipRTC, which lies beside it.
 pub fn comgr_beside(library: &Path) -> Option<PathBuf> {
-    file_in(library.parent()?, COMGR_NAMES)
-}
-
-/// It stays loaded, since LLVM registers handlers for the exit.
-fn load(path: &Path) -> Result<&'static Library> {
-    // SAFETY: hipRTC and comgr are made to be loaded at run time.
-    Ok(Box::leak(Box::new(unsafe { Library::new(path) }?)))
-}
-
-fn on_loader_path(name: &str) -> Option<PathBuf> {
-    // SAFETY: only the symbol's address is used.
-    library_at(*unsafe { load(name.as_ref()).ok()?.get::<*const c_void>("hiprtcCompileProgram") }.ok()?)
+    rocm::file_in(library.parent()?, "libamd_comgr")
 }
 
 /// The library's real path, which ends in its version. `hiprtcVersion` would not tell releases apart.
 pub fn find(runtime: Option<&Path>) -> Option<PathBuf> {
-    let roots = ["ROCM_PATH", "HIP_PATH"].into_iter().filter_map(std::env::var_os).filter(|root| !root.is_empty());
-    let mut folders = runtime
-        .and_then(Path::parent)
-        .map(Path::to_owned)
-        .into_iter()
-        .chain(roots.map(|it| Path::new(&it).join("lib")));
-    let found = folders
-        .find_map(|folder| file_in(&folder, NAMES))
-        .or_else(|| NAMES.into_iter().find_map(on_loader_path))
-        .or_else(|| file_in(Path::new("/opt/rocm/lib"), NAMES));
-    found?.canonicalize().ok()
+    let beside = runtime.and_then(|runtime| rocm::file_in(runtime.parent()?, "libhiprtc"));
+    beside.or_else(|| rocm::find("libhiprtc", "hiprtcCompileProgram"))?.canonicalize().ok()
 }
 
 /// hipRTC 6.3 crashes on an arch that it does not know, so its compiler is asked first.

@@ -1,76 +1,60 @@
 //! The calls into the HIP runtime, behind types that own what they return.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::{fmt, ptr};
 
-use hip_sys::hiprt as sys;
+use anyhow::Context;
+use libloading::os::unix::Library;
 
+use super::api::{self, Api, DeviceProperties, Handle};
+use super::rocm;
 use crate::backend::device::MOST_ARGUMENT_BYTES;
 
-// `hipGetDeviceProperties` is the symbol that ROCm 6 and 7 keep for this layout. Their headers turn the name into
-// `hipGetDevicePropertiesR0600`, which fills a larger struct and must never be given this one.
-const _: () = assert!(size_of::<sys::hipDeviceProp_t>() == 792);
-const _: () = assert!(std::mem::offset_of!(sys::hipDeviceProp_t, gcnArchName) == 396);
-
-/// A `hipError_t`, as a number: hip-sys makes it an enum that lacks the codes of ROCm 7, and a Rust enum must never
-/// hold another value than its own.
+/// A `hipError_t`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Error(u32);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
-    pub const NO_DEVICE: Self = Self(sys::hipError_t::hipErrorNoDevice as u32);
-    const NOT_FOUND: Self = Self(sys::hipError_t::hipErrorNotFound as u32);
+    pub const NO_DEVICE: Self = Self(api::ERROR_NO_DEVICE);
+    const NOT_FOUND: Self = Self(api::ERROR_NOT_FOUND);
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        type Namer<Code> = unsafe extern "C" fn(Code) -> *const c_char;
-        // SAFETY: the enum is a `u32` in C, where any value gets a static string.
-        let name = unsafe {
-            CStr::from_ptr(std::mem::transmute::<Namer<sys::hipError_t>, Namer<u32>>(sys::hipGetErrorName)(self.0))
-        };
-        write!(f, "{} ({})", name.to_string_lossy(), self.0)
+        // SAFETY: any value gets a static string.
+        let name = RUNTIME.as_ref().map(|(api, _)| unsafe { CStr::from_ptr((api.hipGetErrorName)(self.0)) });
+        write!(f, "{} ({})", name.unwrap_or_default().to_string_lossy(), self.0)
     }
 }
 
-/// A function of hip-sys, called with its own parameter types, whose status is taken as a number.
-trait Call<Arguments> {
-    /// # Safety
-    /// As for the function itself.
-    unsafe fn status(self, arguments: Arguments) -> u32;
-}
+/// The runtime's functions, and its file. One that is loaded already, as for Transformer Engine, comes first.
+static RUNTIME: LazyLock<anyhow::Result<(Api, PathBuf)>> = LazyLock::new(|| {
+    let symbol = "hipGetDeviceCount";
+    let path = rocm::file_of(&Library::this(), symbol).or_else(|| rocm::find("libamdhip64", symbol));
+    let path =
+        path.context("no HIP runtime (libamdhip64.so) was found; install ROCm, or name its folder in ROCM_PATH")?;
+    // SAFETY: the library is a HIP runtime, and is never closed.
+    let api = rocm::load(&path).map_err(anyhow::Error::from).and_then(|library| unsafe { Api::of(library) });
+    Ok((api.with_context(|| format!("cannot use {}", path.display()))?, path))
+});
 
-macro_rules! impl_call {
-    ($([$($Type:ident $argument:ident)*])*) => {$(
-        impl<$($Type),*> Call<($($Type,)*)> for unsafe extern "C" fn($($Type),*) -> sys::hipError_t {
-            unsafe fn status(self, ($($argument,)*): ($($Type,)*)) -> u32 {
-                // SAFETY: the enum is `repr(u32)`, and the callee is C, to which they are one type.
-                unsafe { std::mem::transmute::<Self, unsafe extern "C" fn($($Type),*) -> u32>(self)($($argument),*) }
-            }
-        }
-    )*};
-}
-
-impl_call!([] [A a] [A a B b] [A a B b C c] [A a B b C c D d] [A a B b C c D d E e]);
-impl_call!([A a B b C c D d E e F f G g H h I i J j K k]);
-
+/// With no runtime, there is no device.
 macro_rules! call {
-    (@inferred $argument:expr) => { _ };
-    ($function:ident($($argument:expr),*)) => {{
-        let function: unsafe extern "C" fn($(call!(@inferred $argument)),*) -> _ = sys::$function;
-        match function.status(($($argument,)*)) {
+    ($function:ident($($argument:expr),*)) => {
+        match RUNTIME.as_ref().map_or(api::ERROR_NO_DEVICE, |(api, _)| (api.$function)($($argument),*)) {
             0 => Ok(()),
             code => Err(Error(code)),
         }
-    }};
+    };
 }
 
-/// The library that these calls go to.
-pub fn library() -> Option<PathBuf> {
-    crate::backend::hosted::toolchain::library_at(sys::hipGetDeviceCount as *const c_void)
+/// The library that these calls go to, or why there is none.
+pub fn library() -> anyhow::Result<PathBuf> {
+    RUNTIME.as_ref().map(|(_, path)| path.clone()).map_err(|why| anyhow::anyhow!("{why:#}"))
 }
 
 /// Such as `6.3.42134`.
@@ -97,18 +81,19 @@ pub fn devices() -> Result<Vec<Properties>> {
     // SAFETY: the pointer is to a live integer.
     unsafe { call!(hipGetDeviceCount(&raw mut count)) }?;
     // The runtime fills these with `strncpy`, so the NUL may be missing.
-    let text = |field: &[c_char]| field.iter().take_while(|&&it| it != 0).map(|&it| char::from(it as u8)).collect();
+    let text = |field: &[u8]| field.iter().take_while(|&&it| it != 0).map(|&it| char::from(it)).collect();
     let describe = |ordinal: c_int| {
-        let mut found = sys::hipDeviceProp_t::default();
+        // SAFETY: it has only numbers.
+        let mut found: DeviceProperties = unsafe { std::mem::zeroed() };
         // SAFETY: the struct has the layout that this symbol fills.
         unsafe { call!(hipGetDeviceProperties(&raw mut found, ordinal)) }?;
         Ok(Properties {
             name: text(&found.name),
-            target: text(&found.gcnArchName),
+            target: text(&found.target),
             version: (found.major as u32, found.minor as u32),
-            warp: found.warpSize as u32,
-            shared_bytes: found.sharedMemPerBlock as u32,
-            compute_units: found.multiProcessorCount as usize,
+            warp: found.warp as u32,
+            shared_bytes: found.shared_bytes as u32,
+            compute_units: found.compute_units as usize,
         })
     };
     (0..count).map(describe).collect()
@@ -140,10 +125,10 @@ impl Buffer {
 
 /// A loaded code object. It is never unloaded.
 #[derive(Clone, Copy)]
-pub struct Module(sys::hipModule_t);
+pub struct Module(Handle);
 
 #[derive(Clone, Copy)]
-pub struct Function(sys::hipFunction_t);
+pub struct Function(Handle);
 
 impl Module {
     pub fn load(code_object: Vec<u8>) -> Result<Self> {
@@ -171,7 +156,7 @@ impl Module {
 
 impl Function {
     pub fn static_shared_bytes(self) -> Result<usize> {
-        let (mut bytes, which) = (0, sys::hipFunction_attribute::HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+        let (mut bytes, which) = (0, api::SHARED_SIZE_BYTES);
         // SAFETY: the function's module is loaded, and the pointer is to a live integer.
         unsafe { call!(hipFuncGetAttribute(&raw mut bytes, which, self.0)) }?;
         Ok(bytes as usize)
@@ -179,7 +164,7 @@ impl Function {
 }
 
 /// An instantiated graph. Like a buffer, it is freed by a call.
-pub struct Graph(sys::hipGraphExec_t);
+pub struct Graph(Handle);
 
 impl Graph {
     pub fn free(self) -> Result<()> {
@@ -189,7 +174,7 @@ impl Graph {
 }
 
 /// The one stream of a worker, which lasts as long as the process. The default stream could not be captured.
-pub struct Stream(sys::hipStream_t);
+pub struct Stream(Handle);
 
 impl Stream {
     /// It also makes that GPU this thread's current one.
@@ -198,7 +183,7 @@ impl Stream {
         // SAFETY: the runtime checks the ordinal, and the pointer is to a live pointer.
         unsafe {
             call!(hipSetDevice(ordinal as c_int))?;
-            call!(hipStreamCreateWithFlags(&raw mut stream, sys::hipStreamNonBlocking))?;
+            call!(hipStreamCreateWithFlags(&raw mut stream, api::STREAM_NON_BLOCKING))?;
         }
         Ok(Self(stream))
     }
@@ -220,7 +205,7 @@ impl Stream {
 
     /// # Safety
     /// Both sides must have room for `bytes`, and be where `kind` says.
-    unsafe fn copy(&self, to: *mut c_void, from: *const c_void, bytes: usize, kind: sys::hipMemcpyKind) -> Result<()> {
+    unsafe fn copy(&self, to: *mut c_void, from: *const c_void, bytes: usize, kind: u32) -> Result<()> {
         // SAFETY: the caller vouches for the memory, and the copy is over before this returns.
         unsafe { call!(hipMemcpyAsync(to, from, bytes, kind, self.0)) }?;
         self.synchronize()
@@ -230,11 +215,11 @@ impl Stream {
         let (mut image, bytes) = (vec![0u8; buffer.bytes], buffer.bytes);
         fill(&mut image);
         // SAFETY: both have that many bytes.
-        unsafe { self.copy(buffer.pointer, image.as_ptr().cast(), bytes, sys::hipMemcpyKind::hipMemcpyHostToDevice) }
+        unsafe { self.copy(buffer.pointer, image.as_ptr().cast(), bytes, api::HOST_TO_DEVICE) }
     }
 
     pub fn read(&self, buffer: &Buffer) -> Result<Vec<u8>> {
-        let (mut image, kind) = (vec![0u8; buffer.bytes], sys::hipMemcpyKind::hipMemcpyDeviceToHost);
+        let (mut image, kind) = (vec![0u8; buffer.bytes], api::DEVICE_TO_HOST);
         // SAFETY: both have that many bytes.
         unsafe { self.copy(image.as_mut_ptr().cast(), buffer.pointer, buffer.bytes, kind) }.map(|()| image)
     }
@@ -266,7 +251,7 @@ impl Stream {
     /// In the strictest mode: any call that waits for the GPU is then an error.
     pub fn begin_capture(&self) -> Result<()> {
         // SAFETY: the stream is alive.
-        unsafe { call!(hipStreamBeginCapture(self.0, sys::hipStreamCaptureMode::hipStreamCaptureModeGlobal)) }
+        unsafe { call!(hipStreamBeginCapture(self.0, api::CAPTURE_GLOBAL)) }
     }
 
     pub fn end_capture(&self) -> Result<Graph> {
@@ -305,7 +290,7 @@ impl Stream {
 }
 
 /// One that an error leaves behind goes with the worker, which that error ends.
-struct Event(sys::hipEvent_t);
+struct Event(Handle);
 
 impl Event {
     fn new() -> Result<Self> {

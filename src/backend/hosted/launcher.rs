@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 
 use itertools::Itertools;
+use te_check_references::Mode;
 use te_check_reports::FailureKind;
 
 use super::Sources;
@@ -14,16 +15,14 @@ use crate::backend::staging::{Staging, View};
 use crate::backend::trials::Order;
 use crate::backend::{Activity, Job, Stop};
 
-/// By label, arch and whether it is traced. A kernel that did not compile is not tried again.
-pub type Loaded = HashMap<(String, Hardware, bool), Result<Kernel, Stop>>;
+/// By label, arch, and whether it is traced and bit-accurate. A kernel that did not compile is not tried again.
+pub type Loaded = HashMap<(String, Hardware, [bool; 2]), Result<Kernel, Stop>>;
 
 pub struct Launcher<'a, 'device> {
     pub job: &'a Job<'a>,
     pub staging: &'a mut Staging<'device>,
     pub sources: &'a Sources,
     pub loaded: &'a mut Loaded,
-    /// What plans are given in place of the staged tensors of these names.
-    pub in_place_of: Vec<(&'static str, View)>,
 }
 
 /// A kernel with its name, for messages.
@@ -46,11 +45,11 @@ impl NamedKernel {
 
 impl<'a, 'device> Launcher<'a, 'device> {
     pub fn new(job: &'a Job, staging: &'a mut Staging<'device>, sources: &'a Sources, loaded: &'a mut Loaded) -> Self {
-        Self { job, staging, sources, loaded, in_place_of: Vec::new() }
+        Self { job, staging, sources, loaded }
     }
 
     pub fn view(&self, name: &str) -> View {
-        self.in_place_of.iter().find(|(own, _)| *own == name).map_or_else(|| self.staging.view(name), |&(_, view)| view)
+        self.staging.view(name)
     }
 
     /// The kernel `name<types...>` of `file`.
@@ -58,14 +57,18 @@ impl<'a, 'device> Launcher<'a, 'device> {
         let instance = format!("{name}<{}>", types.iter().join(", "));
         let label = format!("{instance} ({file})");
         let (hardware, order) = (self.job.hardware, self.staging.trial.order);
-        let kernel = self.loaded.entry((label.clone(), hardware.clone(), order == Order::Traced)).or_insert_with(|| {
+        let is_bit_accurate = self.job.problem.mode == Mode::BitAccurate;
+        let key = (label.clone(), hardware.clone(), [order == Order::Traced, is_bit_accurate]);
+        let kernel = self.loaded.entry(key).or_insert_with(|| {
             (self.job.announce)(Activity::Compiling(label.clone()));
             let body = self.sources.expand(file).map_err(|error| Stop::failed(FailureKind::Compile, error))?;
-            let features = hardware.features.iter().map(|feature| format!("#define TE_HAS_{}\n", feature.to_uppercase()));
+            let features =
+                hardware.features.iter().map(|feature| format!("#define TE_HAS_{}\n", feature.to_uppercase()));
+            let cores = is_bit_accurate.then(|| format!("#define TE_BIT_ACCURATE\n{}", hardware.core_macros));
             let (warp, shared, symbol) = (hardware.warp, hardware.shared_bytes, format!("te_{name}"));
             let source = format!(
                 "#define TE_WARP {warp}\n#define TE_SHARED_BYTES {shared}\n{}{body}TE_ENTRY({symbol}, {instance})\n",
-                features.collect::<String>()
+                features.chain(cores).collect::<String>()
             );
             self.staging.device.load(&Unit { label: &label, symbol: &symbol, source: &source, hardware, order })
         });

@@ -8,9 +8,11 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use te_check_references::names;
 
-use super::{ceiling, outside};
+use super::{ceiling, matrix_steps, outside};
 
 const PRELUDE: &str = "prelude/prelude.h";
+/// They measure the GPU for `bench` and `probe`, and are no part of any op.
+const INSTRUMENTS: [&str; 2] = [ceiling::FILE, matrix_steps::FILE];
 
 #[derive(rust_embed::Embed)]
 #[folder = "kernels/"]
@@ -34,7 +36,7 @@ fn is_source(name: &str) -> bool {
 
 /// The files that the launch plans compile.
 pub(super) fn kernel_files() -> Vec<String> {
-    BuiltIn::iter().filter(|name| name.ends_with(".cu") && name != ceiling::FILE).map(String::from).collect()
+    BuiltIn::iter().filter(|name| name.ends_with(".cu") && !INSTRUMENTS.contains(&&**name)).map(String::from).collect()
 }
 
 /// The path in a line such as `#include "common/rows.h"`, and whether it is in quotes and not in angle brackets.
@@ -76,8 +78,8 @@ impl Sources {
         }
         let explain = |(name, text): (&String, &String)| {
             let is_original = built_in.files.get(name).is_some_and(|original| original.lines().eq(text.lines()));
-            let why = if name == ceiling::FILE {
-                (!is_original).then_some("`bench` always measures its ceilings with the built-in copy".to_owned())?
+            let why = if INSTRUMENTS.contains(&name.as_str()) {
+                (!is_original).then_some("`bench` and `probe` always measure with the built-in copy".to_owned())?
             } else {
                 let nearest =
                     names::nearest(name, built_in.files.keys().map(String::as_str).filter(|other| other != name));

@@ -56,6 +56,8 @@ pub struct Staging<'a> {
     buffers: Vec<Buffer>,
     /// During a capture, the workspaces that the run before it took and that have not been asked for again.
     spare: Option<Range<usize>>,
+    /// What plans are given in place of the staged tensors of these names.
+    replaced: Vec<(&'static str, View)>,
     /// Whether buffers get contents. In an outline they have only their places.
     filled: bool,
 }
@@ -122,7 +124,7 @@ impl<'a> Staging<'a> {
     }
 
     fn new(device: &'a mut dyn Device, job: &Job, trial: Trial, filled: bool) -> Result<Self, Stop> {
-        let mut staging = Self { device, trial, buffers: Vec::new(), spare: None, filled };
+        let mut staging = Self { device, trial, buffers: Vec::new(), spare: None, replaced: Vec::new(), filled };
         let specs = job.problem.tensors().map_err(|invalid| Stop::Unsupported(invalid.0))?;
         for spec in specs.iter().filter(|spec| !matches!(spec.role, Role::Updates(_))) {
             let holds = match spec.role {
@@ -136,7 +138,17 @@ impl<'a> Staging<'a> {
 
     /// The named tensor, or an absent one if the problem has none of that name.
     pub fn view(&self, name: &str) -> View {
-        self.buffers.iter().find(|buffer| buffer.spec.name == name).map_or_else(View::default, Buffer::view)
+        let staged = || self.buffers.iter().find(|buffer| buffer.spec.name == name).map(Buffer::view);
+        self.replaced.iter().find(|(own, _)| *own == name).map(|&(_, view)| view).or_else(staged).unwrap_or_default()
+    }
+
+    /// From now on, [`Self::view`] gives this memory, which the caller looks after, for the tensor.
+    pub fn replace(&mut self, name: &'static str, view: View) {
+        self.replaced.push((name, view));
+    }
+
+    pub fn is_replaced(&self, name: &str) -> bool {
+        self.replaced.iter().any(|(own, _)| *own == name)
     }
 
     /// Poisons an output that would start as zeros, to learn whether anything stores to it.

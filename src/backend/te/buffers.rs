@@ -62,6 +62,13 @@ impl Run<'_, '_> {
 
     fn stand_in(&mut self, name: &str, shape: &[usize], source: Source) -> Result<Data, Stop> {
         let spec = self.spec(name).unwrap_or_else(|| panic!("the problem has no `{name}`")).clone();
+        if self.staging.is_replaced(spec.name) {
+            let why =
+                || Stop::Unsupported(format!("the library stores `{name}` in an order that `mode: huge` cannot copy"));
+            let Source::Bytes(range) = source else { return Err(why()) };
+            let address = self.staging.view(spec.name).address + range.start as u64;
+            return Ok(Data { address, dtype: spec.dtype, shape: shape.to_vec() });
+        }
         let len: usize = shape.iter().product();
         let holds = self.output_of(&spec).map(|output| self.substitutes.add_piece(output, source.clone()));
         let gather = move |inputs: &Tensors| source.gather(&inputs[spec.name], len);

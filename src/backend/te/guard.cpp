@@ -16,8 +16,9 @@ namespace {
 
 // As `Frame` in library.rs.
 struct Frame {
-  std::uint64_t words[40];
-  float floats[8];
+  std::uint64_t words[64];
+  // A float is passed in the low half of the register that would hold a double.
+  double floats[8];
 };
 
 template <std::size_t... Word, std::size_t... Float>
@@ -31,10 +32,12 @@ std::uint64_t call(void* function, const Frame& frame, std::index_sequence<Word.
 extern "C" bool te_check_guarded_call(void* function, const Frame* frame, std::uint64_t* result, char* message,
                                       std::size_t room) {
   try {
-    *result = call(function, *frame, std::make_index_sequence<40>(), std::make_index_sequence<8>());
+    *result = call(function, *frame, std::make_index_sequence<64>(), std::make_index_sequence<8>());
     return true;
   } catch (const std::exception& error) {
     std::snprintf(message, room, "%s", error.what());
+  } catch (const char* text) {
+    std::snprintf(message, room, "%s", text);
   } catch (...) {
     std::snprintf(message, room, "an exception that is no std::exception");
   }

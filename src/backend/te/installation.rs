@@ -2,26 +2,23 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use elf::ElfBytes;
 use elf::endian::AnyEndian;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
+use super::stubs::open_with_stubs;
 use crate::arch::Vendor;
-use crate::backend::environment::{PYTHON_VARIABLE, python, variable};
+use crate::backend::environment::{PYTHON_VARIABLE, matching, package_folders, python, variable};
+use crate::backend::hip;
 
 pub const LIBRARY_VARIABLE: &str = "TE_CHECK_TE_LIB";
 const FILE_NAME: &str = "libtransformer_engine.so";
 /// Where a wheel, a source install and an editable one put the library, from the folder that holds the package.
 const PLACES: [&str; 3] = ["transformer_engine/wheel_lib", "transformer_engine", ""];
-/// Prints the folders that hold packages, that of an editable install first. It imports none of them.
-const PACKAGE_FOLDERS: &str = "import importlib.util, os, sys
-spec = importlib.util.find_spec('transformer_engine')
-print(*map(os.path.dirname, spec and spec.submodule_search_locations or []), *filter(None, sys.path), sep='\\n')";
 const HEADERS_VARIABLE: &str = "NVTE_CUDA_INCLUDE_DIR";
 
 pub struct Installation {
@@ -33,21 +30,14 @@ pub struct Installation {
     packages: LazyCell<Vec<PathBuf>>,
 }
 
-fn package_folders() -> Result<Vec<PathBuf>> {
-    let output = Command::new(python()).args(["-c", PACKAGE_FOLDERS]).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).lines().map(PathBuf::from).collect())
+pub struct Loaded {
+    pub handle: ManuallyDrop<Library>,
+    pub stubbed: Vec<String>,
 }
 
 fn library_under(folder: &Path) -> Option<PathBuf> {
     let inside = PLACES.into_iter().chain(["wheel_lib"]);
     inside.map(|place| folder.join(place).join(FILE_NAME)).find(|path| path.is_file())
-}
-
-/// The paths under `folder` that match `pattern`.
-pub(super) fn matching(folder: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> + use<> {
-    let pattern = format!("{}/{pattern}", glob::Pattern::escape(&folder.to_string_lossy()));
-    glob::glob(&pattern).into_iter().flatten().flatten()
 }
 
 /// The libraries that a shared library needs, and the symbols that it defines.
@@ -67,7 +57,7 @@ fn dynamic_section(path: &Path) -> Result<(Vec<String>, BTreeSet<String>)> {
 }
 
 /// Lazily, since a release may import functions of a newer cuBLAS that most of its ops never call.
-fn open(path: &Path) -> Result<Library> {
+pub(super) fn open(path: &Path) -> Result<Library> {
     // SAFETY: running this library's code is what the user asked for, and it happens in a worker.
     let opened = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
     opened.map_err(|error| anyhow!("{}", std::error::Error::source(&error).unwrap_or(&error)))
@@ -107,13 +97,17 @@ impl Installation {
         self.path.ancestors().skip(1).take(PLACES.len())
     }
 
+    /// A copy under another name, such as `old.so`, need not be a build of the source tree that it lies in.
+    pub fn has_own_name(&self) -> bool {
+        self.path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FILE_NAME))
+    }
+
     /// Each holds `lib` or `lib64`, and perhaps `include`: pip's wheels first, and then the toolkits.
     fn prefixes(&self) -> impl Iterator<Item = PathBuf> {
         let sites = self.homes().chain(std::iter::once_with(|| &*self.packages).flatten().map(PathBuf::as_path));
         let wheels = sites.flat_map(|site| ["nvidia/*", "_rocm_sdk*"].map(|name| matching(site, name))).flatten();
-        let toolkits = ["CUDNN_HOME", "CUDNN_PATH", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH"].map(variable);
-        let usual = ["/usr/local/cuda", "/opt/rocm"].map(OsString::from);
-        wheels.chain(toolkits.into_iter().flatten().chain(usual).map(PathBuf::from))
+        let cuda = ["CUDNN_HOME", "CUDNN_PATH", "CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable);
+        wheels.chain(cuda.chain(["/usr/local/cuda".into()]).map(PathBuf::from)).chain(hip::installations())
     }
 
     fn search(&self, name: &str) -> Option<PathBuf> {
@@ -151,23 +145,24 @@ impl Installation {
         }
     }
 
-    pub fn load(&self) -> Result<Library> {
+    pub fn load(&self) -> Result<Loaded> {
         let tried = &mut BTreeSet::new();
         // A CUDA build calls NVRTC without naming it. That of its own CUDA comes first.
         if let Some(major) = self.needs.iter().find_map(|name| name.strip_prefix("libcudart.so.")) {
             _ = [major, "13", "12"].iter().any(|major| self.preload(&format!("libnvrtc.so.{major}"), tried));
         }
         // The first attempt lets a build from source use the libraries that it was linked against.
-        open(&self.path).or_else(|_| {
+        let opened = open(&self.path).map(|handle| (handle, Vec::new())).or_else(|_| {
             let missing: Vec<_> = self.needs.iter().filter(|name| !self.preload(name, tried)).cloned().collect();
-            open(&self.path).map_err(|error| match &missing[..] {
-                [] => anyhow!("cannot load {error}"),
+            open_with_stubs(&self.path).map_err(|error| match &missing[..] {
+                [] => anyhow!("cannot load {error:#}"),
                 _ => anyhow!(
                     "{} needs {}, which cannot be loaded from the loader's path, pip's wheels or a toolkit",
                     self.path.display(),
                     missing.join(", ")
                 ),
             })
-        })
+        });
+        opened.map(|(handle, stubbed)| Loaded { handle: ManuallyDrop::new(handle), stubbed })
     }
 }

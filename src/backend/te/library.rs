@@ -1,27 +1,27 @@
 //! The loaded library: its functions by name, called inside a C++ frame that catches what they throw.
 
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::ManuallyDrop;
 
+use itertools::Itertools;
 use te_check_references::Fp8Flavour;
 use te_check_reports::FailureKind;
 
-use super::errors;
-use super::installation::Installation;
+use super::api::Api;
+use super::errors::{self, require};
+use super::installation::{Installation, Loaded};
 use super::release::Release;
 use super::tensors::Basic;
 use crate::arch::Vendor;
 use crate::backend::Stop;
 
-/// The functions that have C++ linkage, with their mangled parameters up to the type of the stream.
-const MANGLED: &[(&str, &str)] = &[("nvte_permute", "PvS_S_S_S_S_S_iiiiP"), ("nvte_unpermute", "PvS_S_S_iiiP")];
-
 /// As in `guard.cpp`.
 #[repr(C)]
 struct Frame {
-    words: [u64; 40],
-    floats: [f32; 8],
+    words: [u64; 64],
+    floats: [u64; 8],
 }
 
 unsafe extern "C" {
@@ -38,23 +38,34 @@ pub struct Library {
     /// Never closed: its handles and streams are torn down at exit, in an order of its own.
     handle: ManuallyDrop<libloading::os::unix::Library>,
     path: String,
+    exports: BTreeSet<String>,
+    /// The functions of its dependencies that no installed library has.
+    pub stubbed: Vec<String>,
     pub vendor: Vendor,
     pub release: Release,
     pub gpu: usize,
     /// What its two FP8 dtypes mean on this GPU.
     pub fp8: Fp8Flavour,
+    /// Whether its router keeps scores in f32, once a plan has found out.
+    pub has_wide_scores: OnceCell<bool>,
 }
 
 impl Library {
-    pub fn load(installation: &Installation, release: Release, gpu: usize) -> anyhow::Result<Self> {
-        let (handle, path) = (ManuallyDrop::new(installation.load()?), installation.path.display().to_string());
-        let mut library = Self { handle, path, vendor: installation.vendor, release, gpu, fp8: Fp8Flavour::Ocp };
+    /// The GPU must be this thread's current one.
+    pub fn new(installation: Installation, Loaded { handle, stubbed }: Loaded, release: Release, gpu: usize) -> Self {
+        let Installation { path, vendor, exports, .. } = installation;
+        let (path, fp8, has_wide_scores) = (path.display().to_string(), Fp8Flavour::Ocp, OnceCell::new());
+        let mut library = Self { handle, path, exports, stubbed, vendor, release, gpu, fp8, has_wide_scores };
         // SAFETY: it takes no arguments. ROCm builds from before there was a choice lack it.
         let fnuz = unsafe { library.call("nvte_uses_fp8_fnuz", &[], &[]) }.map(|flag| flag as u8 != 0);
         if fnuz.unwrap_or(library.vendor == Vendor::Amd) {
             library.fp8 = Fp8Flavour::Fnuz;
         }
-        Ok(library)
+        library
+    }
+
+    pub fn api(&self) -> &Api {
+        &self.release.api
     }
 
     pub fn versions(&self) -> BTreeMap<String, String> {
@@ -64,30 +75,39 @@ impl Library {
             let number = unsafe { self.call(function, &[], &[]) }.ok()?;
             Some((name, format!("{}.{}.{}", number / 10_000, number / 100 % 100, number % 100)))
         });
-        own.into_iter().chain(others.into_iter().flatten()).map(|(name, version)| (name.to_owned(), version)).collect()
+        let headers = self.release.headers.as_ref().map(|folder| ("te_headers", folder.display().to_string()));
+        own.into_iter()
+            .chain(headers)
+            .chain(others.into_iter().flatten())
+            .map(|(name, version)| (name.to_owned(), version))
+            .collect()
     }
 
     /// A function of the library, or of one that it needs.
     fn address(&self, function: &str) -> Result<*mut c_void, Stop> {
-        let stream = if self.vendor == Vendor::Amd { "12ihipStream_t" } else { "11CUstream_st" };
-        let mangled = MANGLED.iter().filter(|(name, _)| *name == function);
-        let mangled = mangled.map(|(name, parameters)| format!("_Z{}{name}{parameters}{stream}", name.len()));
+        // A few have C++ linkage. Their symbols begin with the name and its length.
+        let prefix = format!("_Z{}{function}", function.len());
+        let mangled = self.exports.range(prefix.clone()..).take_while(|symbol| symbol.starts_with(&prefix));
+        let symbol = mangled.exactly_one().map_or(function, String::as_str);
         // SAFETY: only the address is taken.
-        let find = |symbol: String| unsafe { self.handle.get::<*mut c_void>(symbol.as_str()) }.ok();
-        let found = std::iter::once(function.to_owned()).chain(mangled).find_map(find).map(|symbol| symbol.into_raw());
-        found.ok_or_else(|| Stop::Unsupported(format!("this build of {} has no {function}", self.release.label)))
+        let found = unsafe { self.handle.get::<*mut c_void>(symbol) }.map(|symbol| symbol.into_raw());
+        found.map_err(|_| Stop::Unsupported(format!("this build has no {function}")))
     }
 
+    /// Whether it is both declared and defined.
     pub fn has(&self, function: &str) -> bool {
-        self.address(function).is_ok()
+        self.api().has(function) && self.address(function).is_ok()
     }
 
     /// Returns the whole register that holds the result, if there is one.
     ///
     /// # Safety
-    /// `words` must be the function's integer and pointer parameters in order, and `floats` the others.
-    pub unsafe fn call(&self, function: &str, words: &[u64], floats: &[f32]) -> Result<u64, Stop> {
-        let mut frame = Frame { words: [0; _], floats: [0.0; _] };
+    /// `words` must be the function's integer and pointer parameters in order, and `floats` the bits of the others.
+    pub unsafe fn call(&self, function: &str, words: &[u64], floats: &[u64]) -> Result<u64, Stop> {
+        let mut frame = Frame { words: [0; _], floats: [0; _] };
+        if words.len() > frame.words.len() || floats.len() > frame.floats.len() {
+            return Err(Stop::Unsupported(format!("{function} has more parameters than te-check can pass")));
+        }
         frame.words[..words.len()].copy_from_slice(words);
         frame.floats[..floats.len()].copy_from_slice(floats);
         let (address, mut result, mut message) = (self.address(function)?, 0, [0u8; 2048]);
@@ -98,14 +118,19 @@ impl Library {
         Err(errors::thrown(function, &CStr::from_bytes_until_nul(&message).unwrap_or_default().to_string_lossy()))
     }
 
-    /// The row-wise data of a tensor, which is how a query answers.
+    /// One part of a tensor, from the only function that returns a struct.
     ///
     /// # Safety
     /// `tensor` must be a live handle. Only a bad one makes the library throw here.
-    pub unsafe fn data_of(&self, tensor: u64) -> Result<Basic, Stop> {
-        let address = self.address("nvte_get_tensor_param")?;
-        // SAFETY: this is its signature in every known release.
-        Ok(unsafe { std::mem::transmute::<*mut c_void, extern "C" fn(u64, i32) -> Basic>(address)(tensor, 0) })
+    pub unsafe fn part_by_value(&self, tensor: u64, part: i64) -> Result<Basic, Stop> {
+        let (function, types) = ("nvte_get_tensor_param", ["NVTEBasicTensor", "NVTETensor", "NVTETensorParam"]);
+        let (address, declared) = (self.address(function)?, self.api().function(function)?);
+        let own = [&declared.returns].into_iter().chain(declared.parameters.iter().map(|(_, of)| of));
+        require(own.map(ToString::to_string).eq(types), "nvte_get_tensor_param of this build has other parameters")?;
+        // SAFETY: this is its signature, as was just checked.
+        Ok(unsafe {
+            std::mem::transmute::<*mut c_void, extern "C" fn(u64, i32) -> Basic>(address)(tensor, part as i32)
+        })
     }
 
     /// Reports and clears the error of a launch that the library did not check. Left there, it would be thrown in a

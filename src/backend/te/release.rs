@@ -1,93 +1,70 @@
-//! Which release a library is. It has no function that says, and some signatures change under the same name.
+//! Which release a library is, and where its C API is declared. The library itself has no function that says.
 
 use std::fs::read_to_string;
-use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::installation::{Installation, matching};
-use crate::backend::Stop;
-use crate::backend::environment::variable;
+use super::api::{Api, MAIN_HEADER, RECORDED_MINORS};
+use super::installation::Installation;
+use crate::backend::environment::{matching, variable};
 
 pub const VERSION_VARIABLE: &str = "TE_CHECK_TE_VERSION";
-/// The 2.x releases whose headers the calls follow. Earlier ones lay tensors out otherwise.
-const KNOWN: RangeInclusive<u32> = 4..=21;
-/// For each minor release that added one, a function that all later ones have too.
-const FIRST_SEEN: &[(u32, &str)] = &[
-    (4, "nvte_multi_tensor_adam_cuda"),
-    (5, "nvte_tensor_size_bytes"),
-    (6, "nvte_fused_moe_aux_loss_forward"),
-    (7, "nvte_swap_first_dims"),
-    (8, "nvte_cublas_gemm_v2"),
-    (9, "nvte_clamped_swiglu"),
-    (11, "nvte_create_grouped_tensor"),
-    (12, "nvte_set_tensor_param_v2"),
-    (13, "nvte_glu"),
-    (14, "nvte_multi_tensor_scale_tensor_cuda"),
-    (15, "nvte_unswizzle_scaling_factors"),
-    (16, "nvte_topk"),
-    (17, "nvte_create_tensors"),
-    (18, "nvte_scaled_swiglu"),
-    (20, "nvte_situglu"),
-    (21, "nvte_fused_moe_aux_loss_forward_v2"),
+/// Where a wheel, a source tree and `cmake --install` put the headers, from a folder above the library.
+const HEADER_PLACES: [&str; 3] = [
+    "transformer_engine/common/include/transformer_engine",
+    "transformer_engine/include/transformer_engine",
+    "include/transformer_engine",
 ];
 
 pub struct Release {
-    /// What `backend_version` selects by.
+    /// What `backend_version` selects by. It is empty if nothing tells the version.
     pub version: String,
-    /// The same for a reader, with any doubt.
+    /// The same in full, such as `2.8.0.dev0+1a2b3c`.
     pub label: String,
-    /// The 2.x releases whose signatures it may have.
-    minors: RangeInclusive<u32>,
+    pub headers: Option<PathBuf>,
+    pub api: Api,
 }
 
-impl Release {
-    /// Whether it has what came with release 2.`minor`, on which a call of `function` depends.
-    pub fn is_from(&self, minor: u32, function: &str) -> Result<bool, Stop> {
-        let [oldest, newest] = [self.minors.start(), self.minors.end()].map(|&end| end >= minor);
-        if oldest == newest { Ok(oldest) } else { Err(self.unknown(function)) }
-    }
-
-    /// Refuses a function of a release that is newer than any known.
-    pub fn check_known(&self, function: &str) -> Result<(), Stop> {
-        if KNOWN.contains(self.minors.end()) { Ok(()) } else { Err(self.unknown(function)) }
-    }
-
-    fn unknown(&self, function: &str) -> Stop {
-        Stop::Unsupported(format!(
-            "the signature of {function} in {} is not known; --te-version names the release whose signatures to use",
-            self.label
-        ))
-    }
-}
-
-/// By the user's word, or else the package's, or else the functions that it exports.
 pub fn detect(installation: &Installation) -> Result<Release> {
-    let path = installation.path.display();
-    let newest = FIRST_SEEN.iter().rposition(|(_, symbol)| installation.exports.contains(*symbol));
-    let newest = newest.with_context(|| format!("{path} is older than 2.4, the first release that can be tested"))?;
-    let oldest = FIRST_SEEN[newest].0;
-    let latest = FIRST_SEEN.get(newest + 1).map_or(*KNOWN.end(), |(next, _)| next - 1);
-    let by_symbols = if oldest == latest { format!("2.{oldest}") } else { format!("2.{oldest} or 2.{latest}") };
-
-    if let Some(stated) = variable(VERSION_VARIABLE).map(|version| version.display().to_string()) {
-        let minor = minor(&stated).filter(|minor| KNOWN.contains(minor)).with_context(|| {
-            format!("--te-version is `{stated}`, and must be a release from 2.{} to 2.{}", KNOWN.start(), KNOWN.end())
-        })?;
-        // A build between two releases may have the later one's signatures before it has its new functions.
-        ensure!(
-            (oldest..=latest + 1).contains(&minor),
-            "--te-version is {stated}, but {path} has the functions of {by_symbols}"
-        );
-        return Ok(Release { version: number(&stated), label: stated, minors: minor..=minor });
+    let stated = variable(VERSION_VARIABLE).map(|version| version.display().to_string());
+    if let Some(stated) = &stated {
+        minor(stated).with_context(|| format!("--te-version is `{stated}`, and must be a release such as 2.10"))?;
     }
-    Ok(match packaged(installation).and_then(|label| Some((minor(&label).filter(|&minor| minor >= oldest)?, label))) {
-        Some((minor, label)) => {
-            let earliest = if label.contains("dev") { oldest.max(minor - 1) } else { minor };
-            Release { version: number(&label), label, minors: earliest..=minor }
+    let packaged = packaged(installation);
+    let places = installation.homes().flat_map(|home| HEADER_PLACES.map(|place| home.join(place)));
+    let headers = places.into_iter().find(|folder| installation.has_own_name() && folder.join(MAIN_HEADER).is_file());
+    let api = match &headers {
+        Some(folder) => Api::from_headers(folder, installation.vendor)?,
+        None => {
+            // A `.dev` version lies between two releases, and may have the parameters of either.
+            let release = stated.as_deref().or(packaged.as_deref().filter(|label| !label.contains("dev")));
+            let minor = release.and_then(minor).filter(|minor| RECORDED_MINORS.contains(minor)).with_context(|| {
+                format!(
+                    "{} has no headers beside it, so its functions' parameters are unknown; give --te-lib the library \
+                     inside its wheel or source tree, or give --te-version a release from 2.{} to 2.{}",
+                    installation.path.display(),
+                    RECORDED_MINORS.start(),
+                    RECORDED_MINORS.end()
+                )
+            })?;
+            installation.check_against(minor)?;
+            Api::recorded(minor, installation.vendor)
         }
-        None => Release { version: format!("2.{oldest}"), label: by_symbols, minors: oldest..=latest },
-    })
+    };
+    let label = stated.or(packaged).unwrap_or_else(|| "of an unknown version".to_owned());
+    Ok(Release { version: number(&label), label, headers, api })
+}
+
+impl Installation {
+    /// Refuses a release that lacks a function which the library has, and which a later release brought.
+    fn check_against(&self, minor: u32) -> Result<()> {
+        let [stated, newest] = [minor, *RECORDED_MINORS.end()].map(|minor| Api::recorded(minor, self.vendor));
+        let later = self.exports.iter().find(|name| newest.has(name) && !stated.has(name));
+        later.map_or(Ok(()), |name| {
+            anyhow::bail!("{} is taken for release 2.{minor}, but it has {name}, which came later", self.path.display())
+        })
+    }
 }
 
 /// The version of the installed package that lists the library, or of the source tree that holds it.
@@ -108,7 +85,7 @@ fn number(version: &str) -> String {
     digits.trim_end_matches('.').to_owned()
 }
 
-/// That of a later major release counts as past all known ones.
+/// That of a later major release counts as past all recorded ones.
 fn minor(version: &str) -> Option<u32> {
     let parts: Option<Vec<u32>> = number(version).split('.').map(|part| part.parse().ok()).collect();
     match parts?[..] {

@@ -2,7 +2,8 @@
 
 use te_check_references::{Role, TensorSpec};
 
-use super::arguments::{Arg, Call};
+use super::arguments::{Arg, Args};
+use super::call::Call;
 use super::library::Library;
 use super::substitutes::Substitutes;
 use super::tensors::Data;
@@ -50,50 +51,33 @@ impl<'a, 'device> Run<'a, 'device> {
     }
 
     /// Calls a function and waits for its work. With an [`Arg::Workspace`], it first asks for the size.
-    ///
-    /// # Safety
-    /// 1. `args` must be the parameters of `function` in the loaded release, in the order of its header.
-    /// 2. Each tensor must be a buffer of this run, of the size that its shape says.
-    pub unsafe fn call(&mut self, function: &str, mut args: Vec<Arg>) -> Result<(), Stop> {
-        if let Some(index) = args.iter().position(|arg| matches!(arg, Arg::Workspace)) {
-            // SAFETY: the caller vouches for the arguments.
-            let asked = unsafe { self.query(function, &args) }?.0.expect("it was given a workspace");
-            args[index] = self.scratch("workspace", asked.dtype, &asked.shape)?.into();
+    pub fn call(&mut self, function: &str, mut args: Args) -> Result<(), Stop> {
+        if let Some(index) = args.iter().position(|(_, arg)| matches!(arg, Arg::Workspace)) {
+            let asked = self.query(function, &args)?.0.expect("it was given a workspace");
+            args[index].1 = self.scratch("workspace", asked.dtype, &asked.shape)?.into();
         }
-        // SAFETY: the caller vouches for the arguments, and the workspace has the size that the function asked for.
-        unsafe { self.make(function, &args) }.map(drop)
+        self.make(function, &args).map(drop)
     }
 
     /// The workspace and the pack that a function asks for.
-    ///
-    /// # Safety
-    /// As for [`Self::call`].
-    pub unsafe fn query(&mut self, function: &str, args: &[Arg]) -> Result<(Option<Data>, Vec<Data>), Stop> {
-        // SAFETY: the caller vouches for the arguments.
-        unsafe { self.make(function, args) }?.0.answers()
+    pub fn query(&mut self, function: &str, args: &Args) -> Result<(Option<Data>, Vec<Data>), Stop> {
+        self.make(function, args)?.0.answers()
     }
 
-    /// Calls a function that returns an `int`.
-    ///
-    /// # Safety
-    /// As for [`Self::call`].
-    pub unsafe fn ask(&mut self, function: &str, args: Vec<Arg>) -> Result<i32, Stop> {
-        // SAFETY: the caller vouches for the arguments.
-        Ok(unsafe { self.make(function, &args) }?.1 as i32)
+    /// Calls a function that returns an `int` or an enum.
+    pub fn ask(&mut self, function: &str, args: Args) -> Result<i32, Stop> {
+        Ok(self.make(function, &args)?.1 as i32)
     }
 
-    /// # Safety
-    /// As for [`Self::call`].
-    unsafe fn make<'call>(&mut self, function: &'call str, args: &[Arg]) -> Result<(Call<'call>, u64), Stop>
-    where
-        'a: 'call,
-    {
+    fn make(&mut self, function: &str, args: &Args) -> Result<(Call<'a>, u64), Stop> {
         let call = Call::new(self.library, function, self.queue.stream, args)?;
         (self.job.announce)(Activity::Running(function.to_owned()));
-        // SAFETY: the caller vouches for the arguments.
+        // SAFETY: a plan passes no raw address. Its tensors are in device memory, which no Rust reference points to, and
+        // where an access out of bounds is one of the faults under test.
         let result = unsafe { call.make() };
+        // On ROCm 6, waiting for the device would clear the error of a launch.
+        let (launched, finished) = (self.library.check_launches(function), self.staging.device.finish(function));
         // A fault on the device outweighs a refusal that came after the launch.
-        let (finished, launched) = (self.staging.device.finish(function), self.library.check_launches(function));
         if !matches!(result, Err(Stop::Failed(_))) {
             finished.and(launched)?;
         }

@@ -4,31 +4,32 @@ use te_check_references::ops::cast::Direction;
 use te_check_references::ops::scaling::Recipe;
 use te_check_references::{Dtype, Fp8Flavour};
 
-use super::errors::require;
+use super::api::Api;
 use crate::backend::Stop;
 
-/// `NVTEDType`. Each FP8 number stands for both flavours.
-const DTYPES: &[(Dtype, u32)] = &[
-    (Dtype::U8, 0),
-    (Dtype::I32, 2),
-    (Dtype::I64, 3),
-    (Dtype::F32, 4),
-    (Dtype::F16, 5),
-    (Dtype::Bf16, 6),
-    (Dtype::E4m3Ocp, 7),
-    (Dtype::E4m3Fnuz, 7),
-    (Dtype::E5m2Ocp, 8),
-    (Dtype::E5m2Fnuz, 8),
-    (Dtype::E8m0, 9),
-    (Dtype::E2m1, 10),
+/// By their enumerators in `NVTEDType`. Each FP8 one stands for both flavours.
+const DTYPES: &[(Dtype, &str)] = &[
+    (Dtype::U8, "kNVTEByte"),
+    (Dtype::I32, "kNVTEInt32"),
+    (Dtype::I64, "kNVTEInt64"),
+    (Dtype::F32, "kNVTEFloat32"),
+    (Dtype::F16, "kNVTEFloat16"),
+    (Dtype::Bf16, "kNVTEBFloat16"),
+    (Dtype::E4m3Ocp, "kNVTEFloat8E4M3"),
+    (Dtype::E4m3Fnuz, "kNVTEFloat8E4M3"),
+    (Dtype::E5m2Ocp, "kNVTEFloat8E5M2"),
+    (Dtype::E5m2Fnuz, "kNVTEFloat8E5M2"),
+    (Dtype::E8m0, "kNVTEFloat8E8M0"),
+    (Dtype::E2m1, "kNVTEFloat4E2M1"),
 ];
 
-pub fn dtype_number(dtype: Dtype, fp8: Fp8Flavour) -> Result<u32, Stop> {
+pub fn dtype_name(dtype: Dtype, fp8: Fp8Flavour) -> Result<&'static str, Stop> {
     let known = DTYPES.iter().find(|(own, _)| *own == dtype && dtype.fp8_flavour().is_none_or(|its| its == fp8));
-    known.map(|&(_, number)| number).ok_or_else(|| Stop::Unsupported(format!("the C API has no {dtype} on this GPU")))
+    known.map(|&(_, name)| name).ok_or_else(|| Stop::Unsupported(format!("the C API has no {dtype} on this GPU")))
 }
 
 /// `NVTEBasicTensor`.
+#[derive(Default)]
 #[repr(C)]
 pub struct Basic {
     address: u64,
@@ -55,33 +56,46 @@ impl Data {
         Self { address: self.address + self.dtype.bytes(index) as u64, shape: vec![1], ..self }
     }
 
-    pub fn to_basic(&self, fp8: Fp8Flavour) -> Result<Basic, Stop> {
-        let (dtype, dimensions) = (dtype_number(self.dtype, fp8)?, self.shape.len());
+    pub fn to_basic(&self, api: &Api, fp8: Fp8Flavour) -> Result<Basic, Stop> {
+        let (dtype, dimensions) = (api.enumerator(dtype_name(self.dtype, fp8)?)?.1 as u32, self.shape.len());
         let sizes = std::array::from_fn(|axis| self.shape.get(axis).copied().unwrap_or(0));
         Ok(Basic { address: self.address, dtype, sizes, dimensions })
     }
 
-    pub fn from_basic(basic: &Basic) -> Result<Self, Stop> {
-        let dtype = DTYPES.iter().find(|(_, number)| *number == basic.dtype).map(|&(dtype, _)| dtype);
-        require(dtype.is_some(), "the library asks for a buffer of an unknown dtype")?;
-        let shape = basic.sizes.iter().copied().take(basic.dimensions).collect();
-        Ok(Self { address: basic.address, dtype: dtype.unwrap_or(Dtype::U8), shape })
+    pub fn from_basic(basic: &Basic, api: &Api) -> Result<Self, Stop> {
+        let name = api.name_of("NVTEDType", basic.dtype.into());
+        let unknown = || Stop::Unsupported("the library asks for a buffer of an unknown dtype".to_owned());
+        let &(dtype, _) = DTYPES.iter().find(|(_, own)| Some(*own) == name).ok_or_else(unknown)?;
+        Ok(Self { address: basic.address, dtype, shape: basic.sizes.iter().copied().take(basic.dimensions).collect() })
     }
 }
 
-/// `NVTETensorParam`.
+/// One of the buffers of an `NVTETensor`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {
-    Data = 0,
-    ColumnData = 1,
-    Scale = 2,
-    Amax = 3,
-    ScaleInv = 4,
-    ColumnScaleInv = 5,
-    ColumnAmax = 6,
+    Data,
+    ColumnData,
+    Scale,
+    Amax,
+    ScaleInv,
+    ColumnScaleInv,
+    ColumnAmax,
 }
 
 impl Part {
+    /// In `NVTETensorParam`.
+    pub fn enumerator(self) -> &'static str {
+        match self {
+            Self::Data => "kNVTERowwiseData",
+            Self::ColumnData => "kNVTEColumnwiseData",
+            Self::Scale => "kNVTEScale",
+            Self::Amax => "kNVTEAmax",
+            Self::ScaleInv => "kNVTERowwiseScaleInv",
+            Self::ColumnScaleInv => "kNVTEColumnwiseScaleInv",
+            Self::ColumnAmax => "kNVTEColumnwiseAmax",
+        }
+    }
+
     /// The data, inverse scales and amax of one copy.
     pub fn of(direction: Direction) -> [Self; 3] {
         match direction {
@@ -92,24 +106,30 @@ impl Part {
 }
 
 /// What goes into an `NVTETensor`. The default has no part set, which every release reads as an absent tensor.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Operand {
-    /// `NVTEScalingMode`.
-    pub mode: u32,
+    /// Its enumerator in `NVTEScalingMode`.
+    pub mode: &'static str,
     pub parts: Vec<(Part, Data)>,
     pub swizzled: bool,
+}
+
+impl Default for Operand {
+    fn default() -> Self {
+        Self::scaled_by(Recipe::Delayed)
+    }
 }
 
 impl Operand {
     pub fn scaled_by(recipe: Recipe) -> Self {
         let mode = match recipe {
-            Recipe::Delayed | Recipe::Current => 0,
-            Recipe::Mxfp8 => 1,
-            Recipe::Block1d => 2,
-            Recipe::Block2d => 3,
-            Recipe::Nvfp4 | Recipe::Nvfp4Tiles => 4,
+            Recipe::Delayed | Recipe::Current => "NVTE_DELAYED_TENSOR_SCALING",
+            Recipe::Mxfp8 => "NVTE_MXFP8_1D_SCALING",
+            Recipe::Block1d => "NVTE_BLOCK_SCALING_1D",
+            Recipe::Block2d => "NVTE_BLOCK_SCALING_2D",
+            Recipe::Nvfp4 | Recipe::Nvfp4Tiles => "NVTE_NVFP4_1D_SCALING",
         };
-        Self { mode, ..Self::default() }
+        Self { mode, parts: Vec::new(), swizzled: false }
     }
 
     /// Sets a part, or with `None` leaves it out.

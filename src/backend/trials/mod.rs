@@ -55,7 +55,7 @@ pub fn least_rounds(mode: Mode, controls_order: bool) -> u32 {
     match mode {
         Mode::Repeat if controls_order => 3,
         Mode::Repeat => 100,
-        Mode::Eager | Mode::Graph | Mode::Huge => 1,
+        Mode::Eager | Mode::Graph | Mode::Huge | Mode::BitAccurate | Mode::BatchInvariant => 1,
     }
 }
 
@@ -163,7 +163,10 @@ fn explain(
             Err(Stop::Failed(race)) if race.kind == FailureKind::Nondeterministic => {
                 return Ok(failure(race.kind, &race.message));
             }
-            _ => "the result depends on the order in which threads run: is a barrier missing?",
+            _ => {
+                "the result depends on the order in which threads run: do two of them write the same element, as with a wrong \
+                 offset or stride, or is a barrier missing?"
+            }
         }
     } else {
         "the same inputs gave different results: a race? The same case on `--backend emu` may name the lines"

@@ -20,7 +20,7 @@ pub struct Shrunk {
     pub case: Case,
     pub ran: ExecutedCase,
     pub tries: usize,
-    /// Otherwise the tries ran out, or the search was interrupted.
+    /// Otherwise the search was cut short.
     pub is_minimal: bool,
 }
 
@@ -47,8 +47,14 @@ fn is_far_smaller(symptom: &Symptom, original: &Symptom) -> bool {
         && now.relative.zip(old.relative).is_none_or(|(now, old)| has_fallen(now, old))
 }
 
-/// Takes the first simpler problem that still fails, again and again. `stepped` hears of each.
-pub fn shrink(runner: &Runner, case: &Case, most_tries: usize, stepped: impl Fn(&Problem, &Case)) -> Result<Shrunk> {
+/// Takes the first simpler problem that still fails, again and again. `stepped` hears of each. `may_go_on` is given the
+/// number of tries so far.
+pub fn shrink(
+    runner: &Runner,
+    case: &Case,
+    may_go_on: impl Fn(usize) -> bool,
+    stepped: impl Fn(&Problem, &Case),
+) -> Result<Shrunk> {
     let Some(problem) = case.stated() else { bail!("{} is a command test, which has no shape", case.id) };
     let ran = runner.examine_one(case);
     let original = ran.record.clone();
@@ -66,7 +72,7 @@ pub fn shrink(runner: &Runner, case: &Case, most_tries: usize, stepped: impl Fn(
     'search: loop {
         let from = best.problem.clone();
         for problem in StepKind::ALL.into_iter().flat_map(|step_kind| moves::simpler(&from, step_kind)) {
-            if best.tries >= most_tries || interrupt::requested() {
+            if !may_go_on(best.tries) || interrupt::requested() {
                 return Ok(best);
             }
             if !tried.insert(problem.clone()) {

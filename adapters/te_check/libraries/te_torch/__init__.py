@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import Any
 
 import torch
@@ -84,6 +85,8 @@ ALIGNMENT = 16
 def prepare(framework: Framework) -> Function:
     require(framework.on_gpu, "Transformer Engine needs a GPU, and PyTorch has none")
     require(torch.version.hip or PATH not in ("ck", "aotriton"), f"{PATH} attention is in ROCm's builds alone")
+    # ROCm's builds refuse MXFP8 without it, even on a GPU that has it.
+    os.environ.setdefault("NVTE_ROCM_ENABLE_MXFP8", "1")
     framework.versions["transformer_engine"] = __version__
     if not torch.version.hip:
         # It may load another than PyTorch's own.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import torch
@@ -18,6 +19,16 @@ ROUTING = ("top_k", "experts", "dropped", "out_rows")
 SELECTION = ("expert_groups", "top_groups", "expert_bias")
 
 
+def _gradient(kernel: Any, upstream: Tensor, **known: Any) -> Any:
+    """Each release's kernel takes some of `known`, and either returns the gradient or writes `grad_logits`."""
+    known |= {"num_tokens": len(upstream), "num_experts": upstream.shape[1], "grad_logits": torch.empty_like(upstream)}
+    # pybind11 gives a function's signature only as the first line of its text.
+    names = re.findall(r"(\w+): ", kernel.__doc__.partition("\n")[0])
+    with refusals():
+        returned = kernel(**{name: known[name] for name in names if name in known})
+    return known["grad_logits"] if "grad_logits" in names else returned
+
+
 @accepts(*SELECTION)
 def router_fwd(call: Call, logits: Tensor, top_k: int, score: str, pre_softmax: bool, scale: float) -> Outputs:
     groups = [call.params[name] if call.params["expert_groups"] > 1 else None for name in SELECTION[:2]]
@@ -30,11 +41,10 @@ def router_fwd(call: Call, logits: Tensor, top_k: int, score: str, pre_softmax: 
 @accepts(*SELECTION, "logits", "top_k", "score", "pre_softmax", "scale")
 def router_bwd(call: Call, routing_map: Tensor, intermediate: Tensor, dprobs: Tensor) -> Any:
     require(dprobs.dtype == intermediate.dtype, "the adapter has the router's gradient in f32 alone")
-    settings = (call.params[name] for name in ("top_k", "pre_softmax", "scale", "score"))
-    with refusals():
-        return tex.fused_topk_with_score_function_bwd(
-            *dprobs.shape, routing_map.bool(), intermediate, dprobs, *settings
-        )
+    settings = {"topk": "top_k", "use_pre_softmax": "pre_softmax", "scaling_factor": "scale", "score_function": "score"}
+    saved = {"routing_map": routing_map.bool(), "intermediate_output": intermediate, "grad_probs": dprobs}
+    known = {name: call.params[own] for name, own in settings.items()}
+    return _gradient(tex.fused_topk_with_score_function_bwd, dprobs, **saved, **known)
 
 
 def router_scores_fwd(call: Call, logits: Tensor, top_k: int, score: str) -> Outputs:
@@ -46,8 +56,8 @@ def router_scores_fwd(call: Call, logits: Tensor, top_k: int, score: str) -> Out
 
 def router_scores_bwd(logits: Tensor, intermediate: Tensor, dscores: Tensor, top_k: int, score: str) -> Any:
     require(logits.dtype == dscores.dtype == intermediate.dtype, "the adapter has the router's gradient in f32 alone")
-    with refusals():
-        return tex.fused_score_for_moe_aux_loss_bwd(*logits.shape, intermediate, dscores, top_k, score)
+    known = {"intermediate_output": intermediate, "grad_scores": dscores, "topk": top_k, "score_function": score}
+    return _gradient(tex.fused_score_for_moe_aux_loss_bwd, dscores, **known)
 
 
 def router_aux_loss_fwd(probs: Tensor, tokens_per_expert: Tensor, top_k: int, coeff: float, total_tokens: int) -> Any:

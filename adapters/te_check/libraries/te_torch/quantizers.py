@@ -63,7 +63,8 @@ def parts(call: Call, name: str, result: Any, quantizer: Any) -> Outputs:
         return {
             name: result._data,
             f"{name}_t": result._transpose,
-            "amax": quantizer.amax,
+            # From 2.21 on, current scaling keeps no amax.
+            "amax": getattr(quantizer, "amax", None),
             "scale_inv": result._scale_inv,
         }
     outputs = {}

@@ -10,6 +10,9 @@ from torch import Tensor
 from transformer_engine.pytorch import parallel_cross_entropy
 from transformer_engine.pytorch.cpp_extensions.fused_attn import QKVFormat
 
+# The modules pick their norm by this function, which on ROCm may be Triton's.
+from transformer_engine.pytorch.module._common import _get_normalization_func
+
 from ...binding import accepts
 from ...call import Call, require
 from .. import CAST
@@ -21,7 +24,8 @@ NO_MARGIN = 0
 ROPE = ("interleaved", "rotary", "start_positions", "positions", "format", "angles")
 
 
-def _norm(call: Call, kernel: Any, *operands: Any) -> Outputs:
+def _norm(call: Call, kind: str, *operands: Any) -> Outputs:
+    kernel = _get_normalization_func(kind, forward=True)
     quantizer = quantizer_for(call, "y", fused=True)
     dtype = te_dtype(call.dtypes["x" if quantizer else "y"])
     with refusals():
@@ -31,27 +35,29 @@ def _norm(call: Call, kernel: Any, *operands: Any) -> Outputs:
 
 @accepts(*CAST, "zero_centered_gamma")
 def layernorm_fwd(call: Call, x: Tensor, gamma: Tensor, beta: Tensor, eps: float) -> Outputs:
-    return _norm(call, tex.layernorm_fwd, x, gamma, beta, eps)
+    return _norm(call, "LayerNorm", x, gamma, beta, eps)
 
 
 @accepts(*CAST, "zero_centered_gamma")
 def rmsnorm_fwd(call: Call, x: Tensor, gamma: Tensor, eps: float) -> Outputs:
-    return _norm(call, tex.rmsnorm_fwd, x, gamma, eps)
+    return _norm(call, "RMSNorm", x, gamma, eps)
 
 
 @accepts("eps")
 def layernorm_bwd(
     dy: Tensor, x: Tensor, gamma: Tensor, mu: Tensor, rsigma: Tensor, zero_centered_gamma: bool
 ) -> Outputs:
+    kernel = _get_normalization_func("LayerNorm", forward=False)
     with refusals():
-        dx, dgamma, dbeta = tex.layernorm_bwd(dy, x, mu, rsigma, gamma, NO_MARGIN, zero_centered_gamma)
+        dx, dgamma, dbeta = kernel(dy, x, mu, rsigma, gamma, NO_MARGIN, zero_centered_gamma)
     return {"dx": dx, "dgamma": dgamma, "dbeta": dbeta}
 
 
 @accepts("eps")
 def rmsnorm_bwd(dy: Tensor, x: Tensor, gamma: Tensor, rsigma: Tensor, zero_centered_gamma: bool) -> Outputs:
+    kernel = _get_normalization_func("RMSNorm", forward=False)
     with refusals():
-        dx, dgamma = tex.rmsnorm_bwd(dy, x, rsigma, gamma, NO_MARGIN, zero_centered_gamma)
+        dx, dgamma = kernel(dy, x, rsigma, gamma, NO_MARGIN, zero_centered_gamma)
     return {"dx": dx, "dgamma": dgamma}
 
 

@@ -91,13 +91,15 @@ fn write_addends(head: &Head, query: usize, keys: &Range<usize>, addends: &mut [
     addends[column(visible.end)..].fill(f64::NEG_INFINITY);
 }
 
-/// Whether any query of the head sees any of these keys.
-pub fn sees_any(head: &Head, is_among: impl Fn(usize) -> bool) -> bool {
-    let (keys, mut addends) = (0..head.sequence.keys.len(), vec![0.0; head.sequence.keys.len()]);
-    (0..head.sequence.queries.len()).any(|query| {
+/// For each key, whether any query of the head sees it.
+pub fn seen_keys(head: &Head) -> Vec<bool> {
+    let keys = 0..head.sequence.keys.len();
+    let (mut seen, mut addends) = (vec![false; keys.len()], vec![0.0; keys.len()]);
+    for query in 0..head.sequence.queries.len() {
         write_addends(head, query, &keys, &mut addends);
-        keys.clone().any(|key| is_among(key) && addends[key] != f64::NEG_INFINITY)
-    })
+        seen.iter_mut().zip(&addends).for_each(|(seen, &addend)| *seen |= addend != f64::NEG_INFINITY);
+    }
+    seen
 }
 
 pub fn softmax(head: &Head, block: &Block) -> Softmax {

@@ -1,5 +1,6 @@
 //! Cuts the work into heads and blocks of queries, so that no thread ever holds a whole matrix of scores.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use rayon::prelude::*;
@@ -29,8 +30,10 @@ pub struct Head<'a> {
     pub q: Panel,
     pub k: &'a Panel,
     pub v: &'a Panel,
-    /// Some query sees a key whose `k` or `v` is not finite. A kernel multiplies that key by zero for its other queries.
+    /// Some query sees a key whose `k` or `v` is not finite. In the backward pass, that reaches every gradient.
     pub sees_special_value: bool,
+    /// The channels in which such a `v` is not finite. A kernel may multiply them by zero for the other queries too.
+    pub spoilt_channels: BTreeSet<usize>,
 }
 
 /// Some queries, and the keys that any of them sees. Both count from the start of their sequence. A matrix over a block
@@ -55,10 +58,20 @@ impl Group<'_> {
             k,
             v,
             sees_special_value: false,
+            spoilt_channels: BTreeSet::new(),
         };
+        if k.is_finite() && v.is_finite() {
+            return head;
+        }
+        let seen = exact::seen_keys(&head);
         Head {
-            sees_special_value: !(k.is_finite() && v.is_finite())
-                && exact::sees_any(&head, |key| !(k.finite[key] && v.finite[key])),
+            sees_special_value: k.special_values.iter().chain(&v.special_values).any(|&(key, _)| seen[key]),
+            spoilt_channels: v
+                .special_values
+                .iter()
+                .filter(|&&(key, _)| seen[key])
+                .map(|&(_, channel)| channel)
+                .collect(),
             ..head
         }
     }

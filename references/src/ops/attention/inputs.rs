@@ -1,12 +1,38 @@
 //! The inputs of attention. A fill goes where it has a point, and the scores stay in a range where a bound means something.
 
+use super::poison;
 use super::saved::saved;
-use super::settings::{AttentionSettings, Format, Operand, standard_slope};
+use super::settings::{AttentionSettings, Format, Operand, PREFIX_SUMS, standard_slope};
 use crate::fill::Random;
 use crate::ops::cast;
-use crate::{Fill, Problem, Tensor, TensorSpec, Tensors};
+use crate::{Dtype, Fill, Problem, Tensor, TensorSpec, Tensors};
 
 pub(super) fn make(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
+    let (settings, tensor) = (AttentionSettings::of(problem), unpoisoned(problem, spec, earlier));
+    if problem.fill != Fill::Poisoned {
+        return tensor;
+    }
+    let lengths = PREFIX_SUMS.map(|name| (name.to_owned(), prefix_sums(settings, name))).into();
+    let first = settings.first_operands().find(|&operand| settings.place(operand).name == spec.name);
+    match (spec.name, first) {
+        (_, Some(first)) => poison::vectors(settings, &lengths, &tensor, settings.companions(first)),
+        ("o" | "do", _) => poison::vectors(settings, &lengths, &tensor, &[Operand::O]),
+        ("lse", _) => poison::lse(settings, &lengths, &tensor),
+        _ => tensor,
+    }
+}
+
+fn prefix_sums(settings: AttentionSettings, name: &str) -> Tensor {
+    // Self-attention has the same sequences on both sides.
+    let lengths = lengths(settings, name == "cu_seqlens_kv" && settings.sq != settings.sk);
+    let sums: Vec<_> = lengths.iter().scan(0, |sum, length| Some(std::mem::replace(sum, *sum + length))).collect();
+    Tensor::from_fn(Dtype::I32, &[settings.batch + 1], |i| {
+        sums.get(i).copied().unwrap_or_else(|| lengths.iter().sum()) as f64
+    })
+}
+
+/// An input before it is poisoned.
+fn unpoisoned(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
     let (settings, random) = (AttentionSettings::of(problem), Random(problem.key(spec.name)));
     let values = |value: &(dyn Fn(usize) -> f64 + Sync)| Tensor::from_fn(spec.dtype, &spec.shape, value);
     match spec.name {
@@ -14,18 +40,15 @@ pub(super) fn make(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> T
         "o" | "lse" => saved(settings, earlier, spec),
         "bias" => problem.draw(spec, if problem.fill == Fill::MinusInf { problem.fill } else { Fill::Normal }),
         "alibi_slopes" => values(&|head| standard_slope(head, settings.heads)),
-        "mask" => values(&|i| is_hidden(random, i / settings.sk, i % settings.sk, settings.sk).into()),
+        "mask" => values(&|i| {
+            let is_unused = problem.fill == Fill::Poisoned && poison::is_hidden_from_all(i % settings.sk);
+            (is_unused || is_hidden(random, i / settings.sk, i % settings.sk, settings.sk)).into()
+        }),
         "keep" => values(&|i| (random.between(i, 0.0, 1.0) >= settings.dropout()).into()),
         "rng_state" => problem.rng_state(spec),
         "o_scale" => cast::scale_input(problem, spec),
         "q_scale_inv" | "k_scale_inv" | "v_scale_inv" => values(&|i| random.between(i, 0.5, 1.25)),
-        "cu_seqlens_q" | "cu_seqlens_kv" => {
-            // Self-attention has the same sequences on both sides.
-            let lengths = lengths(settings, spec.name == "cu_seqlens_kv" && settings.sq != settings.sk);
-            let sums: Vec<_> =
-                lengths.iter().scan(0, |sum, length| Some(std::mem::replace(sum, *sum + length))).collect();
-            values(&|i| sums.get(i).copied().unwrap_or_else(|| lengths.iter().sum()) as f64)
-        }
+        "cu_seqlens_q" | "cu_seqlens_kv" => prefix_sums(settings, spec.name),
         name => {
             let first = settings.first_operands().find(|&operand| settings.place(operand).name == name);
             operands(settings, spec, first.expect("every other input is listed"))

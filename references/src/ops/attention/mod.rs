@@ -5,6 +5,7 @@
 //! [`forward`] and [`backward`] put these three together and compare the outputs.
 
 mod backward;
+mod batches;
 mod bias_gradient;
 mod context;
 mod dropout;
@@ -17,6 +18,7 @@ mod inputs;
 mod padding;
 mod panel;
 mod place;
+mod poison;
 mod saved;
 mod settings;
 mod tensors;
@@ -79,6 +81,7 @@ const BIAS: Slot = Slot { if_narrow: Some(BF16), ..Slot::following("bias", WIDE)
 pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "attention_fwd",
     traits: Traits {
+        batches: Some(batches::batches),
         sharding: Some(Sharding::Context),
         needed_products: Some(needed_products),
         second_look: SecondLook::None,

@@ -12,6 +12,8 @@ pub struct Panel {
     pub flushed: Option<Factor>,
     /// For each token, whether all its channels are finite.
     pub finite: Vec<bool>,
+    /// The token and channel of each value that is not finite.
+    pub special_values: Vec<(usize, usize)>,
     /// The fraction of the values that equal the one in the channel before.
     pub repeats_in_token: f64,
     /// The fraction of the values that equal the one in the token before.
@@ -28,6 +30,7 @@ impl Panel {
     ) -> Self {
         let mut values = Matrix::zeros(rows.len(), width);
         let mut finite = Vec::with_capacity(values.rows);
+        let mut special_values = Vec::new();
         let mut ahead = rows.clone().skip(4);
         for (token, row) in rows.enumerate() {
             ahead.next().into_iter().for_each(|row| tensor.prefetch(row * width, width));
@@ -39,7 +42,10 @@ impl Panel {
             );
             finite.push(not_finite == 0);
             if not_finite > 0 {
-                line.iter_mut().filter(|value| !value.is_finite()).for_each(|value| *value = 0.0);
+                for (channel, value) in line.iter_mut().enumerate().filter(|(_, value)| !value.is_finite()) {
+                    special_values.push((token, channel));
+                    *value = 0.0;
+                }
             }
         }
         let repeats = |distance: usize| {
@@ -56,6 +62,7 @@ impl Panel {
             repeats_in_token: repeats(1),
             repeats_over_tokens: repeats(width),
             finite,
+            special_values,
             factor: Factor::new(values),
         }
     }
@@ -65,6 +72,6 @@ impl Panel {
     }
 
     pub fn is_finite(&self) -> bool {
-        self.finite.iter().all(|&finite| finite)
+        self.special_values.is_empty()
     }
 }

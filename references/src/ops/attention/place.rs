@@ -23,7 +23,7 @@ impl Place {
 
 impl AttentionSettings<'_> {
     /// The operands that share a tensor with this one, itself included.
-    fn companions(self, operand: Operand) -> &'static [Operand] {
+    pub(super) fn companions(self, operand: Operand) -> &'static [Operand] {
         use Operand::{K, O, Q, V};
         match (self.problem.choice("packing"), operand) {
             ("3hd" | "h3d", Q | K | V) => &[Q, K, V],

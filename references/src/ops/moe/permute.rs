@@ -187,7 +187,20 @@ fn drawn_indices(problem: &Problem) -> Tensor {
     Tensor::from_fn(Dtype::I32, &[tokens, top_k], |slot| indices[slot])
 }
 
+/// Under the fill `poisoned`, a slot without a row has NaN for its weight, and a token without any row is all NaN.
 fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
+    let (shapes, tensor) = (Shapes::of(problem), unpoisoned(problem, spec));
+    if problem.fill != Fill::Poisoned || spec.dtype == Dtype::I32 || spec.axes[0] != "token" {
+        return tensor;
+    }
+    let rows = shapes.rows_of_slots(&shapes.row_map(&drawn_indices(problem)));
+    let slots_of = |i: usize| {
+        if spec.name == tensor::PROBS { &rows[i..=i] } else { &rows[i / shapes.cols * shapes.top_k..][..shapes.top_k] }
+    };
+    tensor.with_nan_where(|i| slots_of(i).iter().all(Option::is_none))
+}
+
+fn unpoisoned(problem: &Problem, spec: &TensorSpec) -> Tensor {
     match spec.name {
         tensor::INDICES => drawn_indices(problem),
         tensor::ROW_MAP => Shapes::of(problem).row_map(&drawn_indices(problem)),

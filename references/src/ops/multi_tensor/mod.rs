@@ -30,6 +30,14 @@ pub fn ranges(problem: &Problem) -> Vec<Range<usize>> {
     sizes.scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end)).collect()
 }
 
+/// Makes the list `times` as long, by adding to its largest tensor. An elementwise op does not see where tensors end.
+pub(crate) fn lengthen_largest(problem: &mut Problem, times: usize) -> Result<(), Invalid> {
+    let added = elements(problem)? * (times - 1);
+    let mut sizes: Vec<_> = ranges(problem).iter().map(Range::len).collect();
+    sizes.iter_mut().max().into_iter().for_each(|largest| *largest += added);
+    problem.set_param(param::SIZES.name(), &sizes.iter().map(usize::to_string).collect::<Vec<_>>().join("+"))
+}
+
 fn elements(problem: &Problem) -> Result<usize, Invalid> {
     if problem[dim::TENSORS] > MOST_TENSORS {
         return Err(Invalid(format!("`tensors` may be at most {MOST_TENSORS}")));

@@ -23,15 +23,8 @@ fn with_statistic(args: Args, view: View, settings: AttentionSettings) -> Args {
     args.pointer(view).size(settings.heads * view.stride).size(1).size(view.stride)
 }
 
-fn with_operands(args: Args, run: &Launcher, settings: AttentionSettings) -> Args {
-    let places = [Operand::Q, Operand::K, Operand::V].map(|operand| settings.place(operand));
-    places
-        .into_iter()
-        .fold(args, |args, place| with_heads(args, run.view(place.name), settings.problem.dtype(tensor::Q), place))
-}
-
-/// `Scores`, then q, k and v.
-fn common_arguments(run: &Launcher, settings: AttentionSettings) -> Args {
+/// The `Scores`, with which the arguments of most kernels start.
+fn scores(run: &Launcher, settings: AttentionSettings) -> Args {
     let args = Args::default().pointer(run.view(tensor::CU_SEQLENS_Q)).size(settings.sq).size(settings.heads);
     let args = args.pointer(run.view(tensor::CU_SEQLENS_KV)).size(settings.sk).size(settings.kv_heads);
     let args = args.size(settings.batch).size(settings.d).size(settings.d_v);
@@ -40,7 +33,29 @@ fn common_arguments(run: &Launcher, settings: AttentionSettings) -> Args {
         .fold(args, |args, name| with_heads(args, run.view(name), Dtype::U8, settings.score_place(name)));
     let Attention { scale, dropout, window: [left, right], bottom_right } = Attention::of(settings.problem);
     let args = args.pointer(run.view(tensor::ALIBI_SLOPES)).int(left as i32).int(right as i32).int(bottom_right);
-    with_operands(args.int(settings.format == Format::Thd).float(scale).float(dropout), run, settings)
+    args.int(settings.format == Format::Thd).float(scale).float(dropout)
+}
+
+fn with_operands(args: Args, settings: AttentionSettings, operands: &[(View, Place)]) -> Args {
+    operands.iter().fold(args, |args, &(view, place)| with_heads(args, view, settings.problem.dtype(tensor::Q), place))
+}
+
+/// Where the kernels read q, k and v. Under an arbitrary mask, k and v are copies without the keys that no query sees.
+fn operands(run: &mut Launcher, settings: AttentionSettings) -> Result<[(View, Place); 3], Stop> {
+    let places = [Operand::Q, Operand::K, Operand::V].map(|operand| settings.place(operand));
+    let given @ [q, k, v] = places.map(|place| (run.view(place.name), place));
+    if !run.view(tensor::MASK).is_present() {
+        return Ok(given);
+    }
+    let [dtype, bias] = [tensor::Q, tensor::BIAS].map(|slot| settings.problem.dtype(slot));
+    let dense = Place { first: 0, batch: settings.sk * settings.kv_heads, token: settings.kv_heads, head: 1, ..k.1 };
+    let rows = settings.stored_batch() * dense.batch;
+    let seen_k = (run.staging.workspace("seen_k", dtype, rows, settings.d)?, dense);
+    let seen_v = (run.staging.workspace("seen_v", dtype, rows, settings.d_v)?, dense);
+    let kernel = run.kernel("attention_keys.cu", "SeenKeys", &[&dtype, &bias])?;
+    let args = with_operands(scores(run, settings), settings, &[k, v, seen_k, seen_v]);
+    launch_over(run, &kernel, settings, [settings.sk, settings.kv_heads], args)?;
+    Ok([q, seen_k, seen_v])
 }
 
 fn widths(settings: AttentionSettings) -> Result<(usize, usize), Stop> {
@@ -85,8 +100,10 @@ pub fn forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
             .size(settings.sk);
         run.launch(&kernel, kernel.tiles(rows, settings.sk), args.float(problem[param::DROPOUT]))?;
     }
+    let operands = operands(run, settings)?;
     let kernel = run.kernel(FORWARD, "AttentionForward", &[&q, &o, &bias, &d, &d_v])?;
-    let args = with_heads(common_arguments(run, settings), run.view(tensor::O), o, settings.place(Operand::O));
+    let args = with_operands(scores(run, settings), settings, &operands);
+    let args = with_heads(args, run.view(tensor::O), o, settings.place(Operand::O));
     let scales = [tensor::Q_SCALE_INV, tensor::K_SCALE_INV, tensor::V_SCALE_INV, tensor::O_SCALE, tensor::AMAX]
         .map(|name| run.view(name));
     let args = scales.into_iter().fold(with_statistic(args, run.view(tensor::LSE), settings), Args::pointer);
@@ -110,10 +127,12 @@ pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     if has_bias {
         clear(run, ds, Dtype::F32.bytes(rows * settings.sk))?;
     }
+    let operands = operands(run, settings)?;
     let with_ds = |args| with_heads(args, ds, Dtype::F32, settings.score_place("ds"));
     for (own, extent) in [(Operand::Q, [settings.sq, settings.heads]), (Operand::K, [settings.sk, settings.kv_heads])] {
         let kernel = run.kernel(BACKWARD, "AttentionGradients", &[&q, &bias, &d, &d_v, &(own == Operand::K)])?;
-        let args = with_heads(common_arguments(run, settings), run.view(tensor::DO), q, o);
+        let args = with_operands(scores(run, settings), settings, &operands);
+        let args = with_heads(args, run.view(tensor::DO), q, o);
         let args = with_statistic(with_statistic(args, run.view(tensor::LSE), settings), delta, settings);
         let gradients = [own, Operand::V].map(|operand| settings.place(operand));
         let args = gradients.into_iter().fold(args, |args, place| with_heads(args, run.view(place.gradient), q, place));

@@ -1,109 +1,124 @@
-//! Fused attention. Its functions gained parameters in six releases.
+//! Fused attention.
 
 use te_check_references::ops::attention::{self, AttentionSettings, Format};
 use te_check_references::ops::keys::{param, tensor};
 use te_check_references::{Dtype, Mode, Problem, Tensor};
 
-use crate::arch::Vendor;
 use crate::backend::parameters;
-use crate::backend::te::arguments::{Arg, args, since};
+use crate::backend::te::arguments::{Arg, Args, args, named, usual, usual_unless};
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
 use crate::backend::te::tensors::{Data, Operand, Part, absent};
 use crate::backend::{Activity, Stop};
 
 const FORWARD: &str = "nvte_fused_attn_fwd";
-/// `NVTE_QKV_Layout` lists these for each format.
-const PACKINGS: [&str; 5] = ["3hd", "h3d", "2hd", "h2d", "separate"];
-/// `NVTE_QKV_Format_NOT_SET`.
-const NO_FORMAT: usize = 8;
-const PLAIN_SOFTMAX: usize = 0;
-const NO_DROPOUT: f64 = 0.0;
+/// What the reports call the values of `NVTE_Fused_Attn_Backend`. Any other keeps its own name.
+const PATHS: [(&str, &str); 3] =
+    [("F16_max512_seqlen", "cuDNN for at most 512 tokens"), ("F16_arbitrary_seqlen", "cuDNN"), ("FP8", "cuDNN in FP8")];
 
-/// What all three functions are told.
 struct Attention<'a> {
     settings: AttentionSettings<'a>,
-    scale: f64,
-    bottom_right: bool,
-    layout: usize,
-    format: usize,
-    /// The types of bias, mask and softmax.
-    kinds: Vec<Arg>,
-    window: Vec<Arg>,
+    /// What all three functions are told.
+    form: Args,
+    /// What the forward and the backward function are told besides.
+    call: Args,
     training: bool,
-    captured: bool,
-    /// The prefix sums of the sequences' lengths, and of the places where they are stored.
-    lengths: Vec<Arg>,
+}
+
+/// The enumerator in `NVTE_QKV_Layout`, such as `NVTE_BSHD_BS2HD`.
+fn layout(problem: &Problem) -> Arg {
+    let (format, packing) = (problem[param::FORMAT].to_uppercase(), problem[param::PACKING].to_uppercase());
+    let packed = format!("{}{packing}", format.trim_end_matches("HD"));
+    named(match packing.as_str() {
+        "SEPARATE" => format!("NVTE_{format}_{format}_{format}"),
+        "3HD" | "H3D" => format!("NVTE_{packed}"),
+        _ => format!("NVTE_{format}_{packed}"),
+    })
+}
+
+/// The enumerator in `NVTE_QKV_Format`. A function without such a parameter takes it from the layout.
+fn format(problem: &Problem) -> Arg {
+    usual(named(format!("NVTE_{}", problem[param::FORMAT].to_uppercase())))
+}
+
+fn no_format() -> Arg {
+    usual(named("NVTE_QKV_Format_NOT_SET"))
 }
 
 impl<'a> Attention<'a> {
     fn new(run: &mut Run, problem: &'a Problem) -> Result<Self, Stop> {
-        let (settings, library) = (AttentionSettings::of(problem), run.library);
+        let settings = AttentionSettings::of(problem);
         let parameters::Attention { scale, dropout, window, bottom_right } = parameters::Attention::of(problem);
         require(problem[param::MASK] != "arbitrary", "fused attention takes no arbitrary mask")?;
         require(dropout == 0.0, "fused attention neither takes nor returns its dropout mask")?;
         let bias_fits = run.data(tensor::BIAS).is_none_or(|bias| bias.dtype == problem.dtype(tensor::Q));
         require(bias_fits, "fused attention reads `bias` in the type of `q`")?;
-        let packing = PACKINGS.iter().take_while(|&&packing| packing != problem[param::PACKING]).count();
-        let (layout, format) = match settings.format {
-            Format::Sbhd => (packing, 0),
-            Format::Bshd => (5 + packing, 1),
-            Format::Thd => (10 + packing, 2),
-            Format::Bhsd => {
-                let known = PACKINGS[packing] == "separate" && library.release.is_from(15, FORWARD)?;
-                require(known, "fused attention takes `bhsd` from 2.15, and never packed")?;
-                (25, 7)
-            }
-        };
+        let is_packed = problem[param::PACKING] != "separate";
+        require(settings.format != Format::Bhsd || !is_packed, "fused attention takes no packed `bhsd`")?;
 
-        // `NVTE_Bias_Type` and `NVTE_Mask_Type`. A window that ends on the diagonal is a causal mask.
-        let bias =
-            [("post_scale", 2usize), ("alibi", 3)].into_iter().find(|(name, _)| *name == problem[param::BIAS_TYPE]);
+        // A window that ends on the diagonal is a causal mask.
         let causal = window[1] == 0;
-        let mask = usize::from(settings.has_lengths()) + if causal { 2 + 2 * usize::from(bottom_right) } else { 0 };
-        if bottom_right && !causal {
-            require(library.release.is_from(12, FORWARD)?, "before 2.12 only a causal mask can be bottom-right")?;
-        }
+        let words =
+            [(settings.has_lengths(), "PADDING_"), (causal, "CAUSAL_"), (causal && bottom_right, "BOTTOM_RIGHT_")];
+        let mask: String = words.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect();
+        let form = args![
+            qkv_layout = layout(problem),
+            bias_type = named(match problem[param::BIAS_TYPE] {
+                "post_scale" => "NVTE_POST_SCALE_BIAS",
+                "alibi" => "NVTE_ALIBI",
+                _ => "NVTE_NO_BIAS",
+            }),
+            attn_mask_type = named(format!("NVTE_{}MASK", if mask.is_empty() { "NO_" } else { &mask })),
+            softmax_type = usual(named("NVTE_VANILLA_SOFTMAX")),
+            dropout = dropout,
+            max_seqlen_q = settings.sq,
+            max_seqlen_kv = settings.sk,
+            window_size_left = window[0],
+            window_size_right = window[1],
+            return_max_logit = usual(false),
+            cuda_graph = usual(problem.mode == Mode::Graph),
+            bottom_right_diagonal = usual(bottom_right),
+            deterministic = usual(problem.is_on(param::DETERMINISTIC)),
+        ];
 
-        let mut sums = Vec::new();
-        for (name, tokens) in [(tensor::CU_SEQLENS_Q, settings.sq), (tensor::CU_SEQLENS_KV, settings.sk)] {
+        let mut prefix_sums = |name, tokens: usize| {
             let full = Tensor::from_fn(Dtype::I32, &[settings.batch + 1], |i| (i * tokens) as f64);
-            sums.push(run.data(name).map_or_else(|| run.constant(name, full), Ok)?);
-        }
-        let places = sums.iter().map(|sums| (settings.format == Format::Thd).then(|| sums.clone()));
-        Ok(Self {
-            settings,
-            scale,
-            bottom_right,
-            layout,
-            format,
-            kinds: args![bias.map_or(0, |(_, number)| number), mask, since(8, PLAIN_SOFTMAX)],
-            window: window.map(Arg::from).into(),
-            training: settings.backward || !problem[param::INFERENCE],
-            captured: problem.mode == Mode::Graph,
-            lengths: sums.iter().cloned().map(Some).chain(places).map(Arg::from).collect(),
-        })
+            run.data(name).map_or_else(|| run.constant(name, full), Ok)
+        };
+        let (of_q, of_kv) =
+            (prefix_sums(tensor::CU_SEQLENS_Q, settings.sq)?, prefix_sums(tensor::CU_SEQLENS_KV, settings.sk)?);
+        let places = |sums: &Data| (settings.format == Format::Thd).then(|| sums.clone());
+        let call = args![
+            cu_seqlens_q_padded = places(&of_q),
+            cu_seqlens_kv_padded = places(&of_kv),
+            cu_seqlens_q = of_q,
+            cu_seqlens_kv = of_kv,
+            attn_scale = scale,
+            o_format = format(problem),
+            qkv_scale_inv_format = no_format(),
+            bottom_right_diagonal = usual_unless(bottom_right && !causal, bottom_right),
+        ];
+        let training = settings.backward || !problem[param::INFERENCE];
+        Ok(Self { settings, call: [call, form.clone()].concat(), form, training })
     }
 
     /// Asks which implementation the library will take, if any.
-    fn choose(&self, run: &mut Run) -> Result<&'static str, Stop> {
-        let AttentionSettings { problem, heads, kv_heads, sq, sk, d, d_v, backward, .. } = self.settings;
-        let deterministic = backward && problem[param::DETERMINISTIC];
-        let args = [
-            args![since(5, self.training), problem.dtype(tensor::Q), problem.dtype(tensor::Q), self.layout],
-            self.kinds.clone(),
-            args![NO_DROPOUT, heads, kv_heads, sq, sk, d, d_v],
-            self.window.clone(),
-            args![since(9, false), since(10, self.captured), since(12, deterministic)],
+    fn choose(&self, run: &mut Run) -> Result<String, Stop> {
+        let AttentionSettings { problem, heads, kv_heads, d, d_v, .. } = self.settings;
+        let own = args![
+            is_training = usual(self.training),
+            q_dtype = problem.dtype(tensor::Q),
+            kv_dtype = problem.dtype(tensor::Q),
+            num_attn_heads = heads,
+            num_gqa_groups = kv_heads,
+            head_dim_qk = d,
+            head_dim_v = d_v,
         ];
-        let names: &[_] = match run.library.vendor {
-            Vendor::Amd => &["AOTriton", "CK"],
-            _ => &["cuDNN for at most 512 tokens", "cuDNN", "cuDNN in FP8"],
-        };
-        // SAFETY: the arguments are those that fused_attn.h declares.
-        let chosen = unsafe { run.ask("nvte_get_fused_attn_backend", args.concat()) }?;
-        require(chosen >= 0, "nvte_get_fused_attn_backend: no fused attention takes this problem")?;
-        Ok(names.get(chosen as usize).unwrap_or(&"another fused attention"))
+        let chosen = run.ask("nvte_get_fused_attn_backend", [own, self.form.clone()].concat())?;
+        let name = run.library.api().name_of("NVTE_Fused_Attn_Backend", chosen.into()).unwrap_or("another");
+        require(name != "NVTE_No_Backend", "nvte_get_fused_attn_backend: no fused attention takes this problem")?;
+        let name = name.trim_start_matches("NVTE_");
+        Ok(PATHS.iter().find(|(own, _)| *own == name).map_or(name, |(_, path)| path).to_owned())
     }
 
     /// Without the axis that a packed tensor has.
@@ -123,46 +138,38 @@ impl<'a> Attention<'a> {
     }
 
     /// Q, K and V, or their gradients. In a packed tensor each starts at its own first row.
-    fn operands(&self, run: &Run, gradients: bool) -> Vec<Arg> {
+    fn operands(&self, run: &Run, gradients: bool) -> [Operand; 3] {
         use attention::Operand::{K, Q, V};
         let one = |(operand, scale_inv)| {
             let place = self.settings.place(operand);
             let whole = run.data(if gradients { place.gradient } else { place.name });
             let data = whole.map(|whole| whole.element(place.first * self.settings.d).shaped(&self.shape(operand)));
-            Operand::from(data).with(Part::ScaleInv, run.data(scale_inv)).into()
+            Operand::from(data).with(Part::ScaleInv, run.data(scale_inv))
         };
-        [(Q, tensor::Q_SCALE_INV), (K, tensor::K_SCALE_INV), (V, tensor::V_SCALE_INV)].map(one).into()
+        [(Q, tensor::Q_SCALE_INV), (K, tensor::K_SCALE_INV), (V, tensor::V_SCALE_INV)].map(one)
     }
 
     /// Runs the forward pass into `o`, and returns what it keeps for the backward pass.
     fn forward(&self, run: &mut Run, o: Operand, probabilities: Operand) -> Result<Vec<Operand>, Stop> {
-        let AttentionSettings { sq, sk, .. } = self.settings;
         let rng_state = run.constant("rng_state", Tensor::from_codes(Dtype::I64, &[2], |_| 0))?;
-        let (bias, operands) = (run.data(tensor::BIAS), self.operands(run, false));
+        let (bias, [q, k, v]) = (run.data(tensor::BIAS), self.operands(run, false));
+        let own = args![
+            Q = q,
+            K = k,
+            V = v,
+            Bias = bias.clone(),
+            SoftmaxOffset = usual(absent()),
+            S = probabilities,
+            O = o,
+            page_table_k = usual(absent()),
+            page_table_v = usual(absent()),
+            rng_state = rng_state.clone(),
+            is_training = self.training,
+        ];
         let args = |kept: Vec<Operand>, workspace: Arg| {
-            let all = [
-                operands.clone(),
-                args![bias.clone(), since(8, absent()), probabilities.clone(), o.clone(), Arg::Pack(kept)],
-                self.lengths.clone(),
-                args![
-                    absent(),
-                    absent(),
-                    rng_state.clone(),
-                    sq,
-                    sk,
-                    self.training,
-                    since(9, false),
-                    since(10, self.captured)
-                ],
-                args![self.scale, NO_DROPOUT, self.layout, since(15, self.format), since(15, NO_FORMAT)],
-                self.kinds.clone(),
-                self.window.clone(),
-                args![since(12, self.bottom_right), workspace, Arg::Stream],
-            ];
-            all.concat()
+            [args![Aux_CTX_Tensors = Arg::Pack(kept), workspace = workspace], own.clone(), self.call.clone()].concat()
         };
-        // SAFETY: the arguments are those that fused_attn.h declares.
-        let (workspace, described) = unsafe { run.query(FORWARD, &args(Vec::new(), Arg::Workspace)) }?;
+        let (workspace, described) = run.query(FORWARD, &args(Vec::new(), Arg::Workspace))?;
 
         // It describes its statistics, then the state of its generator, and then the bias.
         let statistics = described.iter().take_while(|data| data.dtype != Dtype::I64).count();
@@ -178,8 +185,7 @@ impl<'a> Attention<'a> {
             [Some(rng_state.clone()), bias.clone()].into_iter().take(described.len() - statistics).map(Operand::from),
         );
         let workspace = workspace.map(|asked| run.scratch("workspace", asked.dtype, &asked.shape)).transpose()?;
-        // SAFETY: the arguments are those that fused_attn.h declares.
-        unsafe { run.call(FORWARD, args(kept.clone(), workspace.into())) }?;
+        run.call(FORWARD, args(kept.clone(), workspace.into()))?;
         Ok(kept)
     }
 
@@ -209,31 +215,38 @@ pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         o = o.with(Part::Scale, run.data(tensor::O_SCALE)).with(Part::Amax, amax);
     }
     attention.forward(run, o, probabilities)?;
-    (run.job.announce)(Activity::Took(taken.to_owned()));
+    (run.job.announce)(Activity::Took(taken));
     Ok(())
 }
 
 /// It takes `o` and the statistics from the library's own forward pass, since each implementation keeps them its own way.
 pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let attention = Attention::new(run, problem)?;
-    let Attention { settings, scale, bottom_right, layout, format, captured, .. } = attention;
     let taken = attention.choose(run)?;
     let o = run.scratch("o", problem.dtype(tensor::Q), &attention.shape(attention::Operand::O))?;
     let kept = attention.forward(run, o.clone().into(), absent())?;
-    let args = [
-        attention.operands(run, false),
-        args![o, run.data(tensor::DO), absent(), absent(), Arg::Pack(kept)],
-        attention.operands(run, true),
-        args![run.data(tensor::DBIAS), since(8, absent())],
-        attention.lengths,
-        args![settings.sq, settings.sk, scale, NO_DROPOUT, layout],
-        [format, format, layout, NO_FORMAT, NO_FORMAT].map(|added| since(15, added)).into(),
-        attention.kinds,
-        attention.window,
-        args![since(12, bottom_right), problem[param::DETERMINISTIC], since(10, captured), Arg::Workspace, Arg::Stream],
+    let ([q, k, v], [dq, dk, dv]) = (attention.operands(run, false), attention.operands(run, true));
+    let own = args![
+        Q = q,
+        K = k,
+        V = v,
+        O = o,
+        dO = run.data(tensor::DO),
+        S = absent(),
+        dP = absent(),
+        Aux_CTX_Tensors = Arg::Pack(kept),
+        dQ = dq,
+        dK = dk,
+        dV = dv,
+        dBias = run.data(tensor::DBIAS),
+        dSoftmaxOffset = usual(absent()),
+        do_format = format(problem),
+        dqkv_layout = usual(layout(problem)),
+        do_scale_inv_format = no_format(),
+        deterministic = problem[param::DETERMINISTIC],
+        workspace = Arg::Workspace,
     ];
-    // SAFETY: the arguments are those that fused_attn.h declares.
-    unsafe { run.call("nvte_fused_attn_bwd", args.concat()) }?;
-    (run.job.announce)(Activity::Took(taken.to_owned()));
+    run.call("nvte_fused_attn_bwd", [own, attention.call].concat())?;
+    (run.job.announce)(Activity::Took(taken));
     Ok(())
 }

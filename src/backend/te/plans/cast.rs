@@ -6,9 +6,10 @@ use te_check_references::ops::multi_cast_transpose::shapes;
 use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout, groups};
 use te_check_references::{Dtype, Problem};
 
-use super::quantized::{Scales, Target, swizzle, untransposed};
+use super::quantized::{Scales, Target, require_swizzling, swizzle, untransposed};
 use crate::backend::Stop;
-use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::arguments::{Arg, Args, args};
+use crate::backend::te::call::SWIZZLED_FLAG;
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
 use crate::backend::te::tensors::{Data, Operand, Part};
@@ -16,12 +17,18 @@ use crate::backend::te::tensors::{Data, Operand, Part};
 /// The rows of the Hadamard matrix that the NVFP4 recipe negates.
 const HADAMARD_SIGNS: usize = 0xD7E8;
 
-/// By `NVTEQuantizationConfigAttribute`. Those that later releases added are set only where they are wanted.
+/// The attributes that later releases added are set only where they are wanted.
 fn config(run: &Run, problem: &Problem) -> Arg {
-    let mut attributes = vec![(0, problem[param::POW2].into()), (1, problem[param::AMAX_EPSILON].into())];
-    attributes.extend((Recipe::of(problem) == Recipe::Nvfp4Tiles).then(|| (5, true.into())));
+    let mut attributes = vec![
+        ("kNVTEQuantizationConfigForcePow2Scales", problem[param::POW2].into()),
+        ("kNVTEQuantizationConfigAmaxEpsilon", problem[param::AMAX_EPSILON].into()),
+    ];
+    if Recipe::of(problem) == Recipe::Nvfp4Tiles {
+        attributes.push(("kNVTEQuantizationConfigNVFP42DQuantization", true.into()));
+    }
     if problem[param::STOCHASTIC] {
-        attributes.extend([(4, run.data(tensor::RNG_STATE).into()), (6, true.into())]);
+        attributes.push(("kNVTEQuantizationConfigRNGState", run.data(tensor::RNG_STATE).into()));
+        attributes.push(("kNVTEQuantizationConfigStochasticRounding", true.into()));
     }
     Arg::Config("quantization", attributes)
 }
@@ -30,26 +37,21 @@ fn config(run: &Run, problem: &Problem) -> Arg {
 fn prepare(run: &mut Run, problem: &Problem, x: Data, y: &Operand) -> Result<Vec<(Data, Operand)>, Stop> {
     let recipe = Recipe::of(problem);
     if problem[param::HADAMARD] {
-        // SAFETY: the arguments are those that hadamard_transform.h declares.
-        unsafe {
-            run.call("nvte_hadamard_transform_amax", args![x.clone(), y.clone(), 0usize, HADAMARD_SIGNS, Arg::Stream])
-        }?;
+        let into = |output: Operand| {
+            args![input = x.clone(), output = output, random_sign_mask = 0_usize, random_sign_mask_t = HADAMARD_SIGNS]
+        };
+        run.call("nvte_hadamard_transform_amax", into(y.clone()))?;
         let turned = run.scratch("transformed x", x.dtype, &[x.shape[1], x.shape[0]])?;
-        // SAFETY: the arguments are those that hadamard_transform.h declares.
-        unsafe {
-            run.call("nvte_hadamard_transform", args![x.clone(), turned.clone(), 0usize, HADAMARD_SIGNS, Arg::Stream])
-        }?;
+        run.call("nvte_hadamard_transform", into(turned.clone().into()))?;
         let cast = |&copy: &Direction| ([&x, &turned][copy as usize].clone(), y.copy(copy, Direction::Rowwise));
         return Ok(Direction::of(problem).iter().map(cast).collect());
     }
     if recipe == Recipe::Current || recipe.is_nvfp4() {
         let scale = (recipe == Recipe::Current).then(|| run.scratch("scale", Dtype::F32, &[1])).transpose()?;
         let y = y.clone().with(Part::Scale, scale);
-        // SAFETY: the arguments are those that recipe.h declares.
-        unsafe { run.call("nvte_compute_amax", args![x.clone(), y.clone(), Arg::Stream]) }?;
+        run.call("nvte_compute_amax", args![input = x.clone(), output = y.clone()])?;
         if recipe == Recipe::Current {
-            // SAFETY: the arguments are those that recipe.h declares.
-            unsafe { run.call("nvte_compute_scale_from_amax", args![y.clone(), config(run, problem), Arg::Stream]) }?;
+            run.call("nvte_compute_scale_from_amax", args![output = y.clone(), config = config(run, problem)])?;
             return Ok(vec![(x, y.with(Part::Amax, None))]);
         }
     }
@@ -65,34 +67,24 @@ pub fn quantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         plain || Recipe::of(problem) == Recipe::Current || (dbias.is_none() && dact == "none"),
         "the fused casts of the C API take no options",
     )?;
+    let summing = |args: Args| [args, args![dbias = dbias.clone(), workspace | workplace = Arg::Workspace]].concat();
     if dact != "none" {
         let target = Target::fused(run, problem, Y, cols, true)?;
         let (dy, y) = (run.data(tensor::DY), target.operand.clone());
-        match dbias {
-            Some(_) => {
-                // SAFETY: the arguments are those that cast.h declares.
-                unsafe {
-                    run.call(
-                        &format!("nvte_quantize_dbias_d{dact}"),
-                        args![dy, x, y, dbias, Arg::Workspace, Arg::Stream],
-                    )
-                }
-            }
-            // SAFETY: the arguments are those that activation.h declares.
-            None => unsafe { run.call(&format!("nvte_d{dact}"), args![dy, x, y, Arg::Stream]) },
-        }?;
+        if dbias.is_some() {
+            run.call(&format!("nvte_quantize_dbias_d{dact}"), summing(args![input = dy, act_input = x, output = y]))?;
+        } else {
+            run.call(&format!("nvte_d{dact}"), args![grad = dy, input = x, output = y])?;
+        }
         return target.finish(run);
     }
     let target = Target::for_groups(run, problem, Y, cols, true)?.remove(0);
     for (x, y) in prepare(run, problem, x, &target.operand)? {
-        match dbias {
-            // SAFETY: the arguments are those that cast.h declares.
-            Some(_) => unsafe {
-                run.call("nvte_quantize_dbias", args![x, y, dbias.clone(), Arg::Workspace, Arg::Stream])
-            },
-            // SAFETY: the arguments are those that cast.h declares.
-            None => unsafe { run.call("nvte_quantize_v2", args![x, y, config(run, problem), Arg::Stream]) },
-        }?;
+        if dbias.is_some() {
+            run.call("nvte_quantize_dbias", summing(args![input = x, output = y]))?;
+        } else {
+            run.call("nvte_quantize_v2", args![input = x, output = y, quant_config = config(run, problem)])?;
+        }
     }
     target.finish(run)
 }
@@ -105,10 +97,8 @@ pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         casts.extend(prepare(run, problem, x, &target.operand)?);
     }
     let (count, (inputs, outputs)) = (casts.len(), casts.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
-    // SAFETY: the arguments are those that cast.h declares.
-    unsafe {
-        run.call("nvte_multi_tensor_quantize", args![inputs, outputs, config(run, problem), count, Arg::Stream])
-    }?;
+    let args = args![inputs = inputs, outputs = outputs, quant_config = config(run, problem), num_tensors = count];
+    run.call("nvte_multi_tensor_quantize", args)?;
     targets.into_iter().try_for_each(|target| target.finish(run))
 }
 
@@ -129,8 +119,7 @@ pub fn multi_cast_transpose(run: &mut Run, problem: &Problem) -> Result<(), Stop
         );
         start += rows * cols;
     }
-    // SAFETY: the arguments are those that transpose.h declares.
-    unsafe { run.call("nvte_multi_cast_transpose", args![inputs.len(), inputs, outputs, Arg::Stream]) }
+    run.call("nvte_multi_cast_transpose", args![num_tensors = inputs.len(), input_list = inputs, output_list = outputs])
 }
 
 pub fn dequantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
@@ -140,10 +129,10 @@ pub fn dequantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         direction == Direction::Rowwise || recipe == Recipe::Mxfp8,
         "only MXFP8 is dequantized from its column-wise copy",
     )?;
-    require(
-        !swizzled || run.library.has("nvte_set_tensor_param_v2"),
-        "before 2.12 a tensor cannot say that it is swizzled",
-    )?;
+    if swizzled {
+        require_swizzling(run)?;
+        run.library.api().enumerator(SWIZZLED_FLAG)?;
+    }
     let data = if direction == Direction::Rowwise {
         run.data(tensor::X)
     } else {
@@ -158,12 +147,12 @@ pub fn dequantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         run.data(tensor::AMAX),
     ]);
     let x = parts.fold(Operand { swizzled, ..Operand::scaled_by(recipe) }, |x, (part, data)| x.with(part, data));
-    // SAFETY: the arguments are those that cast.h declares.
-    unsafe { run.call("nvte_dequantize", args![x, run.data(tensor::Y), Arg::Stream]) }
+    run.call("nvte_dequantize", args![input = x, output = run.data(tensor::Y)])
 }
 
 /// The function takes the scales as part of a quantized matrix, whose shape tells it what is padding.
 pub fn swizzle_scales(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    require_swizzling(run)?;
     let fp8 = te_check_references::DtypeChoice::E4m3.resolve(run.library.fp8);
     let (recipe, dtype) =
         if problem.dtype(tensor::X) == Dtype::E8m0 { (Recipe::Mxfp8, fp8) } else { (Recipe::Nvfp4, Dtype::E2m1) };
@@ -178,11 +167,14 @@ pub fn swizzle_scales(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 }
 
 pub fn amax_update(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let algorithm = Arg::Text(if problem[param::ALGORITHM] == "max" { c"max" } else { c"most_recent" });
-    let mut args = Vec::from(
-        [tensor::HISTORY, tensor::SCALE, tensor::HISTORY_OUT, tensor::SCALE_OUT].map(|name| run.data(name).into()),
-    );
-    args.extend(args![algorithm, problem.dtype(tensor::FP8), problem[param::MARGIN] as f64, Arg::Stream]);
-    // SAFETY: the arguments are those that recipe.h declares.
-    unsafe { run.call("nvte_delayed_scaling_recipe_amax_and_scale_update", args) }
+    let args = args![
+        amax_history = run.data(tensor::HISTORY),
+        scale = run.data(tensor::SCALE),
+        updated_amax_history = run.data(tensor::HISTORY_OUT),
+        updated_scale = run.data(tensor::SCALE_OUT),
+        amax_compute_algo = Arg::Text(if problem[param::ALGORITHM] == "max" { c"max" } else { c"most_recent" }),
+        fp8_dtype = problem.dtype(tensor::FP8),
+        margin = problem[param::MARGIN] as f64,
+    ];
+    run.call("nvte_delayed_scaling_recipe_amax_and_scale_update", args)
 }

@@ -10,19 +10,23 @@ use super::quantized::Scales;
 use crate::arch::Vendor;
 use crate::backend::Stop;
 use crate::backend::parameters::Gemm;
-use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::arguments::{Arg, Args, args};
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
 use crate::backend::te::tensors::{Data, Operand, Part, absent};
 
 /// The streams over which release 2.4 spreads a list of products. Later ones can be asked.
 const FIRST_STREAM_COUNT: i32 = 4;
+const ALL_MULTIPROCESSORS: usize = 0;
 
 /// There is no query for it. PyTorch gives 32 MiB, and this gives as much where a product could use it for the
 /// partial sums of a split k.
 fn workspace(run: &mut Run, settings: &GemmSettings) -> Result<Data, Stop> {
     let bytes = ((1 << 20) + 64 * size_of::<f32>() * settings.m * settings.n).min(32 << 20);
-    run.scratch("workspace", Dtype::U8, &[bytes + 1024])
+    // ROCm's builds convert NVFP4 operands to bf16 there.
+    let converts = settings.recipe.is_nvfp4() && run.library.vendor == Vendor::Amd;
+    let converted = if converts { Dtype::Bf16.bytes(settings.k * (settings.m + settings.n)) } else { 0 };
+    run.scratch("workspace", Dtype::U8, &[bytes + converted + 1024])
 }
 
 fn operand(run: &mut Run, settings: &GemmSettings, group: &GroupProduct, side: Side) -> Result<Operand, Stop> {
@@ -66,29 +70,40 @@ pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         scalars.into_iter().fold(Operand::from(run.data(tensor::D)), |d, (part, name)| d.with(part, run.data(name)));
     let (workspace, [bias, dbias, aux]) =
         (workspace(run, &settings)?, [tensor::BIAS, tensor::DBIAS, tensor::AUX].map(|name| run.data(name)));
-    let [trans_a, trans_b, split] =
-        [param::TRANS_B, param::TRANS_A, param::SPLIT_ACCUMULATOR].map(|name| problem[name]);
+    let operands = [args![A = a, B = b, D = d, workspace = workspace], transposes(problem)].concat();
+    let split = problem[param::SPLIT_ACCUMULATOR];
 
     if run.library.has("nvte_cublas_gemm_v2") {
-        // By `NVTEMatmulConfigAttribute`.
-        let flags = [(2, gelu), (3, gelu_slope), (5, split)];
-        let mut attributes = Vec::from(flags.map(|(attribute, flag)| (attribute, flag.into())));
-        let tensors = [(0, bias), (1, dbias), (4, aux)];
+        let mut attributes = vec![
+            ("kNVTEMatmulConfigWithGELUEpilogue", gelu.into()),
+            ("kNVTEMatmulConfigWithDGELUEpilogue", gelu_slope.into()),
+            ("kNVTEMatmulConfigUseSplitAccumulator", split.into()),
+        ];
+        let tensors = [
+            ("kNVTEMatmulConfigBiasTensor", bias),
+            ("kNVTEMatmulConfigDBiasTensor", dbias),
+            ("kNVTEMatmulConfigEpilogueAuxTensor", aux),
+        ];
         attributes.extend(tensors.into_iter().filter_map(|(attribute, data)| Some((attribute, data?.into()))));
-        let [alpha, beta] = [alpha, beta].map(|factor| Arg::FloatByAddress(factor as f32));
-        let config = Arg::Config("matmul", attributes);
-        let args = args![trans_a, trans_b, alpha, a, b, beta, d, Arg::Again, workspace, config, Arg::Stream];
-        // SAFETY: the arguments are those that gemm.h declares.
-        return unsafe { run.call("nvte_cublas_gemm_v2", args) };
+        let own = args![alpha = alpha, beta = beta, C = Arg::SameAs("D"), config = Arg::Config("matmul", attributes)];
+        return run.call("nvte_cublas_gemm_v2", [operands, own].concat());
     }
-    let gradient = sums_a || gelu_slope;
     let (function, factors) = match alpha == 1.0 && (beta == 0.0 || beta == 1.0) {
-        true => ("nvte_cublas_gemm", args![beta == 1.0]),
-        false => ("nvte_cublas_gemm_scaled", args![alpha, beta]),
+        true => ("nvte_cublas_gemm", args![accumulate = beta == 1.0]),
+        false => ("nvte_cublas_gemm_scaled", args![alpha = alpha, beta = beta]),
     };
-    let first = args![a, b, d, bias.or(dbias), aux, trans_a, trans_b, gradient, workspace];
-    // SAFETY: the arguments are those that gemm.h declares.
-    unsafe { run.call(function, [first, factors, args![split, 0usize, Arg::Stream]].concat()) }
+    let own = args![
+        bias = bias.or(dbias),
+        pre_gelu_out = aux,
+        grad = sums_a || gelu_slope,
+        use_split_accumulator = split,
+        math_sm_count = ALL_MULTIPROCESSORS,
+    ];
+    run.call(function, [operands, factors, own].concat())
+}
+
+fn transposes(problem: &Problem) -> Args {
+    args![transa = problem[param::TRANS_B], transb = problem[param::TRANS_A]]
 }
 
 pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
@@ -106,24 +121,23 @@ pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         lists.iter_mut().zip([a, b, d.into(), bias.into(), absent()]).for_each(|(list, operand)| list.push(operand));
     }
     let asks = "nvte_get_num_compute_streams";
-    // SAFETY: the function takes no arguments.
-    let streams = if run.library.has(asks) { unsafe { run.ask(asks, Vec::new()) }? } else { FIRST_STREAM_COUNT };
+    let streams = if run.library.has(asks) { run.ask(asks, Args::new())? } else { FIRST_STREAM_COUNT };
     let workspaces = (0..streams).map(|_| workspace(run, &settings)).collect::<Result<Vec<_>, _>>()?;
-    let [trans_a, trans_b, split] =
-        [param::TRANS_B, param::TRANS_A, param::SPLIT_ACCUMULATOR].map(|name| problem[name]);
-    let mut args = Vec::from(lists.map(Arg::from));
-    args.extend(args![
-        group_products.len(),
-        trans_a,
-        trans_b,
-        false,
-        workspaces,
-        accumulate,
-        split,
-        0usize,
-        Arg::Stream
-    ]);
+    let [a, b, d, bias, aux] = lists;
+    let args = args![
+        A = a,
+        B = b,
+        D = d,
+        bias = bias,
+        pre_gelu_out = aux,
+        num_gemms = group_products.len(),
+        grad = false,
+        workspace = workspaces,
+        accumulate = accumulate,
+        use_split_accumulator = problem[param::SPLIT_ACCUMULATOR],
+        math_sm_count = ALL_MULTIPROCESSORS,
+    ];
     let renamed = "nvte_multi_tensor_gemm";
-    // SAFETY: the arguments are those that gemm.h declares.
-    unsafe { run.call(if run.library.has(renamed) { renamed } else { "nvte_multi_stream_cublas_gemm" }, args) }
+    let function = if run.library.has(renamed) { renamed } else { "nvte_multi_stream_cublas_gemm" };
+    run.call(function, [args, transposes(problem)].concat())
 }

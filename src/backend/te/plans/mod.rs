@@ -1,4 +1,4 @@
-//! For each op, the functions of the C API to call, with their arguments in the headers' order.
+//! For each op, the functions of the C API to call, with their arguments by the headers' names.
 
 mod activation;
 mod attention;
@@ -14,7 +14,7 @@ mod softmax;
 use te_check_references::Problem;
 use te_check_references::ops::keys::tensor;
 
-use super::arguments::{Arg, args};
+use super::arguments::args;
 use super::run::Run;
 use crate::backend::Stop;
 use crate::backend::parameters::Router;
@@ -29,8 +29,7 @@ pub fn find(op: &str) -> Option<Plan> {
         "dequantize" => cast::dequantize,
         "swizzle_scales" => cast::swizzle_scales,
         "transpose" => |run, _| {
-            // SAFETY: the arguments are those that transpose.h declares.
-            unsafe { run.call("nvte_transpose", args![run.data(tensor::X), run.data(tensor::Y), Arg::Stream]) }
+            run.call("nvte_transpose", args![input = run.data(tensor::X), transposed_output = run.data(tensor::Y)])
         },
         "amax_update" => cast::amax_update,
         "activation_fwd" => activation::forward,

@@ -6,29 +6,63 @@ use te_check_references::{Dtype, Problem, Tensor};
 
 use crate::backend::Stop;
 use crate::backend::parameters::{Router, aux_loss_factor, total_tokens};
-use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::arguments::{Args, args};
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
 use crate::backend::te::tensors::Data;
 
-/// The release from which the router keeps its scores in f32, and not in the type of the logits.
-const WIDE_SCORES: u32 = 13;
+/// The values of `score_function`.
+const SIGMOID: usize = 0;
+const SOFTMAX: usize = 1;
+const SCORES_FORWARD: &str = "nvte_fused_score_for_moe_aux_loss_forward";
+
+/// Whether the router keeps its scores in f32, and not in the type of the logits. No header says so, and a function takes
+/// either type without a check. So this scores one token in f16, and looks at how many bytes were written.
+fn has_wide_scores(run: &mut Run) -> Result<bool, Stop> {
+    const EXPERTS: usize = 32;
+    if let Some(&known) = run.library.has_wide_scores.get() {
+        return Ok(known);
+    }
+    let mut zeroed = |dtype| {
+        let region = run.staging.device.allocate("scores", Dtype::F32.bytes(EXPERTS), run.staging.trial)?;
+        run.staging.device.write(region, &mut |_, window| window.fill(0))?;
+        Ok::<_, Stop>((region, Data { address: region.address, dtype, shape: vec![1, EXPERTS] }))
+    };
+    let ((region, saved), logits) = (zeroed(Dtype::F32)?, zeroed(Dtype::F16)?.1);
+    let args = args![
+        logits = logits,
+        num_tokens = 1_usize,
+        num_experts = EXPERTS,
+        topk = 2_usize,
+        score_function = SIGMOID,
+        scores = zeroed(Dtype::F32)?.1,
+        routing_map = zeroed(Dtype::U8)?.1,
+        intermediate_output = saved,
+    ];
+    run.call(SCORES_FORWARD, args)?;
+    let bytes = run.staging.device.read_whole(region)?;
+    let beyond_f16 = &bytes[region.before + Dtype::F16.bytes(EXPERTS)..];
+    Ok(*run.library.has_wide_scores.get_or_init(|| beyond_f16.iter().any(|&byte| byte != 0)))
+}
 
 pub fn router(run: &mut Run, problem: &Problem, router: Router) -> Result<(), Stop> {
     let shape = [dim::TOKENS, dim::EXPERTS].map(|dim| problem[dim]);
     let backward = problem.op.traits().is_backward;
     let stem = if router.dense { "score_for_moe_aux_loss" } else { "topk_with_score_function" };
     let function = format!("nvte_fused_{stem}_{}", if backward { "backward" } else { "forward" });
-    let inner =
-        if run.library.release.is_from(WIDE_SCORES, &function)? { Dtype::F32 } else { problem.dtype(tensor::LOGITS) };
+    let logits_dtype = problem.dtype(tensor::LOGITS);
+    let inner = if logits_dtype == Dtype::F32 || has_wide_scores(run)? { Dtype::F32 } else { logits_dtype };
     let scores = run.data(tensor::SCORES).or(run.data(tensor::DSCORES));
     require(
         scores.as_ref().is_none_or(|scores| scores.dtype == inner),
-        &format!("this release has {inner} scores here"),
+        &format!("this build has {inner} scores here"),
     )?;
     let saved = match run.data(tensor::INTERMEDIATE) {
         None => run.scratch("intermediate", inner, &shape)?,
         Some(saved) if saved.dtype == inner => saved,
+        Some(_) if run.staging.is_replaced(tensor::INTERMEDIATE) => {
+            return Err(Stop::Unsupported(format!("this build has an {inner} `intermediate`")));
+        }
         Some(_) => run.derived("intermediate", inner, &shape, move |inputs| {
             Tensor::from_fn(inner, &shape, |i| inputs[tensor::INTERMEDIATE].value(i))
         })?,
@@ -37,25 +71,24 @@ pub fn router(run: &mut Run, problem: &Problem, router: Router) -> Result<(), St
     let [logits, probs, map, bias, dprobs, dlogits] =
         [tensor::LOGITS, tensor::PROBS, tensor::ROUTING_MAP, tensor::EXPERT_BIAS, tensor::DPROBS, tensor::DLOGITS]
             .map(|name| run.data(name));
-    let score = usize::from(!router.sigmoid);
-    let sizes = args![shape[0], shape[1], router.top_k];
-    let groups = if router.groups == 1 { args![-1i64, -1i64] } else { args![router.groups, router.top_groups] };
-    let args = match (router.dense, backward) {
-        (true, false) => vec![args![logits], sizes, args![score, scores, map, saved]],
-        (true, true) => vec![args![saved, scores], sizes, args![score, dlogits]],
-        (false, false) => {
-            vec![
-                args![logits],
-                sizes,
-                args![router.over_all],
-                groups,
-                args![router.scale, score, bias, probs, map, saved],
-            ]
-        }
-        (false, true) => vec![args![map, saved, dprobs], sizes, args![router.over_all, router.scale, score, dlogits]],
+    let shared = args![
+        num_tokens = shape[0],
+        num_experts = shape[1],
+        topk = router.top_k,
+        score_function = if router.sigmoid { SIGMOID } else { SOFTMAX },
+        intermediate_output = saved,
+    ];
+    let selection = args![routing_map = map.clone(), use_pre_softmax = router.over_all, scaling_factor = router.scale];
+    let [groups, top_groups] =
+        [router.groups, router.top_groups].map(|it| if router.groups == 1 { -1 } else { it as i64 });
+    let choice = args![num_groups = groups, group_topk = top_groups, expert_bias = bias];
+    let own = match (router.dense, backward) {
+        (true, false) => args![logits = logits, scores = scores, routing_map = map],
+        (true, true) => args![grad_scores = scores, grad_logits = dlogits],
+        (false, false) => [selection, choice, args![logits = logits, probs = probs]].concat(),
+        (false, true) => [selection, args![grad_probs = dprobs, grad_logits = dlogits]].concat(),
     };
-    // SAFETY: the arguments are those that fused_router.h declares.
-    unsafe { run.call(&function, [args.concat(), args![Arg::Stream]].concat()) }
+    run.call(&function, [shared, own].concat())
 }
 
 /// The forward function leaves the loss's factor in a buffer, and from 2.16 also sums in its second element.
@@ -66,35 +99,57 @@ pub fn aux_loss(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (tokens, experts, top_k) = (problem[dim::TOKENS], problem[dim::EXPERTS], problem[param::TOP_K] as usize);
     let (coeff, constants) = (problem[param::COEFF], run.scratch("constants", Dtype::F32, &CONSTANTS)?);
     let args = args![
-        probs,
-        counts,
-        total_tokens(problem),
-        experts,
-        tokens,
-        experts,
-        top_k,
-        coeff,
-        loss,
-        constants,
-        Arg::Stream
+        probs = probs,
+        tokens_per_expert = counts,
+        total_num_tokens = total_tokens(problem),
+        num_experts = experts,
+        num_rows = tokens,
+        num_cols = experts,
+        topk = top_k,
+        coeff = coeff,
+        aux_loss = loss,
+        Const_buf = constants,
     ];
-    // SAFETY: the arguments are those that fused_router.h declares.
-    unsafe { run.call("nvte_fused_moe_aux_loss_forward", args) }
+    run.call("nvte_fused_moe_aux_loss_forward", args)
 }
 
 pub fn aux_loss_backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let [counts, dloss, dprobs] = [tensor::TOKENS_PER_EXPERT, tensor::DLOSS, tensor::DPROBS].map(|name| run.data(name));
     let constants = run.constant("constants", Tensor::from_fn(Dtype::F32, &CONSTANTS, |_| aux_loss_factor(problem)))?;
-    let args = args![constants, counts, problem[dim::TOKENS], problem[dim::EXPERTS], dloss, dprobs, Arg::Stream];
-    // SAFETY: the arguments are those that fused_router.h declares.
-    unsafe { run.call("nvte_fused_moe_aux_loss_backward", args) }
+    let args = args![
+        Const_buf = constants,
+        tokens_per_expert = run.data(tensor::TOKENS_PER_EXPERT),
+        num_rows = problem[dim::TOKENS],
+        num_cols = problem[dim::EXPERTS],
+        grad_aux_loss = run.data(tensor::DLOSS),
+        grad_probs = run.data(tensor::DPROBS),
+    ];
+    run.call("nvte_fused_moe_aux_loss_backward", args)
 }
 
-/// `tensors` are its input, output, order of slots and map, and then those of the backward pass.
-fn call_permute(run: &mut Run, shapes: Shapes, tensors: [Option<Data>; 7]) -> Result<(), Stop> {
-    let sizes = args![shapes.tokens, shapes.top_k, shapes.cols, shapes.rows, Arg::Stream];
-    // SAFETY: the arguments are those that permutation.h declares.
-    unsafe { run.call("nvte_permute", tensors.into_iter().map(Arg::from).chain(sizes).collect()) }
+/// What `nvte_permute` and `nvte_unpermute` both take.
+fn routing(run: &Run, shapes: Shapes, [input, output]: [&str; 2]) -> Args {
+    args![
+        input = run.data(input),
+        output = run.data(output),
+        row_id_map = run.data(tensor::ROW_MAP),
+        prob = run.data(tensor::PROBS),
+        num_rows = shapes.tokens,
+        topK = shapes.top_k,
+        num_cols = shapes.cols,
+    ]
+}
+
+/// The forward pass has an `order`, and the backward pass of `unpermute` has the input `x` of that op.
+fn call_permute(
+    run: &mut Run,
+    shapes: Shapes,
+    ends: [&str; 2],
+    order: Option<Data>,
+    x: Option<Data>,
+) -> Result<(), Stop> {
+    let dprobs = run.data(tensor::DPROBS);
+    let own = args![sorted_row_id = order, prob_grad = dprobs, input_fwd = x, num_out_tokens = shapes.rows];
+    run.call("nvte_permute", [routing(run, shapes, ends), own].concat())
 }
 
 /// The function takes the slots already sorted by expert.
@@ -107,28 +162,18 @@ pub fn permute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         slots.sort_by_cached_key(|&slot| (experts.value(slot) < 0.0, experts.value(slot) as i64));
         Tensor::from_codes(Dtype::I32, &[slots.len()], |row| slots[row] as u64)
     })?;
-    call_permute(
-        run,
-        shapes,
-        [run.data(tensor::X), run.data(tensor::Y), Some(order), run.data(tensor::ROW_MAP), None, None, None],
-    )
+    call_permute(run, shapes, [tensor::X, tensor::Y], Some(order), None)
 }
 
 /// Also `permute_bwd`.
 pub fn unpermute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    let Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
-    let [rows, sums, map, probs] =
-        [problem.op.slots()[0].name, problem.op.outputs()[0], tensor::ROW_MAP, tensor::PROBS]
-            .map(|name| run.data(name));
-    // SAFETY: the arguments are those that permutation.h declares.
-    unsafe { run.call("nvte_unpermute", args![rows, sums, map, probs, tokens, top_k, cols, Arg::Stream]) }
+    let ends = [problem.op.slots()[0].name, problem.op.outputs()[0]];
+    run.call("nvte_unpermute", routing(run, Shapes::of(problem), ends))
 }
 
 /// A forward input is what selects this direction, even where no weights make it needed.
 pub fn unpermute_backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let shapes = Shapes::of(problem);
     let x = run.data(tensor::X).map_or_else(|| run.scratch("x", shapes.dtype, &[shapes.rows, shapes.cols]), Ok)?;
-    let [dy, dx, map, probs, dprobs] =
-        [tensor::DY, tensor::DX, tensor::ROW_MAP, tensor::PROBS, tensor::DPROBS].map(|name| run.data(name));
-    call_permute(run, shapes, [dy, dx, None, map, probs, dprobs, Some(x)])
+    call_permute(run, shapes, [tensor::DY, tensor::DX], None, Some(x))
 }

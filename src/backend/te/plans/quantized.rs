@@ -7,8 +7,10 @@ use te_check_references::ops::cast::{Direction, Names};
 use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout, groups};
 
+use crate::arch::Vendor;
 use crate::backend::Stop;
-use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::arguments::args;
+use crate::backend::te::call::SWIZZLED_FLAG;
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
 use crate::backend::te::tensors::{Data, Operand, Part};
@@ -87,7 +89,9 @@ impl Target {
             .into_iter()
             .for_each(|name| run.substitutes.report(name, (layout as u8).into()));
         let swizzled = layout == ScaleLayout::Swizzled;
-        let at_once = swizzled && can_swizzle && recipe == Recipe::Mxfp8 && run.library.has("nvte_set_tensor_param_v2");
+        swizzled.then(|| require_swizzling(run)).transpose()?;
+        let has_flag = run.library.api().has_enumerator(SWIZZLED_FLAG);
+        let at_once = swizzled && can_swizzle && recipe == Recipe::Mxfp8 && has_flag;
 
         let (mut targets, mut starts) = (Vec::new(), [0; 2]);
         for (group, rows) in groups(problem, problem[dim::ROWS]).into_iter().enumerate() {
@@ -136,6 +140,10 @@ impl Target {
 /// Swizzles the scales of a tensor that has one copy.
 pub fn swizzle(run: &mut Run, compact: Operand, direction: Direction, to: Data) -> Result<(), Stop> {
     let swizzled = Operand { swizzled: true, ..compact.clone() }.with(Part::of(direction)[1], to);
-    // SAFETY: the arguments are those that swizzle.h declares.
-    unsafe { run.call("nvte_swizzle_scaling_factors", args![compact, swizzled, Arg::Stream]) }
+    run.call("nvte_swizzle_scaling_factors", args![input = compact, output = swizzled])
+}
+
+/// ROCm's builds write compact scales, or a layout of their own, whatever a tensor's flag says.
+pub fn require_swizzling(run: &Run) -> Result<(), Stop> {
+    require(run.library.vendor == Vendor::Nvidia, "ROCm's builds do not have NVIDIA's swizzled scales")
 }

@@ -4,7 +4,7 @@ use te_check_references::Problem;
 use te_check_references::ops::keys::{dim, param, tensor};
 
 use crate::backend::Stop;
-use crate::backend::te::arguments::{Arg, args};
+use crate::backend::te::arguments::{args, if_any};
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
 
@@ -35,16 +35,13 @@ pub fn forward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let fits = mask.as_ref().is_none_or(|mask| mask.shape[1..3] == [1, shape[2]]);
     require(fits, "the C API's softmax takes a mask for each query, and shares it only among heads or by all")?;
     let [x, y] = [tensor::X, tensor::Y].map(|name| run.shaped(name, &shape));
-    let mut args = args![x];
-    args.extend(mask.map(Arg::from));
-    args.extend(args![y, problem[param::SCALE], Arg::Stream]);
-    // SAFETY: the arguments are those that softmax.h declares.
-    unsafe { run.call(&format!("{name}_forward"), args) }
+    let args = args![input = x, mask = if_any(mask), softmax_results = y, scale_factor = problem[param::SCALE]];
+    run.call(&format!("{name}_forward"), args)
 }
 
 pub fn backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (name, shape) = functions_and_shape(problem)?;
     let [dy, y, dx] = [tensor::DY, tensor::Y, tensor::DX].map(|name| run.shaped(name, &shape));
-    // SAFETY: the arguments are those that softmax.h declares.
-    unsafe { run.call(&format!("{name}_backward"), args![dy, y, dx, problem[param::SCALE], Arg::Stream]) }
+    let args = args![incoming_grads = dy, softmax_results = y, output_grads = dx, scale_factor = problem[param::SCALE]];
+    run.call(&format!("{name}_backward"), args)
 }

@@ -68,6 +68,7 @@ pub fn outputs(
     let v_scale = Ball::constant(context.fp8_scale("v_scale_inv"));
     for ((row, normaliser), &errors) in rows.iter_mut().zip(normalisers).zip(&errors.rows) {
         charge_normalisation(&mut row.channels, normaliser.total, errors, merges, v_scale);
+        head.spoilt_channels.iter().for_each(|&channel| row.channels[channel] = Noisy::UNDEFINED);
     }
     rows
 }

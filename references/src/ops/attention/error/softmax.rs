@@ -116,10 +116,11 @@ impl SoftmaxErrors {
                 #[inline(always)]
                 || model.row_errors(row, product_bounds.row(index), random.row_mut(index), systematic.row_mut(index)),
             );
-            rows.push(RowErrors {
-                lse: errors.lse.undefined_if(head.sees_special_value || !head.q.finite[query]),
-                ..errors
-            });
+            let sees_special_key = || {
+                block.keys.clone().zip(scores).any(|(key, &score)| !head.k.finite[key] && score != f64::NEG_INFINITY)
+            };
+            let is_spoilt = head.sees_special_value && (context.settings.backward || sees_special_key());
+            rows.push(RowErrors { lse: errors.lse.undefined_if(is_spoilt || !head.q.finite[query]), ..errors });
         }
         Self { random, systematic, rows }
     }

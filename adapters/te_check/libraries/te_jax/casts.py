@@ -1,0 +1,39 @@
+"""Casts, and the activations that may end in one."""
+
+from __future__ import annotations
+
+from jax import Array
+from transformer_engine.jax import cpp_extensions as tex
+
+from ...binding import accepts
+from ...call import Call, require
+from .. import CAST, GATED
+from .quantizers import Outputs, parts, quantizer_for
+
+NAMES = {"gelu": "gelu", "qgelu": "quick_gelu", "silu": "silu", "relu": "relu", "srelu": "squared_relu"}
+
+
+def _activation(act: str, x: Array) -> tuple[Array, tuple[str, ...]]:
+    """The package takes a gate's two halves along an axis of their own, with a function for each."""
+    kind = (NAMES[GATED[act]], "linear") if act in GATED else (NAMES[act],)
+    return x.reshape(len(x), len(kind), -1), kind
+
+
+@accepts(*CAST)
+def quantize(call: Call, x: Array, dbias: bool) -> Outputs:
+    quantizer = quantizer_for(call, "y")
+    y, sums = tex.quantize_dbias(x, quantizer, is_dbias=dbias)
+    return {**parts(call, "y", y, quantizer), "dbias": sums if dbias else None}
+
+
+@accepts(*CAST)
+def activation_fwd(call: Call, x: Array, act: str) -> Outputs:
+    quantizer = quantizer_for(call, "y")
+    return parts(call, "y", tex.act_lu(*_activation(act, x), quantizer), quantizer)
+
+
+@accepts(*CAST)
+def activation_bwd(call: Call, x: Array, dy: Array, act: str) -> Outputs:
+    require(dy.dtype == x.dtype, "the gradient has the dtype of x")
+    quantizer = quantizer_for(call, "dx")
+    return parts(call, "dx", tex.dact_lu(dy, *_activation(act, x), quantizer), quantizer)
