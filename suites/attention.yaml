@@ -167,7 +167,7 @@ tests:
     op: *both
     level: 2
     dtype: *narrow
-    shape: [3x70x200x2x64, 4x1x300x4x128]
+    shape: [5x70x200x2x64, 4x1x300x4x128]
     params:
       - {lengths: [ragged, with_empty], format: [bshd, sbhd], mask: [none, causal_bottom_right]}
       - {lengths: ragged, format: thd, mask: causal_bottom_right, window_left: 3, kv_heads: 1}

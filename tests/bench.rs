@@ -10,7 +10,6 @@ fn it_refuses_to_time_the_cpu() {
     assert_mentions(&ran.stderr, &["bench needs a GPU", "sm90/emu"]);
 }
 
-#[cfg(feature = "hip")]
 mod on_a_stand_in {
     use serde_json::{Value, json};
 

@@ -212,3 +212,26 @@ fn growth_finds_the_commit_at_which_an_old_failure_became_nan() {
     assert_mentions(&scratch.run(bisect).expect(2).stderr, &["is not good", "--by growth"]);
     assert_blames(scratch.run(&format!("{bisect} --by growth")), "poison");
 }
+
+#[test]
+fn the_commit_that_fixed_a_fault_is_found() {
+    let scratch = Scratch::new();
+    let adapter = "def transpose(x, y):
+    for r, row in enumerate(x):
+        for c, value in enumerate(row):
+            y[c, r] = value + OFFSET
+";
+    scratch.write("adapter.py", adapter);
+    let history = "git init -qb main repo; cd repo; for n in 1 2 3 4 5 6; do
+        { cat ../adapter.py; echo \"OFFSET = $((n < 4)) # $n\"; } >adapter.py
+        git add -A; git commit -qm \"commit $n\"; git tag c$n; done";
+    shell(&scratch, history).expect(0);
+    let fixed = "bisect --repo repo --adapter adapter.py --case transpose/f32/3x5/normal/s0/cpu/adapter --by fix";
+    let bisect = |range: &str| scratch.run(&format!("{fixed} {range}"));
+    let stdout = bisect("--good c1 --bad c6").expect(0).stdout;
+    let named = stdout.lines().find(|line| line.starts_with("The commit that fixed it is")).unwrap();
+    assert!(named.ends_with("commit 4"), "{stdout}");
+    assert_mentions(&stdout, &["before: fail", "after: pass"]);
+    assert_mentions(&bisect("--good c4 --bad c6").expect(2).stderr, &["with --by fix it must fail"]);
+    assert_mentions(&bisect("--good c1 --bad c3").expect(2).stderr, &["with --by fix it must pass there"]);
+}

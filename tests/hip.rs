@@ -1,5 +1,4 @@
 //! The `hip` backend's whole path, against a stand-in runtime that runs kernels on the CPU. No AMD GPU is involved.
-#![cfg(feature = "hip")]
 
 mod common;
 

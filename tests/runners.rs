@@ -80,10 +80,9 @@ fn the_matrix_has_a_job_for_each_runner_and_shard_of_the_level() {
 fn every_built_in_runner_lists_anywhere_but_runs_only_on_its_machine() {
     let scratch = scratch();
     scratch.write("op.yaml", "tests: {op: transpose, shape: 1x1}");
-    let no_amd = if cfg!(feature = "hip") { "needs such a GPU" } else { "--features hip" };
     for (runner, targets, refusal) in [
-        ("linux-mi325-8", "gfx942/hip", no_amd),
-        ("linux-mi355-8", "gfx950/hip", no_amd),
+        ("linux-mi325-8", "gfx942/hip", "needs such a GPU"),
+        ("linux-mi355-8", "gfx950/hip", "needs such a GPU"),
         ("linux-h100", "sm90/cuda sm90/emu", "needs such a GPU"),
         ("linux-b200 --backend emu", "sm100/emu", "needs such a GPU"),
         ("linux-cpu", "sm90/emu gfx942/emu", ""),

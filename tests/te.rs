@@ -76,6 +76,14 @@ impl Machine {
         machine
     }
 
+    /// The same with its headers, as real wheels have them.
+    fn with_headers(minor: u32, version: &str) -> Self {
+        let (machine, folder) = (Self::with_wheel(minor, version), "site/transformer_engine/common/include");
+        let header = format!("#define MINOR {minor}\n{}", include_str!("stand_ins/te/declarations.h"));
+        machine.0.write(&format!("{folder}/transformer_engine/transformer_engine.h"), header);
+        machine
+    }
+
     fn run(&self, variables: &str, arguments: &str) -> Ran {
         let inherited = std::env::var("LD_LIBRARY_PATH").map(|path| format!(":{path}")).unwrap_or_default();
         let variables = format!("'LD_LIBRARY_PATH=driver{inherited}' TE_CHECK_PYTHON=./python {variables}");
@@ -103,31 +111,41 @@ fn each_release_is_called_by_its_own_signatures() {
 }
 
 #[test]
-fn a_signature_that_is_in_doubt_is_refused_by_name() {
-    let doubt = |function: &str, release: &str| {
-        let advice = "--te-version names the release whose signatures to use";
-        format!("the signature of {function} in {release} is not known; {advice}")
-    };
+fn a_build_is_called_as_its_own_headers_declare_whatever_its_version() {
+    let rope = format!("--backend te --suite {SOURCES}/suite.yaml --filter 'rope*'");
+    // Both call themselves the same version, and lie on either side of a change of the function.
+    for minor in [9, 10] {
+        let between = Machine::with_headers(minor, "2.10.0.dev0+1a2b3c");
+        between.run("", &rope).expect(0);
+        assert_eq!(between.refusals(), [""; 0]);
+    }
+    let future = Machine::with_headers(99, "3.1.0");
+    future.run("", TRANSPOSE).expect(0);
+    future.run("", &rope).expect(2);
+    let refusal = "nvte_fused_rope_backward of this build takes `float novelty`, which te-check cannot supply";
+    assert_eq!(future.refusals(), [refusal]);
+}
+
+#[test]
+fn a_library_without_headers_needs_its_release() {
     let (bare, rope) = (Machine::with_library(10), format!("--suite {SOURCES}/suite.yaml --filter 'r*'"));
-    bare.run("", &format!("--te-lib te.so {rope}")).expect(2);
-    assert_eq!(bare.refusals(), [doubt("nvte_fused_rope_backward", "2.9 or 2.10")]);
+    let needs = ["has no headers beside it", "--te-version"];
+    assert_mentions(&bare.run("", &format!("--te-lib te.so {rope}")).expect(2).stderr, &needs);
     bare.run("", &format!("--te-lib te.so --te-version 2.10 {rope}")).expect(0);
     assert_eq!(bare.refusals(), [""; 0]);
     // With the other release's signature, the library is handed the wrong arguments.
     bare.run("", &format!("--te-lib te.so --te-version 2.9 {rope}"));
     assert_ne!(bare.refusals(), [""; 0]);
 
-    let between = Machine::with_wheel(10, "2.10.0.dev0+1a2b3c");
-    between.run("", &format!("--backend te {rope}")).expect(2);
-    assert_eq!(between.refusals(), [doubt("nvte_fused_rope_backward", "2.10.0.dev0+1a2b3c")]);
-    let future = Machine::with_wheel(15, "2.99.0");
-    assert_mentions(&future.run("", TRANSPOSE).expect(2).stderr, &[&doubt("nvte_transpose", "2.99.0")]);
+    for unrecorded in ["2.10.0.dev0+1a2b3c", "2.99.0"] {
+        assert_mentions(&Machine::with_wheel(10, unrecorded).run("", TRANSPOSE).expect(2).stderr, &needs);
+    }
 }
 
 #[test]
 fn what_the_library_throws_or_breaks_has_its_kind() {
-    let machine = Machine::with_library(11);
-    let ran = machine.run("STAND_IN_FAULT=refusal", &format!("--te-lib te.so {TRANSPOSE}")).expect(2);
+    let (machine, named) = (Machine::with_library(11), format!("{TRANSPOSE} --te-lib te.so --te-version 2.11"));
+    let ran = machine.run("STAND_IN_FAULT=refusal", &named).expect(2);
     assert_mentions(&ran.stderr, &["nvte_transpose: Assertion failed: fault != \"refusal\"."]);
     assert_eq!(machine.0.record("transpose").status, Status::Unsupported);
     for (fault, kind, words) in [
@@ -139,9 +157,9 @@ fn what_the_library_throws_or_breaks_has_its_kind() {
         ("kernel", FailureKind::Crash, "nvte_transpose failed with CUDA_ERROR_ILLEGAL_ADDRESS"),
         ("overrun", FailureKind::Memory, "a stray write past the end"),
     ] {
-        let ran = machine.run(&format!("STAND_IN_FAULT={fault}"), &format!("--te-lib te.so {TRANSPOSE}")).expect(1);
+        let ran = machine.run(&format!("STAND_IN_FAULT={fault}"), &named).expect(1);
         assert_eq!(machine.0.record("transpose").failures[0].kind, kind, "{fault}");
-        assert_mentions(&ran.stdout, &[words, &format!("te-check run {TRANSPOSE} --te-lib te.so")]);
+        assert_mentions(&ran.stdout, &[words, &format!("te-check run {named}")]);
     }
 }
 
@@ -158,7 +176,7 @@ fn unwritten_rows_fail_and_what_cannot_be_stated_is_unsupported() {
           - {op: cross_entropy, shape: 3x5}
 policies: [{require: pass, when: {op: softmax_bwd}, reason: the built-in policies expect it}]",
     );
-    let ran = machine.run("", "--te-lib te.so --suite suite.yaml").expect(2);
+    let ran = machine.run("", "--te-lib te.so --te-version 2.11 --suite suite.yaml").expect(2);
     assert_mentions(&ran.stdout, &["only the last 2 rows; never written"]);
     for (op, reason) in [
         ("transpose", "the C API takes only contiguous, aligned tensors"),
@@ -180,8 +198,8 @@ fn a_library_that_cannot_be_used_is_named_with_the_cause() {
     assert_mentions(&refused("", "--te-lib python"), &["cannot read python: it is not a shared library"]);
     assert_mentions(&refused("", "--te-lib driver"), &["there is no libtransformer_engine.so in driver"]);
     assert_mentions(&refused("", "--te-lib driver/libcuda.so"), &["is not a Transformer Engine library"]);
-    assert_mentions(&refused("", "--te-lib te.so --te-version 2.2"), &["must be a release from 2.4 to 2.21"]);
-    assert_mentions(&refused("", "--te-lib te.so --te-version 2.17"), &["has the functions of 2.11"]);
+    assert_mentions(&refused("", "--te-lib te.so --te-version 2.2"), &["a release from 2.4 to 2.21"]);
+    assert_mentions(&refused("", "--te-lib te.so --te-version 2.7"), &["is taken for release 2.7, but it has nvte_"]);
     std::fs::remove_dir_all(machine.0.path("site")).unwrap();
-    assert_mentions(&refused("", "--te-lib te.so"), &["te.so needs libcudnn_stand_in.so.9, which cannot be loaded"]);
+    assert_mentions(&refused("", "--te-lib te.so --te-version 2.11"), &["te.so needs libcudnn_stand_in.so.9, which cannot be loaded"]);
 }

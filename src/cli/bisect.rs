@@ -139,7 +139,7 @@ fn step(mut args: Args) -> Result<Mark> {
     let (revision, prepared, criterion) = unsafe { args.enter(&repository, &repository) }?;
     let case = &prepared.plan.cases[0];
     let mut good = None;
-    if args.by != By::Fail {
+    if criterion.compares() {
         let path = args.baseline.as_deref().context("with --step, --by bits and --by growth need a --baseline")?;
         let record = files::read(path)?.cases.into_iter().find(|record| record.case.id == case.id);
         let record = record.with_context(|| format!("{} has no {}", path.display(), case.id))?;

@@ -53,8 +53,8 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "PATH")]
     pub te_lib: Option<PathBuf>,
 
-    /// The release of that library, such as 2.10 [default: the version of its Python package, or else a guess from the
-    /// functions that it exports]
+    /// The release of that library, such as 2.10. A library with no headers beside it needs this [default: the version
+    /// of its Python package or source tree]
     #[arg(long, value_name = "VERSION")]
     pub te_version: Option<String>,
 

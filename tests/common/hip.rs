@@ -1,4 +1,4 @@
-//! Stand-in AMD GPUs, for a build with `--features hip`. tests/stand_ins/hip_runtime.cpp says what they can do.
+//! Stand-in AMD GPUs. tests/stand_ins/hip_runtime.cpp says what they can do.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -35,8 +35,9 @@ ARGUMENT_CHECK = _any_of(
     r"\bunsupported\b|(\bnot|n't|\bno|\bonly|\byet|\bcurrently)[ _]support|\bsupported (only|on|for|with)\b",
     r"\bnot (yet )?implemented\b|\bunavailable kernel\b|\bno valid engine\b|\bsuitable (\w+ )*algorithm",
     r"\bno (\w+ )*backend is available\b",
-    r"\b(must|should|needs? to|has to|have to) (be|have|match|pad)\b|\b(divisible by|multiples? of)\b|\brequires\b",
+    r"\b(must|should|needs? to|has to|have to) (be|have|match|pad)\b|\b(divisible by|multiples? of)\b|\brequires?\b",
     r"\bexpect(ed|s)\b.*\b(dtype|type|shape|size|dimension|stride|aligned|contiguous)",
+    r"\bincompatible (data )?types\b",
     r"\binvalid (\w+ )?(d?type|shape|scaling|combination|epilogue)",
     # Transformer Engine's NVTE_CHECK, unless it is about the status of a call.
     r"^Assertion failed: (?!.*(status|success|error|execute\())",
@@ -44,11 +45,14 @@ ARGUMENT_CHECK = _any_of(
 
 
 @contextmanager
-def refusals() -> Iterator[None]:
-    """Around one call of a library. A recognised argument check makes the case unsupported, and all else is a crash."""
+def refusals(*also: type[Exception]) -> Iterator[None]:
+    """Around one call of a library. A recognised argument check makes the case unsupported, and all else is a crash.
+
+    `also` are further types of error with which this call checks its arguments.
+    """
     try:
         yield
-    except (RuntimeError, ValueError, AssertionError) as error:
+    except (RuntimeError, ValueError, AssertionError, *also) as error:
         message = ORIGIN.sub("", str(error).strip())
         first_line = message.partition("\n")[0]
         is_check = isinstance(error, NotImplementedError) or ARGUMENT_CHECK.search(first_line)

@@ -14,6 +14,8 @@ pub enum By {
     Bits,
     /// An output's error is --factor times that at the good commit, or the case has a failure that is new or worse
     Growth,
+    /// The case passes. This finds the commit that fixed a fault, so --good is the older commit, at which it fails
+    Fix,
 }
 
 pub struct Criterion {
@@ -59,6 +61,8 @@ fn new_failure(good: &Record, record: &Record) -> Option<String> {
 impl Criterion {
     pub fn accept_as_good(&self, record: &Record) -> Result<()> {
         match worst_failure(record) {
+            Some(_) if self.by == By::Fix => Ok(()),
+            None if self.by == By::Fix => bail!("it passes there, and with --by fix it must fail"),
             Some(failure) if record.outputs.is_empty() => bail!(failure),
             Some(failure) if self.by == By::Fail => bail!("{failure}; --by growth finds where a failure became worse"),
             _ if self.by != By::Fail && record.outputs.is_empty() => bail!("it has no outputs to compare with"),
@@ -66,14 +70,19 @@ impl Criterion {
         }
     }
 
-    /// Only [`By::Fail`] can do without `good`.
+    /// Whether a commit is judged by comparison with the good one.
+    pub fn compares(&self) -> bool {
+        matches!(self.by, By::Bits | By::Growth)
+    }
+
     pub fn mark(&self, good: Option<&Record>, trial: &Trial) -> Mark {
         let record = match trial {
             Trial::Ran(record) => record,
             Trial::Untestable(why) => return Mark::Skip(why.clone()),
         };
         let failure = worst_failure(record);
-        let symptom = match good.filter(|_| self.by != By::Fail) {
+        let symptom = match good.filter(|_| self.compares()) {
+            None if self.by == By::Fix => failure.is_none().then(|| "it passes".to_owned()),
             None => failure.clone(),
             // A crash hides whether the numbers had changed.
             Some(_) if record.outputs.is_empty() => return Mark::Skip(failure.unwrap_or_default()),
@@ -94,6 +103,7 @@ impl Criterion {
     /// For a bad end that is not bad by this criterion: one by which it is.
     pub fn hint(&self, good: &Record, bad: &Record) -> &'static str {
         match () {
+            () if self.by == By::Fix => "; with --by fix it must pass there",
             () if good.failures.is_empty() && !bad.failures.is_empty() => "; --by fail would follow its failure",
             () if growth::between(good, bad, self.factor).is_some() => "; its error grew, which --by growth follows",
             () if self.changed_bits(good, bad).is_some() => "; its bits changed, which --by bits follows",

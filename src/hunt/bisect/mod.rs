@@ -92,7 +92,8 @@ pub fn search(
     ensure!(suspects.len() == 1, "skipped commits hide the first bad one. It is one of:\n  {titles}");
 
     let culprit = &suspects[0];
-    let mut lines = vec![format!("\nThe first bad commit is {titles}"), format!("  {}", tree.byline(culprit)?)];
+    let found = if criterion.by == By::Fix { "The commit that fixed it" } else { "The first bad commit" };
+    let mut lines = vec![format!("\n{found} is {titles}"), format!("  {}", tree.byline(culprit)?)];
     // A merge's parent may not have been tried yet, and a root has none.
     let parent = tree.resolve(&format!("{culprit}^")).ok();
     for (word, commit) in parent.iter().map(|parent| ("before", parent)).chain([("after", culprit)]) {

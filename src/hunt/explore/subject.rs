@@ -130,7 +130,7 @@ impl Subject {
             Strategy::Long if tries < 4 && number < LENGTHS.len() * axes(&self.taken[0]).len() => &self.taken[0],
             _ => dice.pick(&self.taken),
         };
-        let keeps_settings = !self.was_taken() && number % 2 == 0 && parent.cost() < FIXED_COST && tries < 4;
+        let keeps_settings = !self.was_taken() && number.is_multiple_of(2) && parent.cost() < FIXED_COST && tries < 4;
         let mut mutator = Mutator { examples: &self.examples, dice };
         let (problem, long) = match strategy {
             Strategy::Edges if keeps_settings => (parent.clone(), None),

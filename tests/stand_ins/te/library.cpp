@@ -40,20 +40,6 @@ void nvte_unpermute(Handle input, Handle output, Handle row_map, Handle probs, i
 }
 
 extern "C" {
-// The functions by which a release is recognised.
-void nvte_multi_tensor_adam_cuda() {}
-#if MINOR >= 6
-void nvte_fused_moe_aux_loss_forward() {}
-#endif
-#if MINOR >= 9
-void nvte_clamped_swiglu() {}
-#endif
-#if MINOR >= 11
-void nvte_create_grouped_tensor() {}
-#endif
-#if MINOR >= 15
-void nvte_unswizzle_scaling_factors() {}
-#endif
 #ifdef ROCM
 bool nvte_uses_fp8_fnuz() { return true; }
 #endif
@@ -76,7 +62,11 @@ void nvte_set_quantization_config_attribute(Config* config, int attribute, const
 }
 
 // It goes wrong in the way that STAND_IN_FAULT names.
+#if MINOR >= 99
+void nvte_transpose(Stream stream, Handle output, Handle input) {
+#else
 void nvte_transpose(Handle input, Handle output, Stream stream) {
+#endif
   const std::string fault = std::getenv("STAND_IN_FAULT") ? std::getenv("STAND_IN_FAULT") : "";
   CHECK(fault != "refusal");
   if (fault == "error") THROW("CUDA Error: invalid configuration argument");

@@ -31,11 +31,11 @@ def parts(call: Call, name: str, result: Any, quantizer: Any) -> Outputs:
     rows, cols = call.specs[name].shape if name in call.specs else call.specs[f"{name}_t"].shape[::-1]
     if quantizer is None:
         return {name: result.data.reshape(rows, cols)}
-    rowwise = result.get_rowwise_tensor()
+    rowwise = getattr(result, "rowwise_tensor", result)
     # The call has moved its amax to the end of the history.
     outputs = {name: rowwise.data.reshape(rows, cols), "amax": quantizer.amax_history[-1:]}
     if f"{name}_t" in call.specs:
-        outputs[f"{name}_t"] = result.get_colwise_tensor().data.reshape(cols, rows)
+        outputs[f"{name}_t"] = result.colwise_tensor.data.reshape(cols, rows)
     return {**outputs, "scale_inv": rowwise.scale_inv}
 
 

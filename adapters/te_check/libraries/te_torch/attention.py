@@ -6,6 +6,7 @@ import importlib
 from typing import Any
 
 import torch
+import transformer_engine_torch as tex
 from torch import Tensor
 from transformer_engine.pytorch import DotProductAttention
 
@@ -47,7 +48,8 @@ def _path_taken() -> str:
         return f"flash {choice['flash_attention_backend']}"
     if not choice["use_fused_attention"]:
         return "unfused"
-    return f"fused {choice['fused_attention_backend'].name.removeprefix('NVTE_').lower()}"
+    kernel = tex.NVTE_Fused_Attn_Backend(int(choice["fused_attention_backend"]))
+    return f"fused {kernel.name.removeprefix('NVTE_').lower()}"
 
 
 def _forward(case: Attention, training: bool = True) -> Tensor:

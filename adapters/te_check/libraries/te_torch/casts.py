@@ -37,6 +37,7 @@ def grouped_quantize(call: Call, x: Tensor, recipe: str) -> Outputs:
     groups = [parts(call, "y", result, quantizer) for result, quantizer in zip(results, quantizers)]
     # The library leaves the scalars of an empty group alone.
     given = [name for name in call.outputs if all(sizes) or name in ("y", "y_t")]
+    given = [name for name in given if groups[0][name] is not None]
     return {name: torch.cat([group[name] for group in groups], int(name == "y_t")) for name in given}
 
 

@@ -64,7 +64,7 @@ def rmsnorm_bwd(dy: Tensor, x: Tensor, gamma: Tensor, rsigma: Tensor, zero_cente
 def _softmax(call: Call, direction: str, *operands: Tensor) -> Any:
     """Within the shapes for which the package's own softmax module takes these kernels."""
     batch, heads, sq, sk = operands[0].shape
-    require(len(set(call.dtypes.values())) == 1, "Transformer Engine's softmax takes one dtype")
+    require(set(call.dtypes.values()) in ({"f16"}, {"bf16"}), "Transformer Engine's softmax takes one 16-bit dtype")
     fits = 16 < sk < 16384 and sk % 8 == 0 and sq % 4 == 0 and batch * heads % 4 == 0 and operands[0].numel()
     require(fits, "the package uses its softmax for 24 to 16376 keys in eights, with queries and heads in fours")
     mask = call.params["mask"]
@@ -113,7 +113,8 @@ def cross_entropy(
     # Some versions write the gradient over the logits.
     own = torch.empty_strided(logits.shape, logits.stride(), dtype=logits.dtype, device=logits.device).copy_(logits)
     own = own[None].requires_grad_()
-    loss = parallel_cross_entropy(own, target[None], label_smoothing, reduction == "mean", None, ignore_index, True)
-    upstream = dloss[0] if reduction == "mean" else dloss.expand(loss.shape)
+    with refusals(TypeError):
+        loss = parallel_cross_entropy(own, target[None], label_smoothing, reduction == "mean", None, ignore_index, True)
+    upstream = (dloss[0] if reduction == "mean" else dloss).expand(loss.shape)
     call.path = "triton"
     return {"loss": loss, "dlogits": torch.autograd.grad(loss, own, upstream)[0]}

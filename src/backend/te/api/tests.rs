@@ -88,3 +88,57 @@ fn the_recorded_releases_agree_with_their_headers() {
         }
     }
 }
+
+/// Source that compiles only if the headers in `folder` declare what `api` says, as far as te-check uses them.
+fn assertions(api: &Api, folder: &Path) -> String {
+    let mut lines = vec![
+        "#include <cstdint>\n#include <type_traits>\nusing cudaStream_t = struct Stream*;
+        template <class T> struct Bare { using type = std::remove_cv_t<T>; };
+        template <class T> struct Bare<T*> { using type = typename Bare<std::remove_cv_t<T>>::type*; };
+        template <class R, class... A> struct Bare<R(A...)> {
+          using type = typename Bare<R>::type(typename Bare<A>::type...);
+        };"
+        .to_owned(),
+    ];
+    let used = Api::recorded(*RECORDED_MINORS.end(), Vendor::Nvidia);
+    for path in matching(folder, "*.h") {
+        let own = read(&std::fs::read_to_string(&path).unwrap(), Vendor::Nvidia);
+        if own.functions.keys().any(|name| used.has(name)) {
+            lines.push(format!("#include {path:?}"));
+        }
+    }
+    for name in used.functions.keys().filter(|name| api.has(name)) {
+        let Function { returns, parameters } = api.function(name).unwrap();
+        let types = parameters.iter().map(|(_, of)| of).join(", ");
+        lines.push(format!("static_assert(std::is_same_v<Bare<decltype({name})>::type, Bare<{returns}({types})>::type>);"));
+    }
+    let values = used.enums.keys().filter_map(|name| api.enums.get(name)).flatten();
+    lines.extend(values.map(|(name, value)| format!("static_assert({name} == {value});")));
+    lines.join("\n")
+}
+
+/// `ci/check_te_headers.py` sets the variable here too. Without it, the stand-in's header is checked.
+#[test]
+fn a_compiler_reads_the_headers_as_te_check_does() {
+    let stand_in = tempfile::tempdir().unwrap();
+    std::fs::write(stand_in.path().join(MAIN_HEADER), include_str!("../../../../tests/stand_ins/te/declarations.h")).unwrap();
+    let real = std::env::var_os("TE_CHECK_RELEASE_HEADERS");
+    for folder in real.map_or(vec![stand_in.path().to_owned()], |all| matching(Path::new(&all), "*").collect()) {
+        // The real headers include each other through their folder's name, and include CUDA's.
+        let work = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink(&folder, work.path().join("transformer_engine")).unwrap();
+        for name in ["cuda_runtime_api.h", "cuda_runtime.h", "cuda.h", "cuda_bf16.h", "cuda_fp16.h", "cuda_fp8.h"] {
+            std::fs::write(work.path().join(name), "").unwrap();
+        }
+        let complaints = |api: &Api| {
+            std::fs::write(work.path().join("check.cpp"), assertions(api, &folder)).unwrap();
+            let mut compiler = std::process::Command::new("c++");
+            compiler.args(["-std=c++17", "-fsyntax-only", "-w", "-I.", "check.cpp"]).current_dir(work.path());
+            String::from_utf8_lossy(&compiler.output().unwrap().stderr).into_owned()
+        };
+        let mut api = Api::from_headers(&folder, Vendor::Nvidia).unwrap();
+        assert_eq!(complaints(&api), "", "{}", folder.display());
+        api.functions.get_mut("nvte_transpose").unwrap()[0].parameters.pop();
+        assert!(complaints(&api).contains("static assertion failed"));
+    }
+}
