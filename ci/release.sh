@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the release archive into FOLDER, with its checksum, and prints its path.
-# Usage: ci/release.sh FOLDER [options of `cargo build`, such as --features hip]
+# Usage: ci/release.sh FOLDER [options of `cargo build`]
 set -euo pipefail
 folder=$(realpath -m "${1:?usage: ci/release.sh FOLDER [OPTIONS]}")
 shift

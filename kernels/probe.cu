@@ -44,15 +44,15 @@ struct WarpgroupFp8Step {
     const u64 descriptor = (__cvta_generic_to_shared(b) & 0x3ffff) >> 4 | u64{8} << 16 | u64{8} << 32;
     const u32 low = step.a[Step::word(0)], high = step.a[Step::word(1)];
     float c[4] = {step.c, step.c, step.c, step.c};
-#define TE_FP8_STEP(types)                                            \
-  asm volatile(                                                       \
-      "wgmma.fence.sync.aligned;\n"                                   \
-      "wgmma.mma_async.sync.aligned.m64n8k32.f32." types              \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, %8, 1, 1, 1;\n"           \
-      "wgmma.commit_group.sync.aligned;\n"                            \
-      "wgmma.wait_group.sync.aligned 0;"                              \
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                \
-      : "r"(low), "r"(low), "r"(high), "r"(high), "l"(descriptor)     \
+#define TE_FP8_STEP(types)                                        \
+  asm volatile(                                                   \
+      "wgmma.fence.sync.aligned;\n"                               \
+      "wgmma.mma_async.sync.aligned.m64n8k32.f32." types          \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, %8, 1, 1, 1;\n"       \
+      "wgmma.commit_group.sync.aligned;\n"                        \
+      "wgmma.wait_group.sync.aligned 0;"                          \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])            \
+      : "r"(low), "r"(low), "r"(high), "r"(high), "l"(descriptor) \
       : "memory")
     if constexpr (T::kE4m3) {
       TE_FP8_STEP("e4m3.e4m3");

@@ -10,7 +10,8 @@ fn run(scratch: &Scratch, variables: &str, command: &str) -> Ran {
     scratch.write("sys/class/kfd/kfd/topology/nodes/0/properties", properties).write("dev/dri/renderD128", "");
     scratch.write("suite.yaml", "tests: {op: transpose, shape: 3x5}");
     let driver = format!("'LD_PRELOAD={}'", scratch.stand_in("kfd.cpp", "kfd.so").display());
-    let machine = format!("{driver} LD_LIBRARY_PATH= ROCM_PATH= HIP_PATH= STAND_IN_GPUS={GFX942} HIP_VISIBLE_DEVICES=0");
+    let machine =
+        format!("{driver} LD_LIBRARY_PATH= ROCM_PATH= HIP_PATH= STAND_IN_GPUS={GFX942} HIP_VISIBLE_DEVICES=0");
     scratch.run_with(&format!("{machine} {variables}"), &format!("{command} --suite suite.yaml"))
 }
 

@@ -1,5 +1,5 @@
 //! Level 1 of the built-in suites catches each class of bug that has shipped in softmax, RoPE, cross entropy,
-//! MoE and multi-tensor kernels.
+//! attention, MoE and multi-tensor kernels.
 
 mod common;
 
@@ -106,4 +106,14 @@ fn a_list_in_which_an_empty_tensor_takes_a_block() {
 fn adam_with_eps_inside_the_root() {
     let patch = ("multi_tensor.cu", "args.second.correction) + args.eps)", "args.second.correction + args.eps))");
     assert_caught("--filter adam/f32*", patch, Mismatch, &["p_out"]);
+}
+
+#[test]
+fn attention_that_multiplies_hidden_keys_by_zero() {
+    let patch = (
+        "attention_forward.cu",
+        "v, args.v.token_stride, left, scores.d_v",
+        "v, args.v.token_stride, clamped(scores.keys.tokens - start, 0, kKeys), scores.d_v",
+    );
+    assert_caught("--filter 'attention_fwd/*lengths=ragged/poisoned*'", patch, Mismatch, &["NaN"]);
 }

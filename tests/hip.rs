@@ -129,15 +129,18 @@ fn a_runtime_that_fails_is_no_reason_to_emulate() {
     let scratch = Scratch::new();
     let ran = run(&scratch, &[GFX942], "STAND_IN_FAIL=hipGetDeviceCount=35", DEQUANTIZE, "").expect(2);
     assert_mentions(&ran.stderr, &["the HIP runtime failed with", "(35)"]);
-    assert_mentions(&run(&scratch, &[], "", DEQUANTIZE, "--backend hip").expect(2).stderr, &["reports no device"]);
+    assert_mentions(&run(&scratch, &[], "", DEQUANTIZE, "--backend hip").expect(2).stderr, &["no AMD GPU was found"]);
 }
 
 #[test]
-fn an_unknown_gpu_gets_a_strict_profile_until_it_has_a_file() {
+fn an_unknown_gpu_is_measured_until_it_has_a_file() {
     let (scratch, gpus) = (Scratch::new(), ["gfx1100/32/65536"]);
     let suite = "tests: {op: gemm, shape: 20x70x33}";
     let profile = "{arch: gfx1100, vendor: amd, warp: 32, shared_memory: 65536, fp8: ocp}";
-    assert_mentions(&run(&scratch, &gpus, "", suite, "").expect(0).stdout, &["has no arch file", profile]);
+    assert_mentions(
+        &run(&scratch, &gpus, "", suite, "").expect(0).stdout,
+        &["has no arch file", "plain f32 sums", &profile[..profile.len() - 1]],
+    );
     run(&scratch, &gpus, "", suite, &format!("--case {}", scratch.record("gfx1100/hip").case.id)).expect(0);
 
     scratch.write("right.yaml", profile).write("wrong.yaml", profile.replace("32", "64"));
@@ -150,4 +153,10 @@ fn an_unknown_gpu_gets_a_strict_profile_until_it_has_a_file() {
 fn hiprtc_is_not_given_an_arch_that_would_crash_it() {
     let ran = run(&Scratch::new(), &["gfx999/64/65536"], "", DEQUANTIZE, "").expect(2);
     assert_mentions(&ran.stderr, &["nothing here compiles for gfx999", "it does not know gfx999"]);
+}
+
+#[test]
+fn an_unknown_gpu_with_matrix_cores_is_given_them() {
+    let ran = run(&Scratch::new(), &["gfx960/64/65536"], "", "tests: {op: gemm, shape: 20x70x33}", "").expect(0);
+    assert_mentions(&ran.stdout, &["gfx960 has no arch file, so te-check measured its matrix cores", "mfma"]);
 }

@@ -181,7 +181,7 @@ policies: [{require: pass, when: {op: softmax_bwd}, reason: the built-in policie
     for (op, reason) in [
         ("transpose", "the C API takes only contiguous, aligned tensors"),
         ("quantize", "the C API has no e4m3fnuz on this GPU"),
-        ("activation", "this build of 2.11 has no nvte_gelu"),
+        ("activation", "this build has no nvte_gelu"),
         ("cross_entropy", "the C API has no entry point for cross_entropy"),
     ] {
         assert_eq!(machine.0.record(op).reason.as_deref(), Some(reason));
@@ -201,5 +201,8 @@ fn a_library_that_cannot_be_used_is_named_with_the_cause() {
     assert_mentions(&refused("", "--te-lib te.so --te-version 2.2"), &["a release from 2.4 to 2.21"]);
     assert_mentions(&refused("", "--te-lib te.so --te-version 2.7"), &["is taken for release 2.7, but it has nvte_"]);
     std::fs::remove_dir_all(machine.0.path("site")).unwrap();
-    assert_mentions(&refused("", "--te-lib te.so --te-version 2.11"), &["te.so needs libcudnn_stand_in.so.9, which cannot be loaded"]);
+    assert_mentions(
+        &refused("", "--te-lib te.so --te-version 2.11"),
+        &["te.so needs libcudnn_stand_in.so.9, which cannot be loaded"],
+    );
 }

@@ -20,7 +20,10 @@ fn a_rocm_build_runs_on_hip_with_its_own_fp8_and_names() {
         compiler.arg(format!("{SOURCES}/library.cpp")).args(options.split(' ')).arg("-o").arg(scratch.path("te.so"));
         finish(compiler.args([format!("-L{runtime}"), format!("-Wl,-rpath,{runtime}")])).expect(0);
         let run = |variables: &str, arguments: &str| {
-            scratch.run_with(&format!("{} {variables}", machine(&[GFX942])), &format!("run --te-lib te.so --te-version 2.{minor} {arguments}"))
+            scratch.run_with(
+                &format!("{} {variables}", machine(&[GFX942])),
+                &format!("run --te-lib te.so --te-version 2.{minor} {arguments}"),
+            )
         };
 
         let ran = run("", &format!("--suite {SOURCES}/suite.yaml")).expect(0);

@@ -27,18 +27,23 @@ jobs:
   check:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
       - run: .ci/run
 
   build:
-    # The oldest C library among the runners decides where the binary can be built.
-    runs-on: ubuntu-22.04
+    # A GH200 or a GB200 has an Arm CPU.
+    strategy:
+      matrix:
+        host: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.host }}
+    # The binary runs only where the C library is at least as new as this image's.
+    container: rust:1.95-bullseye
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
     steps:
-      - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95 --profile minimal && cargo +1.95 build --release --locked
+      - uses: actions/checkout@v6
+      - run: cargo build --release --locked
       - id: plan
         name: List the jobs
         env:
@@ -48,9 +53,9 @@ jobs:
         run: |
           matrix=$(target/release/te-check matrix --level "$LEVEL" --runner "$RUNNERS")
           echo "matrix=$matrix" >>"$GITHUB_OUTPUT"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
-          name: te-check
+          name: te-check-${{ runner.arch }}
           path: target/release/te-check
 
   run:
@@ -62,18 +67,9 @@ jobs:
     runs-on: ${{ matrix.labels }}
     timeout-minutes: 120
     steps:
-      - if: ${{ !startsWith(matrix.arch, 'gfx') }}
-        uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
-          name: te-check
-      # The hip backend links against the runner's own ROCm.
-      - if: startsWith(matrix.arch, 'gfx')
-        uses: actions/checkout@v4
-      - if: startsWith(matrix.arch, 'gfx')
-        run: |
-          rustup toolchain install 1.95 --profile minimal
-          cargo +1.95 build --release --locked --features hip
-          cp target/release/te-check .
+          name: te-check-${{ runner.arch }}
       - name: Run
         env:
           RUNNER: ${{ matrix.runner }}
@@ -83,7 +79,7 @@ jobs:
           rm -rf results
           chmod +x te-check
           exec ./te-check run --level "$LEVEL" --runner "$RUNNER" --shard "$SHARD" --out results
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: results-${{ matrix.name }}
@@ -95,10 +91,10 @@ jobs:
     if: ${{ !cancelled() && needs.build.result == 'success' }}
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
-          name: te-check
-      - uses: actions/download-artifact@v4
+          name: te-check-${{ runner.arch }}
+      - uses: actions/download-artifact@v7
         with:
           pattern: results-*
           path: parts
@@ -108,7 +104,7 @@ jobs:
         run: |
           chmod +x te-check
           ./te-check merge parts --out merged --expect "$EXPECTED"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: merged

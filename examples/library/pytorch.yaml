@@ -15,11 +15,12 @@ tests:
   - name: test_numerics
     command: [python3, -m, pytest, "--junitxml={junit}", tests/pytorch/test_numerics.py]
     estimate: 900
-  - name: attention/test_attention
-    command: [python3, -m, pytest, "--junitxml={junit}", tests/pytorch/attention/test_attention.py]
-    estimate: 600
 
   # Under the default backend alone.
+  - name: attention/test_attention
+    backends: default
+    command: [python3, -m, pytest, "--junitxml={junit}", tests/pytorch/attention/test_attention.py]
+    estimate: 600
   - name: import
     backends: default
     command: [python3, -c, import transformer_engine.pytorch]
@@ -27,7 +28,15 @@ tests:
     estimate: 10
   - name: test_checkpoint
     backends: default
-    command: [python3, -m, pytest, "--junitxml={junit}", tests/pytorch/test_checkpoint.py]
+    # It loads the checkpoints that its first step saves.
+    command:
+      - sh
+      - -ec
+      - |
+        python3 tests/pytorch/test_checkpoint.py --save-checkpoint all --checkpoint-dir "$TE_CHECK_TMP"
+        python3 -m pytest --junitxml="$TE_CHECK_JUNIT" tests/pytorch/test_checkpoint.py
+    env: {NVTE_TEST_CHECKPOINT_ARTIFACT_PATH: "{tmp}"}
+    junit: "{junit}"
   - name: test_numerics.triton
     level: 3
     backends: default

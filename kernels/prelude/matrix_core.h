@@ -1,6 +1,7 @@
 // How a matrix core adds, bit for bit, for `emu`. It is used in place of exact sums under `mode: bit_accurate`.
 //
-// The host then defines TE_BIT_ACCURATE, and TE_CORE_F16, TE_CORE_BF16, TE_CORE_TF32 and TE_CORE_FP8 from the arch's file.
+// The host then defines TE_BIT_ACCURATE, and TE_CORE_F16, TE_CORE_BF16, TE_CORE_TF32 and TE_CORE_FP8 from the arch's
+// file.
 #pragma once
 
 enum CoreRounding { kTruncate, kDown, kNearest };

@@ -34,7 +34,7 @@ Examples:
   te-check explore --adapter my_kernel.py --seconds 90
   te-check explore --backend te --filter 'attention*' --seconds 600 --seed 7")]
 pub struct Args {
-    /// How long to go on. The cases that have begun by then still finish
+    /// How long to go on. Once a case has failed, the last quarter is kept for shrinking
     #[arg(long, value_name = "N", value_parser = suite::seconds, default_value = "60")]
     seconds: Duration,
 

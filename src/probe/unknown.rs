@@ -31,6 +31,10 @@ pub fn probed(gpu: &Gpu) -> Result<Arch> {
 pub fn arch_of(suites: &Suites, gpu: &Gpu) -> Arc<Arch> {
     let measure = || {
         let (arch, how) = match probed(gpu) {
+            Ok(arch) if arch.precision.matrix_cores.is_empty() => (
+                arch,
+                "and no matrix instruction that te-check can measure, so it is held to plain f32 sums".to_owned(),
+            ),
             Ok(arch) => (arch, "so te-check measured its matrix cores, as `te-check probe` does".to_owned()),
             Err(why) => {
                 (gpu.plain_arch(), format!("and cannot be measured ({why:#}), so it is held to plain f32 sums"))

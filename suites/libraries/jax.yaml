@@ -11,6 +11,9 @@ precision:
 
 # A known fault holds for later releases until one is known to fix it.
 policies:
+  - when: {<<: *jax, op: "attention_*", fill: poisoned}
+    skip: true
+    reason: JAX documents its attention as a product of all weights with all values, so padding must be finite.
   - when:
       <<: *jax
       op: activation_bwd

@@ -1,39 +1,72 @@
 suite: te
 description: >-
-  Transformer Engine's C API: the precision that it gives up, its known faults (docs/findings.md explains each), and
-  shapes for the kernels of it that refuse the other suites' odd ones.
+  Transformer Engine's kernels: the precision that they give up, their known faults (docs/findings.md explains each),
+  and shapes for those that refuse the other suites' odd ones.
 # Nothing here is known of AMD's builds.
 x-cuda: &cuda {backend: te, arch: "sm*"}
+# The PyTorch and JAX packages call the same kernels.
+x-every-api: &every-api {backend: [te, te-torch, te-jax], arch: "sm*"}
 x-to-2.11: &to-2-11 {<<: *cuda, backend_version: "<=2.11"}
-x-before-2.21: &before-2-21 {<<: *cuda, backend_version: "<2.21"}
+x-before-2.21: &before-2-21 {<<: *every-api, backend_version: "<2.21"}
 x-before-blackwell: &before-blackwell {<<: *cuda, arch: "<sm100"}
 x-narrow: &narrow [f16, bf16]
 x-empty: &empty ["0x*", "*x0", "*x0x*"]
 
 precision:
-  - when: {<<: *cuda, op: gemm, params: {epilogue: "*gelu*"}}
+  - when: {<<: *every-api, op: gemm, params: {epilogue: "*gelu*"}}
     gives_up: [fast_math]
     reason: cuBLASLt's GELU epilogues use the approximate tanh.
   - when:
-      <<: *cuda
+      <<: *every-api
       op: "*gemm"
       dtype: {d: *narrow}
       params: {epilogue: [bias, "*gelu"]}
       not: &tiled {shape: {m: "%8", k: "%8", n: "%8"}}
     gives_up: [narrow_intermediate, fast_math]
-    reason: At sizes that are no multiples of 8, cuBLASLt may store the product, and apply the epilogue in a second kernel.
+    reason: &stored At sizes that are no multiples of 8, cuBLASLt may store the product, and apply the epilogue in a second kernel.
+  - when:
+      <<: *every-api
+      op: [linear_fwd, "layernorm_mlp_*"]
+      dtype: {operands: *narrow}
+      not: &tiled-layer [{shape: {rows: "%8", in: "%8", out: "%8"}}, {shape: {rows: "%8", hidden: "%8", ffn: "%8"}}]
+    gives_up: [narrow_intermediate]
+    reason: *stored
   - when: {<<: *cuda, op: gemm, dtype: {d: *narrow}, params: [{epilogue: "dgelu*"}, {beta: 1, accumulate: true}]}
     gives_up: [narrow_intermediate, fast_math]
     reason: cuBLASLt may round the product before it multiplies by GELU's slope, or adds it to `d` in place.
-  - when: {<<: *cuda, op: "*gemm", dtype: {a: f32}}
+  - when: {<<: *every-api, op: "*gemm", dtype: {a: f32}}
     gives_up: [tf32, fast_math]
-    reason: On CUDA it runs every f32 GEMM as TF32, and has no switch for that.
+    reason: &tf32 On CUDA it runs every f32 GEMM as TF32, and has no switch for that.
+  - when: {<<: *every-api, op: ["linear_*", "layernorm_mlp_*"], dtype: {operands: f32}}
+    gives_up: [tf32]
+    reason: *tf32
+  - when: {<<: *every-api, op: gemm, dtype: {d: *narrow}, not: [*tiled, {dtype: {a: [e4m3, e5m2, e2m1]}}]}
+    rounds: &split-k [{step: product, partial_sums: 16}]
+    reason: &split At sizes that are no multiples of 8, it lets cuBLASLt split k and round each part to the output's dtype.
+  - when: {<<: *every-api, op: ["linear_*", "layernorm_mlp_*"], dtype: {operands: *narrow}, not: *tiled-layer}
+    rounds: *split-k
+    reason: *split
+  - when: {<<: *every-api, op: softmax_fwd, not: {params: {scale: [0, 0.125, 1, 11]}}}
+    rounds: [factor]
+    reason: Softmax rounds `scale` to the tensor's dtype.
+  - when: {<<: *cuda, op: unpermute}
+    rounds: [probs, weighted, {step: y, partial_sums: 8}]
+    reason: &unpermute Unpermute rounds its probabilities to the input's dtype, and sums in it.
+  - when: {<<: *cuda, op: unpermute_bwd, params: {probs: true}}
+    rounds: [probs, product]
+    reason: *unpermute
+  - when: {<<: *cuda, op: permute_bwd, params: {top_k: ">2"}}
+    rounds: [{step: dx, partial_sums: 8}]
+    reason: *unpermute
+  - when: {<<: *every-api, op: sgd, dtype: {p: *narrow}, params: {master: false}}
+    rounds: [change]
+    reason: SGD rounds its step to the weight's dtype before it adds it.
 
 # A known fault holds for later releases until one is known to fix it. Each `symptom` is what an H100 showed, with room
 # for other seeds.
 policies:
   # Casts and activations
-  - when: {<<: *before-blackwell, op: [quantize, "activation_*"], params: {recipe: mxfp8}}
+  - when: {<<: *before-blackwell, op: [quantize, grouped_quantize, "activation_*"], params: {recipe: mxfp8}}
     expect: mismatch
     symptom:
       - {output: [y, y_t, dx, dx_t, scale_inv, scale_inv_t], unwritten: all}
@@ -61,47 +94,16 @@ policies:
     symptom: {output: act_q_t, unwritten: all}
     reason: *gated
   - when:
-      <<: *cuda
+      <<: *every-api
       op: activation_bwd
       params: {act: [gelu, geglu, qgelu, qgeglu]}
-      dtype: {dx: [f32, bf16]}
+      dtype: {x: [f32, bf16]}
       fill: [bits, special]
     expect: mismatch
-    symptom: {output: dx, nan: 30%}
+    symptom: {output: [dx, dx_t], nan: 30%}
     reason: GELU's gradient is NaN where the square of a finite x overflows, and QuickGELU's where 1.702 x does.
 
-  # GEMM
-  - when:
-      <<: *cuda
-      op: gemm
-      dtype: {d: *narrow}
-      shape: {k: ">512"}
-      not: [*tiled, &exact-parts {fill: [integers, equal, zeros]}]
-    expect: mismatch
-    symptom: &split-k {output: [d, aux, dbias], finite: 60%, relative: 0.03}
-    reason: &split At sizes that are no multiples of 8, it lets cuBLASLt split k and round each part to the output's dtype.
-  - when:
-      <<: *cuda
-      op: gemm
-      dtype: {d: *narrow}
-      params: {epilogue: "*gelu*"}
-      shape: {m: ">1", n: ">1"}
-      not: [*tiled, *exact-parts, {dtype: {d: f16}, not: {params: {epilogue: dgelu_dbias}}}]
-    expect: mismatch
-    symptom: *split-k
-    reason: *split
-  - when: {<<: *cuda, op: ["linear_*", "layernorm_mlp_*"], dtype: {operands: bf16}, not: {shape: {rows: [1, "%8"]}}}
-    expect: mismatch
-    symptom: {output: [y, dx, fc1, dact, dnorm], finite: 60%, relative: 0.02}
-    reason: *split
-
   # Softmax
-  - when: {<<: *cuda, op: softmax_fwd, not: {params: {scale: [0, 0.125, 1, 11]}}}
-    expect: mismatch
-    symptom:
-      - {when: {dtype: bf16}, output: y, finite: 40%, ulps: 64, relative: 0.02}
-      - {when: {dtype: f16}, output: y, finite: 40%, ulps: 16, relative: 0.002}
-    reason: Softmax rounds `scale` to the tensor's dtype.
   - when: {<<: *cuda, op: softmax_fwd, params: {mask: [arbitrary, causal_bottom_right]}, fill: far_negative}
     expect: mismatch
     symptom:
@@ -125,7 +127,7 @@ policies:
     reason: Softmax's backward rounds its count of blocks down, so the last rows are never written, or nothing launches.
 
   # Attention
-  - when: {<<: *cuda, op: "attention_*", params: {scale: "<0"}}
+  - when: {<<: *every-api, op: "attention_*", params: {scale: "<0"}, not: {path: [unfused, "flash*"]}}
     expect: mismatch
     symptom: {output: [o, lse, dq, dk, dv], nan: all}
     reason: cuDNN's attention is NaN for a negative scale.
@@ -137,6 +139,14 @@ policies:
     expect: mismatch
     symptom: {output: [o, dk, dv], unwritten: all}
     reason: Where a sequence has no keys or no queries, attention leaves the other side's rows unwritten.
+  - when: {<<: *every-api, op: "attention_*", fill: poisoned}
+    expect: mismatch
+    symptom: {output: [o, lse, dq, dk, dv], nan: all}
+    reason: Attention multiplies padding and hidden keys by a weight of zero, so a NaN in them reaches the output.
+  - when: {<<: *every-api, op: attention_fwd, shape: {sq: 1, sk: ">256"}, params: {inference: false}}
+    expect: [nondeterministic, memory]
+    symptom: {output: [o, lse], varies: 25%}
+    reason: For one query, cuDNN's attention differs in its last bit from one launch to the next.
   - when: {<<: *cuda, backend_version: "<=2.12", op: attention_bwd, params: {bias_shape: [11ss, b1ss, bhss]}}
     expect: mismatch
     symptom: {output: dbias, unwritten: all}
@@ -151,7 +161,7 @@ policies:
     reason: With a cuDNN before 9.22, the backward sets an attribute that cuDNN does not know.
 
   # Mixture of experts
-  - when: {<<: *cuda, backend_version: "<=2.12", op: [router_fwd, router_bwd, "router_scores_*"], dtype: *narrow}
+  - when: {<<: *every-api, backend_version: "<=2.12", op: [router_fwd, router_bwd, "router_scores_*"], dtype: *narrow}
     expect: mismatch
     symptom:
       - {output: dlogits, finite: 80%, relative: 0.08}
@@ -161,7 +171,7 @@ policies:
       - {when: {dtype: bf16}, output: probs, finite: 40%, relative: 2}
       - {output: routing_map, finite: 25%, ulps: 1}
     reason: The router keeps its scores in the input's dtype, and rounds them at every step.
-  - when: {<<: *cuda, backend_version: "<=2.13", op: "router_scores_*", params: {score: sigmoid, top_k: 1}}
+  - when: {<<: *every-api, backend_version: "<=2.13", op: "router_scores_*", params: {score: sigmoid, top_k: 1}}
     expect: mismatch
     # The scores lack a division by their sum, which is about half the number of experts.
     symptom: {output: [scores, dlogits], relative: 40, lost_nan: 20%}
@@ -170,14 +180,14 @@ policies:
     expect: mismatch
     symptom: {output: probs, finite: 2%, relative: 1e-6}
     reason: The router adds its bias to a score and takes it off again, which loses a small score.
-  - when: {<<: *cuda, op: [router_fwd, router_scores_fwd], params: {top_k: ">1"}, fill: [special, minus_inf, nan_rows]}
+  - when: {<<: *every-api, op: [router_fwd, router_scores_fwd], params: {top_k: ">1"}, fill: [special, minus_inf, nan_rows]}
     expect: mismatch
     symptom:
       - {output: routing_map, finite: 15%, ulps: 1}
       - {output: probs, nan: 5%, lost_nan: 10%}
     reason: Among scores that are NaN or minus infinity, the router picks one expert several times.
   - when:
-      <<: *cuda
+      <<: *every-api
       backend_version: ">=2.15"
       op: [router_fwd, router_scores_fwd]
       params: {score: softmax}
@@ -189,35 +199,32 @@ policies:
       - {output: probs, nan: 15%, zero: 25%}
       - {output: routing_map, finite: 35%, ulps: 1}
     reason: The router's softmax is NaN where the first logit that a thread takes is minus infinity.
-  - when:
-      <<: *cuda
-      op: [permute_bwd, unpermute, unpermute_bwd]
-      dtype: *narrow
-      params: [{top_k: ">2"}, {probs: true}]
-      not: {fill: integers}
+  - when: {<<: *cuda, op: unpermute_bwd, dtype: f16, fill: special}
+    expect: mismatch
+    symptom: {output: dprobs, nan: 10%}
+    reason: Unpermute's backward multiplies in f16, where a product of two finite numbers overflows.
+  # These are too large for the definition, by which a case under the `precision` rules above is judged.
+  - when: {<<: *cuda, op: [permute_bwd, unpermute, unpermute_bwd], dtype: *narrow, shape: {tokens: ">=4096"}}
     expect: mismatch
     symptom:
       - {output: [y, dx], finite: 65%, relative: 0.02}
       - {output: dprobs, relative: 0.015}
-      - {when: {dtype: f16, fill: special}, output: dprobs, nan: 10%}
-    reason: Unpermute rounds its probabilities to the input's dtype, and sums in it.
+    reason: *unpermute
   - when: {<<: *cuda, op: unpermute_bwd, params: {probs: false, top_k: ">1"}, not: {params: {out_rows: 0}}}
     expect: mismatch
     symptom: {output: dx, unwritten: 90%}
     reason: Without probabilities, unpermute's backward writes only the first of a token's rows.
   - when: {<<: *cuda, op: "*permute*", not: [{shape: {cols: "%8"}}, {shape: {cols: "%4"}, dtype: f32}]}
     expect: crash
-    symptom: *misaligned
+    # A row of less than 16 bytes gets no thread at all.
+    symptom: [*misaligned, *invalid-argument]
     reason: Permute moves 16 bytes at once, and does not check that a row's length allows it.
 
   # Lists of tensors
-  - when: {<<: *cuda, op: sgd, dtype: {p: *narrow}, params: {master: false}}
-    expect: mismatch
-    symptom:
-      - {when: {dtype: {p: f16}}, output: p_out, finite: 30%, relative: 0.002, unwritten: 2%}
-      - {when: {dtype: {p: bf16}}, output: p_out, finite: 30%, relative: 0.015, unwritten: 2%}
-    reason: SGD rounds its step to the weight's dtype before it adds it.
-  - when: {<<: *before-2-21, op: [scale, l2norm, adam, sgd], params: {sizes: "*+0"}, not: {fill: zeros}}
+  - when: {backend: te, backend_version: "<2.6", op: adam, not: {dtype: {m: f32}}}
+    skip: true
+    reason: Before 2.6, Adam reads its moments as f32, and does not check their dtype.
+  - when: {<<: *before-2-21, op: [scale, l2norm, adam, sgd], params: {sizes: "*+0"}, not: {op: l2norm, fill: zeros}}
     expect: mismatch
     symptom:
       - {output: [y, p_out, m_out, v_out, master_out], unwritten: all}
@@ -226,8 +233,21 @@ policies:
   - when: {<<: *before-2-21, op: l2norm, params: {sizes: "*+0+*"}, shape: {tensors: ">110"}}
     expect: crash
     # The kernel then follows a pointer that is not one.
-    symptom: {error: [ILLEGAL_ADDRESS, MISALIGNED_ADDRESS]}
+    symptom: {error: [ILLEGAL_ADDRESS, MISALIGNED_ADDRESS, illegal memory access, misaligned address]}
     reason: Where a batch of a list fills up at an empty tensor, the next tensor is written past the end of its table.
+
+  # More than 2^32 elements
+  - when: {<<: *every-api, op: [layernorm_fwd, rmsnorm_fwd, "rope_*"], mode: huge}
+    expect: crash
+    symptom: {error: [ILLEGAL_ADDRESS, illegal memory access]}
+    reason: The norms and RoPE keep their offsets in 32 bits.
+  - when: {<<: *every-api, op: attention_bwd, mode: huge}
+    expect: [memory, mismatch]
+    symptom:
+      - {error: does an index overflow}
+      - {output: dq, unwritten: all}
+      - {output: dk, relative: 0.9}
+    reason: Past 2^32 elements, cuDNN's attention gets dq and dk wrong.
 
   # Empty tensors
   - when:

@@ -29,13 +29,25 @@ precision:
       arch: "sm*"
       op: [linear_fwd, "layernorm_mlp_*"]
       dtype: {operands: *narrow}
-      not: {shape: {rows: "%8"}, layout: contiguous}
+      not:
+        - {shape: {rows: "%8", in: "%8", out: "%8"}, layout: contiguous}
+        - {shape: {rows: "%8", hidden: "%8", ffn: "%8"}, layout: contiguous}
     gives_up: [narrow_intermediate]
     reason: At odd sizes or strides, cuBLAS may store the product, and add the bias in a second kernel.
 
 # A known fault holds for later releases until one is known to fix it. Each `symptom` was measured, and has room for
 # other seeds.
 policies:
+  - when: {backend: torch, op: "attention_*", fill: poisoned}
+    skip: true
+    reason: &finite PyTorch documents its attention as a product of all weights with all values, so padding must be finite.
+  - when: {backend: torch, op: "attention_*", fill: [special, bits, nan_rows], params: {lengths: [ragged, with_empty]}}
+    skip: true
+    reason: *finite
+  - when: {backend: torch, op: cross_entropy, fill: poisoned, params: {ignored: [some, all]}}
+    expect: mismatch
+    symptom: {output: dlogits, nan: 60%}
+    reason: A NaN in the logits of an ignored row makes that row's gradient NaN, and not zero.
   - when:
       backend: torch
       op: activation_bwd
@@ -97,6 +109,25 @@ policies:
     expect: crash
     symptom: {error: attention returned None}
     reason: For an empty batch, cuDNN attention returns None.
+  - when: {<<: *cuda, op: [layernorm_bwd, rmsnorm_bwd], dtype: {gamma: *narrow}, shape: {rows: ">65536"}, not: *compiled}
+    expect: mismatch
+    symptom: {output: [dgamma, dbeta], relative: 0.01}
+    reason: Past 65,536 rows, a norm's backward stores partial sums of dgamma and dbeta in gamma's dtype.
+  - when: {<<: *cuda, op: [layernorm_fwd, rmsnorm_fwd], mode: huge, not: *compiled}
+    expect: [memory, mismatch, nondeterministic]
+    symptom:
+      - {error: does an index overflow}
+      # The last rows are never written, and PyTorch allocates the outputs, so they can hold anything.
+      - {output: [y, mu, rsigma], zero: all, varies: all, nan: all, relative: 1e6}
+    reason: Past 2^32 elements, the norms' offsets wrap, and the last rows are written over the first.
+  - when: {<<: *cuda, op: attention_bwd, mode: huge, not: *other-kernels}
+    expect: [memory, mismatch]
+    symptom:
+      - {error: does an index overflow}
+      # It is never written, and can hold anything.
+      - {output: dq, zero: all, nan: all, relative: 1e6}
+      - {output: dk, relative: 0.9}
+    reason: Past 2^32 elements, cuDNN's attention gets dq and dk wrong.
 
   # On the CPU
   - when:

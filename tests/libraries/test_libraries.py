@@ -45,7 +45,11 @@ def test_a_backend_runs_its_own_path_or_none():
 
 @pytest.mark.parametrize(
     ("backend", "message"),
-    [("torch-cudnn", "needs a GPU"), ("te-torch", "pip install 'transformer_engine"), ("te-jax", "pip install 'transformer_engine")],
+    [
+        ("torch-cudnn", "needs a GPU"),
+        ("te-torch", "pip install 'transformer_engine"),
+        ("te-jax", "pip install 'transformer_engine"),
+    ],
 )
 def test_a_backend_that_cannot_work_here_says_why(backend, message):
     ran = te_check("run", "--backend", backend, "--arch", "cpu", "--level", "1")

@@ -5,6 +5,8 @@ import json
 import math
 import os
 import subprocess
+import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,10 @@ class Norm(nn.Module):
         ).to(x.dtype)
 
 
+def sharpened(x):
+    return 3 * x
+
+
 class Attention(nn.Module):
     scale = (WIDTH // HEADS) ** -0.5
 
@@ -39,7 +45,9 @@ class Attention(nn.Module):
         )
 
     def forward(self, x):
-        q, k, v = (3 * self.qkv(x)).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        q, k, v = (
+            sharpened(self.qkv(x)).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        )
         return self.out(
             F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=self.scale)
             .transpose(1, 2)
@@ -244,6 +252,58 @@ def test_a_kernel_that_pytorch_does_not_dispatch_is_counted():
         it["call"]["module"] for it in watched.records if it["op"] == "unseen_kernel"
     ] == ["layers.0.norm"]
     assert "unseen_kernel" in str(watched)
+
+
+def test_a_triton_kernel_that_works_in_place_is_counted(monkeypatch):
+    class JITFunction:
+        """As much of Triton as `watch` knows."""
+
+        def __init__(self, fn):
+            self.fn = fn
+
+        def run(self, *args, grid, warmup):
+            self.fn(*args)
+
+    def double(x):
+        x.detach().numpy()[...] *= 2
+
+    def forward(self, x):
+        y = x.clone()
+        JITFunction(double).run(y, grid=(1,), warmup=False)
+        return y
+
+    monkeypatch.setitem(
+        sys.modules,
+        "triton.runtime.jit",
+        types.SimpleNamespace(JITFunction=JITFunction),
+    )
+    model, ids = made(torch.float32)
+    reference, plain_run = copy.deepcopy(model), JITFunction.run
+    plant(model.layers[0].norm, forward)
+    assert "the Triton kernel double ran" in str(step(model, ids))
+    assert JITFunction.run is plain_run
+    failed = [
+        it
+        for it in step(model, ids, reference=reference).records
+        if it["status"] == "fail"
+    ]
+    assert {it["call"]["module"] for it in failed} == {"layers.0.norm"}
+
+
+def test_a_function_that_a_library_replaced_is_judged_against_the_original(monkeypatch):
+    model, ids = made(torch.float32)
+    reference = copy.deepcopy(model)
+    # The copy's attention now calls this too.
+    monkeypatch.setattr(sys.modules[__name__], "sharpened", torch.neg)
+    failed = [
+        it
+        for it in step(model, ids, reference=reference).records
+        if it["status"] == "fail"
+    ]
+    assert {it["call"]["module"] for it in failed} == {
+        "layers.0.attention",
+        "layers.1.attention",
+    }
 
 
 def test_the_records_do_not_grow_with_the_steps():

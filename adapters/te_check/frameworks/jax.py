@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,9 @@ import jax
 
 from ..call import Call, require
 from . import EVICTING_BYTES, WARM_UPS, Framework, numpy
+
+#: How long a device in working order may take to add up one number, with the compilation.
+ANSWER_SECONDS = 10
 
 
 class Tensors(Framework):
@@ -59,7 +64,14 @@ class Tensors(Framework):
         return [sum(ns for _, ns in kernels[at + 1 : at + each]) / 1e9 for at in range(0, len(kernels), each)]
 
     def is_sound(self) -> bool:
-        try:
-            return bool(jax.numpy.ones(1).sum() == 1)
-        except RuntimeError:
-            return False
+        """A custom call that threw may leave its stream in a state in which all later work waits for ever."""
+        answers: list[bool] = []
+
+        def ask() -> None:
+            with contextlib.suppress(RuntimeError):
+                answers.append(bool(jax.numpy.ones(1).sum() == 1))
+
+        asker = threading.Thread(target=ask, daemon=True)
+        asker.start()
+        asker.join(ANSWER_SECONDS)
+        return answers == [True]

@@ -50,9 +50,10 @@ def refusals(*also: type[Exception]) -> Iterator[None]:
 
     `also` are further types of error with which this call checks its arguments.
     """
+    checks = (RuntimeError, ValueError, AssertionError, *also)
     try:
         yield
-    except (RuntimeError, ValueError, AssertionError, *also) as error:
+    except checks as error:
         message = ORIGIN.sub("", str(error).strip())
         first_line = message.partition("\n")[0]
         is_check = isinstance(error, NotImplementedError) or ARGUMENT_CHECK.search(first_line)

@@ -59,7 +59,12 @@ fn without_biases(draft: &mut Draft) -> Result<Vec<&'static str>, Invalid> {
         let is_backward = draft.op.outputs().contains(&gradient);
         if weight.is_empty() {
             let is_additive_mask = |it: &Tensor| (0..it.len()).any(|i| masks::hides(it.value(i)));
-            without_gradient.extend(draft.tensors.get(bias).is_some_and(is_additive_mask).then_some(gradient));
+            if draft.tensors.get(bias).is_some_and(is_additive_mask) && !draft.has(gradient) {
+                without_gradient.push(gradient);
+                draft
+                    .notes
+                    .push(format!("it has no `{gradient}`, so `{bias}` is judged as a mask that takes no gradient"));
+            }
             continue;
         }
         let (Some(weight), Some(x), false) = (draft.tensors.get(weight), draft.tensors.get("x"), draft.has(bias))

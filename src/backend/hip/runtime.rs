@@ -35,8 +35,9 @@ impl fmt::Display for Error {
 static RUNTIME: LazyLock<anyhow::Result<(Api, PathBuf)>> = LazyLock::new(|| {
     let symbol = "hipGetDeviceCount";
     let path = rocm::file_of(&Library::this(), symbol).or_else(|| rocm::find("libamdhip64", symbol));
-    let path =
-        path.context("no HIP runtime (libamdhip64.so) was found; install ROCm, or name its folder in ROCM_PATH")?;
+    let path = path.context(
+        "no HIP runtime (libamdhip64.so) was found; install ROCm, name its folder in ROCM_PATH, or use --backend emu",
+    )?;
     // SAFETY: the library is a HIP runtime, and is never closed.
     let api = rocm::load(&path).map_err(anyhow::Error::from).and_then(|library| unsafe { Api::of(library) });
     Ok((api.with_context(|| format!("cannot use {}", path.display()))?, path))

@@ -7,7 +7,6 @@ enum NVTETensorParam { kNVTERowwiseData };
 enum NVTE_QKV_Format { NVTE_SBHD, NVTE_BSHD };
 struct NVTEBasicTensor;
 
-
 extern "C" {
 NVTETensor nvte_create_tensor(NVTEScalingMode scaling_mode);
 void nvte_destroy_tensor(NVTETensor tensor);

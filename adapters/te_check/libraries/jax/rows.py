@@ -73,7 +73,7 @@ def cross_entropy(
     counted = target != ignore_index
 
     def loss_of(logits: Array) -> Array:
-        logs = jax.nn.log_softmax(logits)
+        logs = jax.nn.log_softmax(jnp.where(counted[:, None], logits, 0))
         loss = -jnp.take_along_axis(logs, jnp.where(counted, target, 0)[:, None], 1)[:, 0]
         if label_smoothing:
             loss = (1 - label_smoothing) * loss - label_smoothing * logs.mean(1)

@@ -43,8 +43,7 @@ TENSORS = "jax"
 def prepare(framework: Framework) -> Function:
     require(framework.on_gpu, "Transformer Engine needs a GPU, and JAX has none")
     framework.versions["transformer_engine"] = __version__
-    # An argument check that throws while XLA captures a graph leaves the stream capturing, and the next case hangs.
-    programs = Programs(xla_gpu_enable_command_buffer="")
+    programs = Programs()
 
     def invoke(binding: Binding) -> Any:
         require(all(it.size for it in binding.call.tensors.values()), "the adapter passes no empty tensor")

@@ -51,7 +51,9 @@ def _forward(call: Call, tensors: dict[str, Array], training: bool = True) -> Ar
     require(packing in LAYOUTS.get(case.format, ()), "the package has bshd and thd, packed as 2hd or 3hd or not at all")
     require(not case.has_mask and case.bias_type != "alibi", "the package's attention has no arbitrary mask or ALiBi")
     require(case.is_causal or case.window == (-1, -1), "the adapter has a window under a causal mask alone")
-    require(case.format != "thd" or "bias" not in case.tensors, "a bias is indexed within each sequence, and not by token")
+    require(
+        case.format != "thd" or "bias" not in case.tensors, "a bias is indexed within each sequence, and not by token"
+    )
     operands = [case.tensors[name] for name in Attention.differentiable(call) if name != "bias"]
     bias, is_packed = case.tensors.get("bias"), case.format == "thd"
     require(bias is None or bias.dtype == operands[0].dtype, "the bias must have the dtype of q")
@@ -75,7 +77,9 @@ def _forward(call: Call, tensors: dict[str, Array], training: bool = True) -> Ar
 
 @accepts(*FORWARD)
 def attention_fwd(call: Call, inference: bool) -> Array:
-    require(call.dtypes["q"] == call.dtypes["o"] in ("f16", "bf16"), "the package's attention takes 16 bits, and keeps them")
+    require(
+        call.dtypes["q"] == call.dtypes["o"] in ("f16", "bf16"), "the package's attention takes 16 bits, and keeps them"
+    )
     return _forward(call, {}, not inference)
 
 

@@ -11,6 +11,8 @@ from .. import CAST, GATED
 from .quantizers import Outputs, parts, quantizer_for
 
 NAMES = {"gelu": "gelu", "qgelu": "quick_gelu", "silu": "silu", "relu": "relu", "srelu": "squared_relu"}
+#: The elements that a thread of a fused transpose takes at once.
+VECTOR = 8
 
 
 def _activation(act: str, x: Array) -> tuple[Array, tuple[str, ...]]:
@@ -19,9 +21,17 @@ def _activation(act: str, x: Array) -> tuple[Array, tuple[str, ...]]:
     return x.reshape(len(x), len(kind), -1), kind
 
 
+def _require_whole_vectors(call: Call, x: Array) -> None:
+    """The kernel that fuses a transpose checks this too, but the package cannot go on after a kernel's check has failed."""
+    is_whole = len(x) % VECTOR == 0 and x.shape[1] % (2 * VECTOR) == 0
+    require(is_whole or call.params["direction"] == "rowwise", "a fused transpose takes rows in 8s and columns in 16s")
+
+
 @accepts(*CAST)
 def quantize(call: Call, x: Array, dbias: bool) -> Outputs:
     quantizer = quantizer_for(call, "y")
+    if dbias:
+        _require_whole_vectors(call, x)
     y, sums = tex.quantize_dbias(x, quantizer, is_dbias=dbias)
     return {**parts(call, "y", y, quantizer), "dbias": sums if dbias else None}
 
@@ -36,4 +46,5 @@ def activation_fwd(call: Call, x: Array, act: str) -> Outputs:
 def activation_bwd(call: Call, x: Array, dy: Array, act: str) -> Outputs:
     require(dy.dtype == x.dtype, "the gradient has the dtype of x")
     quantizer = quantizer_for(call, "dx")
+    _require_whole_vectors(call, x)
     return parts(call, "dx", tex.dact_lu(dy, *_activation(act, x), quantizer), quantizer)

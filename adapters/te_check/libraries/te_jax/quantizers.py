@@ -41,4 +41,6 @@ def parts(call: Call, name: str, result: Any, quantizer: Any) -> Outputs:
 
 def per_tensor(data: Array, scale_inv: Array, wide: Any) -> Any:
     """`wide` is the dtype that an op on it returns."""
-    return ScaledTensorFactory.create_1x(data, scale_inv, scaling_mode=ScalingMode.DELAYED_TENSOR_SCALING, dq_dtype=wide)
+    return ScaledTensorFactory.create_1x(
+        data, scale_inv, scaling_mode=ScalingMode.DELAYED_TENSOR_SCALING, dq_dtype=wide
+    )

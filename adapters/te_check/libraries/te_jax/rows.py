@@ -64,7 +64,9 @@ def softmax_fwd(call: Call, x: Array, scale: float, mask_shape: str) -> Any:
 
 @accepts("mask")
 def softmax_bwd(call: Call, dy: Array, y: Array, scale: float) -> Any:
-    require(tex.softmax.ScaledSoftmaxBwdPrimitive.enabled(), "without its kernel, the package starts again from the logits")
+    require(
+        tex.softmax.ScaledSoftmaxBwdPrimitive.enabled(), "without its kernel, the package starts again from the logits"
+    )
     # The kernel reads neither the logits nor their mask.
     unread = [None] * (2 if call.params["mask"] == "arbitrary" else 1)
     return _softmax(call, "bwd", y)(dy, y, *unread, scale)

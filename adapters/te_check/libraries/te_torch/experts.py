@@ -69,7 +69,7 @@ def router_aux_loss_fwd(probs: Tensor, tokens_per_expert: Tensor, top_k: int, co
 @accepts(*ROUTING)
 def permute(call: Call, x: Tensor, indices: Tensor, top_k: int, experts: int, dropped: int) -> Any:
     rows = call.specs["y"].shape[0]
-    whole = top_k <= experts and rows == indices.numel() - dropped and x.numel()
+    whole = top_k <= experts and rows == indices.numel() - dropped and rows and x.numel()
     require(whole, "the Triton permutation takes tokens, each expert once, and keeps every routed row")
     routed = (indices[..., None] == torch.arange(experts, device=x.device)).any(1).int()
     call.path = "triton"

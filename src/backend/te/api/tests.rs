@@ -92,7 +92,7 @@ fn the_recorded_releases_agree_with_their_headers() {
 /// Source that compiles only if the headers in `folder` declare what `api` says, as far as te-check uses them.
 fn assertions(api: &Api, folder: &Path) -> String {
     let mut lines = vec![
-        "#include <cstdint>\n#include <type_traits>\nusing cudaStream_t = struct Stream*;
+        "#include <cstdint>\n#include <type_traits>\nusing cudaStream_t = struct CUstream_st*;
         template <class T> struct Bare { using type = std::remove_cv_t<T>; };
         template <class T> struct Bare<T*> { using type = typename Bare<std::remove_cv_t<T>>::type*; };
         template <class R, class... A> struct Bare<R(A...)> {
@@ -110,7 +110,9 @@ fn assertions(api: &Api, folder: &Path) -> String {
     for name in used.functions.keys().filter(|name| api.has(name)) {
         let Function { returns, parameters } = api.function(name).unwrap();
         let types = parameters.iter().map(|(_, of)| of).join(", ");
-        lines.push(format!("static_assert(std::is_same_v<Bare<decltype({name})>::type, Bare<{returns}({types})>::type>);"));
+        lines.push(format!(
+            "static_assert(std::is_same_v<Bare<decltype({name})>::type, Bare<{returns}({types})>::type>);"
+        ));
     }
     let values = used.enums.keys().filter_map(|name| api.enums.get(name)).flatten();
     lines.extend(values.map(|(name, value)| format!("static_assert({name} == {value});")));
@@ -121,7 +123,8 @@ fn assertions(api: &Api, folder: &Path) -> String {
 #[test]
 fn a_compiler_reads_the_headers_as_te_check_does() {
     let stand_in = tempfile::tempdir().unwrap();
-    std::fs::write(stand_in.path().join(MAIN_HEADER), include_str!("../../../../tests/stand_ins/te/declarations.h")).unwrap();
+    std::fs::write(stand_in.path().join(MAIN_HEADER), include_str!("../../../../tests/stand_ins/te/declarations.h"))
+        .unwrap();
     let real = std::env::var_os("TE_CHECK_RELEASE_HEADERS");
     for folder in real.map_or(vec![stand_in.path().to_owned()], |all| matching(Path::new(&all), "*").collect()) {
         // The real headers include each other through their folder's name, and include CUDA's.
