@@ -78,6 +78,17 @@ fn a_rounded_step_is_imprecise_and_passes_under_the_suggested_rule() {
     }
 }
 
+/// In many elements the two roundings nearly cancel.
+#[test]
+fn a_kernel_may_make_only_one_of_the_roundings_that_a_rule_allows() {
+    let (problem, inputs) = posed("cross_entropy/bf16/6x40000/ignored=some/poisoned/s0");
+    let rule = under(r#"{"rounds": ["gradient", "dloss"]}"#);
+    for step in ["gradient", "dloss"] {
+        let outputs = definition::evaluate(&problem, &inputs, &[Rounding::of(step)]).unwrap();
+        assert!(verdict_under(&rule, &problem, &inputs, &outputs).passed(), "{step}");
+    }
+}
+
 #[test]
 fn a_small_wrong_factor_is_wrong_and_gets_no_rule() {
     let (problem, inputs) = posed("rmsnorm_fwd/bf16/8x576/normal/s0");

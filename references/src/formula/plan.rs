@@ -26,8 +26,8 @@ pub(super) enum Action<'a> {
     /// The kernel may round or truncate to TF32.
     MayUseTf32,
     Round(Applied),
-    /// The kernel may make exactly this rounding, or none.
-    MayApply(Applied),
+    /// The kernel may make exactly this rounding, or none. The number is its place among the further roundings.
+    MayApply(Applied, usize),
 }
 
 pub(super) struct Step<'a> {
@@ -133,9 +133,10 @@ impl<'a> Plan<'a> {
             }
             let mut step = plan.push(Action::Compute(node), args, node.len(), key(index, 0));
             plan.steps[step].narrow_total = narrow_total(node, own());
+            let turn = |one| further.iter().take_while(|&&it| it != one).count();
             let further_roundings = own().filter(|_| can_be_rounded(node)).filter_map(|further| match further {
                 Further::Optional { dtype, truncates, .. } => {
-                    Some(Action::MayApply(Applied { format: dtype.format()?, truncates }))
+                    Some(Action::MayApply(Applied { format: dtype.format()?, truncates }, turn(further)))
                 }
                 Further::Rounded { dtype, .. } => {
                     Some(Action::Round(Applied { format: dtype.format()?, truncates: false }))

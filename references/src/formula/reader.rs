@@ -77,8 +77,8 @@ impl Reader<'_> {
         let node = match step.action {
             Action::Compute(node) => node,
             Action::MayRound(format) => return rounding::may_round(&context, self.read(step.args[0]), format),
-            Action::MayApply(applied) => {
-                return Rc::new(rounding::may_apply(&context, &self.read(step.args[0]), applied));
+            Action::MayApply(applied, turn) => {
+                return Rc::new(rounding::may_apply(&context, &self.read(step.args[0]), applied, turn));
             }
             Action::MayUseTf32 => return Rc::new(rounding::may_use_tf32(&context, &self.read(step.args[0]))),
             Action::Round(applied) => return Rc::new(discrete::round(&context, &self.read(step.args[0]), applied)),

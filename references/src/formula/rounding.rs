@@ -94,10 +94,16 @@ pub(super) fn may_round(context: &Context, batch: Rc<Batch>, format: FloatFormat
 
 /// A rounding that a `precision` rule names. Its error is known, so the result lies between the value and the rounded
 /// value. That is far tighter than [`may_round`], and shows an error of a small part of one step.
-pub(super) fn may_apply(context: &Context, batch: &Batch, applied: Applied) -> Batch {
-    /// The imagined kernels that round every element, and those that round none. The others choose for each element.
+/// `turn` counts the rule's roundings.
+pub(super) fn may_apply(context: &Context, batch: &Batch, applied: Applied, turn: usize) -> Batch {
+    /// The imagined kernels that make every such rounding, and those that make none.
     const ALWAYS: u32 = 0x00FF;
     const NEVER: u32 = 0xFF00;
+    /// So many more take turns to make only one. Where two roundings cancel, no other kernel is sure to show either's
+    /// error. The rest choose for each element.
+    const SINGLE: usize = 6;
+    let first_single = (ALWAYS | NEVER).count_ones();
+    let (singles, own) = (((1 << SINGLE) - 1) << first_single, 1 << (turn % SINGLE) << first_single);
     let (noise, format) = (context.step.noise(), applied.format);
     let element = |i: usize| {
         let Element { ball, samples } = batch.at(i);
@@ -113,7 +119,7 @@ pub(super) fn may_apply(context: &Context, batch: &Batch, applied: Applied) -> B
         if !either.value.is_finite() {
             return Element::UNDEFINED;
         }
-        let rounds = (noise.bits(context.places.at(i)) | ALWAYS) & !NEVER;
+        let rounds = noise.bits(context.places.at(i)) & !(NEVER | singles) | ALWAYS | own;
         let sample = |k: usize| {
             let own = x.value + f64::from(samples.0[k]);
             (if rounds >> k & 1 == 1 { applied.of(own) } else { own } - either.value) as f32
