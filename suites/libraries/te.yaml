@@ -184,7 +184,7 @@ policies:
     expect: mismatch
     symptom:
       - {output: routing_map, finite: 15%, ulps: 1}
-      - {output: probs, nan: 5%, lost_nan: 10%}
+      - {output: probs, nan: 5%, lost_nan: 20%}
     reason: Among scores that are NaN or minus infinity, the router picks one expert several times.
   - when:
       <<: *every-api

@@ -44,7 +44,7 @@ policies:
   - when: {backend: torch, op: "attention_*", fill: [special, bits, nan_rows], params: {lengths: [ragged, with_empty]}}
     skip: true
     reason: *finite
-  - when: {backend: torch, op: cross_entropy, fill: poisoned, params: {ignored: [some, all]}}
+  - when: {backend: torch, op: cross_entropy, fill: [poisoned, nan_rows], params: {ignored: [some, all]}}
     expect: mismatch
     symptom: {output: dlogits, nan: 60%}
     reason: A NaN in the logits of an ignored row makes that row's gradient NaN, and not zero.

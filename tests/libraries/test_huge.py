@@ -39,18 +39,14 @@ def transposed(tmp_path, framework, body):
     }
     reply = server.answer(
         {
-            
-                "request": "compute",
-                "id": "transpose/f32/2x3/normal/s0",
-                "op": "transpose",
-                "tensors": [x, y]
-            ,
-            
-                "shape": {"rows": ROWS, "cols": COLS},
-                "dtypes": {"x": "f32"},
-                "params": {},
-                "defaults": {}
-            ,
+            "request": "compute",
+            "id": "transpose/f32/2x3/normal/s0",
+            "op": "transpose",
+            "tensors": [x, y],
+            "shape": {"rows": ROWS, "cols": COLS},
+            "dtypes": {"x": "f32"},
+            "params": {},
+            "defaults": {},
             "memory": {"path": str(memory), "bytes": 8 * ROWS * COLS},
             "huge": {
                 "copies": 3,

@@ -61,7 +61,9 @@ def candidates(library):
         "policies"
     ]
     conditions = [
-        rule["when"] for rule in rules if rule["when"].get("arch", "cpu") == "cpu"
+        rule["when"]
+        for rule in rules
+        if "expect" in rule and rule["when"].get("arch", "cpu") == "cpu"
     ]
     filters = [
         f"{op}/*/{fill}/*"

@@ -19,7 +19,6 @@ from .originals import original_functions
 from .places import joined, named_modules
 from .replay import Log, Replay, arguments_of, child_name
 from .structures import have_same_bits, is_dense, storage_of, tensors_of
-from .triton_launches import KernelInReference
 
 if TYPE_CHECKING:
     from .block import Watch
@@ -51,17 +50,11 @@ class Comparison:
         self.inputs: Tensors = {}
         #: The modules that ran as a part of this one, because the twin does not call them alike.
         self.absorbed: list[str] = []
-        #: Whether a patch has reached the twin too, through a function of the file that defines both.
-        self.is_patched = False
 
     def run(self) -> None:
         call = self.call
         try:
-            try:
-                self._compare()
-            except KernelInReference:
-                self.is_patched = True
-                self._compare()
+            self._compare()
         except Exception as error:  # noqa: BLE001 (the user's run must go on)
             why = str(error) if isinstance(error, CannotJudge) else f"its reference raised {error!r}"
             if self.watch.selection.takes([self.op], call.place.module, (self.op, outline(self.tensors))):
@@ -160,7 +153,7 @@ class Comparison:
             if torch.amp.is_autocast_available(self.device_type):
                 is_cast = self.autocast is not None
                 stack.enter_context(torch.autocast(self.device_type, self.autocast, is_cast, cache_enabled=False))
-            if self.is_patched and isinstance(self.call.twin, torch.nn.Module):
+            if isinstance(self.call.twin, torch.nn.Module):
                 stack.enter_context(original_functions(self.call.twin))
             yield
 

@@ -7,6 +7,7 @@ the model that was made before.
 from __future__ import annotations
 
 import ast
+import builtins
 import contextlib
 import functools
 import inspect
@@ -18,7 +19,12 @@ from typing import Any
 
 @functools.cache
 def _definitions(file: ModuleType) -> dict[str, ast.FunctionDef]:
-    return {it.name: it for it in ast.parse(inspect.getsource(file)).body if isinstance(it, ast.FunctionDef)}
+    try:
+        statements = ast.parse(inspect.getsource(file)).body
+    except (OSError, TypeError, SyntaxError):
+        # A notebook has no file.
+        return {}
+    return {it.name: it for it in statements if isinstance(it, ast.FunctionDef)}
 
 
 @functools.cache
@@ -32,7 +38,7 @@ def _original(file: ModuleType, name: str) -> Any:
 @contextlib.contextmanager
 def original_functions(module: Any) -> Iterator[None]:
     """Restores those in the file of this module's class, for the duration of the block."""
-    file = sys.modules[type(module).__module__]
+    file = sys.modules.get(type(module).__module__, builtins)
     with contextlib.ExitStack() as undo:
         for name in _definitions(file).keys() & vars(file).keys():
             if getattr(vars(file)[name], "__module__", None) != file.__name__:

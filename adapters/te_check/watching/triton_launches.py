@@ -24,10 +24,6 @@ if TYPE_CHECKING:
 KERNEL_CLASSES = {"triton.runtime.jit": "JITFunction", "triton.runtime.interpreter": "InterpretedFunction"}
 
 
-class KernelInReference(CannotJudge):
-    """The reference is not plain PyTorch, so it has no formula."""
-
-
 @contextlib.contextmanager
 def noticed_by(watch: Watch) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
@@ -42,7 +38,7 @@ def _noticing(watch: Watch, run: Callable[..., Any]) -> Callable[..., Any]:
     def launch(kernel: Any, *args: Any, **kwargs: Any) -> Any:
         name = f"the Triton kernel {kernel.fn.__name__}"
         if STATE.replay:
-            raise KernelInReference(f"its reference runs {name} too, and must be plain PyTorch")
+            raise CannotJudge(f"its reference runs {name} too, and must be plain PyTorch")
         if kwargs.get("warmup") or not watch.is_on or torch.compiler.is_compiling() or has_no_data():
             return run(kernel, *args, **kwargs)
         with _disable_current_modes():

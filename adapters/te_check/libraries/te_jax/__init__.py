@@ -13,7 +13,7 @@ from ...call import require
 from ...frameworks import Framework
 from ..errors import refusals
 from ..jitted import Programs
-from .attention import attention_bwd, attention_fwd
+from .attention import attention_bwd, attention_fwd, require_tokens_in_each_segment
 from .casts import activation_bwd, activation_fwd, quantize
 from .experts import router_aux_loss_fwd, router_fwd, router_scores_fwd
 from .gemm import gemm
@@ -47,6 +47,7 @@ def prepare(framework: Framework) -> Function:
 
     def invoke(binding: Binding) -> Any:
         require(all(it.size for it in binding.call.tensors.values()), "the adapter passes no empty tensor")
+        require_tokens_in_each_segment(binding.call)
         # The library checks some arguments while it is traced, and others when its kernel runs.
         with refusals(), global_shard_guard(MeshResource()):
             return jax.block_until_ready(programs.run(binding))

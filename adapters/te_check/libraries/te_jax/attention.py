@@ -40,10 +40,16 @@ def _sequences(case: Attention) -> Any:
     sums = [case.tensors[name] for name in ("cu_seqlens_q", "cu_seqlens_kv")]
     if case.format != "thd":
         return SequenceDescriptor.from_seqlens(tuple(map(jnp.diff, sums)))
-    require(case.call.params["lengths"] != "with_empty", "the package takes a length of 0 for an unused segment")
     return SequenceDescriptor.from_seqlens_and_offsets(
         tuple(jnp.diff(it)[None] for it in sums), tuple(it[None] for it in sums)
     )
+
+
+def require_tokens_in_each_segment(call: Call) -> None:
+    """This reads the lengths, so it cannot be a part of the compiled program."""
+    if call.params.get("format") == "thd":
+        lengths = (jnp.diff(call.tensors[name]) for name in ("cu_seqlens_q", "cu_seqlens_kv"))
+        require(all(it.all() for it in lengths), "the package takes a length of 0 for an unused segment")
 
 
 def _forward(call: Call, tensors: dict[str, Array], training: bool = True) -> Array:
