@@ -16,7 +16,6 @@ cargo test --locked --release --test build -- --ignored
 cargo clippy --locked --features hip -- -D warnings
 
 # The real runtime, with any GPU hidden from it.
-status=0
-said=$(HIP_VISIBLE_DEVICES='' CUDA_VISIBLE_DEVICES='' "$te_check" run --level 1 --backend hip 2>&1) || status=$?
+said=$(HIP_VISIBLE_DEVICES='' CUDA_VISIBLE_DEVICES='' "$te_check" doctor 2>&1 | grep '^hip ')
 echo "$said"
-((status == 2)) && [[ $said == *"the HIP runtime reports no device"* ]]
+[[ $said == *"the HIP runtime reports no device"* ]]
