@@ -109,7 +109,16 @@ def level_1(te_check: str, headers: Path, work: Path) -> list[dict[str, str]]:
     compile_library(
         source, work / "libtransformer_engine.so", "-Wl,--no-as-needed", str(runtime)
     )
-    run = [te_check, "run", "--level", "1", "--te-lib", str(work), "--out", str(work / "out")]
+    run = [
+        te_check,
+        "run",
+        "--level",
+        "1",
+        "--te-lib",
+        str(work),
+        "--out",
+        str(work / "out"),
+    ]
     variables = {
         **os.environ,
         "LD_LIBRARY_PATH": str(work),

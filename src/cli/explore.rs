@@ -56,7 +56,7 @@ pub fn main(args: &Args) -> Result<Outcome> {
     let folder = Folder::claim(&path)?;
     let (clock, started) = (Instant::now(), jiff::Timestamp::now());
     // SAFETY: the command has started no thread yet.
-    let (mut suites, mut selection) = unsafe { chosen.load() }?;
+    let (mut suites, mut selection) = unsafe { chosen.load_with_default_tests_to(1) }?;
     suites.rules.no_fast_paths = args.execution.no_fast_paths;
     let baseline = args.publish.baseline(has_own_baseline.then_some(&folder))?;
     // Every shard starts from all examples.
@@ -72,14 +72,17 @@ pub fn main(args: &Args) -> Result<Outcome> {
     targets.iter().for_each(|target| terminal::print(&format!("  {target}")));
 
     (runner.options.grades, runner.evidence.saves_files) = (false, false);
+    // Starting a library can take much of a short search.
+    let search_start = Instant::now();
     let mut explorer = Explorer::new(&runner, &plan, seed, shard, &selection.dtypes);
-    let Explored { mut records, failures } = explore(&mut explorer, clock, args.seconds, |record| {
+    let Explored { mut records, failures } = explore(&mut explorer, search_start, args.seconds, |record| {
         baseline.iter().for_each(|baseline| baseline.excuse(record));
     });
     let all = records.iter().chain(failures.iter().map(|(_, record)| record)).collect_vec();
     let missing = gaps(&explorer.untaken().collect(), &all, &selection, &runner, &plan.cases);
     let failed = failures.len();
-    let found = findings::of(&runner, failures, (clock + args.seconds).max(Instant::now() + LEAST_SHRINKING_TIME));
+    let found =
+        findings::of(&runner, failures, (search_start + args.seconds).max(Instant::now() + LEAST_SHRINKING_TIME));
     let counted = format!(
         "{failed} of {} drawn cases failed, and are reported as {}",
         records.len() + failed,

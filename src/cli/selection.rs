@@ -98,6 +98,15 @@ impl SelectionArgs {
     /// # Safety
     /// The process must have no other thread yet.
     pub unsafe fn load(&self) -> Result<(Suites, Selection)> {
+        // SAFETY: the caller vouches for the same.
+        unsafe { self.load_with_default_tests_to(EVERY_LEVEL) }
+    }
+
+    /// An op that an adapter declares gets no default tests above this level. Planning them runs its formula.
+    ///
+    /// # Safety
+    /// As for [`Self::load`].
+    pub unsafe fn load_with_default_tests_to(&self, most_level: u32) -> Result<(Suites, Selection)> {
         let paths = RunnerType::with_definitions(&self.suite, self.runners.as_deref());
         let selection = self.selection(&paths)?;
         let adapter = self.adapter.clone().or_else(|| variables::get(adapter::PATH_VARIABLE).map(PathBuf::from));
@@ -107,7 +116,7 @@ impl SelectionArgs {
             // SAFETY: the caller vouches that there is no other thread, and so far only YAML has been read.
             unsafe { std::env::set_var(variable, value) };
         }
-        let level = if self.case.is_empty() { selection.level.unwrap_or(EVERY_LEVEL) } else { 0 };
+        let level = if self.case.is_empty() { selection.level.unwrap_or(EVERY_LEVEL).min(most_level) } else { 0 };
         // An adapter may need the runner's environment in order to start and declare its ops.
         Ok((Suites::load_with(&paths, adapter.as_deref(), &runner_env, level)?, selection))
     }
