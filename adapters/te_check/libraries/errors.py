@@ -50,7 +50,7 @@ def refusals(*also: type[Exception]) -> Iterator[None]:
 
     `also` are further types of error with which this call checks its arguments.
     """
-    checks = (RuntimeError, ValueError, AssertionError, *also)
+    checks: tuple[type[Exception], ...] = (RuntimeError, ValueError, AssertionError, *also)
     try:
         yield
     except checks as error:
