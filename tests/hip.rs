@@ -157,6 +157,6 @@ fn hiprtc_is_not_given_an_arch_that_would_crash_it() {
 
 #[test]
 fn an_unknown_gpu_with_matrix_cores_is_given_them() {
-    let ran = run(&Scratch::new(), &["gfx960/64/65536"], "", "tests: {op: gemm, shape: 20x70x33}", "").expect(0);
-    assert_mentions(&ran.stdout, &["gfx960 has no arch file, so te-check measured its matrix cores", "mfma"]);
+    let ran = run(&Scratch::new(), &["gfx941/64/65536"], "", "tests: {op: gemm, shape: 20x70x33}", "").expect(0);
+    assert_mentions(&ran.stdout, &["gfx941 has no arch file, so te-check measured its matrix cores", "mfma"]);
 }

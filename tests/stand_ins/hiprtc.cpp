@@ -10,7 +10,8 @@
 namespace {
 
 const std::string kPrefix = "amdgcn-amd-amdhsa--";
-const std::string kIsas[] = {kPrefix + "gfx90a", kPrefix + "gfx942", kPrefix + "gfx950", kPrefix + "gfx1100"};
+const std::string kIsas[] = {kPrefix + "gfx90a", kPrefix + "gfx941", kPrefix + "gfx942", kPrefix + "gfx950",
+                             kPrefix + "gfx1100"};
 
 struct Program {
   std::string source, log, code;
