@@ -9,7 +9,7 @@ use te_check_reports::Execution;
 
 use super::machine;
 use crate::arch::{Arch, CPU, Vendor, canonical_name};
-use crate::backend::{BackendSpec, Engine, Gpu, NoGpu, adapter, find_gpus};
+use crate::backend::{BackendSpec, Engine, Gpu, NoGpu, adapter, find_gpus, hip};
 use crate::probe::unknown::arch_of;
 use crate::suite::{Backend, Base, RunnerType, Suites};
 
@@ -213,6 +213,10 @@ pub fn placed(mut backend: BackendSpec, arch: &Arch, gpu: usize) -> BackendSpec 
         };
         let variables = masks.into_iter().chain([(adapter::ARCH_VARIABLE, arch.name().to_owned())]);
         backend.env.extend(variables.map(|(variable, value)| (variable.to_owned(), value)));
+    }
+    let loads_rocm = backend.engine == Engine::Hip || (backend.engine == Engine::Te && arch.vendor == Vendor::Amd);
+    if let Some(libraries) = loads_rocm.then(hip::preload).flatten() {
+        backend.env.entry("LD_PRELOAD".to_owned()).or_insert(libraries);
     }
     backend
 }

@@ -13,7 +13,7 @@ use te_check_references::Fp8Flavour;
 pub use self::compiler::Compiler;
 pub use self::device::{find_gpus, open};
 pub use self::hiprtc::Compilation;
-pub use self::rocm::installations;
+pub use self::rocm::{installations, preload};
 pub use self::topology::visible_devices;
 
 /// By the major and minor version that the GPU reports: FNUZ ended with 9.4.

@@ -41,6 +41,14 @@ pub fn installations() -> impl Iterator<Item = PathBuf> {
     named_by_variables().chain(under_opt())
 }
 
+/// The value of `LD_PRELOAD` for a process that will load ROCm, if that brings its own C++ library, as conda's does.
+/// te-check starts with the system's, which may be too old for it, and a process cannot have both.
+pub fn preload() -> Option<String> {
+    let own = named_by_variables().map(|root| root.join("lib/libstdc++.so.6")).find(|path| path.is_file())?;
+    let inherited = variable("LD_PRELOAD").map(PathBuf::from);
+    Some(inherited.iter().chain([&own]).map(|path| path.display()).join(":"))
+}
+
 /// The library with this stem, such as `libhiprtc`, in `folder`.
 pub fn file_in(folder: &Path, stem: &str) -> Option<PathBuf> {
     matching(folder, &format!("{stem}.so*")).find(|path| path.is_file())
