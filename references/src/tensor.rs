@@ -90,13 +90,11 @@ impl Tensor {
         Self::from_bytes(dtype, shape, bytes)
     }
 
-    /// A copy with NaN at the indices that are ignored.
+    /// A copy with NaN at the indices that are ignored. It is an ordinary NaN: a kernel that passed the poison's bits on
+    /// would seem never to have written its output.
     pub(crate) fn with_nan_where(&self, is_ignored: impl Fn(usize) -> bool + Sync) -> Self {
-        Self::from_codes(
-            self.dtype(),
-            self.shape(),
-            |i| if is_ignored(i) { self.dtype().poison() } else { self.code(i) },
-        )
+        let nan = self.dtype.format().map_or(self.dtype.poison(), |format| format.encode(f64::NAN).into());
+        Self::from_codes(self.dtype, self.shape(), |i| if is_ignored(i) { nan } else { self.code(i) })
     }
 
     pub fn dtype(&self) -> Dtype {

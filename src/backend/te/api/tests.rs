@@ -93,6 +93,7 @@ fn the_recorded_releases_agree_with_their_headers() {
 fn assertions(api: &Api, folder: &Path) -> String {
     let mut lines = vec![
         "#include <cstdint>\n#include <type_traits>\nusing cudaStream_t = struct CUstream_st*;
+        using cudaEvent_t = struct CUevent_st*;
         template <class T> struct Bare { using type = std::remove_cv_t<T>; };
         template <class T> struct Bare<T*> { using type = typename Bare<std::remove_cv_t<T>>::type*; };
         template <class R, class... A> struct Bare<R(A...)> {
