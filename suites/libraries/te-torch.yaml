@@ -17,11 +17,12 @@ backends:
   unfused:
     base: te-torch
     env: {NVTE_FLASH_ATTN: 0, NVTE_FUSED_ATTN: 0, TE_CHECK_TE_ATTENTION: unfused}
-  # ROCm's builds have these kernels in Triton too. NVIDIA's ignore the variables.
+  # ROCm's builds have these kernels in Triton too. NVIDIA's ignore the variables, so TE_CHECK_TE_TRITON refuses those.
   triton:
     base: te-torch
     ops: ["*norm_*", "*quantize", "*gemm"]
     env:
+      TE_CHECK_TE_TRITON: 1
       NVTE_USE_RMSNORM_TRITON: 1
       NVTE_USE_LAYERNORM_TRITON: 1
       NVTE_USE_CAST_TRANSPOSE_TRITON: 1

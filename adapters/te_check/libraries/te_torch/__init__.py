@@ -83,6 +83,8 @@ ALIGNMENT = 16
 
 
 def prepare(framework: Framework) -> Function:
+    wants_triton = "TE_CHECK_TE_TRITON" in os.environ
+    require(torch.version.hip or not wants_triton, "the Triton norms, casts and GEMM are in ROCm's builds alone")
     require(framework.on_gpu, "Transformer Engine needs a GPU, and PyTorch has none")
     require(torch.version.hip or PATH not in ("ck", "aotriton"), f"{PATH} attention is in ROCm's builds alone")
     # ROCm's builds refuse MXFP8 without it, even on a GPU that has it.
