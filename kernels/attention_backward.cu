@@ -4,13 +4,15 @@
 #include "common/attention_tiles.h"
 
 // delta = sum(o * do) for each query and head. A warp takes one.
-template <class T>
+template <class Saved, class Up>
 struct AttentionDelta {
   static constexpr Geometry geometry{256, 256 / kWarp};
 
   struct Args {
-    Heads<const T> o, upstream;
+    Heads<const Saved> o;
+    Heads<const Up> upstream;
     Heads<float> delta;
+    const float *o_scale_inv, *do_scale_inv;
     i64 batch, tokens, heads, width;
   };
 
@@ -18,18 +20,31 @@ struct AttentionDelta {
     const i64 row = static_cast<i64>(blockIdx.x) * geometry.tile_rows + threadIdx.x / kWarp;
     if (row >= args.batch * args.tokens * args.heads) return;
     const i64 batch = row / args.heads / args.tokens, token = row / args.heads % args.tokens, head = row % args.heads;
-    const T *o = args.o.at(batch, token, head), *upstream = args.upstream.at(batch, token, head);
+    const Saved* o = args.o.at(batch, token, head);
+    const Up* upstream = args.upstream.at(batch, token, head);
     float sum = 0.0f;
     for (i64 i = threadIdx.x % kWarp; i < args.width; i += kWarp) sum += o[i].to_float() * upstream[i].to_float();
     sum = warp_reduce<Add>(sum);
-    if (threadIdx.x % kWarp == 0) *args.delta.at(batch, token, head) = sum;
+    if (threadIdx.x % kWarp == 0)
+      *args.delta.at(batch, token, head) = sum * (or_one(args.o_scale_inv) * or_one(args.do_scale_inv));
   }
 };
 
+template <bool kFirst, class A, class B>
+TE_INLINE auto either(A first, B second) {
+  if constexpr (kFirst) {
+    return first;
+  } else {
+    return second;
+  }
+}
+
 // A block holds 64 tokens of its own side in registers, and walks the other side in tiles. With kOwnsKeys every
-// matrix of scores is transposed.
-template <class T, class Bias, int kWidth, int kValueWidth, bool kOwnsKeys>
+// matrix of scores is transposed. FP8 operands are decoded to bf16, which holds them all.
+template <class Stored, class Up, class Out, class Bias, int kWidth, int kValueWidth, bool kOwnsKeys>
 struct AttentionGradients {
+  static constexpr bool kFp8 = sizeof(Stored) == 1;
+  using T = decltype(either<kFp8>(bf16{}, Stored{}));
   static constexpr int kThreads = kTeams * Lay::kLanes, kOwn = kTeams * kFragment;
   static constexpr int kOthers = 32, kFragments = kOthers / kFragment;
   struct Tiles {
@@ -41,14 +56,21 @@ struct AttentionGradients {
 
   struct Args {
     Scores<Bias> scores;
-    Heads<const T> q, k, v, upstream;
+    Heads<const Stored> q, k, v;
+    Heads<const Up> upstream;
     Heads<const float> lse, delta;
     // dq, or dk.
-    Heads<T> gradient;
-    Heads<T> dv;
+    Heads<Out> gradient;
+    Heads<Out> dv;
     // The unscaled gradient of every visible score, or null.
     Heads<float> ds;
+    // Of FP8 tensors, and otherwise null.
+    const float *q_scale_inv, *k_scale_inv, *v_scale_inv, *do_scale_inv, *out_scale;
+    float* amax;
+    float p_scale, ds_scale;
   };
+
+  static TE_INLINE float unit(const float* scale) { return kFp8 ? or_one(scale) : 1.0f; }
 
   struct Own {
     Fragment<T> scored[kWidth / kFragment], valued[kValueWidth / kFragment];
@@ -64,17 +86,30 @@ struct AttentionGradients {
     const bool plain = scores.are_plain(share, kOwnsKeys ? others : own, kOwnsKeys ? own : others);
     const float *lse = args.lse.at(share.batch, share.queries.first, head),
                 *delta = args.delta.at(share.batch, share.queries.first, head);
+    const float factor = scores.scale * unit(args.q_scale_inv) * unit(args.k_scale_inv);
+    const float dp_factor = unit(args.do_scale_inv) * unit(args.v_scale_inv) / (1.0f - scores.dropout);
     for_each_item<kFragments>([&](int f, int line, int item) {
       const int mine = first + Lay::line(line), other = start + f * kFragment + Lay::place(item);
       const int query = kOwnsKeys ? other : mine, key = kOwnsKeys ? mine : other;
       const float addend = plain ? 0.0f : scores.addend(share, head, query, key);
       float kept = 0.0f, ds = 0.0f;
       if (addend != minus_infinity()) {
-        const float p = exp2f((s[f].at[line][item] * scores.scale + addend - lse[query]) * kLog2E);
+        float score = s[f].at[line][item] * factor, slope = 1.0f;
+        if (scores.softcap > 0.0f) {
+          const float squashed = tanhf(score / scores.softcap);
+          score = scores.softcap * squashed;
+          slope = 1.0f - squashed * squashed;
+        }
+        const float p = exp2f((score + addend - lse[query]) * kLog2E);
         const bool is_kept = !scores.keep.data || *scores.entry(scores.keep, share, head, query, key);
         kept = is_kept ? p : 0.0f;
-        ds = p * ((is_kept ? dp[f].at[line][item] / (1.0f - scores.dropout) : 0.0f) - delta[query]);
+        ds = p * ((is_kept ? dp[f].at[line][item] * dp_factor : 0.0f) - delta[query]);
         if (!kOwnsKeys && args.ds.data) *scores.entry(args.ds, share, head, query, key) = ds;
+        ds *= slope;
+        if constexpr (kFp8) {
+          kept = Stored::from(kept * args.p_scale).to_float();
+          ds = Up::from(ds * (scores.scale * args.ds_scale)).to_float();
+        }
       }
       s[f].at[line][item] = kept;
       dp[f].at[line][item] = ds;
@@ -90,7 +125,8 @@ struct AttentionGradients {
     };
     const int first = share.first + team_token(), other_head = kOwnsKeys ? head : kv_head;
     const Span all = seen_by({share.first, share.first + kOwn}), mine = seen_by({first, first + kFragment});
-    const Heads<const T>&scored = kOwnsKeys ? args.q : args.k, &valued = kOwnsKeys ? args.upstream : args.v;
+    const auto scored = either<kOwnsKeys>(args.q, args.k);
+    const auto valued = either<kOwnsKeys>(args.upstream, args.v);
     Copies copies;
     for (int start = all.first; start < all.end; start += kOthers) {
       // Everyone has left the last tiles.
@@ -119,7 +155,8 @@ struct AttentionGradients {
     const Share share = scores.template find_share<kOwn>(kOwnsKeys);
     const Tokens tokens = kOwnsKeys ? share.keys : share.queries;
     const int first = share.first + team_token(), group = scores.queries.heads / scores.keys.heads;
-    const Heads<const T>&scored = kOwnsKeys ? args.k : args.q, &valued = kOwnsKeys ? args.v : args.upstream;
+    const auto scored = either<kOwnsKeys>(args.k, args.q);
+    const auto valued = either<kOwnsKeys>(args.v, args.upstream);
     Own own = {};
     load_own(own.scored, scored.at(share.batch, tokens.first + first, share.head), scored.token_stride,
              tokens.count - first, scores.d);
@@ -129,16 +166,25 @@ struct AttentionGradients {
       walk(args, share, kOwnsKeys ? share.head * group + member : share.head, share.head / group, own);
     }
 
+    const float factor = kFp8 ? unit(kOwnsKeys ? args.q_scale_inv : args.k_scale_inv) / args.ds_scale : scores.scale;
+    const float dv_factor = kFp8 ? unit(args.do_scale_inv) / args.p_scale : 1.0f / (1.0f - scores.dropout);
+    float amax = 0.0f;
+    const auto write = [&](Heads<Out> target, const auto& sums, int line, float factor, int width) {
+      if constexpr (sizeof(Out) == 1) {
+        TE_UNROLL
+        for (const FragmentSums& fragment : sums)
+          amax = fmaxf(amax, largest_magnitude(fragment.at[line]) * fabsf(factor));
+        factor *= *args.out_scale;
+      }
+      store_line(target.at(share.batch, tokens.first + first + Lay::line(line), share.head), sums, line, factor, width);
+    };
     TE_UNROLL
     for (int line = 0; line < Lay::kLines; ++line) {
       if (first + Lay::line(line) >= share.end) continue;
-      const i64 token = tokens.first + first + Lay::line(line);
-      store_line(args.gradient.at(share.batch, token, share.head), own.gradient, line, scores.scale, scores.d);
-      if constexpr (kOwnsKeys) {
-        store_line(args.dv.at(share.batch, token, share.head), own.dv, line, 1.0f / (1.0f - scores.dropout),
-                   scores.d_v);
-      }
+      write(args.gradient, own.gradient, line, factor, scores.d);
+      if constexpr (kOwnsKeys) write(args.dv, own.dv, line, dv_factor, scores.d_v);
     }
+    if constexpr (sizeof(Out) == 1) update_amax<kThreads>(args.amax, amax);
   }
 };
 

@@ -2,7 +2,6 @@
 #include "common/approximate.h"
 #include "common/attention.h"
 #include "common/attention_tiles.h"
-#include "common/random.h"
 
 // kWidth and kValueWidth are at least the widths of k and v.
 template <class T, class O, class Bias, int kWidth, int kValueWidth>
@@ -46,6 +45,8 @@ struct AttentionForward {
     Heads<O> o;
     // Null for inference.
     Heads<float> lse;
+    // Each query's largest score, or null.
+    Heads<float> largest;
     // Of FP8 tensors, and otherwise null.
     const float *q_scale_inv, *k_scale_inv, *v_scale_inv, *o_scale;
     float* amax;
@@ -58,13 +59,17 @@ struct AttentionForward {
     FragmentSums o[kValueWidth / kFragment];
   };
 
-  static TE_INLINE float or_one(const float* scale) { return sizeof(T) == 1 && scale ? *scale : 1.0f; }
-
   // Turns the products with the keys from `start` on into scores. A hidden key gets minus infinity.
   static TE_INLINE void score(const Scores<Bias>& scores, const Share& share, int start, float factor,
                               FragmentSums (&s)[kKeyFragments]) {
     const int first = share.first + team_token();
     const auto key = [&](int f, int item) { return start + f * kFragment + Lay::place(item); };
+    if (scores.softcap > 0.0f) {
+      const float per_cap = factor / scores.softcap;
+      for_each_item<kKeyFragments>(
+          [&](int f, int line, int item) { s[f].at[line][item] = tanhf(s[f].at[line][item] * per_cap); });
+      factor = scores.softcap;
+    }
     if (scores.are_plain(share, {first, first + kFragment}, {start, start + kKeys})) {
       for_each_item<kKeyFragments>([&](int f, int line, int item) { s[f].at[line][item] *= factor; });
     } else if (scores.has_addends()) {
@@ -189,11 +194,19 @@ struct AttentionForward {
     for (float& top : running.top) top = minus_infinity();
     attend(args, share, running);
 
-    const float unit = or_one(args.v_scale_inv) / ((sizeof(T) == 1 ? args.p_scale : 1.0f) * (1.0f - scores.dropout));
+    const float common_unit =
+        or_one(args.v_scale_inv) / ((sizeof(T) == 1 ? args.p_scale : 1.0f) * (1.0f - scores.dropout));
     float amax = 0.0f;
     TE_UNROLL
     for (int line = 0; line < Lay::kLines; ++line) {
-      const float total = Lay::along_line<Add>(running.total[line]), factor = total == 0.0f ? 0.0f : unit / total;
+      float total = Lay::along_line<Add>(running.total[line]), top = running.top[line], unit = common_unit;
+      if (scores.has_sink) {
+        const float sink = scores.sink(share.head), larger = fmaxf(top, sink), fade = expf(top - shift_for(larger));
+        total = total * fade + expf(sink - shift_for(larger));
+        unit *= fade;
+        top = larger;
+      }
+      const float factor = total == 0.0f ? 0.0f : unit / total;
       const int query = share.first + team_token() + Lay::line(line);
       if (query >= share.end) continue;
       const i64 token = share.queries.first + query;
@@ -204,30 +217,10 @@ struct AttentionForward {
         amax = fmaxf(amax, fabsf(o));
       }
       store_line(args.o.at(share.batch, token, share.head), running.o, line, or_one(args.o_scale), scores.d_v);
-      if (args.lse.data && Lay::place(0) == 0)
-        *args.lse.at(share.batch, token, share.head) = running.top[line] + logf(total);
+      if (Lay::place(0) != 0) continue;
+      if (args.lse.data) *args.lse.at(share.batch, token, share.head) = top + logf(total);
+      if (args.largest.data) *args.largest.at(share.batch, token, share.head) = running.top[line];
     }
     if constexpr (sizeof(O) == 1) update_amax<kThreads>(args.amax, amax);
-  }
-};
-
-// Draws a dropout mask from a seed and an offset. Each entry depends on its own index alone.
-template <class Unused = void>
-struct DropoutMask {
-  static constexpr Geometry geometry{256, 4, 64};
-
-  struct Args {
-    Matrix<u8> keep;
-    const u64* rng_state;
-    i64 rows, cols;
-    float dropout;
-  };
-
-  static TE_INLINE void run(const Args& args) {
-    const Corner corner = block_corner(args.cols, geometry.tile_rows, geometry.tile_cols);
-    const i64 row = corner.row + threadIdx.x / geometry.tile_cols, col = corner.col + threadIdx.x % geometry.tile_cols;
-    if (row >= args.rows || col >= args.cols) return;
-    const u64 bits = random_bits(args.rng_state, row * args.cols + col);
-    *args.keep.at(row, col) = static_cast<float>(bits >> 40) * 0x1p-24f >= args.dropout;
   }
 };

@@ -1,15 +1,21 @@
-// Copies k and v, with zeros for each key that an arbitrary mask hides from every query. Such a key may hold NaN, and
-// the matrix cores would multiply that by its weight of zero. A thread takes one key.
+// Copies k and v into the dense tensors that the attention kernels read: from their pages, from FP8, or under an
+// arbitrary mask. A key that such a mask hides from every query becomes zeros. It may hold NaN, and the matrix cores
+// would multiply that by its weight of zero.
 #include "common/attention.h"
 
-template <class T, class Bias>
+template <class T, class Stored, class Bias>
 struct SeenKeys {
-  static constexpr Geometry geometry{64, 64};
+  static constexpr int kKeys = 64;
+  static constexpr Geometry geometry{256, kKeys};
 
   struct Args {
     Scores<Bias> scores;
-    Heads<const T> k, v;
+    // With pages, a page takes the place of a batch.
+    Heads<const Stored> k, v;
     Heads<T> seen_k, seen_v;
+    // Null without pages.
+    Matrix<const int> page_table;
+    i64 page_size;
   };
 
   static TE_INLINE bool is_seen(const Scores<Bias>& scores, const Share& share, int key) {
@@ -24,14 +30,23 @@ struct SeenKeys {
   }
 
   static TE_INLINE void run(const Args& args) {
-    const Share share = args.scores.template find_share<geometry.tile_rows>(true);
-    const int key = share.first + threadIdx.x;
-    if (key >= share.keys.count) return;
-    const bool seen = is_seen(args.scores, share, key);
-    const auto copy = [&](Heads<T> target, Heads<const T> source, i64 width) {
-      const i64 token = share.keys.first + key;
-      for (i64 i = 0; i < width; ++i)
-        target.at(share.batch, token, share.head)[i] = seen ? source.at(share.batch, token, share.head)[i] : T{};
+    __shared__ bool seen[kKeys];
+    const Share share = args.scores.template find_share<kKeys>(true);
+    const int keys = clamped(share.keys.count - share.first, 0, kKeys);
+    if (static_cast<int>(threadIdx.x) < keys)
+      seen[threadIdx.x] = !args.scores.mask.data || is_seen(args.scores, share, share.first + threadIdx.x);
+    __syncthreads();
+    const auto copy = [&](Heads<T> target, Heads<const Stored> source, int width) {
+      const int runs = ceil_div(width, kRun);
+      for (int i = threadIdx.x; i < keys * runs; i += geometry.threads) {
+        const int key = share.first + i / runs, at = i % runs * kRun;
+        const Stored* from = args.page_table.data ? source.at(*args.page_table.at(share.sequence, key / args.page_size),
+                                                              key % args.page_size, share.head)
+                                                  : source.at(share.batch, share.keys.first + key, share.head);
+        float values[kRun];
+        load(values, from + at, seen[i / runs] ? width - at : 0);
+        store(target.at(share.batch, share.keys.first + key, share.head) + at, values, width - at);
+      }
     };
     copy(args.seen_k, args.k, args.scores.d);
     copy(args.seen_v, args.v, args.scores.d_v);

@@ -6,12 +6,14 @@ struct Clear {
   static constexpr Geometry geometry{256, 1, 256 * 16};
 
   struct Args {
-    Byte* bytes;
-    i64 count;
+    Matrix<Byte> bytes;
+    i64 rows, cols;
   };
 
   static TE_INLINE void run(const Args& args) {
-    const i64 first = (static_cast<i64>(blockIdx.x) * geometry.threads + threadIdx.x) * 16;
-    if (first < args.count) store_pack(args.bytes + first, Pack<Byte, 16>{}, args.count - first);
+    const Corner corner = block_corner(args.cols, 1, geometry.tile_cols);
+    const i64 first = corner.col + threadIdx.x * 16;
+    if (corner.row < args.rows && first < args.cols)
+      store_pack(args.bytes.at(corner.row, first), Pack<Byte, 16>{}, args.cols - first);
   }
 };

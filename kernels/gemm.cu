@@ -70,7 +70,9 @@ struct Gemm : GemmTile {
     static_assert(sizeof(Slab<kPasses>) <= Product::kSharedBytes);
     Slab<kPasses>& slab = *reinterpret_cast<Slab<kPasses>*>(dynamic_shared());
     const Epilogue<D, Side>& epilogue = args.epilogue;
-    const float factor = epilogue.alpha * args.a.factor(job.group) * args.b.factor(job.group);
+    const auto factor_of = [&](i64 index) { return epilogue.alpha * args.a.factor(index) * args.b.factor(job.group); };
+    constexpr bool kByRow = Blocks::kNvfp4 && Blocks::kByLine;
+    const float common_factor = kByRow ? 0.0f : factor_of(job.group);
     float amax = 0.0f;
     for (int pass = 0; pass < kPasses && 16 * pass < job.a.lines; ++pass) {
       __syncthreads();
@@ -82,6 +84,7 @@ struct Gemm : GemmTile {
         if (row >= job.a.lines || col >= job.b.lines) continue;
         float values[kRun];
         load(values, reinterpret_cast<const f32*>(&slab[line][col]), kRun);
+        const float factor = kByRow ? factor_of(job.a.line + row) : common_factor;
         amax = fmaxf(amax, epilogue.finish(values, factor, job.row + row, job.col + col, job.group * args.extent.cols,
                                            job.b.lines - col));
       }
@@ -95,7 +98,14 @@ struct Gemm : GemmTile {
   static TE_INLINE void run(const Args& args) {
     const GemmJob job = find_job(args);
     Sums totals = {};
-    Product::multiply(args.a, args.b, job, totals);
+    if constexpr (Blocks::kLength > 0) {
+      const auto own = [&](const auto& operand, i64 lines) {
+        return args.depth_groups ? operand.of_group(args.depth_groups, job.group, lines) : operand;
+      };
+      Product::multiply(own(args.a, args.extent.rows), own(args.b, args.extent.cols), job, totals);
+    } else {
+      Product::multiply(args.a, args.b, job, totals);
+    }
     write_tile(args, job, totals);
   }
 };

@@ -39,7 +39,7 @@ struct NormSource {
 
 // The statistics, and the output too if `y` is given. An FP8 output needs whole runs and a scale that is known
 // already. Any other goes through NormCast.
-template <class In, class W, class Out, bool kWhole>
+template <class In, class W, class Out, bool kWhole, bool kAddsResidual>
 struct NormForward {
   using Row = KeptRow<256, kWhole ? 8 : 2, kWhole, kWhole && sizeof(In) == 2 ? 3 : 0>;
   using Count = typename Row::Count;
@@ -53,13 +53,17 @@ struct NormForward {
     const float* scale;
     float* amax;
     float* scale_inv;
+    // With kAddsResidual, the rows that are normalised are the rounded sums.
+    Matrix<const In> residual;
+    Matrix<In> sums;
     RowShape shape;
-    float eps;
+    // A row's sums are divided by `cols`, or for L2 normalisation by 1.
+    float eps, divisor;
   };
 
-  // The mean of `term(x)` over a row.
+  // The sum of `term(x)` over a row.
   template <class Fetch, class F>
-  static TE_INLINE float row_mean(const Row& row, const Run<In> (&kept)[Row::kKept], Fetch fetch, F term) {
+  static TE_INLINE float row_sum(const Row& row, const Run<In> (&kept)[Row::kKept], Fetch fetch, F term) {
     float sum = 0.0f;
     row.pass(kept, fetch, [&](const Run<In>& x, i64, Count count) {
       float part = 0.0f;
@@ -67,14 +71,23 @@ struct NormForward {
       for (int i = 0; i < kRun; ++i) part += i < count ? term(x.value(i)) : 0.0f;
       sum += part;
     });
-    return row.sum(sum) / row.cols;
+    return row.sum(sum);
   }
 
   static TE_INLINE void run(const Args& args) {
     const NormSource<In, W>& source = args.source;
     const Row row(args.shape, blockIdx.x);
     const In* x = source.x.at(row.index, 0);
-    const auto fetch = [&](i64 col, Count count) { return load_run(x + col, count); };
+    const auto fetch = [&](i64 col, Count count) {
+      if constexpr (!kAddsResidual) return load_run(x + col, count);
+      const Run<In> own = load_run(x + col, count), added = load_run(args.residual.at(row.index, col), count);
+      float sums[kRun];
+      TE_UNROLL
+      for (int i = 0; i < kRun; ++i) sums[i] = own.value(i) + added.value(i);
+      store_run(args.sums.at(row.index, col), Run<In>::from(sums), count);
+      return Run<In>::from(sums);
+    };
+    const auto row_mean = [&](const auto&... of) { return row_sum(of...) / args.divisor; };
     Run<In> kept[Row::kKept];
     row.keep(kept, fetch);
     Row(args.shape, blockIdx.x + kBlocksAhead).ask_for(source.x, args.shape.cols);

@@ -63,7 +63,7 @@ struct PartialSums {
 
   template <int kThreads>
   TE_INLINE void store(i64 band, i64 col, const WeightSums& sums, i64 cols, int across) const {
-    store_column_sums<kThreads>(dgamma.at(band, col), sums.dgamma, cols, across);
+    if (dgamma.data) store_column_sums<kThreads>(dgamma.at(band, col), sums.dgamma, cols, across);
     if (dbeta.data) store_column_sums<kThreads>(dbeta.at(band, col), sums.dbeta, cols, across);
   }
 };
@@ -73,8 +73,12 @@ struct NormBackwardArgs {
   NormGradientInputs<In, Dy> inputs;
   Gamma<W> gamma;
   Matrix<In> dx;
+  // Added to dx, or null.
+  Matrix<const In> dresidual;
   PartialSums partial;
   RowShape shape;
+  // A row's sums are divided by `cols`, or for L2 normalisation by 1.
+  float divisor;
 };
 
 // The two passes that give a row of dx.
@@ -101,14 +105,14 @@ struct RowGradient {
   // Turns the threads' sums into the row's means.
   template <class Row>
   TE_INLINE void average(const Row& row) {
-    const float share = 1.0f / args.shape.cols;
+    const float share = 1.0f / args.divisor;
     const Both totals = row.sum(Both{along, level});
     along = totals.first * share;
     level = args.inputs.mu ? totals.second * share : 0.0f;
   }
 
   template <class Count>
-  TE_INLINE void give_out(In* target, const Fetched& run, const Run<W>& gamma, Count count) const {
+  TE_INLINE void give_out(i64 row, i64 col, const Fetched& run, const Run<W>& gamma, Count count) const {
     float values[kRun];
     args.gamma.widen(gamma, values);
     TE_UNROLL
@@ -116,7 +120,12 @@ struct RowGradient {
       const float weighted = values[i] * run.dy.value(i);
       values[i] = statistics.scale * (weighted - (along * statistics.normalised(run.x, i, count) + level));
     }
-    store_run(target, Run<In>::from(values), count);
+    if (args.dresidual.data) {
+      const Run<In> added = load_run(args.dresidual.at(row, col), count);
+      TE_UNROLL
+      for (int i = 0; i < kRun; ++i) values[i] += added.value(i);
+    }
+    store_run(args.dx.at(row, col), Run<In>::from(values), count);
   }
 };
 
@@ -132,7 +141,7 @@ struct NormBackward {
   static constexpr Geometry geometry{Row::kThreads, 1, Row::geometry.tile_cols, sizeof(Weights), 1};
 
   static TE_INLINE void run(const Args& args) {
-    const auto& [inputs, gamma, dx, partial, shape] = args;
+    const auto& [inputs, gamma, dx, dresidual, partial, shape, divisor] = args;
     const Row first(shape, blockIdx.x);
     const auto first_line = inputs.line(first.index);
     Fetched kept[Row::kKept];
@@ -157,9 +166,8 @@ struct NormBackward {
       // The sums leave no registers for a second row, so each run is loaded as soon as its own are free.
       if (next.exists()) statistics = Statistics::of(inputs, next.index);
       const auto next_line = inputs.line(next.index);
-      In* target = dx.at(row.index, 0);
       row.for_kept(row.cols, [&](int k, i64 col, Whole count) {
-        gradient.give_out(target + col, kept[k], weights[k][threadIdx.x], count);
+        gradient.give_out(row.index, col, kept[k], weights[k][threadIdx.x], count);
         if (next.exists()) kept[k] = next_line.fetch(col, count);
       });
     }
@@ -192,7 +200,7 @@ struct NormInputGradient {
     });
     gradient.average(row);
     row.pass(kept, fetch, [&](const Fetched& run, i64 col, i64 count) {
-      gradient.give_out(args.dx.at(row.index, col), run, args.gamma.fetch(col, count), count);
+      gradient.give_out(row.index, col, run, args.gamma.fetch(col, count), count);
     });
   }
 };

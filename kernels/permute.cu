@@ -38,7 +38,7 @@ struct FirstRows {
 
   struct Args {
     Slots slots;
-    i64 chunks;
+    i64 chunks, align;
   };
 
   // Each thread takes an equal share of the table, in the order of expert and then of chunk.
@@ -54,6 +54,15 @@ struct FirstRows {
 
   static TE_INLINE void run(const Args& args) {
     __shared__ u32 totals[kThreads];
+    if (args.align > 1) {
+      // An expert's padding counts as rows of its last chunk, which come after all of its real rows.
+      for (i64 expert = threadIdx.x; expert < args.slots.experts; expert += kThreads) {
+        u32 rows = 0;
+        for (i64 chunk = 0; chunk < args.chunks; ++chunk) rows += *args.slots.entry(chunk, expert);
+        *args.slots.entry(args.chunks - 1, expert) += ceil_div(rows, args.align) * args.align - rows;
+      }
+      __syncthreads();
+    }
     u32 total = 0, row = 0;
     for_each_entry(args, [&](u32& count) { total += count; });
     totals[threadIdx.x] = total;
@@ -74,6 +83,9 @@ struct MapRows {
   struct Args {
     Slots slots;
     Matrix<int> row_map;
+    // Null unless the probabilities move too.
+    Matrix<const float> probs;
+    float* permuted_probs;
     i64 rows;
   };
 
@@ -87,6 +99,8 @@ struct MapRows {
     i64 row = expert < 0 ? args.rows : *slots.entry(blockIdx.x, expert);
     for (u32 earlier = 0; earlier < threadIdx.x; ++earlier) row += experts[earlier] == expert;
     *args.row_map.at(slot % slots.top_k, slot / slots.top_k) = row < args.rows ? row : -1;
+    if (args.probs.data && row < args.rows)
+      args.permuted_probs[row] = *args.probs.at(slot / slots.top_k, slot % slots.top_k);
   }
 };
 
@@ -157,6 +171,26 @@ struct SumRows : TokenTiles {
       }
       store(args.tokens.at(token, col), sums, count);
     });
+  }
+};
+
+// A thread takes one slot, and fetches the gradient of its probability from its row.
+template <int kThreads = 256>
+struct ProbabilityGradients {
+  static constexpr Geometry geometry{kThreads, kThreads};
+
+  struct Args {
+    Routes routes;
+    Matrix<float> dprobs;
+    const float* dpermuted_probs;
+  };
+
+  static TE_INLINE void run(const Args& args) {
+    const i64 number = static_cast<i64>(blockIdx.x) * kThreads + threadIdx.x;
+    const i64 token = number / args.routes.top_k, slot = number % args.routes.top_k;
+    if (token >= args.routes.tokens) return;
+    const i64 row = args.routes.row(token, slot);
+    *args.dprobs.at(token, slot) = row < 0 ? 0.0f : args.dpermuted_probs[row];
   }
 };
 

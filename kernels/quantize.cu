@@ -57,8 +57,8 @@ struct Dequantize {
   static TE_INLINE float scale_at(const Args& args, i64 row, i64 col) {
     if constexpr (kSame<Blocks, PerTensor>) {
       return args.scales.data->to_float();
-    } else if constexpr (kSame<Blocks, NvBlocks>) {
-      return args.scales.at(row, col) * *args.amax * (1.0f / NvBlocks::kRange);
+    } else if constexpr (Blocks::kNvfp4) {
+      return args.scales.at(row, col) * args.amax[Blocks::kByLine ? row : 0] * (1.0f / Blocks::range());
     } else {
       return args.scales.at(row, col);
     }

@@ -7,19 +7,25 @@ constexpr int kRouterTokens = kRouterThreads / kWarp;
 TE_INLINE int router_lane() { return threadIdx.x % kWarp; }
 TE_INLINE i64 router_token() { return static_cast<i64>(blockIdx.x) * kRouterTokens + threadIdx.x / kWarp; }
 
+enum class Score : int { kSigmoid, kSoftmax, kRootSoftplus };
+
+TE_INLINE float exact_sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
+TE_INLINE float root_softplus(float x) { return sqrtf(x > 20.0f ? x : log1pf(expf(x))); }
+
 template <class In>
 struct Routing {
   Matrix<const In> logits;
   i64 tokens;
   int experts, top_k;
-  int sigmoid;
+  Score score;
   // The softmax is over all experts.
   int over_all;
   // Every expert gets a weight, chosen or not.
   int dense;
   float scale;
 
-  TE_INLINE bool divides() const { return sigmoid && (dense || top_k > 1); }
+  TE_INLINE bool is_elementwise() const { return score != Score::kSoftmax; }
+  TE_INLINE bool divides() const { return is_elementwise() && (dense || top_k > 1); }
 
   // The sum of `term(expert)` over the experts for which `counts(expert)` holds.
   template <class P, class F>
@@ -29,12 +35,12 @@ struct Routing {
     return warp_reduce<Add>(sum);
   }
 
-  // A function from an expert to its sigmoid, or to its softmax among those for which `chosen(expert)` holds.
+  // A function from an expert to its own score, or to its softmax among those for which `chosen(expert)` holds.
   template <class P>
   TE_INLINE auto scores(i64 token, P chosen) const {
     const In* row = logits.at(token, 0);
     float shift = 0.0f, total = 1.0f;
-    if (!sigmoid) {
+    if (!is_elementwise()) {
       const auto member = [&](int expert) { return over_all || chosen(expert); };
       float top = minus_infinity();
       for (int expert = router_lane(); expert < experts; expert += kWarp) {
@@ -43,10 +49,12 @@ struct Routing {
       shift = shift_for(warp_reduce<Max>(top));
       total = sum(member, [&](int expert) { return expf(row[expert].to_float() - shift); });
     }
-    const bool squashes = sigmoid;
+    const Score kind = score;
     return [=](int expert) {
       const float logit = row[expert].to_float();
-      return squashes ? 1.0f / (1.0f + expf(-logit)) : expf(logit - shift) / total;
+      return kind == Score::kSigmoid        ? exact_sigmoid(logit)
+             : kind == Score::kRootSoftplus ? root_softplus(logit)
+                                            : expf(logit - shift) / total;
     };
   }
 
@@ -101,7 +109,9 @@ struct RouterForward {
     Routing<In> routing;
     const float* expert_bias;
     Matrix<Out> weights;
+    // One of the two is null.
     Matrix<u8> routing_map;
+    Matrix<int> indices;
     int groups, top_groups;
   };
 
@@ -138,7 +148,7 @@ struct RouterForward {
     const auto of_all = routing.scores(token, [](int) { return true; });
     for (int expert = router_lane(); expert < routing.experts; expert += kWarp) {
       const float rank =
-          routing.sigmoid || routing.over_all ? of_all(expert) : routing.logits.at(token, expert)->to_float();
+          routing.is_elementwise() || routing.over_all ? of_all(expert) : routing.logits.at(token, expert)->to_float();
       keys[expert] = as_key(args.expert_bias ? rank + args.expert_bias[expert] : rank);
     }
     if (args.top_groups < args.groups) limit_groups(args, keys);
@@ -151,7 +161,14 @@ struct RouterForward {
     const float total = routing.denominator(weighted, score);
     for (int expert = router_lane(); expert < routing.experts; expert += kWarp) {
       *args.weights.at(token, expert) = Out::from(weighted(expert) ? score(expert) / total * routing.scale : 0.0f);
-      *args.routing_map.at(token, expert) = chosen(expert);
+      if (args.routing_map.data) {
+        *args.routing_map.at(token, expert) = chosen(expert);
+      } else if (chosen(expert)) {
+        int slot = 0;
+        for (int other = 0; other < routing.experts; ++other)
+          slot += Place{keys[other], other}.precedes({keys[expert], expert});
+        *args.indices.at(token, slot) = expert;
+      }
     }
   }
 };
@@ -164,6 +181,7 @@ struct RouterBackward {
   struct Args {
     Routing<In> routing;
     Matrix<const u8> routing_map;
+    Matrix<const int> indices;
     Matrix<const Dy> dweights;
     Matrix<In> dlogits;
   };
@@ -172,7 +190,12 @@ struct RouterBackward {
     const Routing<In>& routing = args.routing;
     const i64 token = router_token();
     if (token >= routing.tokens) return;
-    const auto weighted = [&](int expert) { return routing.dense || *args.routing_map.at(token, expert); };
+    const auto weighted = [&](int expert) {
+      if (!args.indices.data) return routing.dense || *args.routing_map.at(token, expert);
+      bool is_listed = false;
+      for (int slot = 0; slot < routing.top_k; ++slot) is_listed |= *args.indices.at(token, slot) == expert;
+      return is_listed;
+    };
     const auto upstream = [&](int expert) { return args.dweights.at(token, expert)->to_float() * routing.scale; };
     const auto score = routing.scores(token, weighted);
     const float total = routing.denominator(weighted, score);
@@ -181,7 +204,10 @@ struct RouterBackward {
     for (int expert = router_lane(); expert < routing.experts; expert += kWarp) {
       const float own = score(expert), dy = weighted(expert) ? upstream(expert) : 0.0f;
       const float by_score = routing.divides() ? (dy - along) / total : dy;
-      const float gradient = routing.sigmoid ? by_score * own * (1.0f - own) : own * (dy - along);
+      float gradient = routing.is_elementwise() ? by_score * own * (1.0f - own) : own * (dy - along);
+      if (routing.score == Score::kRootSoftplus) {
+        gradient = by_score * (exact_sigmoid(routing.logits.at(token, expert)->to_float()) / (2.0f * own + 1e-20f));
+      }
       *args.dlogits.at(token, expert) = In::from(routing.over_all || weighted(expert) ? gradient : 0.0f);
     }
   }

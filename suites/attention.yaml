@@ -38,6 +38,41 @@ tests:
     shape: 1x70x150x2x64
     params: {dropout: [0, 0.1], dropout_mask: returned}
     fill: rising
+  - name: attention-sinks
+    op: *both
+    level: 1
+    shape: 2x40x70x2x64
+    params: [{sink: off_by_one}, {sink: learnable, mask: causal_bottom_right, window_left: 20}]
+  - name: attention-softcap
+    op: *both
+    level: 1
+    shape: 1x40x70x2x64
+    params: {softcap: 2, scale: 0.5}
+  - name: attention-gaps
+    op: *both
+    level: 1
+    shape: 3x70x70x2x64
+    params: {format: thd, lengths: ragged, gaps: true, mask: causal, sink: learnable}
+  - name: attention-max-logit
+    op: attention_fwd
+    level: 1
+    shape: 2x40x70x2x64
+    params: {max_logit: [per_query, per_head], mask: causal}
+  - name: attention-paged
+    op: attention_fwd
+    level: 1
+    dtype: [bf16, {q: bf16, cache: e4m3}]
+    shape: 3x5x100x2x64
+    params: {page_size: 16, lengths: ragged, mask: causal_bottom_right, inference: true}
+  - name: attention-fp8
+    op: attention_bwd
+    level: 1
+    dtype: {q: e4m3}
+    shape: 1x70x100x2x64
+  - op: kv_cache_copy
+    level: 1
+    shape: 3x21x70x2x40
+    params: {format: [bshd, thd]}
 
   # Level 2
   - name: attention-fills
@@ -295,6 +330,86 @@ tests:
     shape: 2x512x512x8x128
     params: {mask: [none, causal], kv_heads: [0, 2]}
     fill: [normal, outliers]
+  - name: attention-sinks
+    op: *both
+    level: 2
+    dtype: *narrow
+    shape: [2x67x150x4x64, 2x128x128x2x128]
+    params:
+      - {sink: &sinks [off_by_one, learnable], mask: [none, causal]}
+      - {sink: learnable, mask: causal, window_left: 17, kv_heads: 1}
+    fill: [normal, far_negative]
+  - name: attention-sinks
+    op: *both
+    level: 2
+    shape: 5x96x96x2x64
+    params: {sink: *sinks, format: [bshd, sbhd, thd], lengths: [ragged, with_empty], mask: causal}
+  - name: attention-sinks
+    op: *both
+    level: 2
+    shape: 2x40x72x2x64
+    params: [{sink: learnable, bias_type: post_scale}, {sink: learnable, dropout: 0.25}, {sink: learnable, softcap: 3}]
+    layout: [contiguous, unaligned]
+  - name: attention-softcap
+    op: *both
+    level: 2
+    dtype: *narrow
+    shape: 1x67x150x2x64
+    params: {softcap: [1.5, 30], scale: [0, 1], mask: [none, causal_bottom_right]}
+    fill: [normal, outliers]
+  - name: attention-softcap
+    op: *both
+    level: 2
+    shape: [3x128x128x2x128, 3x40x40x2x256]
+    params: [{softcap: 5, format: thd, lengths: ragged, mask: causal, kv_heads: 1}, {softcap: 5, bias_type: [post_scale, alibi]}]
+  - name: attention-max-logit
+    op: attention_fwd
+    level: 2
+    dtype: *narrow
+    shape: 3x67x150x2x64
+    params:
+      - {max_logit: &logits [per_query, per_head], mask: [none, causal], kv_heads: 1}
+      - {max_logit: *logits, format: [bshd, thd], lengths: ragged}
+    fill: [normal, far_negative]
+  - name: attention-gaps
+    op: *both
+    level: 2
+    dtype: *narrow
+    shape: 5x96x96x2x64
+    params: {format: thd, gaps: true, lengths: [ragged, with_empty], mask: [none, causal], packing: [separate, 2hd]}
+    fill: [normal, poisoned]
+  - name: attention-paged
+    op: attention_fwd
+    level: 2
+    dtype: [f16, bf16, {q: bf16, cache: [e4m3, e5m2]}]
+    shape: [4x1x300x4x128, 3x37x150x2x64]
+    params: {page_size: [1, 16, 64], format: [bshd, thd], lengths: ragged, mask: causal_bottom_right, kv_heads: 2, inference: true}
+  - name: attention-paged
+    op: attention_fwd
+    level: 2
+    shape: 4x5x200x2x64
+    params:
+      - {page_size: 32, format: [bshd, sbhd], lengths: ragged, inference: true}
+      - {page_size: 32, lengths: ragged, mask: causal_bottom_right, window_left: 40, sink: learnable}
+    fill: [normal, poisoned]
+  - name: attention-fp8
+    op: attention_bwd
+    level: 2
+    dtype: {q: e4m3, upstream: [e5m2, e4m3], gradients: [bf16, e5m2]}
+    shape: [1x128x256x2x128, 2x67x150x2x64]
+    params: {mask: [none, causal], kv_heads: [0, 1]}
+  - op: kv_cache_copy
+    level: 2
+    dtype: [f32, f16, bf16]
+    shape: [4x1x100x2x64, 3x37x150x3x40]
+    params: {page_size: [1, 16], format: [bshd, sbhd, thd]}
+    fill: special
+  - op: kv_cache_copy
+    level: 2
+    dtype: [bf16, {k: bf16, k_cache: e4m3}]
+    shape: 3x9x70x2x37
+    params: {d_v: [0, 24], page_size: [7, 128]}
+    layout: [contiguous, unaligned]
 
   # Level 3
   - name: attention-model
@@ -352,3 +467,34 @@ tests:
     shape: *crowd
     params: {deterministic: true}
     mode: repeat
+  - name: attention-model
+    op: *both
+    level: 3
+    shape: 1x2048x2048x16x64
+    params: [{sink: learnable, mask: causal, window_left: [-1, 127], kv_heads: 2}, {softcap: 50, mask: causal}]
+  - name: attention-varlen
+    op: *both
+    level: 3
+    shape: 9x2048x2048x4x128
+    params: {format: thd, lengths: with_empty, gaps: true, mask: causal, sink: [none, learnable]}
+  - name: attention-max-logit
+    op: attention_fwd
+    level: 3
+    shape: 2x2048x2048x8x128
+    params: {max_logit: *logits, mask: causal}
+  - name: attention-paged
+    op: attention_fwd
+    level: 3
+    dtype: [bf16, {q: bf16, cache: e4m3}]
+    shape: 16x1x8192x32x128
+    params: {page_size: [16, 256], lengths: ragged, kv_heads: 8, inference: true}
+  - name: attention-fp8
+    op: attention_bwd
+    level: 3
+    dtype: {q: e4m3, gradients: [bf16, e5m2]}
+    shape: 2x2048x2048x4x128
+    params: {mask: [none, causal], kv_heads: 2}
+  - op: kv_cache_copy
+    level: 3
+    shape: 16x512x4096x8x128
+    params: {page_size: [16, 256], format: [bshd, thd]}

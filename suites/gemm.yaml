@@ -31,6 +31,29 @@ tests:
     level: 1
     shape: 140x140x20
     params: {groups: 0+130+0+9+1+0, split: [m, k], epilogue: bias}
+  - name: gemm-mxfp4
+    op: gemm
+    level: 1
+    dtype: e2m1
+    shape: 37x288x45
+    params: {trans_b: true, recipe: mxfp4}
+  - name: gemm-per-row
+    op: gemm
+    level: 1
+    dtype: e4m3
+    shape: 37x300x45
+    params: {trans_b: true, recipe: per_row}
+  - name: grouped-gemm-epilogues
+    op: grouped_gemm
+    level: 1
+    shape: 140x72x24
+    params: {groups: 0+130+10, epilogue: [bias_gelu, dgelu_dbias], on_device: [false, true]}
+  - name: grouped-gemm-block-scaled
+    op: grouped_gemm
+    level: 1
+    dtype: e4m3
+    shape: 20x200x24
+    params: {groups: 0+130+70, split: k, recipe: mxfp8}
 
   # Level 2
   - name: gemm-layouts
@@ -160,6 +183,56 @@ tests:
     dtype: e4m3
     shape: 200x272x40
     params: {groups: 0+130+0+69+1, recipe: [block_1x128, mxfp8], trans_b: [false, true]}
+  - name: gemm-fp4
+    op: gemm
+    level: 2
+    dtype: {a: e2m1, d: [f32, bf16]}
+    shape: 134x288x40
+    params:
+      - {recipe: [mxfp4, nvfp4_fnuz], trans_a: [false, true], trans_b: [false, true]}
+      - {recipe: mxfp4, trans_b: true, scale_layout: [padded, swizzled]}
+      - {recipe: nvfp4_by_row, trans_b: true}
+    fill: [uniform, integers]
+  - name: gemm-per-row
+    op: gemm
+    level: 2
+    dtype: [e4m3, {a: e5m2, b: e4m3, d: f32}]
+    shape: [133x300x136, 144x512x160]
+    params: {recipe: per_row, trans_a: [false, true], trans_b: [false, true], epilogue: [none, bias]}
+    fill: uniform
+  - name: grouped-gemm-epilogues
+    op: grouped_gemm
+    level: 2
+    dtype: [f32, bf16]
+    shape: 200x200x40
+    params: {groups: 0+128+0+64+8, split: [m, k], epilogue: [gelu, bias_gelu, dbias, dgelu, dgelu_dbias], trans_a: [false, true]}
+    fill: uniform
+  - name: grouped-gemm-on-device
+    op: grouped_gemm
+    level: 2
+    dtype: [bf16, e4m3]
+    shape: 384x384x128
+    params: {groups: [128+0+256, 17+300+67], split: [m, k], trans_b: [false, true], on_device: true}
+    mode: [eager, graph]
+  - name: grouped-gemm-block-scaled
+    op: grouped_gemm
+    level: 2
+    dtype: e4m3
+    shape: 128x400x128
+    params: {groups: [128+0+256+16, 0+130+0+269+1], split: k, recipe: [block_1x128, mxfp8], trans_a: [false, true]}
+    fill: [normal, integers]
+  - name: grouped-gemm-block-scaled
+    op: grouped_gemm
+    level: 2
+    dtype: e4m3
+    shape: 208x256x128
+    params: {groups: 0+128+0+64+16, recipe: [block_128x128, per_row], trans_b: true}
+  - name: grouped-gemm-mxfp4
+    op: grouped_gemm
+    level: 2
+    dtype: e2m1
+    shape: 192x192x40
+    params: {groups: 0+128+64, split: [m, k], recipe: mxfp4, trans_b: true}
 
   # Level 3
   - name: gemm-fills
@@ -194,3 +267,26 @@ tests:
     dtype: [bf16, e4m3]
     shape: 4096x4096x768
     params: {groups: 1000+0+24+2048+1+1023, split: [m, k], trans_b: true}
+  - name: gemm-mxfp4
+    op: gemm
+    level: 3
+    dtype: e2m1
+    shape: [2304x768x4096, 32x17408x32]
+    params: {recipe: mxfp4, trans_b: true}
+  - name: gemm-per-row
+    op: gemm
+    level: 3
+    dtype: e4m3
+    shape: 2304x768x4096
+    params: {recipe: per_row, trans_b: true}
+  - name: grouped-gemm-block-scaled
+    op: grouped_gemm
+    level: 3
+    dtype: e4m3
+    shape: 768x4096x768
+    params: {groups: 1024+0+128+2048+896, split: k, recipe: [block_1x128, mxfp8], trans_a: true}
+  - name: grouped-gemm-epilogues
+    op: grouped_gemm
+    level: 3
+    shape: 4096x1024x768
+    params: {groups: 1000+0+24+2048+1+1023, trans_b: true, epilogue: [bias_gelu, dgelu_dbias], on_device: [false, true]}

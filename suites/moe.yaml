@@ -55,6 +55,26 @@ tests:
     shape: 24x64
     params: {top_k: 2, dropped: 20}
     fill: poisoned
+  - name: router-sqrtsoftplus
+    op: [router_fwd, router_bwd, router_scores_fwd, router_scores_bwd]
+    level: 1
+    shape: 7x72
+    params: {score: sqrtsoftplus}
+  - name: router-indices
+    op: *router
+    level: 1
+    shape: 7x72
+    params: {top_k: 4, index_output: true}
+  - name: permute-padded
+    op: &moves [permute, permute_bwd, unpermute, unpermute_bwd]
+    level: 1
+    shape: 37x40
+    params: {top_k: 3, probs: true, align: 16}
+  - name: sort-chunks
+    op: &chunks [sort_chunks, sort_chunks_bwd]
+    level: 1
+    shape: 200x29
+    params: {groups: &sizes 0+130+0+60+1+9, probs: true}
 
   # Level 2
   - name: router-dtypes
@@ -180,6 +200,64 @@ tests:
     level: 2
     shape: 2048x2048
     params: {top_k: 4, experts: 64, dropped: 100}
+  - name: router-sqrtsoftplus
+    op: *router
+    level: 2
+    dtype: *wide
+    shape: 16x132
+    params: {top_k: [1, 4], score: sqrtsoftplus, expert_bias: [false, true], scale: 2.5}
+    fill: [uniform, outliers]
+  - name: router-sqrtsoftplus
+    op: *router
+    level: 2
+    shape: 13x256
+    params: {top_k: 8, expert_groups: 8, top_groups: 4, score: sqrtsoftplus, expert_bias: true}
+    fill: [normal, integers, spike]
+  - name: router-sqrtsoftplus
+    op: *scores
+    level: 2
+    dtype: *wide
+    shape: 16x40
+    params: {top_k: 8, score: sqrtsoftplus}
+    fill: [uniform, integers, outliers]
+  - name: router-indices
+    op: *router
+    level: 2
+    dtype: [f32, bf16]
+    shape: [17x32, 5x257]
+    params: {top_k: [1, 8], score: [softmax, sigmoid, sqrtsoftplus], index_output: true}
+    fill: [normal, integers]
+  - name: permute-probs
+    op: *permute
+    level: 2
+    dtype: *wide
+    shape: [71x136, 9x1031]
+    params: {top_k: 3, probs: true, dropped: [0, 5]}
+  - name: permute-padded
+    op: *moves
+    level: 2
+    dtype: [f32, bf16]
+    shape: [71x136, 150x29]
+    params: {top_k: 3, probs: [false, true], align: [16, 128]}
+  - name: permute-padded
+    op: *moves
+    level: 2
+    shape: 40x136
+    params: {top_k: 2, experts: 64, probs: true, align: 16, dropped: 9}
+    mode: [eager, graph]
+  - name: sort-chunks
+    op: *chunks
+    level: 2
+    dtype: *wide
+    shape: [200x136, 200x1031]
+    params: {groups: [*sizes, 200], probs: [false, true]}
+    fill: special
+  - name: sort-chunks
+    op: *chunks
+    level: 2
+    shape: 200x40
+    params: {groups: *sizes, probs: true}
+    layout: [padded, unaligned]
 
   # Level 3
   - name: router-large
@@ -214,3 +292,18 @@ tests:
     dtype: *wide
     shape: [4096x4096, 8191x1031]
     params: {top_k: [2, 8], experts: 256, dropped: 1000, probs: true}
+  - name: router-large
+    op: *router
+    level: 3
+    shape: 8191x256
+    params: {top_k: 8, score: sqrtsoftplus, expert_bias: true, index_output: [false, true]}
+  - name: permute-large
+    op: *moves
+    level: 3
+    shape: 4096x4096
+    params: {top_k: 8, experts: 256, probs: true, align: 128}
+  - name: sort-chunks
+    op: *chunks
+    level: 3
+    shape: 8192x4096
+    params: {groups: 1000+0+24+2048+1+1023+4096, probs: true}

@@ -31,6 +31,28 @@ tests:
       - {sizes: *ragged, lr: 0.1, weight_decay: 0.1}
       - {sizes: *ragged, lr: 0.1, weight_decay: 0.1, momentum: 0.9, dampening: 0.2, first_step: [false, true]}
       - {sizes: *ragged, lr: 0.1, momentum: 0.9, nesterov: true}
+  - name: adam-variants
+    op: adam
+    level: 1
+    dtype: bf16
+    shape: 3
+    params: [{sizes: &small 777+0+1300, remainder: true}, {sizes: *small, capturable: true, master: true, inv_scale: 0.25}]
+  - name: adam-fp8
+    op: adam
+    level: 1
+    dtype: {p: e4m3}
+    shape: 3
+    params: {sizes: *small, master: true}
+  - name: l2norm-unscaled
+    op: l2norm
+    level: 1
+    shape: 7
+    params: {sizes: *ragged, inv_scale: 0.3}
+  - op: scales_from_amax
+    level: 1
+    shape: 7
+    params: {sizes: *ragged, recipe: [current, mxfp8]}
+    fill: wide
 
   # Level 2
   - name: lists
@@ -84,7 +106,7 @@ tests:
     level: 2
     dtype: [f32, f16, bf16, {p: bf16, m: bf16}]
     shape: 3
-    params: {sizes: &small 777+0+1300, lr: 0.1, step: 3, weight_decay: 0.01, decoupled: [false, true]}
+    params: {sizes: *small, lr: 0.1, step: 3, weight_decay: 0.01, decoupled: [false, true]}
     fill: [normal, wide, special, zeros]
   - name: adam-settings
     op: adam
@@ -121,6 +143,46 @@ tests:
     level: 2
     shape: 12
     params: {sizes: 4194304+1024+65537}
+  - name: adam-remainder
+    op: adam
+    level: 2
+    dtype: bf16
+    shape: 3
+    params: {sizes: *small, remainder: true, lr: [0.001, 0.1], step: 3, weight_decay: 0.01, decoupled: [false, true]}
+    fill: [normal, wide, zeros]
+  - name: adam-capturable
+    op: adam
+    level: 2
+    dtype: *wide
+    shape: 3
+    params: {sizes: *small, capturable: true, lr: 0.1, step: [1, 20], weight_decay: 0.01, inv_scale: [1, 0.3], decoupled: [false, true]}
+  - name: adam-capturable
+    op: adam
+    level: 2
+    dtype: bf16
+    shape: 3
+    params: {sizes: *small, capturable: true, master: [false, true], inv_scale: 0.25, skip: [false, true]}
+    mode: [eager, graph]
+  - name: adam-fp8
+    op: adam
+    level: 2
+    dtype: {p: [e4m3, e5m2], g: [f32, bf16]}
+    shape: [3, 40]
+    params: {sizes: *small, master: true, lr: 0.1, weight_decay: 0.01}
+    fill: [normal, outliers]
+  - name: l2norm-unscaled
+    op: l2norm
+    level: 2
+    dtype: *wide
+    shape: 7
+    params: {sizes: *ragged, inv_scale: [0.3, 1.52587890625e-5], per_tensor: [false, true]}
+    fill: [uniform, special]
+  - op: scales_from_amax
+    level: 2
+    dtype: {fp8: [e4m3, e5m2]}
+    shape: [7, 70]
+    params: [{sizes: *ragged, pow2: [false, true], amax_epsilon: [0, 0.5]}, {sizes: *ragged, recipe: mxfp8}]
+    fill: [wide, special, tiny, zeros]
 
   # Level 3
   - name: lists-large
@@ -136,3 +198,25 @@ tests:
     dtype: bf16
     shape: 2
     params: {sizes: 2147483659+77}
+  - name: adam-variants
+    op: adam
+    level: 3
+    dtype: bf16
+    shape: 100
+    params: [{sizes: &model 589824+768+0+2049, remainder: true}, {sizes: *model, capturable: true, master: true, inv_scale: 0.25}]
+  - name: adam-fp8
+    op: adam
+    level: 3
+    dtype: {p: e4m3}
+    shape: 100
+    params: {sizes: *model, master: true}
+  - name: l2norm-unscaled
+    op: l2norm
+    level: 3
+    shape: 100
+    params: {sizes: *model, inv_scale: 0.3, per_tensor: true}
+  - op: scales_from_amax
+    level: 3
+    shape: 400
+    params: {sizes: 1+1792+0+65537, recipe: [current, mxfp8]}
+    fill: wide

@@ -21,6 +21,21 @@ tests:
     dtype: e4m3
     shape: 71x229
     params: {direction: both, scale: [0, 300]}
+  - name: norm-residual
+    op: *all
+    level: 1
+    shape: [33x229, 9x520]
+    params: {residual: true}
+  - name: norm-no-beta
+    op: &layernorm [layernorm_fwd, layernorm_bwd]
+    level: 1
+    shape: 33x229
+    params: {no_beta: true}
+  - name: norm-l2
+    op: &rmsnorm [rmsnorm_fwd, rmsnorm_bwd]
+    level: 1
+    shape: 33x229
+    params: {l2: true}
 
   # Level 2
   - name: norm-fills
@@ -144,6 +159,39 @@ tests:
     dtype: e4m3
     shape: *large
     params: {direction: both, zero_centered_gamma: true}
+  - name: norm-residual
+    op: *all
+    level: 2
+    dtype: *wide
+    shape: [29x541, 40x1024]
+    params: {residual: true}
+    fill: [uniform, offset, special]
+  - name: norm-residual
+    op: *all
+    level: 2
+    shape: [0x64, 300x40, 3x16392]
+    params: {residual: true, zero_centered_gamma: true}
+    layout: [contiguous, unaligned]
+  - name: norm-residual
+    op: *forward
+    level: 2
+    dtype: e4m3
+    shape: 64x160
+    params: {residual: true, direction: both, recipe: [delayed, mxfp8]}
+  - name: norm-no-beta
+    op: *layernorm
+    level: 2
+    dtype: *wide
+    shape: [29x541, 40x1024]
+    params: {no_beta: true}
+    fill: [uniform, offset]
+  - name: norm-l2
+    op: *rmsnorm
+    level: 2
+    dtype: *wide
+    shape: [29x541, 300x128]
+    params: {l2: true}
+    fill: [uniform, outliers, zeros]
 
   # Level 3
   - name: norm-fills
@@ -161,3 +209,19 @@ tests:
     shape: [1024x32768, 65536x160, 16384x1616, 3x262147]
     params: {zero_centered_gamma: true}
     fill: [offset, outliers, integers]
+  - name: norm-large
+    op: *all
+    level: 3
+    shape: [4096x8192, 29x17389]
+    params: {residual: true}
+    fill: outliers
+  - name: norm-large
+    op: *layernorm
+    level: 3
+    shape: 4096x8192
+    params: {no_beta: true}
+  - name: norm-large
+    op: *rmsnorm
+    level: 3
+    shape: 65536x128
+    params: {l2: true}

@@ -38,6 +38,11 @@ tests:
     shape: [1x16, 300x17]
     params: {algorithm: [max, most_recent]}
     fill: [special, tiny]
+  - name: cast-noop
+    op: quantize
+    level: 1
+    shape: 71x229
+    params: {noop: ["off", "on"], direction: both}
 
   # Level 2
   - name: cast-dtypes
@@ -131,6 +136,18 @@ tests:
     level: 2
     shape: {length: [4, 256, 257], scales: [0, 1, 5]}
     layout: [contiguous, unaligned]
+  - name: cast-noop
+    op: quantize
+    level: 2
+    dtype: [f32, bf16]
+    shape: [128x256, 65x144]
+    params: {noop: ["off", "on"], direction: [rowwise, both], recipe: [delayed, current, block_1x128, block_128x128, mxfp8]}
+  - name: cast-noop
+    op: quantize
+    level: 2
+    shape: 128x256
+    params: {noop: ["off", "on"], direction: both}
+    mode: graph
 
   # Level 3
   - name: cast-fills
@@ -163,3 +180,8 @@ tests:
     shape: [1024x384, 4097x65]
     params: {algorithm: [max, most_recent], margin: [0, 1, 12]}
     fill: [outliers, spike, special, bits]
+  - name: cast-noop
+    op: quantize
+    level: 3
+    shape: 2048x12288
+    params: {noop: ["off", "on"], direction: both, recipe: [delayed, current]}

@@ -17,6 +17,16 @@ tests:
     params: {rotary: 34, format: [sbhd, bshd], angles: random}
     fill: equal
     layout: [padded, unaligned]
+  - name: rope-packed
+    op: *both
+    level: 1
+    shape: 20x4x3x64
+    params: [{format: thd}, {format: [sbhd, thd], cp_ranks: 2, cp_rank: 1}]
+  - name: rope-qkv
+    op: &qkv [qkv_rope_fwd, qkv_rope_bwd]
+    level: 1
+    shape: 9x2x2x64
+    params: {q_per_kv: 3}
 
   # Level 2
   - name: rope-variants
@@ -62,6 +72,37 @@ tests:
     level: 2
     shape: 2048x2x16x128
     params: {interleaved: [false, true]}
+  - name: rope-packed
+    op: *both
+    level: 2
+    dtype: *wide
+    shape: 36x5x3x128
+    params: {format: thd, interleaved: [false, true], rotary: [0, 64], start_positions: [false, true]}
+    fill: uniform
+  - name: rope-context-parallel
+    op: *both
+    level: 2
+    shape: 24x3x2x64
+    params: {format: [sbhd, bshd, thd], cp_ranks: [2, 4], cp_rank: [0, 1], interleaved: [false, true]}
+  - name: rope-packed
+    op: *both
+    level: 2
+    shape: 10x3x2x45
+    params: {format: thd, rotary: 34, cp_ranks: 3, cp_rank: 2, angles: random}
+    layout: [padded, unaligned]
+  - name: rope-qkv
+    op: *qkv
+    level: 2
+    dtype: *wide
+    shape: 18x3x2x128
+    params: {q_per_kv: [1, 4], format: [sbhd, bshd], interleaved: [false, true], rotary: [0, 64]}
+    fill: uniform
+  - name: rope-qkv
+    op: *qkv
+    level: 2
+    shape: 18x3x2x64
+    params: [{q_per_kv: 2, start_positions: true}, {q_per_kv: 2, cp_ranks: 2, cp_rank: [0, 1]}]
+    layout: [contiguous, unaligned]
 
   # Level 3
   - name: rope-variants
@@ -78,3 +119,13 @@ tests:
     dtype: *wide
     shape: [4096x2x64x128, 131072x1x2x128]
     params: {rotary: [0, 64]}
+  - name: rope-large
+    op: *both
+    level: 3
+    shape: 4096x8x16x128
+    params: {format: thd, cp_ranks: [1, 4]}
+  - name: rope-large
+    op: *qkv
+    level: 3
+    shape: 4096x2x8x128
+    params: {q_per_kv: 4}

@@ -11,6 +11,12 @@ tests:
     params: {ranks: 2, mask: causal}
   - {name: sequence-parallel, op: &norms [layernorm_bwd, rmsnorm_bwd], level: 1, scope: mgpu, shape: 71x229, params: {ranks: 2}}
   - {name: tensor-parallel, op: &mlp [layernorm_mlp_fwd, layernorm_mlp_bwd], level: 1, scope: mgpu, shape: 40x72x56, params: {ranks: 2}}
+  - name: context-parallel
+    op: *attention
+    level: 1
+    scope: mgpu
+    shape: 3x48x48x2x64
+    params: {ranks: 2, mask: causal, format: thd, lengths: ragged, gaps: true}
 
   # Level 2
   - name: vocabulary-parallel
@@ -58,9 +64,16 @@ tests:
     dtype: e4m3
     shape: 128x128x256
     params: {ranks: 2, recipe: [delayed, current, block, mxfp8]}
+  - name: context-parallel
+    op: *attention
+    level: 2
+    scope: mgpu
+    shape: 4x96x96x2x64
+    params: {ranks: [2, 4], mask: [none, causal], format: thd, lengths: ragged, gaps: [false, true], kv_heads: 1}
 
   # Level 3
   - {name: vocabulary-parallel, op: cross_entropy, level: 3, scope: mgpu, shape: 128x256000, params: {ranks: 8, label_smoothing: 0.1}}
   - {name: context-parallel, op: *attention, level: 3, scope: mgpu, shape: 1x4096x4096x8x128, params: {ranks: 4, mask: causal, kv_heads: 2}}
   - {name: sequence-parallel, op: *norms, level: 3, scope: mgpu, shape: 4096x4096, params: {ranks: 8}}
   - {name: tensor-parallel, op: *mlp, level: 3, scope: mgpu, dtype: [bf16, e4m3], shape: 512x1024x4096, params: {ranks: 8}}
+  - {name: context-parallel, op: *attention, level: 3, scope: mgpu, shape: 4x2048x2048x4x128, params: {ranks: 4, mask: causal, format: thd, lengths: ragged, gaps: true}}

@@ -3,7 +3,7 @@
 
 #include "common/approximate.h"
 
-enum class Act : int { kGelu, kQuickGelu, kSilu, kRelu, kSquaredRelu };
+enum class Act : int { kGelu, kQuickGelu, kSilu, kRelu, kSquaredRelu, kErfGelu, kSigmoid, kClampedSilu };
 
 // Twice the root of 2 / pi.
 constexpr float kGeluSlope = 1.5957691216f;
@@ -33,6 +33,25 @@ TE_INLINE float silu_slope(float x) {
   return s + x * s * (1.0f - s);
 }
 
+TE_INLINE float normal_distribution(float x) { return 0.5f * (1.0f + erff(x * 0.70710678119f)); }
+
+TE_INLINE float erf_gelu_slope(float x) {
+  x = clamp_to(x, 20.0f);
+  return normal_distribution(x) + x * 0.3989422804f * expf(-0.5f * x * x);
+}
+
+// The constants of clamped SwiGLU.
+struct Clamp {
+  float limit, alpha, offset;
+
+  TE_INLINE float activated(float a) const {
+    a = fminf(a, limit);
+    return a * sigmoid(alpha * a);
+  }
+  TE_INLINE float slope(float a) const { return a > limit ? 0.0f : silu_slope(alpha * a); }
+  TE_INLINE float linear(float b) const { return clamp_to(b, limit) + offset; }
+};
+
 template <int N, class F>
 TE_INLINE void transform(float (&values)[N], F function) {
   TE_UNROLL
@@ -47,7 +66,7 @@ TE_INLINE void multiply(float (&values)[N], const float (&factors)[N]) {
 
 // The switch is uniform and outside the loop over a run, so it costs next to nothing.
 template <int N>
-TE_INLINE void activate(Act act, float (&values)[N]) {
+TE_INLINE void activate(Act act, float (&values)[N], Clamp clamp = {}) {
   switch (act) {
     case Act::kGelu:
       return transform(values, [](float x) { return gelu(x); });
@@ -59,11 +78,17 @@ TE_INLINE void activate(Act act, float (&values)[N]) {
       return transform(values, [](float x) { return x > 0.0f ? x : 0.0f; });
     case Act::kSquaredRelu:
       return transform(values, [](float x) { return x > 0.0f ? x * x : 0.0f; });
+    case Act::kErfGelu:
+      return transform(values, [](float x) { return x * normal_distribution(x); });
+    case Act::kSigmoid:
+      return transform(values, [](float x) { return sigmoid(x); });
+    case Act::kClampedSilu:
+      return transform(values, [clamp](float x) { return clamp.activated(x); });
   }
 }
 
 template <int N>
-TE_INLINE void differentiate(Act act, float (&values)[N]) {
+TE_INLINE void differentiate(Act act, float (&values)[N], Clamp clamp = {}) {
   switch (act) {
     case Act::kGelu:
       return transform(values, [](float x) { return gelu_slope(x); });
@@ -75,5 +100,11 @@ TE_INLINE void differentiate(Act act, float (&values)[N]) {
       return transform(values, [](float x) { return x > 0.0f ? 1.0f : 0.0f; });
     case Act::kSquaredRelu:
       return transform(values, [](float x) { return x > 0.0f ? 2.0f * x : 0.0f; });
+    case Act::kErfGelu:
+      return transform(values, [](float x) { return erf_gelu_slope(x); });
+    case Act::kSigmoid:
+      return transform(values, [](float x) { return sigmoid(x) * sigmoid(-x); });
+    case Act::kClampedSilu:
+      return transform(values, [clamp](float x) { return clamp.slope(x); });
   }
 }

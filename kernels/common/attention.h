@@ -16,18 +16,22 @@ struct Heads {
 // The queries or the keys of one sequence.
 struct Tokens {
   i64 first;
-  int count;
+  // `room` includes the padding after them.
+  int count, room;
 };
 
 // The queries or the keys of all sequences.
 struct Side {
   // Null if every sequence is full.
   const int* prefix_sums;
+  // Where sequences that lie back to back start. It differs from `prefix_sums` if there are gaps between them.
+  const int* starts;
   i64 tokens, heads;
 
   TE_INLINE Tokens of(int sequence, bool back_to_back) const {
-    if (!prefix_sums) return {0, static_cast<int>(tokens)};
-    return {back_to_back ? prefix_sums[sequence] : 0, prefix_sums[sequence + 1] - prefix_sums[sequence]};
+    const int all = tokens, count = prefix_sums ? prefix_sums[sequence + 1] - prefix_sums[sequence] : all;
+    if (!back_to_back) return {0, count, all};
+    return {starts[sequence], count, starts[sequence + 1] - starts[sequence]};
   }
 };
 
@@ -38,6 +42,7 @@ struct Share {
   Tokens queries, keys;
   // Counted from the start of the sequence. `end` includes padding.
   int first, end;
+  int sequence;
 };
 
 struct Span {
@@ -56,10 +61,13 @@ struct Scores {
   Heads<const Bias> bias;
   Heads<const u8> keep;
   const float* slopes;
+  // With `has_sink`, null means a sink of 0.
+  const float* sinks;
   // How far before and after the diagonal a query sees, or -1.
   int left, right;
-  int bottom_right, back_to_back;
-  float scale, dropout;
+  int bottom_right, back_to_back, has_sink;
+  // A `softcap` of 0 means none.
+  float scale, dropout, softcap;
 
   // The host starts `tokens / kTile + sequences` blocks a head for sequences that lie back to back, which is enough.
   template <int kTile>
@@ -67,20 +75,35 @@ struct Scores {
     const Side& side = of_keys ? keys : queries;
     // The last queries see the most keys under a causal mask, so they go first.
     i64 tile = (of_keys ? blockIdx.x : gridDim.x - 1 - blockIdx.x) / side.heads;
-    int sequence = 0, end = side.tokens;
+    int sequence = 0;
     if (back_to_back) {
-      for (; sequence + 1 < sequences && tile >= ceil_div(side.of(sequence, true).count, kTile); ++sequence) {
-        tile -= ceil_div(side.of(sequence, true).count, kTile);
+      for (; sequence + 1 < sequences && tile >= ceil_div(side.of(sequence, true).room, kTile); ++sequence) {
+        tile -= ceil_div(side.of(sequence, true).room, kTile);
       }
-      end = side.of(sequence, true).count;
     } else {
       sequence = tile % sequences;
       tile /= sequences;
     }
-    return {back_to_back ? 0 : sequence,        static_cast<int>(blockIdx.x % side.heads),
-            queries.of(sequence, back_to_back), keys.of(sequence, back_to_back),
-            static_cast<int>(tile * kTile),     end};
+    return {back_to_back ? 0 : sequence,
+            static_cast<int>(blockIdx.x % side.heads),
+            queries.of(sequence, back_to_back),
+            keys.of(sequence, back_to_back),
+            static_cast<int>(tile * kTile),
+            side.of(sequence, back_to_back).room,
+            sequence};
   }
+
+  // Calls `visit(batch, token)` for each query of each sequence. The block's threads share them.
+  template <int kThreads, class F>
+  TE_INLINE void for_each_query(F visit) const {
+    for (int sequence = 0; sequence < sequences; ++sequence) {
+      const Tokens own = queries.of(sequence, back_to_back);
+      for (int query = threadIdx.x; query < own.count; query += kThreads)
+        visit(back_to_back ? 0 : sequence, own.first + query);
+    }
+  }
+
+  TE_INLINE float sink(int head) const { return sinks ? sinks[head] : 0.0f; }
 
   TE_INLINE int shift(const Share& share) const { return bottom_right ? share.keys.count - share.queries.count : 0; }
 
@@ -126,5 +149,8 @@ struct Scores {
     return slopes ? -slopes[head] * fabsf(static_cast<float>(query + shift(share) - key)) : 0.0f;
   }
 };
+
+// The value of an FP8 scale, which is null where there is none.
+TE_INLINE float or_one(const float* scale) { return scale ? *scale : 1.0f; }
 
 constexpr float kLog2E = 1.44269504089f;

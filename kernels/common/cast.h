@@ -13,6 +13,7 @@ struct CastTargets {
   float* scale_inv;
   // Column sums of the unscaled values, a row for each row of tiles.
   Matrix<float> partial_sums;
+  const float* noop;
 };
 
 template <class Source, class Out>
@@ -30,7 +31,9 @@ struct CastTiles {
     Extent extent;
   };
 
-  static TE_INLINE void run(const Args& args) { cast_tile(args, find_tile(args.extent, kRows, Tiling::kCols)); }
+  static TE_INLINE void run(const Args& args) {
+    if (!is_skipped(args.to.noop)) cast_tile(args, find_tile(args.extent, kRows, Tiling::kCols));
+  }
 
   static TE_INLINE void cast_tile(const Args& args, const GroupTile& tile) {
     __shared__ StagedTile<Out, kScaled ? kRows : 1> staged[Source::kParts];
@@ -77,8 +80,7 @@ struct CastTiles {
       TE_UNROLL
       for (int part = 0; part < Source::kParts; ++part) {
         if (to.colwise.data) staged[part].store_transposed(to.colwise, {corner.row, out_col(part)}, rows, cols);
-        if (to.partial_sums.data)
-          store_column_sums(to.partial_sums.at(corner.row / kRows, out_col(part)), sums[part], cols);
+        if (to.partial_sums.data) store_column_sums(to.partial_sums.at(tile.band, out_col(part)), sums[part], cols);
       }
       if (to.amax) update_amax<Tiling::kThreads>(to.amax + tile.group, amax);
       if (to.scale_inv && tile.is_first() && threadIdx.x == 0) to.scale_inv[tile.group] = 1.0f / scale;

@@ -15,7 +15,7 @@ struct BlockCopy {
   typename Blocks::Scale* scales;
   // From one line of scales to the next, or 0 if they lie back to back.
   i64 scale_stride;
-  // NVFP4's amax of each group.
+  // NVFP4's amax of each group, or the amax of each line where the recipe goes by that.
   float* amax;
 };
 
@@ -23,22 +23,24 @@ template <class Source, class Out, class Blocks>
 struct CastBlocks {
   static constexpr int kSide = Tiling::kCols;
   static constexpr Geometry geometry{Tiling::kThreads, kSide, kSide, 0, 2};
-  static constexpr bool kNvfp4 = kSame<Blocks, NvBlocks>;
+  static constexpr bool kNvfp4 = Blocks::kNvfp4, kFp4 = kSame<Out, e2m1>;
   using Patch = float[kRun][kRun];
 
   struct Args {
     Source source;
     BlockCopy<Out, Blocks> copies[2];
     Matrix<float> partial_sums;
+    const float* noop;
     int* layout_report;
     // Null unless the rounding is stochastic.
     const u64* rng_state;
     Extent extent;
     ScaleRule rule;
+    ExponentRule exponent_rule;
     ScaleLayout layout;
     int square;
     int hadamard;
-    // Only raise the copies' amax, which NVFP4 needs beforehand.
+    // Only raise the copies' amax, which NVFP4 and the recipes by line need beforehand.
     int measure;
   };
 
@@ -51,6 +53,7 @@ struct CastBlocks {
   };
 
   static TE_INLINE void run(const Args& args) {
+    if (is_skipped(args.noop)) return;
     const GroupTile tile = find_tile(args.extent, kSide, kSide);
     if (args.layout_report && blockIdx.x == 0 && threadIdx.x == 0) *args.layout_report = static_cast<int>(args.layout);
     const int row = Tiling::first_row() * kRun, col = Tiling::col();
@@ -63,7 +66,7 @@ struct CastBlocks {
       float sums[kRun] = {};
       read(args.source, part, {tile.first_row + tile.corner.row + row, tile.corner.col + col}, rows - row, cols - col,
            patch, sums);
-      if (args.partial_sums.data) store_column_sums(args.partial_sums.at(tile.corner.row / kSide, out_col), sums, cols);
+      if (args.partial_sums.data) store_column_sums(args.partial_sums.at(tile.band, out_col), sums, cols);
       if (args.copies[0].data.data) cast_copy<0>(args, tile, patch, {row, col, tile.corner.row, out_col, rows, cols});
       if (args.copies[1].data.data) {
         Patch turned;
@@ -86,7 +89,7 @@ struct CastBlocks {
       clear_tail(patch[i], count);
       TE_UNROLL
       for (int j = 0; j < kRun; ++j) sums[j] += patch[i][j];
-      if constexpr (kSame<Blocks, MxBlocks>) Run<typename Source::Input>::from(patch[i]).widen(patch[i]);
+      if constexpr (Blocks::kMx) Run<typename Source::Input>::from(patch[i]).widen(patch[i]);
     }
   }
 
@@ -94,26 +97,33 @@ struct CastBlocks {
   template <int kCopy>
   static TE_INLINE i64 find_scales(const Args& args, const GroupTile& tile, ScaleIndex& index) {
     const i64 cols = args.extent.cols * Source::kParts;
-    const int lines_share = args.square && !kNvfp4;
+    const int lines_share = args.square && kSame<Blocks, F32Blocks>;
     i64 start = 0;
     for (int group = 0; group <= tile.group; ++group) {
       const i64 rows = group < tile.group ? args.extent.groups[group] : tile.rows;
-      index = ScaleIndex::dense(args.layout, lines_share, ceil_div(kCopy ? rows : cols, Blocks::kLength));
+      index = ScaleIndex::dense(args.layout, lines_share, Blocks::count(kCopy ? rows : cols));
       if (group < tile.group) start += index.size(kCopy ? cols : rows);
     }
     if (args.copies[kCopy].scale_stride) index.stride = args.copies[kCopy].scale_stride;
     return start;
   }
 
+  // The amax that the blocks of a line of the tile share.
+  template <int kCopy>
+  static TE_INLINE float* outer_amax(const Args& args, const GroupTile& tile, const Place& place, int line) {
+    const i64 first = kCopy ? tile.group * args.extent.cols * Source::kParts : tile.first_row;
+    return args.copies[kCopy].amax + (Blocks::kByLine ? first + place.first_line + line : tile.group);
+  }
+
   // Sets the scale to store, and returns the one to apply.
   static TE_INLINE float choose_scale(const Args& args, float amax, float tensor_amax, typename Blocks::Scale& stored) {
     if constexpr (kNvfp4) {
-      return nvfp4_scale(amax, tensor_amax, stored);
-    } else if constexpr (kSame<Blocks, MxBlocks>) {
-      stored = e8m0::at_least(amax * (1.0f / Out::kMax));
+      return nvfp4_scale<Blocks>(amax, tensor_amax, stored);
+    } else if constexpr (Blocks::kMx) {
+      stored = args.exponent_rule.scale(amax, Out::kMax);
       return stored.inverse().to_float();
     } else {
-      const float scale = args.rule.scale(amax, Out::kMax, Source::Input::kMax);
+      const float scale = args.rule.scale(Blocks::kByLine ? tensor_amax : amax, Out::kMax, Source::Input::kMax);
       stored = {1.0f / scale};
       return scale;
     }
@@ -147,8 +157,9 @@ struct CastBlocks {
       if (args.square) amax = group_reduce<Max, Tiling::kThreads>(amax, Blocks::kLength);
       if (number >= kBlocks || line >= place.lines_left || block * Blocks::kLength >= place.length_left) continue;
       typename Blocks::Scale stored;
-      by_run[block * kRunsInBlock][line] = choose_scale(args, amax, kNvfp4 ? copy.amax[tile.group] : 0.0f, stored);
-      if (!index.lines_share || line == 0) {
+      by_run[block * kRunsInBlock][line] = choose_scale(
+          args, amax, kNvfp4 || Blocks::kByLine ? *outer_amax<kCopy>(args, tile, place, line) : 0.0f, stored);
+      if ((!index.lines_share || line == 0) && (!Blocks::kOneForLine || place.first_along == 0)) {
         copy.scales[scales_start + index.of(place.first_line + line, place.first_along / Blocks::kLength + block)] =
             stored;
       }
@@ -171,7 +182,7 @@ struct CastBlocks {
   template <int kCopy>
   static TE_INLINE void cast_copy(const Args& args, const GroupTile& tile, Patch& patch, const Place& place) {
     // Threads that are neighbours have different lines of the column-wise copy, so that goes through shared memory.
-    constexpr bool kStaged = kCopy == 1 && !kNvfp4;
+    constexpr bool kStaged = kCopy == 1 && !kFp4;
     __shared__ StagedTile<Out, kStaged ? kSide : 1> staged;
     const BlockCopy<Out, Blocks>& copy = args.copies[kCopy];
     if constexpr (kNvfp4 && kCopy == 1) {
@@ -180,7 +191,17 @@ struct CastBlocks {
     float scales[kRun];
     TE_UNROLL
     for (int i = 0; i < kRun; ++i) scales[i] = largest_magnitude(patch[i]);
-    if constexpr (kNvfp4) {
+    if constexpr (Blocks::kByLine) {
+      if (args.measure) {
+        TE_UNROLL
+        for (int i = 0; i < kRun; ++i) {
+          if (place.line + i >= place.lines_left) break;
+          atomicMax(reinterpret_cast<u32*>(outer_amax<kCopy>(args, tile, place, place.line + i)),
+                    __float_as_uint(scales[i]));
+        }
+        return;
+      }
+    } else if constexpr (kNvfp4) {
       if (args.measure) return update_amax<Tiling::kThreads>(copy.amax + tile.group, largest_magnitude(scales));
     }
     share_scales<kCopy>(args, tile, place, scales);
@@ -195,7 +216,7 @@ struct CastBlocks {
       float values[kRun];
       TE_UNROLL
       for (int j = 0; j < kRun; ++j) values[j] = patch[i][j] * scales[i];
-      if constexpr (kNvfp4) {
+      if constexpr (kFp4) {
         const u64 counter = 2 * (out_row * (kCopy ? args.extent.rows : args.extent.cols) + out_col) + kCopy;
         if (args.rng_state) round_stochastically(values, args.rng_state, counter);
         store(copy.data, out_row, out_col, values, count);

@@ -5,12 +5,13 @@
 
 template <class W>
 struct Gamma {
+  // Null reads as zeros, which `zero_centered` turns into ones.
   const W* data;
   int zero_centered;
 
   template <class Count>
   TE_INLINE Run<W> fetch(i64 col, Count count) const {
-    return load_run(data + col, count);
+    return data ? load_run(data + col, count) : Run<W>{};
   }
 
   TE_INLINE void widen(const Run<W>& run, float (&values)[kRun]) const {

@@ -12,9 +12,19 @@ struct Operand {
   // Whether k runs along the stored rows.
   i64 k_major;
 
-  TE_INLINE float factor(int group) const {
+  // `index` is the group, or for NVFP4 by row the line.
+  TE_INLINE float factor(i64 index) const {
     if (!tensor_scale) return 1.0f;
-    return kSame<Blocks, NvBlocks> ? *tensor_scale / NvBlocks::kRange : tensor_scale[group];
+    if constexpr (Blocks::kNvfp4) return tensor_scale[index] / Blocks::range();
+    return tensor_scale[index];
+  }
+
+  // With the block scales of one of the groups along k. Their grids of `lines` lines lie back to back.
+  TE_INLINE Operand of_group(const i64* depths, int group, i64 lines) const {
+    Operand own = *this;
+    for (int earlier = 0; earlier < group; ++earlier) own.block_scales.data += lines * Blocks::count(depths[earlier]);
+    if (own.block_scales.index.stride == 0) own.block_scales.index.stride = Blocks::count(depths[group]);
+    return own;
   }
 };
 

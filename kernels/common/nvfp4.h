@@ -5,9 +5,10 @@
 #include "common/scales.h"
 
 // Sets a block's stored scale, and returns the one to apply.
-TE_INLINE float nvfp4_scale(float block_amax, float tensor_amax, e4m3fn& stored) {
-  const float global = ScaleRule{}.scale(tensor_amax, NvBlocks::kRange, kFloatMax);
-  stored = e4m3fn::from(block_amax * (global * (1.0f / e2m1::kMax)));
+template <class Blocks>
+TE_INLINE float nvfp4_scale(float block_amax, float tensor_amax, typename Blocks::Scale& stored) {
+  const float global = ScaleRule{}.scale(tensor_amax, Blocks::range(), kFloatMax);
+  stored = Blocks::Scale::from(block_amax * (global * (1.0f / e2m1::kMax)));
   return fminf(1.0f / (stored.to_float() * (1.0f / global)), kFloatMax);
 }
 

@@ -17,28 +17,43 @@ struct ScaleRule {
   }
 };
 
-// The block recipes. Each has the length of a block and the type of its scales.
-struct F32Blocks {
-  static constexpr int kLength = 128;
-  using Scale = f32;
+// How an amax becomes an MX scale.
+struct ExponentRule {
+  // Take the least power of two under which no element saturates.
+  int rounds_up;
+  // Otherwise the amax moves into the format's top binade, once this is added to its bits.
+  u32 nudge;
+
+  TE_INLINE e8m0 scale(float amax, float format_max) const {
+    if (rounds_up) return e8m0::at_least(amax * (1.0f / format_max));
+    const int exponent = static_cast<int>((__float_as_uint(amax) + nudge) >> 23) + 127 -
+                         static_cast<int>(__float_as_uint(format_max) >> 23);
+    return {static_cast<u8>(exponent < 0 ? 0 : exponent > 254 ? 254 : exponent)};
+  }
 };
 
-struct MxBlocks {
-  static constexpr int kLength = 32;
-  using Scale = e8m0;
+// The block recipes. Each has the length of a block and the type of its scales. With kByLine, the amax of a whole line
+// counts.
+template <int kBlockLength, class ScaleType, bool kOfLines = false>
+struct BlockRecipe {
+  static constexpr int kLength = kBlockLength;
+  static constexpr bool kByLine = kOfLines, kMx = kLength == 32, kNvfp4 = kLength == 16;
+  // A line then has a single scale, and is only walked in blocks.
+  static constexpr bool kOneForLine = kByLine && !kNvfp4;
+  using Scale = ScaleType;
+
+  static TE_INLINE i64 count(i64 length) { return kOneForLine ? length > 0 : ceil_div(length, kLength); }
+  // What NVFP4 maps an amax to: the largest scale times the largest element.
+  static TE_INLINE constexpr float range() { return Scale::kMax * e2m1::kMax; }
 };
 
-struct NvBlocks {
-  static constexpr int kLength = 16;
-  using Scale = e4m3fn;
-  // What a tensor's amax is mapped to: E4M3's maximum times E2M1's.
-  static constexpr float kRange = 2688.0f;
-};
-
-struct PerTensor {
-  static constexpr int kLength = 0;
-  using Scale = f32;
-};
+using PerTensor = BlockRecipe<0, f32>;
+using F32Blocks = BlockRecipe<128, f32>;
+using RowScales = BlockRecipe<128, f32, true>;
+using MxBlocks = BlockRecipe<32, e8m0>;
+using NvBlocks = BlockRecipe<16, e4m3fn>;
+using NvRowBlocks = BlockRecipe<16, e4m3fn, true>;
+using NvFnuzBlocks = BlockRecipe<16, e4m3fnuz>;
 
 enum class ScaleLayout : int { kLogical, kPadded, kSwizzled };
 
@@ -72,5 +87,7 @@ struct BlockScales {
   const typename Blocks::Scale* data;
   ScaleIndex index;
 
-  TE_INLINE float at(i64 line, i64 along) const { return data[index.of(line, along / Blocks::kLength)].to_float(); }
+  TE_INLINE float at(i64 line, i64 along) const {
+    return data[index.of(line, Blocks::kOneForLine ? 0 : along / Blocks::kLength)].to_float();
+  }
 };

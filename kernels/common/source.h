@@ -49,3 +49,6 @@ TE_INLINE void clear_tail(float (&values)[kRun], i64 count) {
   TE_UNROLL
   for (int i = 0; i < kRun; ++i) values[i] = i < static_cast<int>(count) ? values[i] : 0.0f;
 }
+
+// Whether the flag tells a cast to leave its outputs alone. It is null where there is none.
+TE_INLINE bool is_skipped(const float* noop) { return noop && *noop == 1.0f; }

@@ -67,6 +67,8 @@ TE_INLINE float exp2f(float x) { return wide_exp2(x); }
 TE_INLINE float expf(float x) { return wide_exp2(x * kLog2E); }
 TE_INLINE float log2f(float x) { return wide_log2(x); }
 TE_INLINE float logf(float x) { return wide_log2(x) * kLn2; }
+// Near zero, the sum in f64 would lose digits of x.
+TE_INLINE float log1pf(float x) { return __builtin_fabsf(x) < 0x1p-20f ? x - 0.5 * x * x : wide_log2(1.0 + x) * kLn2; }
 TE_INLINE float cosf(float x) { return shifted_sine(x, 1); }
 TE_INLINE float sinf(float x) { return shifted_sine(x, __builtin_bit_cast(u32, x) >> 31 << 1); }
 

@@ -97,5 +97,5 @@ inline float fmaxf(float a, float b) { return a > b || b != b ? a : b; }
 inline float fminf(float a, float b) { return a < b || b != b ? a : b; }
 inline float sqrtf(float x) { return __builtin_sqrtf(x); }
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
-extern "C" float expf(float), exp2f(float), logf(float), log2f(float), tanhf(float), erff(float);
+extern "C" float expf(float), exp2f(float), logf(float), log1pf(float), log2f(float), tanhf(float), erff(float);
 extern "C" float sinf(float), cosf(float), floorf(float), rintf(float), fmaf(float, float, float);

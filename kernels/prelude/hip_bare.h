@@ -48,4 +48,4 @@ TE_INLINE float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 
 #include "prelude/elementary.h"
 using elementary::cosf, elementary::sinf, elementary::tanhf;
-using elementary::erff, elementary::exp2f, elementary::expf, elementary::log2f, elementary::logf;
+using elementary::erff, elementary::exp2f, elementary::expf, elementary::log1pf, elementary::log2f, elementary::logf;

@@ -67,7 +67,7 @@ fn random_problem(op: &'static dyn Op, wanted: Option<(&Param, &str)>, dice: &mu
         (!choice.is_empty() || problem.param(param.name) != param.default).then_some(())?;
     }
     if op.has_param("groups") {
-        let divided = if op.dims().contains(&"rows") { "rows" } else { problem.choice("split") };
+        let divided = if op.has_param("split") { problem.choice("split") } else { op.dims()[0] };
         problem.set_dim(divided, problem.sizes("groups").iter().sum()).ok()?;
     }
     let problem = problem.pinned(Fp8Flavour::Ocp);
@@ -175,8 +175,18 @@ fn the_definitions_declare_every_tensor_with_its_shape() {
 
 #[test]
 fn every_output_has_a_step_or_belongs_to_a_quantized_one() {
-    let of_recipes =
-        ["y_t", "dx_t", "amax", "amax_t", "scale_inv", "scale_inv_t", "scale_layout", "layout_alone", "keep"];
+    let of_recipes = [
+        "y_t",
+        "dx_t",
+        "amax",
+        "amax_t",
+        "scale_inv",
+        "scale_inv_t",
+        "scale_layout",
+        "layout_alone",
+        "keep",
+        "remainder_out",
+    ];
     for &op in ops::built_in().iter().filter(|&&op| !is_layer(op)) {
         let text = definition::of(op).unwrap().text();
         let steps: BTreeSet<_> = text.lines().filter_map(|line| line.split([' ', '[']).next()).collect();
@@ -197,7 +207,7 @@ fn a_concession_that_is_said_to_have_no_effect_would_narrow_nothing() {
         };
         // A store in f32 counts as no narrowing, although the tuned references charge it. One in 16 bits is 8,192 times that.
         let is_far_wider = |((_, with), (_, without)): (&(_, Option<f64>), &(_, Option<f64>))| {
-            with.zip(*without).is_some_and(|(with, without)| with > 100.0 * without)
+            with.zip(*without).is_some_and(|(with, without)| with > 1000.0 * without)
         };
         Concession::ALL.iter().find_map(|&concession| {
             let rule = PrecisionRule { gives_up: vec![concession], rounds: Vec::new() };

@@ -90,7 +90,7 @@ fn problems() -> impl Strategy<Value = Problem> {
                 problem.set_param(param.name, &text).unwrap();
             }
             if op.param("groups").is_ok() {
-                let divided = if op.dims().contains(&"rows") { "rows" } else { problem.choice("split") };
+                let divided = if op.has_param("split") { problem.choice("split") } else { op.dims()[0] };
                 problem.set_dim(divided, problem.sizes("groups").iter().sum()).unwrap();
             }
             (problem.tensors().is_ok() && problem.cost() < 1 << 22).then_some(problem)

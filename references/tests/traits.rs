@@ -10,7 +10,7 @@ use te_check_references::{Candidate, Precision, Tensor, Tensors, ops};
 fn the_traits_of_every_op_agree_with_its_name_and_parameters() {
     for op in ops::built_in() {
         let traits = op.traits();
-        assert_eq!(traits.is_backward, op.name().ends_with("_bwd"), "{op:?}");
+        assert_eq!(traits.is_backward, op.name().ends_with("_bwd") || op.name() == "unpad_groups", "{op:?}");
         assert_eq!(traits.sharding.is_some(), op.has_param("ranks") && traits.stages.is_none(), "{op:?}");
         assert!(traits.repeats_along.is_none_or(|dim| op.dims().contains(&dim.name())), "{op:?}");
     }

@@ -68,6 +68,9 @@ pub enum Function {
     Silu,
     Relu,
     SquaredRelu,
+    ErfGelu,
+    Sigmoid,
+    ClampedSilu,
 }
 
 #[derive(Clone, Copy)]
@@ -94,17 +97,29 @@ impl Activation {
             "reglu" => (Function::Relu, true),
             "srelu" => (Function::SquaredRelu, false),
             "sreglu" => (Function::SquaredRelu, true),
+            "gelu_erf" => (Function::ErfGelu, false),
+            "geglu_erf" => (Function::ErfGelu, true),
+            "glu" => (Function::Sigmoid, true),
+            "clamped_swiglu" => (Function::ClampedSilu, true),
             _ => return None,
         };
         Some(Self { function, gated })
     }
 }
 
+/// `Score` in `kernels/router.cu`, and `score_function` in Transformer Engine.
+#[derive(Clone, Copy)]
+pub enum Score {
+    Sigmoid,
+    Softmax,
+    RootSoftplus,
+}
+
 pub struct Router {
     pub top_k: usize,
     pub groups: usize,
     pub top_groups: usize,
-    pub sigmoid: bool,
+    pub score: Score,
     /// Every expert gets a score, as the auxiliary loss needs, and not only the chosen experts.
     pub dense: bool,
     /// The softmax is over all experts, and not only over the chosen ones.
@@ -127,8 +142,20 @@ impl Router {
 
     /// For `router_scores_fwd` and `router_scores_bwd`.
     pub fn dense(problem: &Problem) -> Self {
-        let (top_k, sigmoid) = (problem[param::TOP_K] as usize, problem[param::SCORE] == "sigmoid");
-        Self { top_k, groups: 1, top_groups: 1, sigmoid, dense: true, over_all: true, scale: 1.0 }
+        let score = match problem[param::SCORE] {
+            "sigmoid" => Score::Sigmoid,
+            "softmax" => Score::Softmax,
+            _ => Score::RootSoftplus,
+        };
+        Self {
+            top_k: problem[param::TOP_K] as usize,
+            groups: 1,
+            top_groups: 1,
+            score,
+            dense: true,
+            over_all: true,
+            scale: 1.0,
+        }
     }
 }
 

@@ -296,6 +296,13 @@ impl<'a> Compiler<'a> {
                 };
             }
             ("floor_log2", [size]) => return number((self.constant(size)? as usize).max(1).ilog2() as usize),
+            ("power_of_two", [index]) => {
+                let powers = (-126..128).map(|it| self.builder.laid_out(&Term::Number(crate::number::pow2(it)), &[]));
+                let powers = powers.collect::<Result<Vec<_>, _>>()?;
+                let table = self.builder.push(Primitive::Join { rows: 1 }, &powers, vec![powers.len()], Dtype::F32);
+                let index = self.value(index, scope)?;
+                return self.builder.element(table, &[powers.len()], &[index]);
+            }
             // The cast is the output's own. One to FP8 or FP4 is judged by its recipe, in `ops::cast`.
             ("quantize", [value]) => return self.value(value, scope),
             ("may_round", [value, Name(tensor)]) => {

@@ -1,11 +1,11 @@
 //! `dequantize`: a quantized matrix times its inverse scales, in f32, rounded to a wide type.
 
-use super::scaling::{NVFP4_RANGE, Recipe, STORED_LAYOUT, STORED_RECIPE, ScaleGrid};
+use super::scaling::{Recipe, STORED_LAYOUT, STORED_RECIPE, ScaleGrid};
 use super::{BF16, BuiltIn, MATRIX, NARROW, Traits, WIDE, cast, in_f32, infer_matrix_dims, matrix_dims};
 use crate::budget::{Ball, Tile, for_bands, spans};
 use crate::ops::keys::{param, tensor};
 use crate::verdict::Comparison;
-use crate::{DtypeChoice, Fill, Invalid, Problem, Role, Slot, TensorSpec, Tensors};
+use crate::{Dtype, DtypeChoice, Fill, Invalid, Problem, Role, Slot, TensorSpec, Tensors};
 
 pub(super) const DEQUANTIZE: BuiltIn = BuiltIn {
     name: "dequantize",
@@ -41,15 +41,16 @@ fn grid(problem: &Problem) -> Option<ScaleGrid> {
 fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     let ((rows, cols), recipe) = (matrix_dims(problem), Recipe::of(problem));
     recipe.check(problem, tensor::X, problem.dtype(tensor::X))?;
-    if recipe.is_nvfp4() && cols % 16 != 0 {
-        return Err(Invalid("`x` in NVFP4 needs a multiple of 16 columns".to_owned()));
-    }
+    recipe.check_length(tensor::X, cols, "columns")?;
     let scales = grid(problem).map(|grid| grid.spec(tensor::SCALE_INV, Role::In, recipe.scale_dtype()));
     let mut tensors = vec![
         TensorSpec::matrix(tensor::X, Role::In, problem.dtype(tensor::X), rows, cols),
         scales.unwrap_or_else(|| TensorSpec::scalar(tensor::SCALE_INV, Role::In)),
     ];
-    tensors.extend(recipe.is_nvfp4().then(|| TensorSpec::scalar(tensor::AMAX, Role::In)));
+    tensors.extend(match recipe {
+        Recipe::Nvfp4ByRow => Some(TensorSpec::per_row(tensor::AMAX, Role::In, Dtype::F32, rows)),
+        _ => recipe.is_nvfp4().then(|| TensorSpec::scalar(tensor::AMAX, Role::In)),
+    });
     tensors.push(match problem[param::DIRECTION] {
         "rowwise" => TensorSpec::matrix(tensor::Y, Role::Out, problem.dtype(tensor::Y), rows, cols),
         _ => TensorSpec::transpose_of(tensor::Y, problem.dtype(tensor::Y), rows, cols),
@@ -62,7 +63,8 @@ fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let scale = |row: usize, col: usize| {
         let stored = inputs[tensor::SCALE_INV].value(grid.map_or(0, |grid| grid.offset_for(row, col)));
         if recipe.is_nvfp4() {
-            in_f32(in_f32(stored * inputs[tensor::AMAX].value(0)) * in_f32(1.0 / NVFP4_RANGE))
+            let amax = inputs[tensor::AMAX].value(if recipe == Recipe::Nvfp4ByRow { row } else { 0 });
+            in_f32(in_f32(stored * amax) * in_f32(1.0 / recipe.nvfp4_range()))
         } else {
             stored
         }
@@ -75,7 +77,7 @@ fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
                     (inputs[tensor::X].tile(row * cols + col, len), recipe.block().unwrap_or(len.next_power_of_two()));
                 let scales: Vec<_> = (col..col + len).step_by(block).map(|col| scale(row, col)).collect();
                 let products = Tile::from_fn(len, |i| Ball::exact(in_f32(x.at(i).value * scales[i >> block.ilog2()])));
-                y.expect_cast(row * cols + col, &products, !recipe.is_nvfp4());
+                y.expect_cast(row * cols + col, &products, !recipe.is_fp4());
             }
         }
     });

@@ -6,6 +6,7 @@ pub mod attention;
 pub mod cast;
 pub mod cross_entropy;
 mod dequantize;
+mod dropout;
 pub mod gemm;
 pub mod keys;
 pub mod layers;
@@ -14,9 +15,11 @@ pub mod multi_cast_transpose;
 pub mod multi_tensor;
 mod norm;
 mod op;
+pub mod partial;
 mod quantize;
 pub mod ranks;
 mod registry;
+pub mod regroup;
 pub mod rope;
 pub mod scaling;
 mod softmax;
@@ -38,10 +41,18 @@ static TUNED: &[&dyn Op] = &[
     &multi_cast_transpose::MULTI_CAST_TRANSPOSE,
     &dequantize::DEQUANTIZE,
     &swizzle::SWIZZLE_SCALES,
+    &swizzle::UNSWIZZLE_SCALES,
+    &swizzle::BLOCK_SCALES_TO_MXFP8,
+    &partial::AMAX,
+    &partial::CAST,
     &transpose::TRANSPOSE,
+    &regroup::PAD_GROUPS,
+    &regroup::UNPAD_GROUPS,
     &amax_update::AMAX_UPDATE,
     &activation::FORWARD,
     &activation::BACKWARD,
+    &dropout::FORWARD,
+    &dropout::BACKWARD,
     &norm::LAYERNORM_FWD,
     &norm::LAYERNORM_BWD,
     &norm::RMSNORM_FWD,
@@ -52,8 +63,11 @@ static TUNED: &[&dyn Op] = &[
     &softmax::BACKWARD,
     &attention::FORWARD,
     &attention::BACKWARD,
+    &attention::KV_CACHE_COPY,
     &rope::FORWARD,
     &rope::BACKWARD,
+    &rope::QKV_FORWARD,
+    &rope::QKV_BACKWARD,
     &cross_entropy::CROSS_ENTROPY,
     &moe::router::FORWARD,
     &moe::router::BACKWARD,
@@ -65,7 +79,10 @@ static TUNED: &[&dyn Op] = &[
     &moe::permute::PERMUTE_BACKWARD,
     &moe::permute::UNPERMUTE,
     &moe::permute::UNPERMUTE_BACKWARD,
+    &regroup::SORT_CHUNKS,
+    &regroup::SORT_CHUNKS_BACKWARD,
     &multi_tensor::scale::SCALE,
+    &multi_tensor::scales_from_amax::SCALES_FROM_AMAX,
     &multi_tensor::l2norm::L2NORM,
     &multi_tensor::adam::ADAM,
     &multi_tensor::sgd::SGD,
@@ -73,6 +90,10 @@ static TUNED: &[&dyn Op] = &[
     &layers::LINEAR_BWD,
     &layers::MLP_FWD,
     &layers::MLP_BWD,
+    &layers::GROUPED_LINEAR_FWD,
+    &layers::GROUPED_LINEAR_BWD,
+    &layers::MOE_MLP_FWD,
+    &layers::MOE_MLP_BWD,
 ];
 
 const F32: DtypeChoice = DtypeChoice::Pinned(Dtype::F32);
@@ -103,6 +124,30 @@ fn infer_matrix_dims(problem: &mut Problem, tensors: &Tensors) -> Result<(), Inv
 /// Turns on the flag if there is a tensor of the same name.
 fn infer_flag(problem: &mut Problem, tensors: &Tensors, flag: Flag) -> Result<(), Invalid> {
     if tensors.contains_key(flag.name()) { problem.set(flag, true) } else { Ok(()) }
+}
+
+/// Refuses the settings with the message of the first objection that holds.
+fn refuse_any<'a>(objections: impl IntoIterator<Item = (bool, &'a str)>) -> Result<(), Invalid> {
+    objections.into_iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, why)| Err(Invalid(why.to_owned())))
+}
+
+/// Whether a problem sets this parameter to something other than its default.
+fn is_stated(problem: &Problem, name: &str) -> bool {
+    problem.params().any(|(param, value)| param.name == name && value != param.default)
+}
+
+/// The numbers below `count`, in the order that `key` picks.
+fn shuffled(key: u64, count: usize) -> Vec<usize> {
+    let mut numbers: Vec<_> = (0..count).collect();
+    numbers.sort_by_cached_key(|&number| crate::fill::Random(key).bits(number));
+    numbers
+}
+
+/// The i32 tensor of the sums of the first 0, 1, 2, ... lengths.
+pub fn prefix_sums(lengths: &[usize]) -> Tensor {
+    let sums: Vec<_> =
+        lengths.iter().chain(&[0]).scan(0, |sum, length| Some(std::mem::replace(sum, *sum + length))).collect();
+    Tensor::from_fn(Dtype::I32, &[sums.len()], |i| sums[i] as f64)
 }
 
 fn matrix_dims(problem: &Problem) -> (usize, usize) {

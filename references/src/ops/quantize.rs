@@ -3,9 +3,12 @@
 
 use super::activation::Activation;
 use super::cast::{self, Cast, Values};
-use super::scaling::{GROUPS, Recipe, groups_input, groups_spec, infer_groups};
-use super::{BuiltIn, FAST_MATH, MATRIX, NARROW, Traits, WIDE_X, infer_flag, infer_matrix_dims, matrix_dims};
+use super::scaling::{GROUPS, ON_DEVICE, Recipe, groups, groups_input, groups_spec, infer_groups};
+use super::{
+    BuiltIn, FAST_MATH, MATRIX, NARROW, Traits, WIDE_X, infer_flag, infer_matrix_dims, matrix_dims, refuse_any,
+};
 use crate::budget::Ball;
+use crate::fill::Random;
 use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
 use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
@@ -13,6 +16,17 @@ use crate::{Dtype, DtypeChoice, Invalid, Param, Problem, Role, Slot, Tensor, Ten
 const NVFP4: &[Param] = &[
     param::HADAMARD.declare("Apply the random Hadamard transform to NVFP4's column-wise copy"),
     param::STOCHASTIC.declare("Round NVFP4 data stochastically"),
+];
+
+const DBIAS: Param = param::DBIAS.declare("Also sum the columns, before the cast");
+/// Each output that `noop` leaves alone, with the input that holds what was in its buffer.
+const KEPT: [(&str, &str); 6] = [
+    (tensor::Y, "old_y"),
+    (tensor::Y_T, "old_y_t"),
+    (tensor::AMAX, "old_amax"),
+    (tensor::AMAX_T, "old_amax_t"),
+    (tensor::SCALE_INV, "old_scale_inv"),
+    (tensor::SCALE_INV_T, "old_scale_inv_t"),
 ];
 
 pub(super) const QUANTIZE: BuiltIn = BuiltIn {
@@ -34,17 +48,24 @@ pub(super) const QUANTIZE: BuiltIn = BuiltIn {
     param_groups: &[
         cast::PARAMS,
         &[
-            param::DBIAS.declare("Also sum the columns, before the cast"),
+            DBIAS,
             param::DACT.declare(&["none", "gelu", "qgelu", "silu", "relu", "srelu"], "The derivative to fuse in"),
             FAST_MATH,
         ],
         NVFP4,
+        &[param::NOOP.declare(
+            &["none", "off", "on"],
+            "The f32 input of this name. If it is on, the outputs keep what the inputs `old_y`, `old_amax` and so on hold",
+        )],
     ],
-    tensors,
+    tensors: |problem| with_noop(problem, tensors(problem)?),
     input,
     infer_settings: |problem, tensors| {
         infer_matrix_dims(problem, tensors)?;
         infer_flag(problem, tensors, param::DBIAS)?;
+        if let Some(flag) = tensors.get(tensor::NOOP).filter(|flag| !flag.is_empty()) {
+            problem.set(param::NOOP, if flag.value(0) == 1.0 { "on" } else { "off" })?;
+        }
         cast::infer_settings(problem, tensors, cast::Y)
     },
     products: |_| 0,
@@ -63,9 +84,11 @@ pub(super) const GROUPED_QUANTIZE: BuiltIn = BuiltIn {
         tensor::SCALE_INV_T,
         tensor::SCALE_LAYOUT,
         tensor::LAYOUT_ALONE,
+        tensor::DBIAS,
     ],
-    param_groups: &[&[GROUPS], cast::PARAMS, NVFP4],
+    param_groups: &[&[GROUPS], cast::PARAMS, NVFP4, &[DBIAS, ON_DEVICE]],
     tensors: |problem| {
+        refuse_any([(Recipe::of(problem) == Recipe::Nvfp4ByRow, "groups cannot take the recipe nvfp4_by_row")])?;
         let groups = groups_spec(problem, dim::ROWS)?;
         let alone = TensorSpec {
             dtype: Dtype::I32,
@@ -78,6 +101,7 @@ pub(super) const GROUPED_QUANTIZE: BuiltIn = BuiltIn {
     },
     infer_settings: |problem, tensors| {
         infer_groups(problem, tensors)?;
+        infer_flag(problem, tensors, param::DBIAS)?;
         infer_matrix_dims(problem, tensors)?;
         cast::infer_settings(problem, tensors, cast::Y)
     },
@@ -100,9 +124,10 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     if problem[param::HADAMARD] && (dtype != Dtype::Bf16 || problem[param::DIRECTION] == "rowwise") {
         return Err(Invalid("`hadamard` needs a bf16 `x`, and a `direction` with the column-wise copy".to_owned()));
     }
-    if nvfp4 && fused(problem).is_some() {
-        return Err(Invalid("NVFP4 has no form with `dact`".to_owned()));
-    }
+    refuse_any([
+        (nvfp4 && fused(problem).is_some(), "NVFP4 has no form with `dact`"),
+        (Recipe::of(problem) == Recipe::Mxfp4 && fused(problem).is_some(), "MXFP4 has no form with `dact`"),
+    ])?;
     let mut own = vec![TensorSpec::matrix(tensor::X, Role::In, dtype, rows, cols)];
     own.extend(fused(problem).map(|_| TensorSpec::matrix(tensor::DY, Role::In, dtype, rows, cols)));
     own.extend(
@@ -111,19 +136,48 @@ fn tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
     let mut all = stage(problem).tensors(own)?;
     let dbias = problem.is_on(param::DBIAS);
     let summed = if fused(problem).is_some() { tensor::DY } else { tensor::X };
-    all.extend(dbias.then(|| TensorSpec::per_column(tensor::DBIAS, Role::Out, dtype, cols).summing([(summed, 0)])));
+    let sums = groups(problem, rows).len() * cols;
+    all.extend(dbias.then(|| TensorSpec::per_column(tensor::DBIAS, Role::Out, dtype, sums).summing([(summed, 0)])));
     Ok(all)
+}
+
+/// Adds the flag. If it is on, each output starts with known contents.
+fn with_noop(problem: &Problem, mut tensors: Vec<TensorSpec>) -> Result<Vec<TensorSpec>, Invalid> {
+    if problem[param::NOOP] == "none" {
+        return Ok(tensors);
+    }
+    let is_plain = !problem[param::DBIAS] && fused(problem).is_none() && problem[param::SCALE_LAYOUT] == "logical";
+    refuse_any([(!is_plain, "`noop` takes no `dbias`, `dact` or `scale_layout`")])?;
+    let mut added = vec![TensorSpec::scalar(tensor::NOOP, Role::In)];
+    for (output, old) in KEPT.into_iter().filter(|_| problem[param::NOOP] == "on") {
+        for spec in tensors.iter_mut().filter(|spec| spec.name == output) {
+            (spec.role, spec.transposed) = (Role::Updates(old), false);
+            added.push(TensorSpec { name: old, role: Role::In, side: false, ..spec.clone() });
+        }
+    }
+    Ok([added, tensors].concat())
 }
 
 fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
     match spec.name {
         tensor::GROUPS => groups_input(problem, spec),
         tensor::RNG_STATE => problem.rng_state(spec),
+        tensor::NOOP => Tensor::from_fn(spec.dtype, &spec.shape, |_| (problem[param::NOOP] == "on").into()),
+        name if KEPT.iter().any(|(_, old)| *old == name) => {
+            let random = Random(problem.key(name));
+            Tensor::from_fn(spec.dtype, &spec.shape, |i| random.between(i, 0.5, 2.0))
+        }
         _ => super::activation::input(problem, spec, earlier),
     }
 }
 
 fn reference(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
+    if problem.get(param::NOOP) == Some("on") {
+        for (output, old) in KEPT.into_iter().filter_map(|(output, old)| Some((output, inputs.get(old)?))) {
+            comparison.expect(output, old.len(), |i| Ball::exact(old.value(i)));
+        }
+        return;
+    }
     let (x, cols, activation) = (&inputs[tensor::X], problem[dim::COLS], fused(problem));
     stage(problem).compare(inputs, comparison, |row, col, len| {
         let x = x.tile(row * cols + col, len);

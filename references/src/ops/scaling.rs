@@ -17,16 +17,27 @@ named_enum! {
         Nvfp4 = "nvfp4",
         /// Tiles of 16x16 share a scale, which each of their lines repeats.
         Nvfp4Tiles = "nvfp4_2d",
+        Mxfp4 = "mxfp4",
+        /// Tiles of 32x32, likewise.
+        Mxfp8Tiles = "mxfp8_2d",
+        /// Each line has an amax of its own, in place of the tensor's.
+        Nvfp4ByRow = "nvfp4_by_row",
+        /// The scales are in the E4M3 of gfx942.
+        Nvfp4Fnuz = "nvfp4_fnuz",
+        /// One f32 scale for each line: for each token of an activation, or each output channel of a weight.
+        PerRow = "per_row",
     }
 }
 
-/// E4M3's maximum times E2M1's: the magnitude to which NVFP4 maps a tensor's amax.
-pub(super) const NVFP4_RANGE: f64 = 448.0 * 6.0;
+/// The length of a block that is longer than any line.
+const WHOLE_LINE: usize = 1 << 40;
 
-pub(super) const STORED_RECIPE: Param = param::RECIPE
-    .declare(&["tensor", "block_1x128", "block_128x128", "mxfp8", "nvfp4"], "How the quantized input is scaled");
+pub(super) const STORED_RECIPE: Param = param::RECIPE.declare(
+    &["tensor", "block_1x128", "block_128x128", "mxfp8", "nvfp4", "mxfp4", "nvfp4_by_row", "nvfp4_fnuz", "per_row"],
+    "How the quantized input is scaled",
+);
 pub(super) const STORED_LAYOUT: Param =
-    param::SCALE_LAYOUT.declare(&["logical", "padded", "swizzled"], "How MXFP8 and NVFP4 scales are stored");
+    param::SCALE_LAYOUT.declare(&["logical", "padded", "swizzled"], "How MX and NVFP4 scales are stored");
 
 impl Recipe {
     /// One scale for the whole tensor reads as [`Self::Delayed`].
@@ -39,37 +50,62 @@ impl Recipe {
         match self {
             Self::Delayed | Self::Current => None,
             Self::Block1d | Self::Block2d => Some(128),
-            Self::Mxfp8 => Some(32),
-            Self::Nvfp4 | Self::Nvfp4Tiles => Some(16),
+            Self::Mxfp8 | Self::Mxfp8Tiles | Self::Mxfp4 => Some(32),
+            Self::Nvfp4 | Self::Nvfp4Tiles | Self::Nvfp4ByRow | Self::Nvfp4Fnuz => Some(16),
+            Self::PerRow => Some(WHOLE_LINE),
         }
     }
 
     pub fn is_nvfp4(self) -> bool {
-        matches!(self, Self::Nvfp4 | Self::Nvfp4Tiles)
+        self.block() == Some(16)
+    }
+
+    /// Whether its scales are powers of two, in E8M0.
+    pub fn is_mx(self) -> bool {
+        self.block() == Some(32)
+    }
+
+    pub fn is_fp4(self) -> bool {
+        self.is_nvfp4() || self == Self::Mxfp4
     }
 
     pub fn is_square(self) -> bool {
-        matches!(self, Self::Block2d | Self::Nvfp4Tiles)
+        matches!(self, Self::Block2d | Self::Nvfp4Tiles | Self::Mxfp8Tiles)
     }
 
     pub fn scale_dtype(self) -> Dtype {
         match self {
-            Self::Mxfp8 => Dtype::E8m0,
-            Self::Nvfp4 | Self::Nvfp4Tiles => Dtype::E4m3Ocp,
+            Self::Nvfp4Fnuz => Dtype::E4m3Fnuz,
+            _ if self.is_nvfp4() => Dtype::E4m3Ocp,
+            _ if self.is_mx() => Dtype::E8m0,
             _ => Dtype::F32,
         }
     }
 
+    /// The largest scale times the largest element: the magnitude to which NVFP4 maps a tensor's amax.
+    pub(super) fn nvfp4_range(self) -> f64 {
+        self.scale_dtype().max_value() * Dtype::E2m1.max_value()
+    }
+
     /// Checks the dtype of the tensor `name`, and the problem's `scale_layout`.
     pub(super) fn check(self, problem: &Problem, name: &str, dtype: Dtype) -> Result<(), Invalid> {
-        let needed = if self.is_nvfp4() { "e2m1" } else { "FP8" };
-        if self.is_nvfp4() != (dtype == Dtype::E2m1) || (self.block().is_some() && dtype.bits() > 8) {
+        let needed = if self.is_fp4() { "e2m1" } else { "FP8" };
+        if self.is_fp4() != (dtype == Dtype::E2m1) || (self.block().is_some() && dtype.bits() > 8) {
             return Err(Invalid(format!("recipe {} needs `{name}` in {needed}, not {dtype}", problem[param::RECIPE])));
         }
         if self.scale_dtype() == Dtype::F32 && problem[param::SCALE_LAYOUT] != "logical" {
-            return Err(Invalid("`scale_layout` is for the recipes mxfp8 and nvfp4".to_owned()));
+            return Err(Invalid("`scale_layout` is for the MX and NVFP4 recipes".to_owned()));
         }
         Ok(())
+    }
+
+    /// FP4 data consists of whole blocks. `dim` names what `length` counts, for the message.
+    pub(super) fn check_length(self, name: &str, length: usize, dim: &str) -> Result<(), Invalid> {
+        let format = if self.is_nvfp4() { "NVFP4" } else { "MXFP4" };
+        match self.block().filter(|&block| self.is_fp4() && !length.is_multiple_of(block)) {
+            Some(block) => Err(Invalid(format!("`{name}` in {format} needs a multiple of {block} {dim}"))),
+            None => Ok(()),
+        }
     }
 }
 
@@ -184,6 +220,9 @@ pub fn groups(problem: &Problem, total: usize) -> Vec<Range<usize>> {
 }
 
 pub(super) const GROUPS: Param = param::GROUPS.declare("The size of each group, as in `128+0+37`");
+
+pub(super) const ON_DEVICE: Param = param::ON_DEVICE
+    .declare("The kernel must read `groups` on the device, as with Transformer Engine's grouped tensors");
 
 /// The input that tells a kernel the groups, which must add up to the dimension `dim`.
 pub(super) fn groups_spec(problem: &Problem, dim: Dim) -> Result<TensorSpec, Invalid> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 
 use itertools::Itertools;
-use te_check_references::Mode;
+use te_check_references::{Mode, Role, TensorSpec};
 use te_check_reports::FailureKind;
 
 use super::Sources;
@@ -23,6 +23,8 @@ pub struct Launcher<'a, 'device> {
     pub staging: &'a mut Staging<'device>,
     pub sources: &'a Sources,
     pub loaded: &'a mut Loaded,
+    /// Each output that updates an input, and that input.
+    updated: Vec<(&'static str, &'static str)>,
 }
 
 /// A kernel with its name, for messages.
@@ -45,11 +47,15 @@ impl NamedKernel {
 
 impl<'a, 'device> Launcher<'a, 'device> {
     pub fn new(job: &'a Job, staging: &'a mut Staging<'device>, sources: &'a Sources, loaded: &'a mut Loaded) -> Self {
-        Self { job, staging, sources, loaded }
+        let update =
+            |spec: TensorSpec| if let Role::Updates(input) = spec.role { Some((spec.name, input)) } else { None };
+        let updated = job.problem.tensors().into_iter().flatten().filter_map(update).collect();
+        Self { job, staging, sources, loaded, updated }
     }
 
+    /// An output that updates an input has that input's buffer.
     pub fn view(&self, name: &str) -> View {
-        self.staging.view(name)
+        self.staging.view(self.updated.iter().find(|(output, _)| *output == name).map_or(name, |(_, input)| input))
     }
 
     /// The kernel `name<types...>` of `file`.

@@ -21,6 +21,12 @@ pub enum Arg {
     Dtype(Dtype),
     Tensor(Operand),
     List(Vec<Arg>),
+    /// For a pointer to `int`.
+    Ints(Vec<usize>),
+    /// An `NVTEGroupedTensor` of so many matrices, which together have this shape.
+    Grouped(Operand, usize, [usize; 2]),
+    /// An `NVTEShape` by value, as a function's last parameter.
+    Shape([usize; 2]),
     /// An `NVTETensorPack` that starts with these.
     Pack(Vec<Operand>),
     /// A config object of this kind, with its attributes by their enumerators.

@@ -60,7 +60,7 @@ impl Run<'_, '_> {
         self.stand_in(name, shape, Source::Elements(Arc::new(source)))
     }
 
-    fn stand_in(&mut self, name: &str, shape: &[usize], source: Source) -> Result<Data, Stop> {
+    pub fn stand_in(&mut self, name: &str, shape: &[usize], source: Source) -> Result<Data, Stop> {
         let spec = self.spec(name).unwrap_or_else(|| panic!("the problem has no `{name}`")).clone();
         if self.staging.is_replaced(spec.name) {
             let why =

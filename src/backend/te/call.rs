@@ -8,6 +8,9 @@ use crate::backend::Stop;
 
 /// `NVTETensorPack::MAX_SIZE`.
 const PACK_SIZE: usize = 10;
+/// The size of `NVTEShape`.
+const SHAPE_WORDS: usize = 16;
+const X86_WORD_REGISTERS: usize = 6;
 const TENSOR: &str = "NVTETensor";
 pub const SWIZZLED_FLAG: &str = "kNVTEWithGEMMSwizzledScales";
 
@@ -117,6 +120,26 @@ impl<'a> Call<'a> {
                 }
                 self.keep(words)
             }
+            Arg::Ints(all) if of.is("int", 1) && all.iter().all(|&it| i32::try_from(it).is_ok()) => {
+                self.keep(all.chunks(2).map(|pair| pair.iter().rfold(0, |word, &it| word << 32 | it as u64)).collect())
+            }
+            Arg::Grouped(operand, count, shape) if of.is("NVTEGroupedTensor", 0) => {
+                self.grouped(operand, *count, *shape)?
+            }
+            Arg::SameAs(_) if of.is("NVTEGroupedTensor", 0) => 0,
+            Arg::Shape([rows, cols]) if of.is("NVTEShape", 0) => {
+                let mut fields = vec![0; SHAPE_WORDS];
+                (fields[0], fields[1], fields[SHAPE_WORDS - 1]) = (*rows as u64, *cols as u64, 2);
+                // A struct of this size goes by reference on aarch64. On x86-64 it goes on the stack, where the words after
+                // those for the registers go.
+                if cfg!(target_arch = "aarch64") {
+                    self.keep(fields)
+                } else {
+                    self.passed.resize(X86_WORD_REGISTERS, Passed::Word(0));
+                    self.passed.extend(fields[..SHAPE_WORDS - 1].iter().copied().map(Passed::Word));
+                    fields[SHAPE_WORDS - 1]
+                }
+            }
             Arg::Pack(first) if of.is("NVTETensorPack", 1) => {
                 let all = (0..PACK_SIZE).map(|index| self.tensor(first.get(index).unwrap_or(&Operand::default())));
                 let words = all.chain([Ok(first.len() as u64)]).collect::<Result<_, _>>()?;
@@ -150,7 +173,7 @@ impl<'a> Call<'a> {
     /// A new tensor or config, which lives as long as the call. It is returned as a number, and as an argument.
     fn create(&mut self, kind: &str, args: Args) -> Result<(u64, Arg), Stop> {
         let function = format!("nvte_create_{kind}");
-        // SAFETY: a tensor is made from a scaling mode, and a config from nothing.
+        // SAFETY: a tensor is made from a scaling mode and sizes, and a config from nothing.
         let handle = unsafe { self.manage(&function, args) }?;
         let typed = Arg::Raw(self.library.api().function(&function)?.returns.to_string(), handle);
         self.owned.push((kind.to_owned(), typed.clone()));
@@ -172,11 +195,33 @@ impl<'a> Call<'a> {
             unsafe { self.manage(function, args) }?;
         }
         // Before there was a flag, each function had one layout that it assumed.
-        if operand.swizzled && api.has_enumerator(SWIZZLED_FLAG) {
-            let args = [args![tensor = tensor, param = named(SWIZZLED_FLAG)], buffer(&true)].concat();
+        let swizzled = (operand.swizzled && api.has_enumerator(SWIZZLED_FLAG)).then_some(SWIZZLED_FLAG);
+        for flag in swizzled.into_iter().chain(operand.by_row.then_some("kNVTERowScaledNVFP4")) {
+            let args = [args![tensor = tensor.clone(), param = named(flag)], buffer(&true)].concat();
             // SAFETY: the handle is alive, and the function copies the flag.
             unsafe { self.manage(setter, args) }?;
         }
+        Ok(handle)
+    }
+
+    fn grouped(&mut self, operand: &Operand, count: usize, shape: [usize; 2]) -> Result<u64, Stop> {
+        let described =
+            args![scaling_mode = named(operand.mode), num_tensors = count, logical_shape = Arg::Shape(shape)];
+        let (handle, tensor) = self.create("grouped_tensor", described)?;
+        let set = |part: &str, value: Args| {
+            let param = named(part.replacen("kNVTE", "kNVTEGrouped", 1));
+            // SAFETY: the handle is alive, and the function copies the value.
+            unsafe {
+                self.manage(
+                    "nvte_set_grouped_tensor_param",
+                    [args![tensor = tensor.clone(), param = param], value].concat(),
+                )
+            }
+        };
+        for (part, data) in &operand.parts {
+            set(part.enumerator(), buffer(&data.to_basic(self.library.api(), self.library.fp8)?))?;
+        }
+        operand.swizzled.then(|| set(SWIZZLED_FLAG, buffer(&true))).transpose()?;
         Ok(handle)
     }
 

@@ -64,8 +64,9 @@ pub(super) fn open(path: &Path) -> Result<Library> {
 }
 
 impl Installation {
-    pub fn find() -> Result<Self> {
-        let path = match variable(LIBRARY_VARIABLE).map(PathBuf::from) {
+    /// `named` is the library or its folder. It comes before the environment, and that before Python's package.
+    pub fn find(named: Option<&Path>) -> Result<Self> {
+        let path = match named.map(Path::to_owned).or_else(|| variable(LIBRARY_VARIABLE).map(PathBuf::from)) {
             Some(folder) if folder.is_dir() => {
                 library_under(&folder).with_context(|| format!("there is no {FILE_NAME} in {}", folder.display()))?
             }

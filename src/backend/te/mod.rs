@@ -4,6 +4,7 @@ mod api;
 mod arguments;
 mod buffers;
 mod call;
+mod coverage;
 mod errors;
 mod installation;
 mod library;
@@ -16,6 +17,7 @@ mod tensors;
 
 use te_check_references::{Layout, Mode};
 
+pub use self::coverage::{Uncalled, uncalled};
 use self::errors::require;
 use self::installation::Installation;
 pub use self::installation::LIBRARY_VARIABLE;
@@ -38,7 +40,7 @@ impl Te {
     /// # Safety
     /// This may set an environment variable, so no other thread may be using the environment.
     pub unsafe fn open(gpu: usize) -> anyhow::Result<Self> {
-        let installation = Installation::find()?;
+        let installation = Installation::find(None)?;
         let release = release::detect(&installation)?;
         // SAFETY: the caller vouches for the threads so far, and the GPU driver has yet to start its own.
         unsafe { installation.point_at_headers() };
@@ -80,6 +82,7 @@ impl Backend for Te {
         let plan =
             plans::find(op).ok_or_else(|| Stop::Unsupported(format!("the C API has no entry point for {op}")))?;
         require(job.problem.layout == Layout::Contiguous, "the C API takes only contiguous, aligned tensors")?;
+        plans::require_known_form(job.problem)?;
         let mut substitutes = Default::default();
         let computed = self.hosted.compute_with(job, trial, |launcher, problem| {
             let job = Job { problem, ..*launcher.job };

@@ -70,6 +70,7 @@ impl<'a, 'device> Run<'a, 'device> {
     }
 
     fn make(&mut self, function: &str, args: &Args) -> Result<(Call<'a>, u64), Stop> {
+        assert!(super::coverage::is_called(function), "recorded.txt must list {function}");
         let call = Call::new(self.library, function, self.queue.stream, args)?;
         (self.job.announce)(Activity::Running(function.to_owned()));
         // SAFETY: a plan passes no raw address. Its tensors are in device memory, which no Rust reference points to, and

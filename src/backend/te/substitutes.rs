@@ -12,6 +12,8 @@ use te_check_references::{Dtype, Tensor, Tensors};
 #[derive(Clone)]
 pub enum Source {
     Bytes(Range<usize>),
+    /// A byte holds eight elements of a mask, the first in its lowest bit.
+    Bits,
     /// For each element, its index there. `None` is padding.
     Elements(Arc<dyn Fn(usize) -> Option<usize> + Send + Sync>),
 }
@@ -20,6 +22,9 @@ impl Source {
     pub fn gather(&self, whole: &Tensor, len: usize) -> Tensor {
         match self {
             Self::Bytes(range) => Tensor::from_bytes(whole.dtype(), &[len], whole.bytes()[range.clone()].to_vec()),
+            Self::Bits => Tensor::from_codes(whole.dtype(), &[len], |byte| {
+                (0..8).map(|bit| u64::from(whole.code(8 * byte + bit) != 0) << bit).sum()
+            }),
             Self::Elements(index) => {
                 Tensor::from_codes(whole.dtype(), &[len], |own| index(own).map_or(0, |at| whole.code(at)))
             }
@@ -29,6 +34,9 @@ impl Source {
     fn scatter(&self, piece: &Tensor, whole: &mut [u8]) {
         match self {
             Self::Bytes(range) => whole[range.clone()].copy_from_slice(piece.bytes()),
+            Self::Bits => {
+                whole.iter_mut().enumerate().for_each(|(i, mark)| *mark = piece.bytes()[i / 8] >> (i % 8) & 1)
+            }
             Self::Elements(index) => (0..piece.len())
                 .filter_map(|own| Some((index(own)?, piece.code(own))))
                 .for_each(|(at, code)| store(whole, piece.dtype(), at, code)),

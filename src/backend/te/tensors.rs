@@ -10,6 +10,7 @@ use crate::backend::Stop;
 /// By their enumerators in `NVTEDType`. Each FP8 one stands for both flavours.
 const DTYPES: &[(Dtype, &str)] = &[
     (Dtype::U8, "kNVTEByte"),
+    (Dtype::I16, "kNVTEInt16"),
     (Dtype::I32, "kNVTEInt32"),
     (Dtype::I64, "kNVTEInt64"),
     (Dtype::F32, "kNVTEFloat32"),
@@ -80,10 +81,13 @@ pub enum Part {
     ScaleInv,
     ColumnScaleInv,
     ColumnAmax,
+    /// The rows of each matrix of a grouped tensor, and the element at which each starts.
+    FirstDims,
+    Offsets,
 }
 
 impl Part {
-    /// In `NVTETensorParam`.
+    /// In `NVTETensorParam`. That in `NVTEGroupedTensorParam` has `Grouped` after `kNVTE`.
     pub fn enumerator(self) -> &'static str {
         match self {
             Self::Data => "kNVTERowwiseData",
@@ -93,6 +97,8 @@ impl Part {
             Self::ScaleInv => "kNVTERowwiseScaleInv",
             Self::ColumnScaleInv => "kNVTEColumnwiseScaleInv",
             Self::ColumnAmax => "kNVTEColumnwiseAmax",
+            Self::FirstDims => "kNVTEFirstDims",
+            Self::Offsets => "kNVTETensorOffsets",
         }
     }
 
@@ -112,6 +118,8 @@ pub struct Operand {
     pub mode: &'static str,
     pub parts: Vec<(Part, Data)>,
     pub swizzled: bool,
+    /// NVFP4 with an amax for each row.
+    pub by_row: bool,
 }
 
 impl Default for Operand {
@@ -123,13 +131,15 @@ impl Default for Operand {
 impl Operand {
     pub fn scaled_by(recipe: Recipe) -> Self {
         let mode = match recipe {
-            Recipe::Delayed | Recipe::Current => "NVTE_DELAYED_TENSOR_SCALING",
-            Recipe::Mxfp8 => "NVTE_MXFP8_1D_SCALING",
+            // The C API lacks `per_row`, which is refused before any plan runs.
+            Recipe::Delayed | Recipe::Current | Recipe::PerRow => "NVTE_DELAYED_TENSOR_SCALING",
+            Recipe::Mxfp8 | Recipe::Mxfp8Tiles => "NVTE_MXFP8_1D_SCALING",
+            Recipe::Mxfp4 => "NVTE_MXFP4_1D_SCALING",
             Recipe::Block1d => "NVTE_BLOCK_SCALING_1D",
             Recipe::Block2d => "NVTE_BLOCK_SCALING_2D",
-            Recipe::Nvfp4 | Recipe::Nvfp4Tiles => "NVTE_NVFP4_1D_SCALING",
+            Recipe::Nvfp4 | Recipe::Nvfp4Tiles | Recipe::Nvfp4ByRow | Recipe::Nvfp4Fnuz => "NVTE_NVFP4_1D_SCALING",
         };
-        Self { mode, parts: Vec::new(), swizzled: false }
+        Self { mode, parts: Vec::new(), swizzled: false, by_row: recipe == Recipe::Nvfp4ByRow }
     }
 
     /// Sets a part, or with `None` leaves it out.

@@ -14,7 +14,7 @@ use te_check_references::ops::keys::param;
 use te_check_references::ops::layers::{Stage, stages};
 use te_check_references::ops::ranks::ranks;
 use te_check_references::{Dim, Invalid, Problem, Role, Tensors};
-use te_check_reports::Failure;
+use te_check_reports::{Failure, FailureKind};
 
 use super::worker::Attempt;
 use crate::backend::timing::Times;
@@ -81,9 +81,10 @@ impl<'a> Series<'a> {
         let mut outputs = Tensors::new();
         for stage in stages {
             self.stage = Some(stage);
-            let own = stage
-                .inputs(|name| outputs.get(name).or(inputs.get(name)).cloned())
-                .expect("each stage gives all its outputs");
+            let own = stage.inputs(|name| outputs.get(name).or(inputs.get(name)).cloned()).map_err(|name| {
+                let message = format!("{}an earlier stage gave a `{name}` that cannot be used", self.place(None));
+                Halt::Stopped(Stop::Failed(Failure::new(FailureKind::Mismatch, Some(name), message).into()))
+            })?;
             let mut given = match stage.sharded_by.filter(|_| ranks > 1) {
                 Some(dim) => split::along(self, &stage.problem, &own, dim, ranks)?,
                 None => self.run(None, &stage.problem, &own)?,

@@ -15,12 +15,14 @@ use super::head::{Block, Group, Head, map_groups};
 use super::padding;
 use super::panel::Panel;
 use super::settings::{AttentionSettings, Operand};
+use super::sink_gradient::SinkGradient;
+use super::vectors::{Vectors, compare_amax};
 use crate::verdict::Comparison;
 use crate::{Problem, Tensors};
 
 pub(super) fn compare(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let settings = AttentionSettings::of(problem);
-    if comparison.per_candidate().all(|own| !own.precision().second_look) {
+    if settings.is_fp8() || comparison.per_candidate().all(|own| !own.precision().second_look) {
         return compare_with(settings, inputs, comparison, StoredP::No);
     }
     for own in comparison.per_candidate() {
@@ -34,7 +36,7 @@ fn compare_with(settings: AttentionSettings, inputs: &Tensors, comparison: &Comp
         if context.stored_p != StoredP::Unknown {
             context.stored_p = stored_p;
         }
-        let pass = Pass { context: &context, dbias: BiasGradient::new(&context) };
+        let pass = Pass { context: &context, dbias: BiasGradient::new(&context), dsinks: SinkGradient::new(&context) };
         map_groups(&context, pass.is_parallel(), |group| pass.compare_group(group));
         for operand in [Operand::Q, Operand::K, Operand::V] {
             padding::compare(&context, operand, settings.place(operand).gradient);
@@ -42,12 +44,17 @@ fn compare_with(settings: AttentionSettings, inputs: &Tensors, comparison: &Comp
         if let Some(dbias) = pass.dbias {
             dbias.compare(&context);
         }
+        if let Some(dsinks) = pass.dsinks {
+            dsinks.compare(&context);
+        }
+        compare_amax(&context);
     }
 }
 
 struct Pass<'a> {
     context: &'a Context<'a>,
     dbias: Option<BiasGradient>,
+    dsinks: Option<SinkGradient>,
 }
 
 impl Pass<'_> {
@@ -59,17 +66,16 @@ impl Pass<'_> {
     /// Compares `dq` of each query head of a group, and the group's `dk` and `dv`.
     fn compare_group(&self, group: &Group) {
         let (context, sequence) = (self.context, group.sequence);
-        let chunks: Vec<_> = context.settings.chunks(sequence.queries.len()).collect();
+        let mut chunks: Vec<_> = context.settings.chunks(sequence, Operand::Q).collect();
+        chunks.truncate(chunks.iter().filter(|chunk| !chunk.is_empty()).count().max(1));
         let parts = chunks.iter().map(|queries| self.compare_heads(group, group.heads(), queries));
         // With `ranks`, each chunk's part may be rounded on its way between them.
         let parts = parts.map(|part| if chunks.len() > 1 { part.stored(context) } else { part });
         let KeyGradients { dk, dv } = parts.reduce(KeyGradients::add).expect("there is a chunk");
         for (operand, rows) in [(Operand::K, dk), (Operand::V, dv)] {
-            for mut checker in context.checkers(context.settings.place(operand).gradient) {
-                for (key, row) in rows.iter().enumerate() {
-                    let start = context.vector_start(operand, sequence, key, group.index);
-                    checker.expect_drawn(start, &row.channels, row.draws);
-                }
+            let mut vectors = Vectors::new(context, context.settings.place(operand).gradient);
+            for (key, row) in rows.iter().enumerate() {
+                vectors.expect(context.vector_start(operand, sequence, key, group.index), &row.channels, row.draws);
             }
         }
     }
@@ -95,15 +101,21 @@ impl Pass<'_> {
         let (mut dk, mut dv) = (Sums::new(keys, settings.d), Sums::new(keys, settings.d_v));
         let mut query_noise = QueryNoise::default();
         for block in head.blocks(queries.clone()) {
-            let (kept_p, ds, deltas) = weights(head, &block, &upstream);
+            let (kept_p, ds, deltas) = self.weights(head, &block, &upstream, true);
             dv.add_over_queries(&kept_p, &upstream, &block);
             self.compare_dq(head, &block, &ds, &deltas);
 
             query_noise.add(&ds, &deltas);
             let ds = for_sums_over_queries(ds, &deltas);
             dk.add_over_queries(&ds, &head.q, &block);
-            if let Some(dbias) = &self.dbias {
-                dbias.add(head, &block, &ds, &deltas);
+            match &self.dbias {
+                // The bias is added after the cap, so its gradient lacks the cap's slope.
+                Some(dbias) if settings.softcap().is_some() => {
+                    let (_, ds, deltas) = self.weights(head, &block, &upstream, false);
+                    dbias.add(head, &block, &for_sums_over_queries(ds, &deltas), &deltas);
+                }
+                Some(dbias) => dbias.add(head, &block, &ds, &deltas),
+                None => {}
             }
         }
         KeyGradients::new(head, &upstream, [&dk, &dv], &query_noise)
@@ -112,53 +124,67 @@ impl Pass<'_> {
     fn compare_dq(&self, head: &Head, block: &Block, ds: &Weights, deltas: &[Delta]) {
         let (context, narrowing) = (self.context, Narrowing::new(self.context, 1.0));
         let dq = Sums::over_keys(ds, head.k, block, &block.keys);
-        let mut checkers = context.checkers(context.settings.place(Operand::Q).gradient);
+        let mut vectors = Vectors::new(context, context.settings.place(Operand::Q).gradient);
         for (row, (query, delta)) in block.queries.clone().zip(deltas).enumerate() {
             let channels = scaled_last(dq.finish(row, head.k, &context.cores, narrowing), delta.ball.is_defined());
             // The error of `delta` is a single draw, and not even that if the neighbouring query has the same one.
             let draws = dq.terms[row].draws().mixed(dq.shared_fraction(row), 1.0 - delta.like_neighbour);
             let start = context.vector_start(Operand::Q, head.sequence, query, head.index);
-            checkers.iter_mut().for_each(|checker| checker.expect_drawn(start, &channels, draws));
+            vectors.expect(start, &channels, draws);
         }
     }
-}
 
-/// The probabilities after dropout, `scale * ds` and `delta` of one block, each with its errors.
-fn weights(head: &Head, block: &Block, upstream: &Panel) -> (Weights, Weights, Vec<Delta>) {
-    let (p, normalisers, p_errors) = {
-        let softmax = exact::softmax(head, block);
-        let errors = SoftmaxErrors::new(head, block, &softmax);
-        let Softmax { p, rows, .. } = softmax;
-        (p, rows, errors)
-    };
-    let dropout = Dropout::new(head, block);
-    let kept_p = probability_weights(head.context, dropout.applied_to(p.clone()), &p_errors);
-    let o = outputs(head, block, &kept_p, &normalisers, &p_errors);
+    /// The probabilities after dropout, `scale * ds` and `delta` of one block, each with its errors. With `through_cap`, `ds`
+    /// is the gradient of the scores before a soft cap.
+    fn weights(
+        &self,
+        head: &Head,
+        block: &Block,
+        upstream: &Panel,
+        through_cap: bool,
+    ) -> (Weights, Weights, Vec<Delta>) {
+        let (p, normalisers, p_errors, slopes) = {
+            let softmax = exact::softmax(head, block);
+            let errors = SoftmaxErrors::new(head, block, &softmax);
+            let Softmax { p, rows, products, .. } = softmax;
+            (p, rows, errors, exact::cap_slopes(head.context, &products).filter(|_| through_cap))
+        };
+        let dropout = Dropout::new(head, block);
+        let kept_p = probability_weights(head.context, dropout.applied_to(p.clone()), &p_errors);
+        let o = outputs(head, block, &kept_p, &normalisers, &p_errors);
 
-    let dp = exact::products(upstream, head.v, block);
-    let delta = |(row, query): (usize, usize)| {
-        exact::delta(o[row].channels.iter().map(|o| o.ball.value), upstream.values().row(query))
-    };
-    let deltas: Vec<_> = block.queries.clone().enumerate().map(delta).collect();
-    let format = head.context.settings.problem.dtype("q").format().expect("`q` has a floating-point type");
-    let stored = (head.context.stored_p == StoredP::Yes).then(|| p.clone().map(|p| format.round(p)));
-    let scaled_ds = exact::scaled_score_gradients(
-        head.context.settings.scale(),
-        stored.as_ref().unwrap_or(&p),
-        &dp,
-        &dropout,
-        &deltas,
-    );
-    let steps = Steps {
-        p: &p,
-        p_errors: &p_errors,
-        dropout: &dropout,
-        kept_p: &kept_p,
-        o: &o,
-        upstream,
-        dp: &dp,
-        deltas: &deltas,
-    };
-    let (ds, deltas) = score_gradient_weights(head, block, &steps, scaled_ds);
-    (kept_p, ds, deltas)
+        let dp = exact::products(upstream, head.v, block);
+        let delta = |(row, query): (usize, usize)| {
+            exact::delta(o[row].channels.iter().map(|o| o.ball.value), upstream.values().row(query))
+        };
+        let deltas: Vec<_> = block.queries.clone().enumerate().map(delta).collect();
+        let format = head.context.settings.problem.dtype("q").format().expect("`q` has a floating-point type");
+        let stored = (head.context.stored_p == StoredP::Yes).then(|| p.clone().map(|p| format.round(p)));
+        let mut scaled_ds = exact::scaled_score_gradients(
+            head.context.settings.scale(),
+            stored.as_ref().unwrap_or(&p),
+            &dp,
+            &dropout,
+            &deltas,
+        );
+        if let Some(slopes) = &slopes {
+            scaled_ds.data.iter_mut().zip(&slopes.data).for_each(|(ds, slope)| *ds *= slope);
+        }
+        let steps = Steps {
+            slopes: slopes.as_ref(),
+            p: &p,
+            p_errors: &p_errors,
+            dropout: &dropout,
+            kept_p: &kept_p,
+            o: &o,
+            upstream,
+            dp: &dp,
+            deltas: &deltas,
+        };
+        let (ds, deltas) = score_gradient_weights(head, block, &steps, scaled_ds);
+        if let Some(dsinks) = self.dsinks.as_ref().filter(|_| through_cap) {
+            dsinks.add(head, block, &normalisers, &p_errors, &deltas);
+        }
+        (kept_p, ds, deltas)
+    }
 }

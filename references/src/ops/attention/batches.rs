@@ -1,5 +1,6 @@
 //! Each sequence of a batch as a problem of its own, with no padding, for `mode: batch_invariant`.
 
+use super::cache::Cache;
 use super::settings::{AttentionSettings, Format, PREFIX_SUMS, Sequence};
 use crate::ops::keys::{dim, param};
 use crate::{Batch, Dtype, Invalid, Problem, Role, Tensor, TensorSpec, Tensors};
@@ -15,9 +16,16 @@ pub(super) fn batches(problem: &Problem, inputs: &Tensors) -> Result<Vec<Batch>,
         let mut own = problem.clone();
         own.set_shape(&format!("1x{}x{}x{}x{}", lengths[0], lengths[1], problem[dim::HEADS], settings.d))?;
         own.set(param::LENGTHS, "full")?;
+        own.set(param::GAPS, false)?;
+        if settings.is_paged() {
+            let cache = Cache::of(problem);
+            own.set(param::PAGES, cache.pages as i64)?;
+            own.set(param::PAGES_PER_SEQUENCE, cache.pages_per_sequence as i64)?;
+        }
         let cuts_of = |spec: &TensorSpec| {
             let kept = |(axis, name): (usize, &&str)| match *name {
                 "batch" => Some((axis, vec![sequence.batch.min(spec.shape[axis] - 1)])),
+                "sequence" => Some((axis, vec![sequence.index])),
                 "token" if OF_KEYS.contains(&spec.name) => Some((axis, sequence.keys.clone().collect())),
                 "key" => Some((axis, sequence.keys.clone().collect())),
                 "token" | "query" => Some((axis, sequence.queries.clone().collect())),

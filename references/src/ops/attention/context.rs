@@ -1,7 +1,10 @@
 //! What one pass of the reference shares between all heads: the inputs, and the arithmetic that the candidates may use.
 
+use std::sync::Mutex;
+
 use super::panel::Panel;
 use super::settings::{AttentionSettings, Operand, Sequence};
+use crate::ops::cast::per_tensor::Amax;
 use crate::verdict::{Checker, Comparison};
 use crate::{Dtype, MatrixCore, Precision, Tensor, Tensors};
 
@@ -26,9 +29,13 @@ pub struct Context<'a> {
     pub cores: Vec<&'a MatrixCore>,
     /// The scores and `dp` may be stored in the inputs' type between kernels.
     pub unfused: bool,
+    /// `tanh` may be the approximate instruction.
+    pub fast_math: bool,
     pub stored_p: StoredP,
     /// The dropout mask, whether it was given or returned.
     pub keep: Option<&'a Tensor>,
+    /// Of the FP8 outputs that were compared so far.
+    pub amax: Mutex<Amax>,
     /// One for each candidate that this pass judges.
     pub comparisons: Vec<Comparison<'a>>,
 }
@@ -44,7 +51,8 @@ impl<'a> Context<'a> {
         };
         let cores = precision.iter().flat_map(|precision| &precision.matrix_cores);
         let cores = cores.filter(|core| core.inputs.iter().any(|input| classes.contains(input))).collect();
-        let unfused = precision.is_some_and(|precision| precision.narrow_intermediate);
+        let is_always_fused = settings.backward && settings.is_fp8();
+        let unfused = precision.is_some_and(|precision| precision.narrow_intermediate) && !is_always_fused;
         let keep = inputs.get("keep").filter(|_| settings.dropout() > 0.0);
         let stored_p = if unfused || settings.dropout() > 0.0 { StoredP::Unknown } else { StoredP::No };
         Self {
@@ -53,8 +61,10 @@ impl<'a> Context<'a> {
             sequences: settings.sequences(inputs),
             cores,
             unfused,
+            fast_math: precision.is_some_and(|precision| precision.fast_math),
             stored_p,
             keep,
+            amax: Mutex::default(),
             comparisons: Vec::new(),
         }
     }
@@ -86,7 +96,19 @@ impl<'a> Context<'a> {
 
     /// The value of the FP8 scale with this name, or 1 where there is none.
     pub fn fp8_scale(&self, name: &str) -> f64 {
-        self.inputs.get(name).filter(|_| self.settings.is_fp8()).map_or(1.0, |scale| scale.value(0))
+        self.inputs.get(name).map_or(1.0, |scale| scale.value(0))
+    }
+
+    /// The part of that scale which the operand's [`Panel`] lacks. The forward pass applies its scales after the products, as
+    /// kernels do. The backward pass has too many products for that, and scales its panels.
+    pub fn pending_scale(&self, name: &str) -> f64 {
+        if self.settings.backward { 1.0 } else { self.fp8_scale(name) }
+    }
+
+    /// The logit that takes part in each softmax of this head, and has no value.
+    pub fn sink(&self, head: usize) -> Option<f64> {
+        (self.settings.problem.choice("sink") != "none")
+            .then(|| self.inputs.get("sinks").map_or(0.0, |sinks| sinks.value(head)))
     }
 
     /// Decodes one head of an operand. [`Operand::O`] stands for the upstream gradient `do`.
@@ -94,7 +116,9 @@ impl<'a> Context<'a> {
         let place = self.settings.place(operand);
         let tensor = &self.inputs[if operand == Operand::O { place.gradient } else { place.name }];
         let rows = sequence.tokens(operand).map(|token| place.row(sequence.batch, token, head));
-        Panel::new(tensor, rows, self.settings.width(operand), self.flushes())
+        let scale = ["q_scale_inv", "k_scale_inv", "v_scale_inv", "do_scale_inv"][operand as usize];
+        let factor = if self.settings.backward { self.fp8_scale(scale) } else { 1.0 };
+        Panel::new(tensor, rows, self.settings.width(operand), self.flushes(), factor)
     }
 
     /// The index of the first channel of a token's vector in an operand or its gradient. `token` counts from the start

@@ -7,6 +7,9 @@
 //! o      = (dropout * p) @ v                dv    = (dropout * p)^T @ do
 //!                                           dq    = scale * ds @ k,   dk = scale * ds^T @ q,   dbias = ds
 //! ```
+//!
+//! A soft cap puts `cap * tanh(. / cap)` around `scale * q @ k^T`, and its slope then multiplies `ds` in `dq` and `dk`. A sink is one
+//! more score in each softmax, which has no row of `v`. Its gradient is the sum over the queries of `-exp(sink - lse) * delta`.
 
 use std::ops::Range;
 
@@ -35,8 +38,12 @@ pub struct Softmax {
 /// What turns the scores of one query into probabilities: `p = exp(score - top) / total`.
 #[derive(Clone, Copy)]
 pub struct Normaliser {
-    /// The largest score. It is minus infinity if no key is visible, and NaN if a score is NaN or plus infinity.
+    /// The largest score, the sink included. It is minus infinity if there is none, and NaN if a score is NaN or plus infinity.
     pub top: f64,
+    /// The same without the sink.
+    pub largest: f64,
+    /// The probability of the sink.
+    pub of_sink: f64,
     /// It is 0 unless `top` is finite, and then `p` is 0 too.
     pub total: f64,
 }
@@ -54,7 +61,7 @@ pub fn products(a: &Panel, b: &Panel, block: &Block) -> Matrix {
 
 /// What multiplies `q @ k^T`: the scale, and the FP8 scales of both.
 pub fn score_factor(context: &Context) -> f64 {
-    context.settings.scale() * context.fp8_scale("q_scale_inv") * context.fp8_scale("k_scale_inv")
+    context.settings.scale() * context.pending_scale("q_scale_inv") * context.pending_scale("k_scale_inv")
 }
 
 pub fn alibi_slope(head: &Head) -> Option<f64> {
@@ -106,15 +113,19 @@ pub fn softmax(head: &Head, block: &Block) -> Softmax {
     let (products, factor) = (products(&head.q, head.k, block), score_factor(head.context));
     let [mut scores, mut p] = [(); 2].map(|()| Matrix::zeros(products.rows, products.cols));
     let (mut addends, mut rows) = (vec![0.0; products.cols], Vec::new());
+    let capped =
+        head.context.settings.softcap().map(|cap| products.map(|product| cap * (product * factor / cap).tanh()));
+    let (scaled, factor) = capped.as_ref().map_or((&products, factor), |capped| (capped, 1.0));
+    let sink = head.context.sink(head.index);
     for (row, query) in block.queries.clone().enumerate() {
         write_addends(head, query, &block.keys, &mut addends);
         rows.push(vectorised(
             #[inline(always)]
             || {
-                for ((score, product), addend) in scores.row_mut(row).iter_mut().zip(products.row(row)).zip(&addends) {
+                for ((score, product), addend) in scores.row_mut(row).iter_mut().zip(scaled.row(row)).zip(&addends) {
                     *score = product * factor + addend;
                 }
-                normalise(scores.row(row), p.row_mut(row))
+                normalise(scores.row(row), sink, p.row_mut(row))
             },
         ));
     }
@@ -123,19 +134,31 @@ pub fn softmax(head: &Head, block: &Block) -> Softmax {
 
 /// Writes the softmax of one row of scores to `p`, which holds zeros.
 #[inline(always)]
-fn normalise(scores: &[f64], p: &mut [f64]) -> Normaliser {
-    let top =
+fn normalise(scores: &[f64], sink: Option<f64>, p: &mut [f64]) -> Normaliser {
+    let largest =
         if count(scores, |score| score.is_nan() | (score == f64::INFINITY)) > 0 { f64::NAN } else { largest(scores) };
+    let top = match sink {
+        Some(sink) if sink.is_nan() || sink == f64::INFINITY => f64::NAN,
+        Some(sink) if sink > largest => sink,
+        _ => largest,
+    };
     if !top.is_finite() {
-        return Normaliser { top, total: 0.0 };
+        return Normaliser { top, largest, of_sink: 0.0, total: 0.0 };
     }
     for (p, &score) in p.iter_mut().zip(scores) {
         let weight = exp(score - top);
         *p = if score > top - NEGLIGIBLE || score == top { weight } else { 0.0 };
     }
-    let total = sum_lanes(p);
+    let of_sink = sink.filter(|&sink| sink > top - NEGLIGIBLE).map_or(0.0, |sink| exp(sink - top));
+    let total = sum_lanes(p) + of_sink;
     p.iter_mut().for_each(|p| *p /= total);
-    Normaliser { top, total }
+    Normaliser { top, largest, of_sink: of_sink / total, total }
+}
+
+/// The slope of the soft cap at each scaled product, if there is a cap.
+pub fn cap_slopes(context: &Context, products: &Matrix) -> Option<Matrix> {
+    let factor = score_factor(context);
+    context.settings.softcap().map(|cap| products.map(|product| 1.0 - (product * factor / cap).tanh().powi(2)))
 }
 
 /// What multiplies each probability: 0 where it is dropped, and `1 / (1 - dropout)` where it is kept.

@@ -6,27 +6,27 @@ use super::error::softmax::SoftmaxErrors;
 use super::exact::{self, Dropout, Softmax};
 use super::head::{Block, Head, map_blocks};
 use super::settings::{AttentionSettings, Operand};
-use super::{dropout, padding};
-use crate::budget::{Ball, Draws, Noisy, Tile, spans};
-use crate::ops::cast::per_tensor::{Amax, scaled};
+use super::vectors::{Vectors, compare_amax};
+use super::{dropout, largest_score, padding, paging};
+use crate::budget::{Draws, Noisy, Tile};
 use crate::verdict::Comparison;
 use crate::{Problem, Tensors};
 
 pub(super) fn compare(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let settings = AttentionSettings::of(problem);
+    let unpaged = settings.is_paged().then(|| paging::unpaged(settings, inputs));
+    let inputs = unpaged.as_ref().unwrap_or(inputs);
     for context in Context::of_candidates(settings, inputs, comparison) {
-        let amax = map_blocks(&context, compare_block).fold(Amax::default(), Amax::merge);
+        largest_score::compare_rest(&context, &map_blocks(&context, compare_block).collect::<Vec<_>>());
         padding::compare(&context, Operand::O, "o");
-        padding::compare_lse(&context);
-        for own in &context.comparisons {
-            amax.compare(own, "amax", 0);
-            dropout::compare(settings, inputs, own);
-        }
+        padding::compare_statistic(&context, "lse");
+        compare_amax(&context);
+        context.comparisons.iter().for_each(|own| dropout::compare(settings, inputs, own));
     }
 }
 
-/// Compares `lse` and `o` of one block. If `o` is FP8, it returns the block's amax.
-fn compare_block(head: &Head, block: &Block) -> Amax {
+/// Compares the outputs of one block.
+fn compare_block(head: &Head, block: &Block) -> largest_score::OfBlock {
     let context = head.context;
     let softmax = exact::softmax(head, block);
     let errors = SoftmaxErrors::new(head, block, &softmax);
@@ -34,44 +34,24 @@ fn compare_block(head: &Head, block: &Block) -> Amax {
     let weights = probability_weights(context, Dropout::new(head, block).applied_to(p), &errors);
     let mut o = outputs(head, block, &weights, &normalisers, &errors);
 
-    // For a query that sees no key, libraries give minus infinity, plus infinity or 0.
-    let lse = Tile::from_fn(normalisers.len(), |row| errors.rows[row].lse.undefined_if(normalisers[row].total == 0.0));
+    // For a query that sees no key, libraries give minus infinity, plus infinity, 0 or the sink.
+    let sees_nothing = |row: usize| normalisers[row].total == 0.0 || normalisers[row].largest == f64::NEG_INFINITY;
+    let lse = Tile::from_fn(normalisers.len(), |row| errors.rows[row].lse.undefined_if(sees_nothing(row)));
     context.checkers("lse").iter_mut().for_each(|checker| checker.expect(head.lse_index(block.queries.start), &lse));
 
     // A backend that draws its own dropout mask and does not return it cannot be judged on `o`.
     if context.settings.draws_dropout() && context.keep.is_none() {
         o.iter_mut().for_each(|row| row.channels.fill(Noisy::UNDEFINED));
     }
-    if context.settings.problem.dtype("o").bits() == 8 {
-        return compare_fp8_output(head, block, &o);
-    }
-    compare_output(head, block, &o);
-    Amax::default()
-}
-
-fn compare_output(head: &Head, block: &Block, o: &[OutputRow]) {
-    let (mut checkers, q) = (head.context.checkers("o"), head.q.values());
-    for (query, OutputRow { channels, terms }) in block.queries.clone().zip(o) {
+    let has_fp8_cache = context.settings.dtype(Operand::V) != context.settings.dtype(Operand::Q);
+    let (mut vectors, q) = (Vectors::new(context, "o"), head.q.values());
+    for (query, OutputRow { channels, terms }) in block.queries.clone().zip(&o) {
         // A query that equals the one before it has the same rounding errors, so it adds no independent ones.
         let repeated = query > 0 && q.row(query) == q.row(query - 1);
-        let draws = if repeated { Draws { count: 0.0, ..terms.draws() } } else { terms.draws() };
-        let start = head.context.vector_start(Operand::O, head.sequence, query, head.index);
-        checkers.iter_mut().for_each(|checker| checker.expect_drawn(start, channels, draws));
+        // Nor does one that takes a single row of an FP8 cache, whose few fractions times one scale round in only a few ways.
+        let copies_fp8 = has_fp8_cache && terms.draws().count < 2.0;
+        let draws = if repeated || copies_fp8 { Draws { count: 0.0, ..terms.draws() } } else { terms.draws() };
+        vectors.expect(context.vector_start(Operand::O, head.sequence, query, head.index), channels, draws);
     }
-}
-
-fn compare_fp8_output(head: &Head, block: &Block, o: &[OutputRow]) -> Amax {
-    let context = head.context;
-    let (dtype, scale) = (context.settings.problem.dtype("o"), Ball::exact(context.fp8_scale("o_scale")));
-    let (mut checkers, mut amax) = (context.checkers("o"), Amax::default());
-    for (query, row) in block.queries.clone().zip(o) {
-        let start = context.vector_start(Operand::O, head.sequence, query, head.index);
-        for (channel, len) in spans(0..row.channels.len()) {
-            let unscaled = Tile::from_fn(len, |i| row.channels[channel + i].bounded());
-            amax.add(&unscaled);
-            let cast = scaled(&unscaled, |_| scale, dtype);
-            checkers.iter_mut().for_each(|checker| checker.expect(start + channel, &cast));
-        }
-    }
-    amax
+    largest_score::compare_block(head, block, &normalisers, &errors)
 }

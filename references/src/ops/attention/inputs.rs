@@ -1,19 +1,34 @@
 //! The inputs of attention. A fill goes where it has a point, and the scores stay in a range where a bound means something.
 
-use super::poison;
+use super::cache::Cache;
 use super::saved::saved;
-use super::settings::{AttentionSettings, Format, Operand, PREFIX_SUMS, standard_slope};
+use super::settings::{AttentionSettings, Format, Operand, PADDED_SUMS, PREFIX_SUMS, standard_slope};
+use super::{paging, poison};
 use crate::fill::Random;
-use crate::ops::cast;
-use crate::{Dtype, Fill, Problem, Tensor, TensorSpec, Tensors};
+use crate::ops::keys::param;
+use crate::ops::ranks::ranks;
+use crate::ops::{cast, prefix_sums};
+use crate::{Fill, Problem, Role, Tensor, TensorSpec, Tensors};
 
 pub(super) fn make(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
-    let (settings, tensor) = (AttentionSettings::of(problem), unpoisoned(problem, spec, earlier));
-    if problem.fill != Fill::Poisoned {
+    let settings = AttentionSettings::of(problem);
+    match spec.name {
+        name @ ("k" | "v") if settings.is_paged() => {
+            let operand = if name == "k" { Operand::K } else { Operand::V };
+            let dense = unpaged(settings, &settings.spec(operand, name, Role::In, spec.dtype), earlier);
+            paging::paged(settings, &layout(settings), operand, &dense, spec)
+        }
+        _ => unpaged(settings, spec, earlier),
+    }
+}
+
+fn unpaged(settings: AttentionSettings, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
+    let tensor = unpoisoned(settings.problem, spec, earlier);
+    if settings.problem.fill != Fill::Poisoned {
         return tensor;
     }
-    let lengths = PREFIX_SUMS.map(|name| (name.to_owned(), prefix_sums(settings, name))).into();
-    let first = settings.first_operands().find(|&operand| settings.place(operand).name == spec.name);
+    let (lengths, first) =
+        (layout(settings), settings.first_operands().find(|&it| settings.place(it).name == spec.name));
     match (spec.name, first) {
         (_, Some(first)) => poison::vectors(settings, &lengths, &tensor, settings.companions(first)),
         ("o" | "do", _) => poison::vectors(settings, &lengths, &tensor, &[Operand::O]),
@@ -22,13 +37,28 @@ pub(super) fn make(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> T
     }
 }
 
-fn prefix_sums(settings: AttentionSettings, name: &str) -> Tensor {
-    // Self-attention has the same sequences on both sides.
-    let lengths = lengths(settings, name == "cu_seqlens_kv" && settings.sq != settings.sk);
-    let sums: Vec<_> = lengths.iter().scan(0, |sum, length| Some(std::mem::replace(sum, *sum + length))).collect();
-    Tensor::from_fn(Dtype::I32, &[settings.batch + 1], |i| {
-        sums.get(i).copied().unwrap_or_else(|| lengths.iter().sum()) as f64
-    })
+/// The inputs that say where the sequences lie: the prefix sums, and the page table.
+fn layout(settings: AttentionSettings) -> Tensors {
+    let (mut tensors, has_gaps) = (Tensors::new(), settings.problem[param::GAPS]);
+    for side in 0..2 {
+        // Self-attention has the same sequences on both sides.
+        let mut lengths = lengths(settings, side == 1 && settings.sq != settings.sk);
+        if has_gaps {
+            tensors.insert(PADDED_SUMS[side].to_owned(), prefix_sums(&lengths));
+            // Every third sequence has no gap, and the others one of up to half of their room.
+            let random = Random(settings.problem.key("gaps"));
+            for (index, length) in lengths.iter_mut().enumerate().filter(|(index, _)| index % 3 != 2) {
+                *length -= (*length as f64 * random.between(index, 0.01, 0.5)).ceil() as usize;
+            }
+        }
+        if side == 1 && settings.is_paged() {
+            let cache = Cache::of(settings.problem);
+            lengths.iter_mut().for_each(|length| *length = cache.capacity().min(*length));
+            tensors.insert("page_table".to_owned(), cache.drawn_table(settings.problem, &lengths));
+        }
+        tensors.insert(PREFIX_SUMS[side].to_owned(), prefix_sums(&lengths));
+    }
+    tensors
 }
 
 /// An input before it is poisoned.
@@ -47,8 +77,13 @@ fn unpoisoned(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor
         "keep" => values(&|i| (random.between(i, 0.0, 1.0) >= settings.dropout()).into()),
         "rng_state" => problem.rng_state(spec),
         "o_scale" => cast::scale_input(problem, spec),
-        "q_scale_inv" | "k_scale_inv" | "v_scale_inv" => values(&|i| random.between(i, 0.5, 1.25)),
-        "cu_seqlens_q" | "cu_seqlens_kv" => prefix_sums(settings, spec.name),
+        "q_scale_inv" | "k_scale_inv" | "v_scale_inv" | "do_scale_inv" => values(&|i| random.between(i, 0.5, 1.25)),
+        // It is above that of `v`, so that no mean of values saturates.
+        "o_scale_inv" => values(&|i| random.between(i, 1.25, 2.0)),
+        "dq_scale" => values(&|i| random.between(i, 2.0, 8.0)),
+        // From a sink that takes little of a short row's weight, to one that takes much of a long row's.
+        "sinks" => values(&|head| random.between(head, -1.0, 7.0)),
+        name if name.starts_with("cu_seqlens") || name == "page_table" => layout(settings)[name].clone(),
         name => {
             let first = settings.first_operands().find(|&operand| settings.place(operand).name == name);
             operands(settings, spec, first.expect("every other input is listed"))
@@ -135,9 +170,11 @@ fn lengths(settings: AttentionSettings, of_keys: bool) -> Vec<usize> {
         return fractions.iter().map(|fraction| (fraction / longest * tokens as f64).ceil() as usize).collect();
     }
     let (total, mut before, mut used) = (fractions.iter().sum::<f64>(), 0.0, 0);
+    // With `ranks`, each sequence is cut into two chunks for each of them.
+    let unit = if ranks(settings.problem) > 1 { 2 * ranks(settings.problem) } else { 1 };
     let length = |fraction: &f64| {
         before += fraction;
-        let end = (before / total * tokens as f64).round() as usize;
+        let end = (before / total * (tokens / unit) as f64).round() as usize * unit;
         end - std::mem::replace(&mut used, end)
     };
     fractions.iter().map(length).collect()

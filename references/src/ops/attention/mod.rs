@@ -7,6 +7,8 @@
 mod backward;
 mod batches;
 mod bias_gradient;
+mod cache;
+mod cache_copy;
 mod context;
 mod dropout;
 mod error;
@@ -15,14 +17,20 @@ mod forward;
 mod head;
 mod infer;
 mod inputs;
+mod largest_score;
 mod padding;
+mod paging;
 mod panel;
 mod place;
 mod poison;
 mod saved;
 mod settings;
+mod sink_gradient;
 mod tensors;
+mod vectors;
 
+pub use self::cache::Cache;
+pub(super) use self::cache_copy::KV_CACHE_COPY;
 use self::infer::infer_settings;
 pub use self::place::Place;
 pub use self::settings::{AttentionSettings, Format, Operand, Sequence};
@@ -75,6 +83,26 @@ const SHARED: &[Param] = &[
     Param::non_negative("dropout", 0.0, "The chance that a probability is dropped, where `keep` is 0"),
 ];
 
+const SOFTMAX: &[Param] = &[
+    Param::non_negative(
+        "softcap",
+        0.0,
+        "Turns each scaled product `s` into `softcap * tanh(s / softcap)`, before the bias; 0 means no cap",
+    ),
+    Param::choice(
+        "sink",
+        &["none", "off_by_one", "learnable"],
+        "One more logit in each softmax, which has no value: 0, or the head's entry in the input `sinks`. `lse` includes it",
+    ),
+    Param::flag(
+        "gaps",
+        "In `thd`, padding follows each sequence, and `cu_seqlens_q_padded` and `cu_seqlens_kv_padded` say where they start",
+    ),
+];
+const P_SCALE: Param =
+    Param::non_negative("p_scale", 128.0, "With FP8 inputs, multiplies the probabilities before their cast to FP8");
+
+const Q: Slot = Slot::fixed("q", &[F32, F16, BF16, DtypeChoice::E4m3], BF16);
 const O: Slot = Slot { if_narrow: Some(BF16), ..Slot::following("o", WIDE_OR_FP8) };
 const BIAS: Slot = Slot { if_narrow: Some(BF16), ..Slot::following("bias", WIDE) };
 
@@ -87,10 +115,10 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
         second_look: SecondLook::None,
         ..Traits::PLAIN
     },
-    about: "`dropout(softmax(scale * q @ k^T + bias)) @ v`. A query that is padding, or sees no key, gives zeros and any `lse`",
+    about: "`dropout(softmax(scale * q @ k^T + bias)) @ v`. A query that is padding, or sees no key, gives zeros and any `lse`. The dtype key `cache` is for `k` and `v`",
     dims: &["batch", "sq", "sk", "heads", "d"],
-    slots: &[Slot::fixed("q", &[F32, F16, BF16, DtypeChoice::E4m3], BF16), O, BIAS],
-    outputs: &["o", "lse", "keep", "amax"],
+    slots: &[Q, O, BIAS, Slot::following("cache", WIDE_OR_FP8)],
+    outputs: &["o", "lse", "keep", "amax", "max_logit"],
     param_groups: &[
         SHARED,
         &[
@@ -100,14 +128,26 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
                 "Whether `keep` is an input, or is drawn from `rng_state`",
             ),
             Param::flag("inference", "There is no `lse`"),
-            Param::non_negative(
-                "p_scale",
-                128.0,
-                "With FP8 inputs, multiplies the probabilities before their cast to FP8",
-            ),
+            P_SCALE,
             Param::real("o_scale", 0.0, "The value of an FP8 output's `o_scale` input; 0 draws it from 1 to 2"),
             RANKS,
         ],
+        SOFTMAX,
+        &[
+            Param::choice(
+                "max_logit",
+                &["none", "per_query", "per_head"],
+                "Also give the largest score of a visible key, as the optimizer MuonClip needs it",
+            ),
+            Param::integer(
+                "page_size",
+                0,
+                0,
+                1 << 20,
+                "`k` and `v` are pages of this many tokens, and `page_table` lists each sequence's; 0 means no pages",
+            ),
+        ],
+        cache::SIZES,
     ],
     tensors: |problem| AttentionSettings::of(problem).tensors(),
     input: inputs::make,
@@ -119,12 +159,27 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
 pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "attention_bwd",
     traits: Traits { is_backward: true, second_look: SecondLook::OtherModel, ..FORWARD.traits },
-    about: "The gradients of `attention_fwd`. They are judged on `q`, `k`, `v` and `do` alone, so a case file may leave out `o` and `lse`",
-    slots: &[Slot::fixed("q", WIDE, BF16), Slot::following("bias", WIDE)],
-    outputs: &["dq", "dk", "dv", "dqkv", "dkv", "dbias"],
+    about: "The gradients of `attention_fwd`. They are judged on `q`, `k`, `v` and `do` alone, so a case file may leave out `o` and `lse`. With FP8, the dtype key `upstream` is for `do` and `saved` for `o`",
+    slots: &[
+        Q,
+        BIAS,
+        Slot { if_narrow: Some(DtypeChoice::E5m2), ..Slot::following("upstream", WIDE_OR_FP8) },
+        Slot::following("saved", WIDE_OR_FP8),
+        Slot { name: "gradients", ..O },
+    ],
+    outputs: &["dq", "dk", "dv", "dqkv", "dkv", "dbias", "dsinks", "amax"],
     param_groups: &[
         SHARED,
         &[Param::flag("deterministic", "The gradients must have the same bits on every run"), RANKS],
+        SOFTMAX,
+        &[
+            P_SCALE,
+            Param::non_negative(
+                "ds_scale",
+                64.0,
+                "With FP8 inputs, multiplies `scale * ds` before its cast to the dtype of `do`",
+            ),
+        ],
     ],
     reference: backward::compare,
     ..FORWARD

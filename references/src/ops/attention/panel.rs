@@ -22,11 +22,13 @@ pub struct Panel {
 
 impl Panel {
     /// Decodes these rows of the tensor. `flushes` says whether a matrix core may read subnormal values as zero.
+    /// Each value is multiplied by `factor`.
     pub fn new(
         tensor: &Tensor,
         rows: impl ExactSizeIterator<Item = usize> + Clone,
         width: usize,
         flushes: bool,
+        factor: f64,
     ) -> Self {
         let mut values = Matrix::zeros(rows.len(), width);
         let mut finite = Vec::with_capacity(values.rows);
@@ -56,14 +58,15 @@ impl Panel {
             repeats as f64 / values.data.len().saturating_sub(distance).max(1) as f64
         };
         let least_normal = tensor.dtype().format().map_or(0.0, |format| format.least_normal());
-        let flushed = flushes.then(|| values.map(|value| if value.abs() < least_normal { value.abs() } else { 0.0 }));
+        let flushed =
+            flushes.then(|| values.map(|value| if value.abs() < least_normal { (value * factor).abs() } else { 0.0 }));
         Self {
             flushed: flushed.filter(|flushed| flushed.data.iter().any(|&size| size > 0.0)).map(Factor::new),
             repeats_in_token: repeats(1),
             repeats_over_tokens: repeats(width),
             finite,
             special_values,
-            factor: Factor::new(values),
+            factor: Factor::new(if factor == 1.0 { values } else { values.map(|value| value * factor) }),
         }
     }
 

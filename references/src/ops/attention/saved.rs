@@ -21,5 +21,6 @@ pub fn saved(settings: AttentionSettings, inputs: &Tensors, spec: &TensorSpec) -
     for (start, run) in map_blocks(&Context::new(settings, inputs, None), runs).flatten() {
         values[start..start + run.len()].copy_from_slice(&run);
     }
-    Tensor::from_fn(spec.dtype, &spec.shape, |i| values[i])
+    let unit = inputs.get("o_scale_inv").filter(|_| spec.name == "o").map_or(1.0, |scale| scale.value(0));
+    Tensor::from_fn(spec.dtype, &spec.shape, |i| values[i] / unit)
 }

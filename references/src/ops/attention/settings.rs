@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
+use crate::ops::keys::param;
 use crate::ops::ranks::{parts, ranks};
-use crate::{Problem, Tensors, named_enum};
+use crate::{Dtype, Problem, Tensors, named_enum};
 
 pub(super) const PREFIX_SUMS: [&str; 2] = ["cu_seqlens_q", "cu_seqlens_kv"];
+/// With `gaps`, the same sums over the lengths with their padding.
+pub(super) const PADDED_SUMS: [&str; 2] = ["cu_seqlens_q_padded", "cu_seqlens_kv_padded"];
 
 named_enum! {
     pub enum Format as "format" {
@@ -57,12 +60,21 @@ pub struct Sequence {
     pub batch: usize,
     pub queries: Range<usize>,
     pub keys: Range<usize>,
+    /// Its number in the batch.
+    pub index: usize,
+    /// Where the padding after its queries ends, and that after its keys.
+    ends: [usize; 2],
 }
 
 impl Sequence {
     /// The tokens for which this operand has a vector.
     pub(super) fn tokens(&self, operand: Operand) -> Range<usize> {
         if operand.is_on_key_side() { self.keys.clone() } else { self.queries.clone() }
+    }
+
+    /// The tokens after those, which are padding.
+    pub fn padding(&self, operand: Operand) -> Range<usize> {
+        self.tokens(operand).end..self.ends[usize::from(operand.is_on_key_side())]
     }
 }
 
@@ -103,7 +115,25 @@ impl<'a> AttentionSettings<'a> {
     }
 
     pub fn has_lengths(self) -> bool {
-        self.format == Format::Thd || self.problem.choice("lengths") != "full"
+        self.format == Format::Thd || self.problem.choice("lengths") != "full" || self.is_paged()
+    }
+
+    pub fn is_paged(self) -> bool {
+        self.problem.get(param::PAGE_SIZE).is_some_and(|size| size > 0)
+    }
+
+    /// The dtype of an operand. [`Operand::O`] stands for `do` in the backward pass.
+    pub fn dtype(self, operand: Operand) -> Dtype {
+        self.problem.dtype(match (operand, self.backward) {
+            (Operand::K | Operand::V, false) => "cache",
+            (Operand::O, false) => "o",
+            (Operand::O, true) => "upstream",
+            _ => "q",
+        })
+    }
+
+    pub(super) fn softcap(self) -> Option<f64> {
+        Some(self.problem[param::SOFTCAP]).filter(|&cap| cap > 0.0)
     }
 
     pub fn is_fp8(self) -> bool {
@@ -127,19 +157,22 @@ impl<'a> AttentionSettings<'a> {
     }
 
     pub fn sequences(self, inputs: &Tensors) -> Vec<Sequence> {
-        let span = |index: usize, name: &str, tokens: usize| {
-            let Some(sums) = inputs.get(name).filter(|_| self.has_lengths()) else { return 0..tokens };
-            let [start, end] = [index, index + 1].map(|i| sums.value(i) as usize);
-            if self.format == Format::Thd {
-                start.min(tokens)..end.min(tokens)
-            } else {
-                0..end.saturating_sub(start).min(tokens)
+        // A sequence's tokens on one side, and where its padding ends.
+        let span = |index: usize, side: usize, tokens: usize| {
+            let Some(sums) = inputs.get(PREFIX_SUMS[side]).filter(|_| self.has_lengths()) else {
+                return (0..tokens, tokens);
+            };
+            let length = (sums.value(index + 1) - sums.value(index)) as usize;
+            if self.format != Format::Thd {
+                return (0..length.min(tokens), tokens);
             }
+            let places = inputs.get(PADDED_SUMS[side]).unwrap_or(sums);
+            let [start, end] = [index, index + 1].map(|i| tokens.min(places.value(i) as usize));
+            (start..end.min(start + length), end)
         };
-        let sequence = |index: usize| Sequence {
-            batch: index % self.stored_batch(),
-            queries: span(index, PREFIX_SUMS[0], self.sq),
-            keys: span(index, PREFIX_SUMS[1], self.sk),
+        let sequence = |index: usize| {
+            let [(queries, query_end), (keys, key_end)] = [span(index, 0, self.sq), span(index, 1, self.sk)];
+            Sequence { batch: index % self.stored_batch(), queries, keys, index, ends: [query_end, key_end] }
         };
         (0..self.batch).map(sequence).collect()
     }
@@ -158,9 +191,12 @@ impl<'a> AttentionSettings<'a> {
         first as usize..end.clamp(first, keys) as usize
     }
 
-    /// The pieces of a sequence whose results may each be rounded before they are added: two for each rank.
-    pub fn chunks(self, tokens: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        parts(tokens, Some(2 * ranks(self.problem)).filter(|&count| count > 2).unwrap_or(1))
+    /// The pieces of a sequence whose results may each be rounded before they are added: two for each rank. They divide the
+    /// sequence together with its padding, so the last ones may be short or empty.
+    pub fn chunks(self, sequence: &Sequence, operand: Operand) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (tokens, count) = (sequence.tokens(operand).len(), 2 * ranks(self.problem));
+        let parts = parts(tokens + sequence.padding(operand).len(), if count > 2 { count } else { 1 });
+        parts.map(move |part| part.start.min(tokens)..part.end.min(tokens))
     }
 }
 

@@ -11,6 +11,7 @@ use super::stochastic::Roundings;
 use super::{Cast, Direction, Values};
 use crate::budget::{Ball, ColumnSums, Tile, spans};
 use crate::ops::keys::{param, tensor};
+use crate::ops::scaling::Recipe;
 use crate::verdict::Comparison;
 use crate::{Dtype, FloatFormat, Invalid, Role, TensorSpec};
 
@@ -26,11 +27,13 @@ impl Cast<'_> {
 
     /// The output that holds the tensor's amax for this copy of NVFP4 data.
     fn amax_name(&self, direction: Direction) -> &'static str {
-        if self.is_transformed(direction) { tensor::AMAX_T } else { tensor::AMAX }
+        let has_own = direction == Direction::Colwise && self.recipe() == Recipe::Nvfp4ByRow;
+        if has_own || self.is_transformed(direction) { tensor::AMAX_T } else { tensor::AMAX }
     }
 
+    /// The length of a block. A whole line is walked in pieces of 128.
     fn block(&self) -> usize {
-        self.recipe().block().expect("a block recipe")
+        self.recipe().block().expect("a block recipe").min(128)
     }
 }
 
@@ -45,13 +48,20 @@ pub(super) fn tensors(cast: &Cast) -> Result<Vec<TensorSpec>, Invalid> {
             }
         };
         tensors.push(TensorSpec { has_padding: cast.problem[param::SCALE_LAYOUT] != "logical", ..scales });
-        if recipe.is_nvfp4() {
-            if cast.groups().iter().any(|rows| direction.oriented(rows.len(), cast.cols).1 % cast.block() != 0) {
-                let dim = if direction == Direction::Rowwise { "columns" } else { "rows" };
-                return Err(Invalid(format!("`{}` in NVFP4 needs a multiple of 16 {dim}", cast.data(direction))));
-            }
-            let name = cast.amax_name(direction);
-            tensors.extend(tensors.iter().all(|spec| spec.name != name).then(|| cast.per_group(name, Role::Zeroed)));
+        for rows in cast.groups() {
+            let dim = if direction == Direction::Rowwise { "columns" } else { "rows" };
+            recipe.check_length(cast.data(direction), direction.oriented(rows.len(), cast.cols).1, dim)?;
+        }
+        let name = cast.amax_name(direction);
+        if recipe == Recipe::Nvfp4ByRow {
+            tensors.push(TensorSpec::per_row(
+                name,
+                Role::Zeroed,
+                Dtype::F32,
+                direction.oriented(cast.rows, cast.cols).0,
+            ));
+        } else if recipe.is_nvfp4() && tensors.iter().all(|spec| spec.name != name) {
+            tensors.push(cast.per_group(name, Role::Zeroed));
         }
     }
     if cast.problem[param::SCALE_LAYOUT] != "logical" {
@@ -67,7 +77,8 @@ pub(super) fn compare(cast: &Cast, comparison: &Comparison, source: &Source) {
         for &direction in Direction::of(cast.problem) {
             let copy = Copy { cast, own: &own, direction, source };
             let name = cast.amax_name(direction);
-            if cast.recipe().is_nvfp4() && compared_amaxes.last().is_none_or(|(known, _)| *known != name) {
+            let by_line = matches!(cast.recipe(), Recipe::Nvfp4ByRow | Recipe::PerRow);
+            if cast.recipe().is_nvfp4() && !by_line && compared_amaxes.last().is_none_or(|(known, _)| *known != name) {
                 let amaxes = cast
                     .groups()
                     .into_iter()
@@ -80,8 +91,13 @@ pub(super) fn compare(cast: &Cast, comparison: &Comparison, source: &Source) {
                 cast.groups().into_iter().enumerate().zip(GroupScales::all(cast, &own, direction, layout))
             {
                 let tensor = compared_amaxes.last().map_or_else(Amax::default, |(_, amaxes)| amaxes[group]);
+                let mut lines = if by_line { copy.line_amaxes(rows.clone()) } else { Vec::new() };
+                if cast.recipe().is_nvfp4() {
+                    lines.iter_mut().enumerate().for_each(|(line, amax)| *amax = amax.compare(&own, name, line));
+                }
+                let outer = |line: usize| if by_line { lines[line] } else { tensor };
                 let parts =
-                    copy.for_each_patch(rows.clone(), |patch| copy.compare_patch(patch, rows.start, tensor, &scales));
+                    copy.for_each_patch(rows.clone(), |patch| copy.compare_patch(patch, rows.start, &outer, &scales));
                 roundings = parts.into_iter().fold(roundings, Roundings::merge);
                 scales.compare();
             }
@@ -133,8 +149,32 @@ impl Copy<'_> {
         self.for_each_patch(rows, of_patch).into_iter().fold(Amax::default(), Amax::merge)
     }
 
-    /// `first_row` is that of the patch's group.
-    fn compare_patch(&self, patch: &Patch, first_row: usize, tensor: Amax, scales: &GroupScales) -> Roundings {
+    /// The amax of each of this copy's lines, within these rows of the matrix.
+    fn line_amaxes(&self, rows: Range<usize>) -> Vec<Amax> {
+        let of_patch = |patch: &Patch| {
+            let (height, width) = (patch.rows.len(), patch.rows[0].values().len());
+            let mut amaxes = vec![Amax::default(); self.direction.oriented(height, width).0];
+            for (row, col) in (0..height).flat_map(|row| (0..width).map(move |col| (row, col))) {
+                let amax = &mut amaxes[self.direction.oriented(row, col).0];
+                *amax = amax.merge(Amax::of(patch.rows[row].at(col)));
+            }
+            (self.direction.oriented(patch.row - rows.start, patch.col).0, amaxes)
+        };
+        let mut lines = vec![Amax::default(); self.direction.oriented(rows.len(), self.cast.cols).0];
+        for (first, amaxes) in self.for_each_patch(rows.clone(), of_patch) {
+            lines[first..].iter_mut().zip(amaxes).for_each(|(line, amax)| *line = line.merge(amax));
+        }
+        lines
+    }
+
+    /// `first_row` is that of the patch's group. `outer` gives the amax that all blocks of a line share.
+    fn compare_patch(
+        &self,
+        patch: &Patch,
+        first_row: usize,
+        outer: &dyn Fn(usize) -> Amax,
+        scales: &GroupScales,
+    ) -> Roundings {
         let Self { cast, direction, .. } = *self;
         let (height, width) = (patch.rows.len(), patch.rows[0].values().len());
         // The rows and columns of the patch that share an amax, and those that share a stored scale.
@@ -157,7 +197,8 @@ impl Copy<'_> {
         let rule = |(row, col): (usize, usize)| {
             // All lines of a square block must have the scale of its first.
             let (line, along) = in_group(row - row % shared.0, col - col % shared.1);
-            block_scale(cast, amaxes[cell(shared, row, col)], tensor, scales.returned(line, along))
+            let own = if cast.recipe() == Recipe::PerRow { outer(line) } else { amaxes[cell(shared, row, col)] };
+            block_scale(cast, own, outer(line), scales.returned(line, along))
         };
         let blocks: Vec<BlockScale> = corners.clone().map(rule).collect();
         scales.expect(

@@ -1,6 +1,6 @@
 //! The last stage of every op that can quantize: scale, cast, the column-wise copy, amax and dbias.
 
-mod block_rule;
+pub(super) mod block_rule;
 mod blocks;
 mod group_scales;
 pub(super) mod per_tensor;
@@ -8,26 +8,46 @@ mod stochastic;
 
 use std::ops::Range;
 
-use super::matrix_dims;
 use super::scaling::{Recipe, ScaleGrid, groups};
+use super::{matrix_dims, refuse_any};
 use crate::budget::{Ball, ColumnSums, Tile, for_bands, reduce_bands, spans};
 use crate::fill::Random;
 use crate::ops::keys::{param, tensor};
 use crate::verdict::Comparison;
 use crate::{Dtype, Invalid, Param, Problem, Role, Tensor, TensorSpec, Tensors};
 
+pub(super) const POW2: Param = param::POW2.declare("Round a computed f32 scale down to a power of two");
+pub(super) const AMAX_EPSILON: Param =
+    param::AMAX_EPSILON.declare_non_negative(0.0, "A floor on the amax that an f32 scale is computed from");
 pub(super) const PARAMS: &[Param] = &[
     param::RECIPE.declare(
-        &["delayed", "current", "block_1x128", "block_128x128", "mxfp8", "nvfp4", "nvfp4_2d"],
+        &[
+            "delayed",
+            "current",
+            "block_1x128",
+            "block_128x128",
+            "mxfp8",
+            "nvfp4",
+            "nvfp4_2d",
+            "mxfp4",
+            "mxfp8_2d",
+            "nvfp4_by_row",
+            "nvfp4_fnuz",
+            "per_row",
+        ],
         "How a quantized output is scaled",
     ),
     param::DIRECTION.declare(&["rowwise", "both", "colwise"], "Write the output, its transposed copy, or both"),
-    param::POW2.declare("Round a computed f32 scale down to a power of two"),
-    param::AMAX_EPSILON.declare_non_negative(0.0, "A floor on the amax that an f32 scale is computed from"),
+    POW2,
+    AMAX_EPSILON,
     param::SCALE.declare(0.0, "The value of the delayed recipe's `scale` input; 0 draws it from 1 to 2"),
     param::SCALE_LAYOUT.declare(
         &["logical", "padded", "swizzled", "any"],
-        "How MXFP8 and NVFP4 scales are stored; `any` leaves padded or swizzled to the backend",
+        "How MX and NVFP4 scales are stored; `any` leaves padded or swizzled to the backend",
+    ),
+    param::SCALE_ROUNDING.declare(
+        &["usual", "ceil", "floor", "even"],
+        "How an MX scale follows from its block's amax. `usual` is `ceil` for MXFP8, and for MXFP4 the OCP's `floor`",
     ),
 ];
 
@@ -134,6 +154,10 @@ impl<'a> Cast<'a> {
             return Err(Invalid(format!("`{}` needs an FP8 `{}`, not {}", param.name, names.rowwise, self.dtype())));
         }
         self.recipe().check(problem, names.rowwise, self.dtype())?;
+        refuse_any([(
+            problem[param::SCALE_ROUNDING] != "usual" && !self.recipe().is_mx(),
+            "`scale_rounding` is for the MX recipes",
+        )])?;
         tensors.extend(Direction::of(problem).iter().map(|direction| match direction {
             Direction::Rowwise => TensorSpec::matrix(names.rowwise, Role::Out, self.dtype(), rows, cols),
             Direction::Colwise => TensorSpec::transpose_of(names.colwise, self.dtype(), rows, cols),
@@ -170,13 +194,18 @@ impl<'a> Cast<'a> {
             per_tensor::compare(self, inputs, comparison, &source);
         }
         if !comparison.checker(&[tensor::DBIAS]).is_idle() {
-            let band = |rows: Range<usize>| {
-                let mut sums = ColumnSums::new(self.rows, self.cols);
-                rows.for_each(|row| spans(0..self.cols).for_each(|(col, len)| sums.add(col, &source(row, col, len))));
-                sums
+            let sums_of = |group: Range<usize>| {
+                let band = |rows: Range<usize>| {
+                    let mut sums = ColumnSums::new(group.len(), self.cols);
+                    rows.for_each(|row| {
+                        spans(0..self.cols).for_each(|(col, len)| sums.add(col, &source(row, col, len)))
+                    });
+                    sums
+                };
+                reduce_bands(group.clone(), self.cols, &band, &ColumnSums::merge)
             };
-            let sums = reduce_bands(0..self.rows, self.cols, &band, &ColumnSums::merge);
-            comparison.expect(tensor::DBIAS, self.cols, |col| sums.total(col));
+            let sums: Vec<_> = self.groups().into_iter().map(sums_of).collect();
+            comparison.expect(tensor::DBIAS, sums.len() * self.cols, |i| sums[i / self.cols].total(i % self.cols));
         }
     }
 
@@ -193,10 +222,8 @@ impl<'a> Cast<'a> {
     fn before_block_cast(&self, values: Tile) -> Tile {
         let format = self.problem.dtype(tensor::X).format().expect("inputs are floats");
         match self.values {
-            Values::Activations if self.recipe() == Recipe::Mxfp8 => values.map(|value| value.rounded_to(format)),
-            Values::Other if self.recipe() == Recipe::Mxfp8 => {
-                values.map(|value| Ball::hull(value, value.rounded_to(format)))
-            }
+            Values::Activations if self.recipe().is_mx() => values.map(|value| value.rounded_to(format)),
+            Values::Other if self.recipe().is_mx() => values.map(|value| Ball::hull(value, value.rounded_to(format))),
             _ => values,
         }
     }

@@ -9,7 +9,7 @@ use crate::ops::keys::{param, tensor};
 use crate::ops::scaling::Recipe;
 use crate::simd::{fold_lanes, greater, vectorised};
 use crate::verdict::Comparison;
-use crate::{Dtype, Fp8Flavour, Tensors};
+use crate::{Dtype, Fp8Flavour, Problem, Tensors};
 
 /// The least and the most that the largest magnitude can be. NaNs do not count.
 #[derive(Clone, Copy, Default)]
@@ -81,7 +81,9 @@ pub(super) fn compare(cast: &Cast, inputs: &Tensors, comparison: &Comparison, so
         let amax = reduce_bands(rows.clone(), cast.cols, &band, &Amax::merge);
         let scales: Vec<_> = comparison
             .per_candidate()
-            .map(|own| scale_range(cast, amax.compare(&own, tensor::AMAX, group), f32::MAX.into()))
+            .map(|own| {
+                scale_range(cast.problem, cast.dtype(), amax.compare(&own, tensor::AMAX, group), f32::MAX.into())
+            })
             .collect();
         // A fused op's amax is itself rounded, so candidates may differ in their scales.
         if scales.iter().all(|&scale| scale == scales[0]) {
@@ -93,16 +95,16 @@ pub(super) fn compare(cast: &Cast, inputs: &Tensors, comparison: &Comparison, so
 }
 
 /// Every scale that maps such an amax to the format's maximum. `cap` replaces one that overflows.
-pub(super) fn scale_range(cast: &Cast, amax: Amax, cap: f64) -> Ball {
-    let floor = in_f32(cast.problem[param::AMAX_EPSILON]);
+pub fn scale_range(problem: &Problem, dtype: Dtype, amax: Amax, cap: f64) -> Ball {
+    let floor = in_f32(problem[param::AMAX_EPSILON]);
     let [low, high] = [amax.low, amax.high].map(|amax| in_f32(amax).max(floor));
     let scale = |amax: f64| {
         if amax == 0.0 || amax.is_infinite() {
             return 1.0;
         }
-        let scale = in_f32(cast.dtype().max_value() / amax);
+        let scale = in_f32(dtype.max_value() / amax);
         let scale = if scale.is_infinite() { cap } else { scale } as f32;
-        if cast.problem[param::POW2] { f32::from_bits(scale.to_bits() & 0xFF80_0000) } else { scale }.into()
+        if problem[param::POW2] { f32::from_bits(scale.to_bits() & 0xFF80_0000) } else { scale }.into()
     };
     // The rule jumps to 1 at both ends.
     Ball::hull(Ball::exact(scale(high)), Ball::exact(scale(low)))

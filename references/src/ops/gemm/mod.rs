@@ -6,7 +6,9 @@ mod settings;
 mod sums;
 
 pub use self::settings::{Epilogue, GemmSettings, GroupProduct, Side};
-use super::scaling::{GROUPS, NVFP4_RANGE, STORED_LAYOUT, STORED_RECIPE, groups_input, infer_groups};
+use super::scaling::{
+    GROUPS, ON_DEVICE, Recipe, STORED_LAYOUT, STORED_RECIPE, ScaleGrid, ScaleLayout, groups_input, infer_groups,
+};
 use super::{ANY_FLOAT, BF16, BuiltIn, FAST_MATH, Traits, WIDE_OR_FP8, cast, required};
 use crate::fill::Random;
 use crate::number::pow2;
@@ -25,6 +27,9 @@ const PRODUCT: &[Param] = &[
     STORED_LAYOUT,
 ];
 
+const EPILOGUE: Param = param::EPILOGUE
+    .declare(&["none", "bias", "gelu", "bias_gelu", "dbias", "dgelu", "dgelu_dbias"], "What follows the product");
+
 pub(super) const GEMM: BuiltIn = BuiltIn {
     name: "gemm",
     traits: Traits::PLAIN,
@@ -39,10 +44,7 @@ pub(super) const GEMM: BuiltIn = BuiltIn {
     param_groups: &[
         PRODUCT,
         &[
-            param::EPILOGUE.declare(
-                &["none", "bias", "gelu", "bias_gelu", "dbias", "dgelu", "dgelu_dbias"],
-                "What follows the product",
-            ),
+            EPILOGUE,
             FAST_MATH,
             param::D_SCALE.declare(0.0, "The value of an FP8 output's `d_scale` input; 0 draws it from 1 to 2"),
         ],
@@ -62,11 +64,11 @@ pub(super) const GROUPED_GEMM: BuiltIn = BuiltIn {
         Slot::following(tensor::B, ANY_FLOAT),
         Slot { if_narrow: Some(BF16), ..Slot::following(tensor::D, super::WIDE) },
     ],
-    outputs: &[tensor::D],
+    outputs: &[tensor::D, tensor::AUX, tensor::DBIAS],
     param_groups: &[
         &[GROUPS, param::SPLIT.declare(&["m", "k"], "The dimension that the groups divide")],
         PRODUCT,
-        &[param::EPILOGUE.declare(&["none", "bias"], "What follows the product")],
+        &[EPILOGUE, FAST_MATH, ON_DEVICE],
     ],
     infer_settings: |problem, tensors| {
         infer_groups(problem, tensors)?;
@@ -108,7 +110,14 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
         let scale = |i| if exact { pow2(i as i32 % 2) } else { random.between(i, 0.25, 1.0) };
         Tensor::from_fn(spec.dtype, &spec.shape, |i| unit * scale(i))
     };
-    let scales = |side| settings.grid(side).map_or_else(|| per_tensor(1.0), |grid| grid.draw(problem, spec));
+    let scales = |side| match settings.grid(side) {
+        None => per_tensor(1.0),
+        // The groups' scales lie back to back with no padding, and so can be drawn as one line.
+        Some(_) if settings.has_scales_by_group() => {
+            ScaleGrid::new(Recipe::Mxfp8, ScaleLayout::Logical, 1, 32 * spec.elements()).draw(problem, spec)
+        }
+        Some(grid) => grid.draw(problem, spec),
+    };
     match spec.name {
         tensor::A if exact => thinned(problem, &problem.draw(spec, Fill::Integers)),
         tensor::A => problem.draw(spec, problem.fill),
@@ -119,7 +128,7 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
         tensor::D_SCALE => cast::scale_input(problem, spec),
         tensor::A_SCALE_INV => scales(Side::A),
         tensor::B_SCALE_INV => scales(Side::B),
-        tensor::A_AMAX | tensor::B_AMAX => per_tensor(NVFP4_RANGE),
+        tensor::A_AMAX | tensor::B_AMAX => per_tensor(settings.recipe.nvfp4_range()),
         name => unreachable!("a GEMM has no input `{name}`"),
     }
 }

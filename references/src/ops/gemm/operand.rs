@@ -26,7 +26,8 @@ pub struct Operand<'a> {
     settings: GemmSettings<'a>,
     k_major: bool,
     data: Tensor,
-    scales: Option<(&'a Tensor, ScaleGrid)>,
+    /// The block scales, and for each group where its grid starts.
+    scales: Option<(&'a Tensor, Vec<(usize, ScaleGrid)>)>,
 }
 
 impl<'a> Operand<'a> {
@@ -42,7 +43,10 @@ impl<'a> Operand<'a> {
             settings,
             k_major: settings.is_k_major(side),
             data,
-            scales: settings.grid(side).map(|grid| (&inputs[side.scales()], grid)),
+            scales: settings.grid(side).map(|_| {
+                let grids = settings.group_products().into_iter().filter_map(|group| settings.group_grid(side, &group));
+                (&inputs[side.scales()], grids.collect())
+            }),
         }
     }
 
@@ -55,9 +59,10 @@ impl<'a> Operand<'a> {
         let start = if self.k_major { stacked_line } else { line * settings.copies(side) + copy } * settings.k;
         self.data.prefetch(start + k + 4 * settings.k, values.len());
         self.data.decode(start + k, values);
-        if let (Some((scales, grid)), Some(block)) = (self.scales, settings.recipe.block()) {
-            for (values, k) in values.chunks_mut(block).zip((k..).step_by(block)) {
-                let scale = scales.value(grid.offset_for(stacked_line, k));
+        if let (Some((scales, grids)), Some(block)) = (&self.scales, settings.recipe.block()) {
+            let (first, grid) = grids[group.index];
+            for (values, k) in values.chunks_mut(block).zip((k - group.depth.start..).step_by(block)) {
+                let scale = scales.value(first + grid.offset_for(stacked_line, k));
                 values.iter_mut().for_each(|value| *value *= scale);
             }
         }

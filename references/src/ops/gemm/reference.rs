@@ -7,11 +7,11 @@ use rayon::prelude::*;
 use super::operand::{Moments, Operand};
 use super::sums::{Block, Extras};
 use super::{Epilogue, GemmSettings, GroupProduct, Side};
-use crate::budget::{Accumulation, Ball, ColumnSums, Line, NoisyTile, Sum, TILE, Tile};
+use crate::budget::{Accumulation, Ball, ColumnSums, Line, NoisyTile, Sum, TILE, Tile, spans};
 use crate::ops::activation::Activation;
 use crate::ops::cast::per_tensor::{Amax, reciprocal, scaled};
 use crate::ops::keys::{param, tensor};
-use crate::ops::scaling::{NVFP4_RANGE, Recipe};
+use crate::ops::scaling::Recipe;
 use crate::verdict::{Checker, Comparison};
 use crate::{Dtype, Precision, Problem, Tensors};
 
@@ -49,14 +49,20 @@ pub(super) fn compare(problem: &Problem, inputs: &Tensors, comparison: &Comparis
         }
         if settings.epilogue == Epilogue::BiasGradient {
             let row_sum = |row| {
-                Sum::over(settings.k, |k, len| Tile::exact(len, |values| operands[0].read(group, row, k, values)))
-                    .total()
+                let terms =
+                    |k, len| Tile::exact(len, |values| operands[0].read(group, row, group.depth.start + k, values));
+                Sum::over(group.depth.len(), terms).total() * product.tensor_scale(Side::A, row)
             };
-            let sums: Vec<_> =
-                (0..settings.m).into_par_iter().map(|row| row_sum(row) * product.tensor_scale(Side::A)).collect();
-            comparison.expect(tensor::DBIAS, settings.m, |row| sums[row]);
+            let sums: Vec<_> = group.rows.clone().into_par_iter().map(row_sum).collect();
+            expect_from(comparison, tensor::DBIAS, group.d_row, sums.len(), |row| sums[row]);
         }
     }
+}
+
+/// Compares the `len` elements of an output that belong to one group.
+fn expect_from(comparison: &Comparison, name: &str, first: usize, len: usize, expected: impl Fn(usize) -> Ball) {
+    let mut checker = comparison.checker(&[name]);
+    spans(0..len).for_each(|(start, len)| checker.expect(first + start, &Tile::from_fn(len, |i| expected(start + i))));
 }
 
 fn pieces(range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
@@ -81,10 +87,12 @@ struct Totals {
 }
 
 impl Product<'_> {
-    /// The factor of a whole operand.
-    fn tensor_scale(&self, side: Side) -> Ball {
+    /// The factor of a whole operand. Under `nvfp4_by_row`, each row of `a` has its own.
+    fn tensor_scale(&self, side: Side, row: usize) -> Ball {
+        let recipe = self.settings.recipe;
+        let line = if (recipe, side) == (Recipe::Nvfp4ByRow, Side::A) { row } else { 0 };
         match self.inputs.get(side.scales()) {
-            _ if self.settings.recipe.is_nvfp4() => Ball::exact(self.inputs[side.amax()].value(0)) / NVFP4_RANGE,
+            _ if recipe.is_nvfp4() => Ball::exact(self.inputs[side.amax()].value(line)) / recipe.nvfp4_range(),
             Some(scales) if self.settings.recipe.block().is_none() => Ball::exact(scales.value(self.group.index)),
             _ => Ball::exact(1.0),
         }
@@ -103,7 +111,8 @@ impl Product<'_> {
             (_, Recipe::Mxfp8) => &["mxfp8", "bf16"],
             _ => &["fp8", "bf16"],
         };
-        let splits = classes.contains(&"fp8") && (problem[param::SPLIT_ACCUMULATOR] || recipe.block().is_some());
+        let splits = classes.contains(&"fp8")
+            && (problem[param::SPLIT_ACCUMULATOR] || (recipe.block().is_some() && recipe != Recipe::PerRow));
         let length = self.group.depth.len();
         Accumulation {
             length,
@@ -144,10 +153,12 @@ impl Product<'_> {
         let (&Self { settings, inputs, group, .. }, cols, len) = (self, &block.cols, block.cols.len());
         let (accumulation, epilogue, dtype) =
             (self.accumulation(own.precision()), settings.epilogue, settings.problem.dtype(tensor::D));
-        let factor = number(settings.problem[param::ALPHA]) * self.tensor_scale(Side::A) * self.tensor_scale(Side::B);
+        let alpha = number(settings.problem[param::ALPHA]);
+        let factor_of = |row| alpha * self.tensor_scale(Side::A, row) * self.tensor_scale(Side::B, row);
+        let common_factor = (settings.recipe != Recipe::Nvfp4ByRow).then(|| factor_of(0));
         let (mut d, mut aux, beta) = (own.checker(&[tensor::D]), own.checker(&[tensor::AUX]), number(settings.beta()));
-        let sums =
-            (epilogue == Epilogue::GeluAndBiasGradient).then(|| [(); 2].map(|()| ColumnSums::new(settings.m, len)));
+        let sums = (epilogue == Epilogue::GeluAndBiasGradient)
+            .then(|| [(); 2].map(|()| ColumnSums::new(group.rows.len(), len)));
         let narrowed = own.narrowing(settings.side_dtype());
         let mut totals = Totals { amax: Amax::default(), first_col: cols.start, sums };
 
@@ -166,6 +177,7 @@ impl Product<'_> {
         for row in rows.clone() {
             let (a, b) = (self.lines[0][row - group.rows.start], &self.lines[1][cols.clone()]);
             let (start, sums) = ((group.d_row + row - group.rows.start) * settings.n + cols.start, block.totals(row));
+            let factor = common_factor.unwrap_or_else(|| factor_of(row));
             let c = (beta.value != 0.0).then(|| inputs[tensor::C].tile(start, len).map(|c| c * beta));
             let linear = |extras: &Extras| {
                 let dot = extras.dots(&sums);
@@ -240,10 +252,11 @@ impl Product<'_> {
             *strip = strip.take().into_iter().chain(sums).reduce(|[a, b], [c, d]| [a.merge(c), b.merge(d)]);
         }
         // Libraries sum `d` either before or after they round it.
-        own.expect(tensor::DBIAS, self.settings.n, |col| {
+        let first = self.group.index * self.settings.n;
+        expect_from(own, tensor::DBIAS, first, self.settings.n, |col| {
             let Some(sums) = &strips[col / TILE] else { return Ball::exact(0.0) };
             let [unrounded, stored] = sums.each_ref().map(|sums| sums.total(col % TILE));
-            let excess = |sum: Ball| (dbias.value(col) - sum.value).abs() - sum.radius;
+            let excess = |sum: Ball| (dbias.value(first + col) - sum.value).abs() - sum.radius;
             if excess(unrounded) > excess(stored).max(0.0) { stored } else { unrounded }
         });
     }

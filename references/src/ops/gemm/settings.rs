@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::ops::keys::{dim, param, tensor};
+use crate::ops::refuse_any;
 use crate::ops::scaling::{Recipe, ScaleGrid, groups, groups_spec};
 use crate::{Dim, Dtype, Invalid, Problem, Role, TensorSpec, named_enum};
 
@@ -67,6 +68,8 @@ pub struct GroupProduct {
     pub b_copy: usize,
     /// Where its rows start in `d`.
     pub d_row: usize,
+    /// With groups along k, the blocks that the earlier groups have in each line.
+    blocks_before: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -91,9 +94,22 @@ impl<'a> GemmSettings<'a> {
 
     pub fn group_products(&self) -> Vec<GroupProduct> {
         let by_k = self.split == Some(dim::K);
+        let mut blocks = 0;
         let group = |(index, range): (usize, Range<usize>)| match by_k {
-            true => GroupProduct { index, rows: 0..self.m, depth: range, b_copy: 0, d_row: index * self.m },
-            false => GroupProduct { index, d_row: range.start, rows: range, depth: 0..self.k, b_copy: index },
+            true => {
+                let own = self.recipe.block().map_or(0, |block| range.len().div_ceil(block));
+                blocks += own;
+                let (d_row, blocks_before) = (index * self.m, blocks - own);
+                GroupProduct { index, rows: 0..self.m, depth: range, b_copy: 0, d_row, blocks_before }
+            }
+            false => GroupProduct {
+                index,
+                d_row: range.start,
+                rows: range,
+                depth: 0..self.k,
+                b_copy: index,
+                blocks_before: 0,
+            },
         };
         groups(self.problem, if by_k { self.k } else { self.m }).into_iter().enumerate().map(group).collect()
     }
@@ -119,8 +135,23 @@ impl<'a> GemmSettings<'a> {
 
     /// An operand's block scales, with a line for each of its lines in all its copies.
     pub fn grid(&self, side: Side) -> Option<ScaleGrid> {
+        self.grid_of_depth(side, self.k)
+    }
+
+    fn grid_of_depth(&self, side: Side, depth: usize) -> Option<ScaleGrid> {
         let recipe = if self.recipe == Recipe::Block2d && side == Side::A { Recipe::Block1d } else { self.recipe };
-        recipe.block().map(|_| ScaleGrid::stated(self.problem, recipe, self.copies(side) * self.lines(side), self.k))
+        recipe.block().map(|_| ScaleGrid::stated(self.problem, recipe, self.copies(side) * self.lines(side), depth))
+    }
+
+    /// Whether groups along k each have a grid of block scales of their own. These lie back to back, as `grouped_quantize`
+    /// writes those of its column-wise copy.
+    pub fn has_scales_by_group(&self) -> bool {
+        self.split == Some(dim::K) && self.group_count() > 1 && self.recipe.block().is_some()
+    }
+
+    /// Where the grid that holds a group's block scales starts, and that grid. Its blocks count from the group's first k.
+    pub fn group_grid(&self, side: Side, group: &GroupProduct) -> Option<(usize, ScaleGrid)> {
+        self.grid_of_depth(side, group.depth.len()).map(|grid| (grid.lines * group.blocks_before, grid))
     }
 
     /// Frameworks allow TF32 for a whole program, and it means nothing to other operands.
@@ -143,25 +174,35 @@ impl<'a> GemmSettings<'a> {
         let [a, b, d] = [tensor::A, tensor::B, tensor::D].map(|slot| problem.dtype(slot));
         self.recipe.check(problem, tensor::A, a)?;
         let odd_rows = [Side::A, Side::B].iter().any(|&side| !self.is_k_major(side) && self.lines(side) % 2 == 1);
-        let plain_groups = matches!(self.recipe, Recipe::Delayed | Recipe::Block1d | Recipe::Mxfp8);
+        let plain_groups =
+            matches!(self.recipe, Recipe::Delayed | Recipe::Block1d | Recipe::Mxfp8 | Recipe::Mxfp4 | Recipe::PerRow)
+                || (self.recipe == Recipe::Block2d && self.split == Some(dim::M) && self.n.is_multiple_of(128));
+        let odd_depth = |block| self.group_products().iter().any(|group| !group.depth.len().is_multiple_of(block));
         let objections = [
             (a != b && (a.bits(), b.bits()) != (8, 8), "`a` and `b` must have one dtype, or both be FP8"),
             (
                 self.recipe.is_nvfp4() && (!self.k.is_multiple_of(16) || odd_rows),
                 "NVFP4 needs k in multiples of 16, and even stored rows",
             ),
+            (
+                self.recipe == Recipe::Mxfp4 && (odd_depth(32) || odd_rows),
+                "MXFP4 needs k in multiples of 32, and even stored rows",
+            ),
+            (
+                a == Dtype::E2m1 && self.split == Some(dim::M) && problem[param::TRANS_A],
+                "groups along m take an FP4 `a` only with k along its rows",
+            ),
             (problem[param::ACCUMULATE] && d.bits() == 8, "an FP8 `d` cannot accumulate"),
             (
                 self.epilogue == Epilogue::BiasGradient && self.recipe.block().is_some(),
                 "the `dbias` epilogue takes no block scales",
             ),
-            (self.split == Some(dim::K) && self.recipe.block().is_some(), "groups along k take no block scales"),
             (
                 self.split.is_some() && (!plain_groups || problem[param::SCALE_LAYOUT] != "logical"),
-                "groups take the recipes tensor, block_1x128 and mxfp8, with logical scales",
+                "groups take logical scales and no NVFP4, and block_128x128 only along m with n in multiples of 128",
             ),
         ];
-        objections.into_iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, why)| Err(Invalid(why.to_owned())))
+        refuse_any(objections)
     }
 
     pub(super) fn tensors(&self) -> Result<Vec<TensorSpec>, Invalid> {
@@ -174,12 +215,20 @@ impl<'a> GemmSettings<'a> {
             let (rows, cols) = if self.is_k_major(side) { (lines, k) } else { (k, lines) };
             tensors.push(TensorSpec::matrix(side.name(), Role::In, dtype, copies * rows, cols));
             match self.grid(side) {
+                Some(_) if self.has_scales_by_group() => {
+                    let grids = self.group_products().into_iter().filter_map(|group| self.group_grid(side, &group));
+                    let len = grids.map(|(_, grid)| grid.stored_len()).sum();
+                    tensors.push(TensorSpec::flat(side.scales(), Role::In, self.recipe.scale_dtype(), len));
+                }
                 Some(grid) => tensors.push(grid.spec(side.scales(), Role::In, self.recipe.scale_dtype())),
                 None => tensors.extend(
                     (dtype.bits() == 8).then(|| TensorSpec::per_group(side.scales(), Role::In, count).optional()),
                 ),
             }
-            tensors.extend(self.recipe.is_nvfp4().then(|| TensorSpec::scalar(side.amax(), Role::In)));
+            tensors.extend(match (self.recipe, side) {
+                (Recipe::Nvfp4ByRow, Side::A) => Some(TensorSpec::per_row(side.amax(), Role::In, Dtype::F32, m)),
+                _ => self.recipe.is_nvfp4().then(|| TensorSpec::scalar(side.amax(), Role::In)),
+            });
         }
 
         let rows = if self.split == Some(dim::K) { count * m } else { m };
@@ -198,10 +247,10 @@ impl<'a> GemmSettings<'a> {
                 tensors.push(like_d(tensor::AUX, Role::Out, side_dtype).side().summing([a_terms, b_terms]))
             }
             Epilogue::BiasGradient => {
-                tensors.push(TensorSpec::per_row(tensor::DBIAS, Role::Out, side_dtype, m).summing([a_terms]))
+                tensors.push(TensorSpec::per_row(tensor::DBIAS, Role::Out, side_dtype, rows).summing([a_terms]))
             }
             Epilogue::GeluAndBiasGradient => {
-                tensors.push(TensorSpec::per_column(tensor::DBIAS, Role::Out, side_dtype, n))
+                tensors.push(TensorSpec::per_column(tensor::DBIAS, Role::Out, side_dtype, count * n))
             }
             _ => {}
         }

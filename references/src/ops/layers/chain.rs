@@ -70,12 +70,15 @@ impl Value {
 }
 
 type Pairs<'a> = &'a [(&'static str, &'static str)];
+type Params<'a> = &'a [(&'static str, &'a str)];
 
 pub struct Chain<'a> {
     layer: &'a Problem,
     pub backward: bool,
     /// `None` where the operands are not quantized.
     recipe: Option<&'static str>,
+    /// For a layer of experts, the rows that each of them takes. Each has a weight of its own, and these are stacked by rows.
+    groups: Option<&'static [usize]>,
     pub stages: Vec<Stage>,
 }
 
@@ -83,8 +86,8 @@ impl<'a> Chain<'a> {
     pub fn new(layer: &'a Problem) -> Result<Self, Invalid> {
         let (operands, recipe) = (layer.dtype(tensor::OPERANDS), layer[param::RECIPE]);
         let objection = match operands.bits() {
-            4 | 8 if (operands == Dtype::E2m1) != (recipe == "nvfp4") => {
-                "the recipe nvfp4 takes e2m1 `operands`, and the others FP8"
+            4 | 8 if (operands == Dtype::E2m1) != recipe.ends_with("fp4") => {
+                "the recipes nvfp4 and mxfp4 take e2m1 `operands`, and the others FP8"
             }
             4 if layer.is_on(param::HYBRID) => "`hybrid` needs FP8 `operands`",
             4 | 8 => "",
@@ -99,6 +102,7 @@ impl<'a> Chain<'a> {
             layer,
             backward: layer.op.traits().is_backward,
             recipe: (operands.bits() <= 8).then_some(recipe),
+            groups: layer.get(param::GROUPS),
             stages: Vec::new(),
         })
     }
@@ -107,7 +111,7 @@ impl<'a> Chain<'a> {
     pub fn block(&self) -> usize {
         match self.recipe {
             Some("block") => 128,
-            Some("mxfp8") => 32,
+            Some("mxfp8" | "mxfp4") => 32,
             Some("nvfp4") => 16,
             _ => 1,
         }
@@ -119,12 +123,12 @@ impl<'a> Chain<'a> {
         hybrid.map_or(operands, |flavour| DtypeChoice::E5m2.resolve(flavour))
     }
 
-    fn push(
+    pub fn push(
         &mut self,
         op: &str,
         shape: &[usize],
         dtypes: &[Dtype],
-        params: Pairs,
+        params: Params,
         sharded_by: Option<Dim>,
         names: Pairs,
     ) -> Result<(), Invalid> {
@@ -148,7 +152,13 @@ impl<'a> Chain<'a> {
 
     /// An op that ends in the cast of `value`.
     fn cast(&mut self, value: Value, op: &str, params: Pairs, names: Pairs) -> Result<(), Invalid> {
-        let mut params = params.to_vec();
+        // A weight's groups are its experts.
+        let (mut shape, mut groups) = (value.shape, (self.groups.map(listed), "groups"));
+        if let Some(experts) = self.groups.map(<[_]>::len).filter(|_| value.kind == Kind::Weight) {
+            (groups, shape[0]) = ((Some(listed(&vec![shape[0]; experts])), "weight_groups"), experts * shape[0]);
+        }
+        let (op, mut params) = (if groups.0.is_some() { "grouped_quantize" } else { op }, params.to_vec());
+        params.extend(groups.0.as_deref().map(|sizes| ("groups", sizes)));
         params.extend(self.backward.then_some(("direction", "both")));
         match (self.recipe.expect("the operands are narrow"), value.kind) {
             ("block", Kind::Weight) => params.extend([("recipe", "block_128x128"), ("pow2", "true")]),
@@ -164,10 +174,11 @@ impl<'a> Chain<'a> {
         let Names { scale, data, scale_inv, amax, .. } = value.names;
         let own = ["scale", "y", "y_t", "scale_inv", "scale_inv_t", "amax", "amax_t", "rng_state"];
         let outer = [scale, data[0], data[1], scale_inv[0], scale_inv[1], amax[0], amax[1], "rng_state"];
-        let names: Vec<_> = own.into_iter().zip(outer).chain(names.iter().copied()).collect();
+        let names: Vec<_> =
+            own.into_iter().zip(outer).chain(names.iter().copied()).chain([("groups", groups.1)]).collect();
         let dtype = |slot: &crate::Slot| if slot.name == "y" { self.dtype(value) } else { self.layer.dtype(tensor::X) };
         let dtypes: Vec<_> = ops::find(op)?.slots().iter().map(dtype).collect();
-        self.push(op, &value.shape, &dtypes, &params, value.sharded_by, &names)
+        self.push(op, &shape, &dtypes, &params, value.sharded_by, &names)
     }
 
     /// Quantizes a value if the operands are narrow, and then sums its columns into `dbias`.
@@ -180,7 +191,7 @@ impl<'a> Chain<'a> {
 
     /// An op whose `y` is `value`. Two recipes fuse the cast into it, and the others need a pass of their own.
     pub fn produce(&mut self, value: Value, op: &str, params: Pairs, names: Pairs) -> Result<(), Invalid> {
-        if matches!(self.recipe, Some("delayed" | "mxfp8")) {
+        if matches!(self.recipe, Some("delayed" | "mxfp8")) && self.groups.is_none() {
             return self.cast(value, op, params, names);
         }
         self.plain(value, op, params, &[names, &[("y", value.names.plain)]].concat())?;
@@ -193,22 +204,27 @@ impl<'a> Chain<'a> {
         output: &'static str,
         x: Value,
         weight: Value,
-        bias: &'static str,
+        bias: Option<&'static str>,
     ) -> Result<(), Invalid> {
-        self.gemm(output, [x, weight], Some(("bias", bias)))
+        self.gemm(output, [x, weight], bias.map(|bias| ("bias", bias)))
     }
 
-    /// The three gradients of [`Self::product`].
+    /// The gradients of [`Self::product`].
     pub fn gradients(
         &mut self,
         dy: Value,
         x: Value,
         weight: Value,
-        [dx, dweight, dbias]: [&'static str; 3],
+        [dx, dweight]: [&'static str; 2],
+        dbias: Option<&'static str>,
     ) -> Result<(), Invalid> {
-        self.quantize(dy, Some(dbias))?;
+        self.quantize(dy, dbias)?;
         self.gemm(dx, [dy, weight.turned()], None)?;
-        self.gemm(dweight, [dy.turned(), x.turned()], self.recipe.is_none().then_some(("dbias", dbias)))
+        self.gemm(
+            dweight,
+            [dy.turned(), x.turned()],
+            dbias.filter(|_| self.recipe.is_none()).map(|dbias| ("dbias", dbias)),
+        )
     }
 
     /// The products of the lines of `a` with those of `b`. An epilogue has the name of its own tensor.
@@ -224,8 +240,9 @@ impl<'a> Chain<'a> {
         for (value, own) in [(a, ["a", "a_scale_inv", "a_amax"]), (b, ["b", "b_scale_inv", "b_amax"])] {
             let (Names { plain, data, scale_inv, amax, .. }, copy) = (value.names, usize::from(value.turned));
             // One scale serves both copies of a tensor, and one amax unless the Hadamard transform changes it.
+            let has_own_scales = !matches!(self.recipe, Some("delayed" | "current"));
             let (scales, largest) =
-                (if self.block() > 1 { copy } else { 0 }, if value.kind == Kind::Weight { 0 } else { copy });
+                (if has_own_scales { copy } else { 0 }, if value.kind == Kind::Weight { 0 } else { copy });
             names.extend(own.into_iter().zip([
                 self.recipe.map_or(plain, |_| data[copy]),
                 scale_inv[scales],
@@ -236,7 +253,7 @@ impl<'a> Chain<'a> {
         params.extend((self.recipe.is_some() || !b.turned).then_some(("trans_b", "true")));
         params.extend(match self.recipe {
             Some("block") => Some(("recipe", if b.kind == Kind::Weight { "block_128x128" } else { "block_1x128" })),
-            Some(recipe @ ("mxfp8" | "nvfp4")) => Some(("recipe", recipe)),
+            Some(recipe @ ("mxfp8" | "nvfp4" | "mxfp4" | "per_row")) => Some(("recipe", recipe)),
             _ => None,
         });
         let sharded_by = match [a, b].map(Value::has_sharded_lines) {
@@ -246,13 +263,19 @@ impl<'a> Chain<'a> {
             _ => Some(dim::K),
         };
         let ([m, k], [n, _]) = (a.lines(), b.lines());
-        self.push(
-            "gemm",
-            &[m, k, n],
-            &[self.dtype(a), self.dtype(b), self.layer.dtype(tensor::X)],
-            &params,
-            sharded_by,
-            &names,
-        )
+        let (dtypes, sizes) = ([self.dtype(a), self.dtype(b), self.layer.dtype(tensor::X)], self.groups.map(listed));
+        let Some(sizes) = sizes else { return self.push("gemm", &[m, k, n], &dtypes, &params, sharded_by, &names) };
+        params.extend([("groups", &*sizes), ("split", if a.turned { "k" } else { "m" })]);
+        names.push(("groups", "groups"));
+        self.push("grouped_gemm", &[m, k, n], &dtypes, &params, None, &names)?;
+        if self.recipe.is_some() && b.turned && b.kind == Kind::Weight {
+            self.stages.last_mut().expect("it was just added").restacked = Some(tensor::B);
+        }
+        Ok(())
     }
+}
+
+/// Sizes as the text of a parameter.
+fn listed(sizes: &[usize]) -> String {
+    sizes.iter().map(usize::to_string).collect::<Vec<_>>().join("+")
 }

@@ -3,6 +3,8 @@
 pub(super) mod aux_loss;
 pub mod permute;
 pub(super) mod router;
+mod routes;
+mod scores;
 mod selection;
 
 use crate::ops::keys::{dim, param};

@@ -1,8 +1,7 @@
 //! Moves tokens into rows that are ordered by expert, and back.
-//!
-//! A token has `top_k` slots. Slot `s` of token `t` is number `t * top_k + s`, and `row_map[s, t]` is its row, or -1.
 
-use super::{TOP_K, top_k};
+use super::TOP_K;
+pub use super::routes::Shapes;
 use crate::budget::{Ball, Sum, Tile, for_bands, spans};
 use crate::fill::Random;
 use crate::ops::keys::{dim, param, tensor};
@@ -16,7 +15,9 @@ const ROUTING: &[Param] = &[
     param::DROPPED.declare(0, 0, i32::MAX as i64, "How many slots have the index -1, and so get no row"),
     param::OUT_ROWS.declare(-1, -1, i32::MAX as i64, "Only this many rows are kept; -1 keeps all"),
 ];
-const WEIGHTED: &[&[Param]] = &[ROUTING, &[param::PROBS.declare("Weigh each slot by the input of this name")]];
+const ALIGN: Param =
+    param::ALIGN.declare(1, 1, 1 << 10, "Each expert's rows start at a multiple of this. Rows without a slot are zero");
+const WEIGHTED: &[&[Param]] = &[ROUTING, &[param::PROBS.declare("Weigh each slot by the input of this name"), ALIGN]];
 const DY: &[Slot] = &[Slot::fixed(tensor::DY, WIDE, BF16)];
 
 pub(in crate::ops) const PERMUTE: BuiltIn = BuiltIn {
@@ -26,17 +27,21 @@ pub(in crate::ops) const PERMUTE: BuiltIn = BuiltIn {
     about: "Copies each token to a row for each expert in `indices`, in order of expert and then of token",
     dims: &[dim::TOKENS.name(), dim::COLS.name()],
     slots: &[Slot::fixed(tensor::X, WIDE_OR_FP8, BF16)],
-    outputs: &[tensor::Y, tensor::ROW_MAP],
-    param_groups: &[ROUTING],
+    outputs: &[tensor::Y, tensor::ROW_MAP, tensor::PERMUTED_PROBS],
+    param_groups: &[ROUTING, &[param::PROBS.declare("Also move each slot's probability to its row"), ALIGN]],
     tensors: |problem| {
         let shapes = Shapes::new(problem)?;
         let indices = TensorSpec { dtype: Dtype::I32, ..shapes.by_slot(tensor::INDICES, Role::In) };
-        Ok(vec![
+        let mut tensors = vec![
             shapes.tokens(tensor::X, Role::In),
             indices,
             shapes.rows(tensor::Y, Role::Out),
             shapes.map(Role::Out).side(),
-        ])
+        ];
+        if problem[param::PROBS] {
+            tensors.extend([shapes.by_slot(tensor::PROBS, Role::In), shapes.by_row(tensor::PERMUTED_PROBS, Role::Out)]);
+        }
+        Ok(tensors)
     },
     input,
     infer_settings: infer_permute,
@@ -49,10 +54,16 @@ pub(in crate::ops) const PERMUTE_BACKWARD: BuiltIn = BuiltIn {
     traits: Traits { is_backward: true, ..PERMUTE.traits },
     about: "The gradient of `permute`: each token's sum of its rows, in f32",
     slots: DY,
-    outputs: &[tensor::DX],
+    outputs: &[tensor::DX, tensor::DPROBS],
     tensors: |problem| {
         let shapes = Shapes::new(problem)?;
-        Ok(vec![shapes.rows(tensor::DY, Role::In), shapes.map(Role::In), shapes.tokens(tensor::DX, Role::Out)])
+        let mut tensors =
+            vec![shapes.rows(tensor::DY, Role::In), shapes.map(Role::In), shapes.tokens(tensor::DX, Role::Out)];
+        if problem[param::PROBS] {
+            tensors
+                .extend([shapes.by_row(tensor::DPERMUTED_PROBS, Role::In), shapes.by_slot(tensor::DPROBS, Role::Out)]);
+        }
+        Ok(tensors)
     },
     infer_settings: |problem, tensors| infer_map(problem, tensors, required(tensors, tensor::DY)?),
     reference: gather,
@@ -100,79 +111,6 @@ pub(in crate::ops) const UNPERMUTE_BACKWARD: BuiltIn = BuiltIn {
     ..UNPERMUTE
 };
 
-#[derive(Clone, Copy)]
-pub struct Shapes {
-    pub tokens: usize,
-    pub top_k: usize,
-    /// Of the permuted tensor.
-    pub rows: usize,
-    pub cols: usize,
-    pub dtype: Dtype,
-}
-
-impl Shapes {
-    pub fn new(problem: &Problem) -> Result<Self, Invalid> {
-        let (tokens, top_k, dropped) = (problem[dim::TOKENS], top_k(problem), problem[param::DROPPED] as usize);
-        let slots = tokens * top_k;
-        if slots > i32::MAX as usize || dropped > slots {
-            return Err(Invalid(format!(
-                "`tokens * top_k` is {slots}, but must be from `dropped` ({dropped}) to 2^31 - 1"
-            )));
-        }
-        let (routed, asked) = (slots - dropped, problem[param::OUT_ROWS]);
-        let rows = if asked < 0 { routed } else { asked as usize };
-        if rows > routed {
-            return Err(Invalid(format!("there are {rows} permuted rows, but only {routed} slots are routed")));
-        }
-        Ok(Self { tokens, top_k, rows, cols: problem[dim::COLS], dtype: problem.dtype(problem.op.slots()[0].name) })
-    }
-
-    /// For a problem whose tensors were listed before.
-    pub fn of(problem: &Problem) -> Self {
-        Self::new(problem).expect("its settings fit together")
-    }
-
-    fn tokens(self, name: &'static str, role: Role) -> TensorSpec {
-        TensorSpec { axes: &["token", "column"], ..TensorSpec::matrix(name, role, self.dtype, self.tokens, self.cols) }
-    }
-
-    fn rows(self, name: &'static str, role: Role) -> TensorSpec {
-        TensorSpec::matrix(name, role, self.dtype, self.rows, self.cols)
-    }
-
-    fn by_slot(self, name: &'static str, role: Role) -> TensorSpec {
-        TensorSpec { axes: &["token", "slot"], ..TensorSpec::matrix(name, role, Dtype::F32, self.tokens, self.top_k) }
-    }
-
-    fn map(self, role: Role) -> TensorSpec {
-        TensorSpec {
-            axes: &["slot", "token"],
-            ..TensorSpec::matrix(tensor::ROW_MAP, role, Dtype::I32, self.top_k, self.tokens)
-        }
-    }
-
-    /// The row of each slot, by its number.
-    fn rows_of_slots(self, row_map: &Tensor) -> Vec<Option<usize>> {
-        let row = |slot: usize| row_map.value(slot % self.top_k * self.tokens + slot / self.top_k);
-        (0..self.tokens * self.top_k).map(|slot| (row(slot) >= 0.0).then(|| row(slot) as usize)).collect()
-    }
-
-    fn row_map(self, indices: &Tensor) -> Tensor {
-        let mut map = vec![-1.0; self.top_k * self.tokens];
-        for (row, slot) in sorted_slots(indices).into_iter().take(self.rows).enumerate() {
-            map[slot % self.top_k * self.tokens + slot / self.top_k] = row as f64;
-        }
-        Tensor::from_fn(Dtype::I32, &[self.top_k, self.tokens], |i| map[i])
-    }
-}
-
-/// The numbers of all slots, in the order of their rows. The dropped ones come last.
-fn sorted_slots(indices: &Tensor) -> Vec<usize> {
-    let mut slots: Vec<_> = (0..indices.len()).collect();
-    slots.sort_by_cached_key(|&slot| indices.value(slot) as i64 as u64);
-    slots
-}
-
 /// Each token takes a run of experts from a random start, so loads differ. The first token is the first to lose
 /// its slots, and the other dropped ones are at random.
 fn drawn_indices(problem: &Problem) -> Tensor {
@@ -188,12 +126,18 @@ fn drawn_indices(problem: &Problem) -> Tensor {
 }
 
 /// Under the fill `poisoned`, a slot without a row has NaN for its weight, and a token without any row is all NaN.
+/// So is a row of padding.
 fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     let (shapes, tensor) = (Shapes::of(problem), unpoisoned(problem, spec));
-    if problem.fill != Fill::Poisoned || spec.dtype == Dtype::I32 || spec.axes[0] != "token" {
+    if problem.fill != Fill::Poisoned || spec.dtype == Dtype::I32 {
         return tensor;
     }
-    let rows = shapes.rows_of_slots(&shapes.row_map(&drawn_indices(problem)));
+    let row_map = shapes.row_map(&drawn_indices(problem));
+    if spec.axes[0] != "token" {
+        let (slots, width) = (shapes.slots_of_rows(&row_map), spec.shape.get(1).copied().unwrap_or(1));
+        return tensor.with_nan_where(|i| slots[i / width].is_none());
+    }
+    let rows = shapes.rows_of_slots(&row_map);
     let slots_of = |i: usize| {
         if spec.name == tensor::PROBS { &rows[i..=i] } else { &rows[i / shapes.cols * shapes.top_k..][..shapes.top_k] }
     };
@@ -218,6 +162,10 @@ fn infer_permute(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid
     problem.set(dim::TOKENS, tokens)?;
     problem.set(dim::COLS, cols)?;
     problem.set(param::TOP_K, (indices.len() / tokens.max(1)).max(1) as i64)?;
+    infer_flag(problem, tensors, param::PROBS)?;
+    if let Some(y) = tensors.get(tensor::Y).filter(|_| problem[param::ALIGN] > 1) {
+        problem.set(param::OUT_ROWS, y.rows_and_cols().0 as i64)?;
+    }
     problem.set(param::DROPPED, (0..indices.len()).filter(|&slot| indices.value(slot) < 0.0).count() as i64)
 }
 
@@ -228,7 +176,16 @@ fn infer_map(problem: &mut Problem, tensors: &Tensors, permuted: &Tensor) -> Res
     problem.set(dim::COLS, cols)?;
     problem.set(param::TOP_K, top_k as i64)?;
     problem.set(param::OUT_ROWS, rows as i64)?;
-    let mut taken = vec![false; rows.min(row_map.len())];
+    check_map(row_map, rows)?;
+    if tensors.contains_key(tensor::DPERMUTED_PROBS) {
+        problem.set(param::PROBS, true)?;
+    }
+    infer_flag(problem, tensors, param::PROBS)
+}
+
+/// Refuses a map that does not give each slot a row of its own or none.
+pub(in crate::ops) fn check_map(row_map: &Tensor, rows: usize) -> Result<(), Invalid> {
+    let mut taken = vec![false; rows];
     for row in (0..row_map.len()).map(|i| row_map.value(i)).filter(|&row| row != -1.0) {
         match taken.get_mut(row as usize).filter(|taken| row >= 0.0 && !**taken) {
             Some(taken) => *taken = true,
@@ -239,19 +196,25 @@ fn infer_map(problem: &mut Problem, tensors: &Tensors, permuted: &Tensor) -> Res
             }
         }
     }
-    if problem.has(param::PROBS) { infer_flag(problem, tensors, param::PROBS) } else { Ok(()) }
+    Ok(())
 }
 
 fn permute(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let shapes @ Shapes { top_k, rows, cols, .. } = Shapes::of(problem);
-    let (slots, row_map) = (sorted_slots(&inputs[tensor::INDICES]), shapes.row_map(&inputs[tensor::INDICES]));
+    let row_map = shapes.row_map(&inputs[tensor::INDICES]);
+    let slots = shapes.slots_of_rows(&row_map);
+    if let Some(probs) = inputs.get(tensor::PROBS) {
+        comparison
+            .expect(tensor::PERMUTED_PROBS, rows, |row| Ball::exact(slots[row].map_or(0.0, |slot| probs.value(slot))));
+    }
     comparison.expect(tensor::ROW_MAP, row_map.len(), |i| Ball::exact(row_map.value(i)));
     for_bands(rows, cols, |band| {
         let mut y = comparison.checker(&[tensor::Y]);
         for row in band {
-            let source = slots[row] / top_k * cols;
-            spans(0..cols)
-                .for_each(|(col, len)| y.expect_copy(row * cols + col, &inputs[tensor::X].tile(source + col, len)));
+            for (col, len) in spans(0..cols) {
+                let token = |slot| inputs[tensor::X].tile(slot / top_k * cols + col, len);
+                y.expect_copy(row * cols + col, &slots[row].map_or_else(|| Tile::zeros(len), token));
+            }
         }
     });
 }
@@ -268,9 +231,13 @@ fn weighted(values: Tile, probs: Option<&Tensor>, slot: usize) -> Tile {
 fn gather(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
     let shapes @ Shapes { tokens, top_k, cols, .. } = Shapes::of(problem);
     let (source, rows) = (&inputs[problem.op.slots()[0].name], shapes.rows_of_slots(&inputs[tensor::ROW_MAP]));
-    let probs = problem.is_on(param::PROBS).then(|| &inputs[tensor::PROBS]);
+    let probs = inputs.get(tensor::PROBS);
+    if let Some(moved) = inputs.get(tensor::DPERMUTED_PROBS) {
+        comparison
+            .expect(tensor::DPROBS, rows.len(), |slot| Ball::exact(rows[slot].map_or(0.0, |row| moved.value(row))));
+    }
     for_bands(tokens, top_k * cols, |band| {
-        let mut out = comparison.checker(problem.op.outputs());
+        let mut out = comparison.checker(&problem.op.outputs()[..1]);
         for token in band {
             for (col, len) in spans(0..cols) {
                 let term = |slot: usize| Some(weighted(source.tile(rows[slot]? * cols + col, len), probs, slot));
@@ -302,11 +269,10 @@ fn scatter(problem: &Problem, inputs: &Tensors, comparison: &Comparison) {
             dprobs.expect(slot, &Tile::from_fn(1, |_| dot.total()));
         }
     });
-    // A case file may have rows that belong to no slot.
-    let (mut unowned, mut dx) = (vec![true; shapes.rows], comparison.checker(&[tensor::DX]));
-    rows.iter().flatten().for_each(|&row| unowned[row] = false);
-    for row in (0..shapes.rows).filter(|&row| unowned[row]) {
-        spans(row * cols..(row + 1) * cols)
-            .for_each(|(at, len)| dx.expect(at, &Tile::from_fn(len, |_| Ball::UNDEFINED)));
+    // Padding is zero. Without `align`, a case file may still have rows that belong to no slot, and those may hold anything.
+    let (slots, mut dx) = (shapes.slots_of_rows(&inputs[tensor::ROW_MAP]), comparison.checker(&[tensor::DX]));
+    let unowned = Ball::exact(0.0).undefined_if(shapes.align == 1);
+    for row in (0..shapes.rows).filter(|&row| slots[row].is_none()) {
+        spans(row * cols..(row + 1) * cols).for_each(|(at, len)| dx.expect(at, &Tile::from_fn(len, |_| unowned)));
     }
 }

@@ -3,7 +3,9 @@
 pub(super) mod adam;
 pub(super) mod l2norm;
 pub(super) mod scale;
+pub(super) mod scales_from_amax;
 pub(super) mod sgd;
+mod stored_weights;
 
 use std::ops::Range;
 
@@ -55,6 +57,16 @@ fn infer_list(problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {
         [1] => infer_sizes(problem, param::SIZES, [length as f64].into_iter()),
         [first, ..] if *first == length && tensors.get(tensor::NORMS).is_none_or(|norms| norms.len() == 1) => Ok(()),
         sizes => problem.set(dim::TENSORS, sizes.len()),
+    }
+}
+
+/// Sets a parameter from the input of the same name, if a case file has that.
+fn infer_number(problem: &mut Problem, tensors: &Tensors, name: &str) -> Result<(), Invalid> {
+    let given = tensors.get(name).filter(|tensor| tensor.len() == 1).map(|tensor| tensor.value(0));
+    // A parameter that rounds to the input's value stays as it was written, and so does the case's id.
+    match given.filter(|&given| given != super::in_f32(problem.number(name))) {
+        Some(given) => problem.set_param(name, &given.to_string()),
+        None => Ok(()),
     }
 }
 

@@ -8,7 +8,7 @@ use te_check_references::ops::scaling::{Recipe, ScaleLayout, groups};
 use te_check_references::{Dtype, Problem};
 
 use super::scales::blocks_type;
-use super::{Args, Launcher, NamedKernel, Stop, View, finish_column_sums, matrix_dims};
+use super::{Args, Launcher, NamedKernel, Stop, View, clear, finish_group_sums};
 use crate::arch::Feature;
 
 /// A `Cast` kernel: its file, its name, its types before the output's, and its `Source` fields.
@@ -23,6 +23,8 @@ pub struct Source<'a> {
 pub struct Stage<'a> {
     problem: &'a Problem,
     kernel: NamedKernel,
+    /// The dtype of the output.
+    out: Dtype,
     pub fields: Args,
     /// The rows of each group, and the input that tells the kernel so.
     pub groups: (Vec<usize>, View),
@@ -54,13 +56,12 @@ impl<'a> Stage<'a> {
         let (out, blocks) = (problem.dtype(names.rowwise), blocks_type(Recipe::of(problem)));
         let kernel = run.kernel(source.file, source.kernel, &[source.types, &[&out, &blocks]].concat())?;
         let sizes = groups(problem, problem[dim::ROWS]).iter().map(|rows| rows.len()).collect();
-        Ok(Self { problem, kernel, fields: source.fields, groups: (sizes, run.view(tensor::GROUPS)) })
+        Ok(Self { problem, kernel, out, fields: source.fields, groups: (sizes, run.view(tensor::GROUPS)) })
     }
 
     /// Writes all of the problem's own outputs.
     pub fn launch_all(&self, run: &mut Launcher, names: Names) -> Result<(), Stop> {
-        let (rows, cols) = matrix_dims(self.problem);
-        let bands = self.kernel.bands(rows);
+        let (cols, bands) = (self.problem[dim::COLS], self.groups.0.iter().map(|&rows| self.kernel.bands(rows)));
         let mut to = Targets {
             data: [names.rowwise, names.colwise].map(|name| run.view(name)),
             scale_inv: [tensor::SCALE_INV, tensor::SCALE_INV_T].map(|name| run.view(name)),
@@ -70,17 +71,18 @@ impl<'a> Stage<'a> {
             layout_report: run.view(tensor::SCALE_LAYOUT),
         };
         if run.view(tensor::DBIAS).is_present() {
-            to.partial_sums = run.staging.workspace("partial dbias", Dtype::F32, bands, cols)?;
+            to.partial_sums = run.staging.workspace("partial dbias", Dtype::F32, bands.clone().sum(), cols)?;
         }
         match Recipe::of(self.problem) {
             Recipe::Delayed => self.launch_tiles(run, to)?,
-            Recipe::Current => self.launch_current(run, to, self.problem.dtype(names.rowwise))?,
+            Recipe::Current => self.launch_current(run, to)?,
+            Recipe::PerRow => self.launch_by_line(run, to)?,
             _ => self.launch_blocks(run, to)?,
         }
         if !to.partial_sums.is_present() {
             return Ok(());
         }
-        finish_column_sums(run, to.partial_sums, bands, cols, tensor::DBIAS, self.problem.dtype(tensor::X))
+        finish_group_sums(run, to.partial_sums, bands, cols, self.problem.dtype(tensor::X))
     }
 
     /// Appends `Extent`, and then whatever `finish` does.
@@ -96,21 +98,49 @@ impl<'a> Stage<'a> {
 
     fn launch_tiles(&self, run: &mut Launcher, to: Targets) -> Result<(), Stop> {
         let args = self.fields.clone().matrix(to.data[0]).matrix(to.data[1]).pointer(to.scale).pointer(to.amax[0]);
-        self.launch_over_groups(run, args.pointer(to.scale_inv[0]).matrix(to.partial_sums), |args| args)
+        self.launch_over_groups(
+            run,
+            args.pointer(to.scale_inv[0]).matrix(to.partial_sums).pointer(run.view(tensor::NOOP)),
+            |args| args,
+        )
     }
 
     /// The values are computed twice, which costs less than storing them in f32.
-    fn launch_current(&self, run: &mut Launcher, to: Targets, out: Dtype) -> Result<(), Stop> {
+    fn launch_current(&self, run: &mut Launcher, to: Targets) -> Result<(), Stop> {
         self.launch_tiles(run, Targets { amax: to.amax, ..Targets::default() })?;
         let count = self.groups.0.len();
-        let (scale, kernel) =
-            (run.staging.workspace("scale", Dtype::F32, 1, count)?, run.kernel("recipe.cu", "CurrentScale", &[&out])?);
+        let (scale, kernel) = (
+            run.staging.workspace("scale", Dtype::F32, 1, count)?,
+            run.kernel("recipe.cu", "CurrentScale", &[&self.out])?,
+        );
         run.launch(
             &kernel,
             kernel.bands(count),
             self.with_scale_rule(Args::default().pointer(to.amax[0]).pointer(scale).size(count)),
         )?;
         self.launch_tiles(run, Targets { scale, amax: Default::default(), ..to })
+    }
+
+    /// No output holds the amax of each line, so they go into scratch memory.
+    fn launch_by_line(&self, run: &mut Launcher, mut to: Targets) -> Result<(), Stop> {
+        // A gated gradient has twice the problem's columns.
+        let lines = [self.problem[dim::ROWS], self.groups.0.len() * 2 * self.problem[dim::COLS]];
+        for &direction in Direction::of(self.problem) {
+            let (amax, lines) = (&mut to.amax[direction as usize], lines[direction as usize]);
+            *amax = run.staging.workspace("each line's amax", Dtype::F32, 1, lines)?;
+            clear(run, *amax, Dtype::F32.bytes(lines))?;
+        }
+        self.launch_blocks(run, to)
+    }
+
+    /// Appends `ExponentRule`.
+    fn with_exponent_rule(&self, args: Args) -> Args {
+        let half_step = 1 << (22 - self.out.format().map_or(0, |format| format.fraction_bits()));
+        match self.problem[param::SCALE_ROUNDING] {
+            "ceil" => args.int(true).int(0),
+            "usual" => args.int(self.out != Dtype::E2m1).int(0),
+            rule => args.int(false).int(if rule == "even" { half_step } else { 0 }),
+        }
     }
 
     pub fn launch_blocks(&self, run: &mut Launcher, to: Targets) -> Result<(), Stop> {
@@ -120,7 +150,7 @@ impl<'a> Stage<'a> {
         let layout = problem[param::SCALE_LAYOUT].parse().unwrap_or(preferred);
         if layout == ScaleLayout::Swizzled {
             for scales in Direction::of(problem).iter().map(|&direction| to.scale_inv[direction as usize]) {
-                super::clear(run, scales, scales.stride)?;
+                clear(run, scales, scales.stride)?;
             }
         }
 
@@ -132,12 +162,25 @@ impl<'a> Stage<'a> {
                 .size(if spaced { scales.stride } else { 0 })
                 .pointer(to.amax[copy])
         });
-        let args = args.matrix(to.partial_sums).pointer(to.layout_report).pointer(run.view(tensor::RNG_STATE));
-        let square = matches!(recipe, Recipe::Block2d | Recipe::Nvfp4Tiles);
+        let args = args
+            .matrix(to.partial_sums)
+            .pointer(run.view(tensor::NOOP))
+            .pointer(to.layout_report)
+            .pointer(run.view(tensor::RNG_STATE));
+        let square = matches!(recipe, Recipe::Block2d | Recipe::Nvfp4Tiles | Recipe::Mxfp8Tiles);
         let hadamard = recipe.is_nvfp4() && problem[param::HADAMARD];
-        [true, false].into_iter().filter(|&measure| !measure || recipe.is_nvfp4()).try_for_each(|measure| {
-            let options = |args| self.with_scale_rule(args).int(layout as i32).int(square).int(hadamard).int(measure);
-            self.launch_over_groups(run, args.clone(), options)
-        })
+        [true, false]
+            .into_iter()
+            .filter(|&measure| !measure || recipe.is_nvfp4() || recipe == Recipe::PerRow)
+            .try_for_each(|measure| {
+                let options = |args| {
+                    self.with_exponent_rule(self.with_scale_rule(args))
+                        .int(layout as i32)
+                        .int(square)
+                        .int(hadamard)
+                        .int(measure)
+                };
+                self.launch_over_groups(run, args.clone(), options)
+            })
     }
 }

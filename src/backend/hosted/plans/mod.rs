@@ -2,19 +2,23 @@
 
 mod activation;
 mod attention;
+mod cache;
 mod cast;
 mod cross_entropy;
+mod dropout;
 mod gemm;
 mod kept_rows;
 mod moe;
 mod multi_tensor;
 mod norm;
+mod partial;
 mod quantize;
+mod regroup;
 mod rope;
 mod scales;
 mod softmax;
 
-use te_check_references::ops::keys::dim;
+use te_check_references::ops::keys::{dim, tensor};
 use te_check_references::{Dtype, Problem};
 
 use super::arguments::Args;
@@ -30,7 +34,15 @@ pub fn find(op: &str) -> Option<Plan> {
         "quantize" => quantize::quantize,
         "grouped_quantize" => quantize::grouped,
         "multi_cast_transpose" => quantize::multi_cast_transpose,
-        "swizzle_scales" => quantize::swizzle_scales,
+        "swizzle_scales" => |run, problem| quantize::swizzle_scales(run, problem, "SwizzleScales"),
+        "unswizzle_scales" => |run, problem| quantize::swizzle_scales(run, problem, "UnswizzleScales"),
+        "block_scales_to_mxfp8" => quantize::block_scales_to_mxfp8,
+        "partial_amax" => partial::amax,
+        "partial_cast" => partial::cast,
+        "scales_from_amax" => partial::scales,
+        "pad_groups" | "unpad_groups" | "sort_chunks" | "sort_chunks_bwd" => regroup::move_groups,
+        "dropout_fwd" | "dropout_bwd" => dropout::dropout,
+        "kv_cache_copy" => cache::append,
         "dequantize" => quantize::dequantize,
         "transpose" => quantize::transpose,
         "amax_update" => quantize::amax_update,
@@ -43,7 +55,7 @@ pub fn find(op: &str) -> Option<Plan> {
         "attention_bwd" => attention::backward,
         "softmax_fwd" => softmax::forward,
         "softmax_bwd" => softmax::backward,
-        "rope_fwd" | "rope_bwd" => rope::rotate,
+        "rope_fwd" | "rope_bwd" | "qkv_rope_fwd" | "qkv_rope_bwd" => rope::rotate,
         "cross_entropy" => cross_entropy::whole,
         "cross_entropy_summary" => cross_entropy::summary,
         "cross_entropy_finish" => cross_entropy::finish,
@@ -69,24 +81,34 @@ fn matrix_dims(problem: &Problem) -> (usize, usize) {
 }
 
 pub(super) fn clear(run: &mut Launcher, buffer: View, bytes: usize) -> Result<(), Stop> {
-    let kernel = run.kernel("clear.cu", "Clear", &[&"u8"])?;
-    run.launch(&kernel, kernel.tiles(1, bytes), Args::default().pointer(buffer).size(bytes))
+    clear_rows(run, buffer, Dtype::U8, 1, bytes)
 }
 
-/// Adds up the `[bands, cols]` partial sums into the output `name`.
-fn finish_column_sums(
+/// Zeroes a matrix, and leaves the gaps between its rows alone.
+fn clear_rows(run: &mut Launcher, matrix: View, dtype: Dtype, rows: usize, cols: usize) -> Result<(), Stop> {
+    let (kernel, bytes) = (run.kernel("clear.cu", "Clear", &[&"u8"])?, dtype.bytes(cols));
+    let args = Args::default().pointer(matrix).size(dtype.bytes(matrix.stride)).size(rows).size(bytes);
+    run.launch(&kernel, kernel.tiles(rows, bytes), args)
+}
+
+/// Adds up partial sums into the output `dbias`. Each group has so many rows of them, and `cols` sums of its own.
+fn finish_group_sums(
     run: &mut Launcher,
-    partial: View,
-    bands: usize,
+    mut partial: View,
+    bands: impl Iterator<Item = usize>,
     cols: usize,
-    name: &str,
     dtype: Dtype,
 ) -> Result<(), Stop> {
-    finish_column_sums_of(run, [(partial, run.view(name)), Default::default()], bands, cols, dtype)
+    for (group, bands) in bands.enumerate() {
+        let sums = run.view(tensor::DBIAS).advanced(dtype, group * cols);
+        finish_column_sums(run, [(partial, sums), Default::default()], bands, cols, dtype)?;
+        partial = partial.advanced(Dtype::F32, bands * partial.stride);
+    }
+    Ok(())
 }
 
-/// The same for two pairs of partial sums and their output, in one launch. The second may be absent.
-fn finish_column_sums_of(
+/// Adds up two pairs of `[bands, cols]` partial sums and their output, in one launch. The second may be absent.
+fn finish_column_sums(
     run: &mut Launcher,
     jobs: [(View, View); 2],
     bands: usize,

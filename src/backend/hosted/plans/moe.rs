@@ -4,7 +4,7 @@ use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::moe::permute::Shapes;
 use te_check_references::{Dtype, Problem};
 
-use super::{Args, Launcher, NamedKernel, Stop};
+use super::{Args, Launcher, NamedKernel, Stop, clear, clear_rows};
 use crate::backend::parameters::{Router, aux_loss_factor};
 
 /// As in `RouterForward`.
@@ -16,7 +16,7 @@ fn routing(run: &mut Launcher, problem: &Problem, router: &Router, name: &str) -
     let other = problem.op.slots().get(1).map_or(logits, |slot| problem.dtype(slot.name));
     let experts = i32::try_from(problem[dim::EXPERTS]).map_err(|_| Stop::Unsupported("too many experts".to_owned()))?;
     let args = Args::default().matrix(run.view(tensor::LOGITS)).size(problem[dim::TOKENS]);
-    let args = args.int(experts).int(router.top_k as i32).int(router.sigmoid).int(router.over_all);
+    let args = args.int(experts).int(router.top_k as i32).int(router.score as i32).int(router.over_all);
     Ok((run.kernel("router.cu", name, &[&logits, &other])?, args.int(router.dense).float(router.scale)))
 }
 
@@ -29,7 +29,8 @@ pub fn router_forward(run: &mut Launcher, problem: &Problem, router: Router) -> 
     let args = args
         .pointer(run.view(tensor::EXPERT_BIAS))
         .matrix(run.view(problem.op.outputs()[0]))
-        .matrix(run.view(tensor::ROUTING_MAP));
+        .matrix(run.view(tensor::ROUTING_MAP))
+        .matrix(run.view(tensor::INDICES));
     run.launch(
         &kernel,
         kernel.bands(problem[dim::TOKENS]),
@@ -39,8 +40,10 @@ pub fn router_forward(run: &mut Launcher, problem: &Problem, router: Router) -> 
 
 pub fn router_backward(run: &mut Launcher, problem: &Problem, router: Router) -> Result<(), Stop> {
     let (kernel, args) = routing(run, problem, &router, "RouterBackward")?;
-    let args =
-        args.matrix(run.view(tensor::ROUTING_MAP)).matrix(run.view(tensor::DPROBS).or(run.view(tensor::DSCORES)));
+    let args = args
+        .matrix(run.view(tensor::ROUTING_MAP))
+        .matrix(run.view(tensor::INDICES))
+        .matrix(run.view(tensor::DPROBS).or(run.view(tensor::DSCORES)));
     run.launch(&kernel, kernel.bands(problem[dim::TOKENS]), args.matrix(run.view(tensor::DLOGITS)))
 }
 
@@ -86,6 +89,11 @@ fn routes(run: &Launcher, shapes: Shapes, matrices: &[&str]) -> Args {
     matrices.iter().fold(args, |args, name| args.matrix(run.view(name)))
 }
 
+/// Only the device knows which rows are padding, so all rows are zeroed before the others are written.
+fn clear_padding(run: &mut Launcher, shapes: Shapes, name: &str) -> Result<(), Stop> {
+    if shapes.align == 1 { Ok(()) } else { clear_rows(run, run.view(name), shapes.dtype, shapes.rows, shapes.cols) }
+}
+
 pub fn permute(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let (shapes, experts) = (Shapes::of(problem), problem[param::EXPERTS] as usize);
     let kernel = run.kernel("permute.cu", "CountSlots", &[])?;
@@ -99,9 +107,18 @@ pub fn permute(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
         .size(experts);
     run.launch(&kernel, chunks, slots.clone())?;
     let kernel = run.kernel("permute.cu", "FirstRows", &[])?;
-    run.launch(&kernel, 1, slots.clone().size(chunks))?;
+    run.launch(&kernel, 1, slots.clone().size(chunks).size(shapes.align))?;
+    clear_padding(run, shapes, tensor::Y)?;
+    let probs = run.view(tensor::PERMUTED_PROBS);
+    if shapes.align > 1 && probs.is_present() {
+        clear(run, probs, Dtype::F32.bytes(shapes.rows))?;
+    }
     let kernel = run.kernel("permute.cu", "MapRows", &[])?;
-    run.launch(&kernel, chunks, slots.matrix(run.view(tensor::ROW_MAP)).size(shapes.rows))?;
+    run.launch(
+        &kernel,
+        chunks,
+        slots.matrix(run.view(tensor::ROW_MAP)).matrix(run.view(tensor::PROBS)).pointer(probs).size(shapes.rows),
+    )?;
     let kernel = run.kernel("permute.cu", "CopyToRows", &[&format!("u{}", shapes.dtype.bits())])?;
     run.launch(&kernel, kernel.tiles(shapes.tokens, shapes.cols), routes(run, shapes, &[tensor::X, tensor::Y]))
 }
@@ -109,6 +126,11 @@ pub fn permute(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
 /// `unpermute`, and the gradient of `permute`.
 pub fn sum_rows(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let shapes = Shapes::of(problem);
+    if run.view(tensor::DPROBS).is_present() {
+        let kernel = run.kernel("permute.cu", "ProbabilityGradients", &[])?;
+        let args = routes(run, shapes, &[tensor::DPROBS]).pointer(run.view(tensor::DPERMUTED_PROBS));
+        run.launch(&kernel, kernel.bands(shapes.tokens * shapes.top_k), args)?;
+    }
     let kernel = run.kernel("permute.cu", "SumRows", &[&shapes.dtype])?;
     let args = routes(run, shapes, &[problem.op.slots()[0].name, problem.op.outputs()[0]]);
     run.launch(&kernel, kernel.tiles(shapes.tokens, shapes.cols), args)
@@ -116,6 +138,7 @@ pub fn sum_rows(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
 
 pub fn unpermute_backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let shapes = Shapes::of(problem);
+    clear_padding(run, shapes, tensor::DX)?;
     let kernel = run.kernel("permute.cu", "UnpermuteGradients", &[&shapes.dtype])?;
     run.launch(
         &kernel,

@@ -34,15 +34,17 @@ impl Batch {
     }
 }
 
-/// Launches an elementwise kernel over the whole list. `rest` appends the fields that follow the batch.
+/// Launches an elementwise kernel over the whole list. `rest` appends the fields that follow the batch, given the number of its first tensor.
 fn launch_all(
     run: &mut Launcher,
     problem: &Problem,
     kernel: &NamedKernel,
-    rest: impl Fn(Args) -> Args,
+    rest: impl Fn(Args, usize) -> Args,
 ) -> Result<(), Stop> {
-    let mut batches = Batch::all(kernel, problem).into_iter().filter(|batch| batch.blocks > 0);
-    batches.try_for_each(|batch| run.launch(kernel, batch.blocks, rest(batch.fields)))
+    let mut batches = Batch::all(kernel, problem).into_iter().enumerate().filter(|(_, batch)| batch.blocks > 0);
+    batches.try_for_each(|(index, batch)| {
+        run.launch(kernel, batch.blocks, rest(batch.fields, index * kernel.kernel.tile_rows))
+    })
 }
 
 fn pointers(args: Args, views: &[View]) -> Args {
@@ -56,7 +58,7 @@ fn numbers(args: Args, problem: &Problem, names: &[Real]) -> Args {
 pub fn scale(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let kernel = run.kernel(FILE, "Scale", &[&problem.dtype(tensor::X), &problem.dtype(tensor::Y)])?;
     let views = [tensor::X, tensor::Y, tensor::FOUND_INF].map(|name| run.view(name));
-    launch_all(run, problem, &kernel, |args| pointers(args, &views).float(problem[param::SCALE]))
+    launch_all(run, problem, &kernel, |args, _| pointers(args, &views).float(problem[param::SCALE]))
 }
 
 pub fn l2norm(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
@@ -70,7 +72,7 @@ pub fn l2norm(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let mut sums = all_sums;
     for Batch { fields, tensors, blocks } in batches {
         if blocks > 0 {
-            run.launch(&squares, blocks, pointers(fields.clone(), &[x, sums]))?;
+            run.launch(&squares, blocks, pointers(fields.clone(), &[x, sums, run.view(tensor::INV_SCALE)]))?;
         }
         if norms.is_present() {
             run.launch(&roots, tensors, pointers(fields, &[sums, norms, found_inf]))?;
@@ -81,28 +83,36 @@ pub fn l2norm(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     run.launch(&roots, 1, pointers(whole.fields, &[all_sums, norm, found_inf]))
 }
 
-fn optimizer(run: &mut Launcher, problem: &Problem, name: &str) -> Result<NamedKernel, Stop> {
-    run.kernel(FILE, name, &[&problem.dtype(tensor::P), &problem.dtype(tensor::G), &problem.dtype(tensor::M)])
+fn optimizer(run: &mut Launcher, problem: &Problem, name: &str, weights: &str) -> Result<NamedKernel, Stop> {
+    run.kernel("optimizers.cu", name, &[&weights, &problem.dtype(tensor::G), &problem.dtype(tensor::M)])
 }
 
 pub fn adam(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let kernel = optimizer(run, problem, "Adam")?;
-    let [p, master, g, m, v] = [tensor::P, tensor::MASTER, tensor::G, tensor::M, tensor::V].map(|name| run.view(name));
+    let (weights, second) = match problem[param::REMAINDER] {
+        true => ("SplitParameters".to_owned(), tensor::REMAINDER),
+        false => (format!("Parameters<{}>", problem.dtype(tensor::P)), tensor::MASTER),
+    };
+    let kernel = optimizer(run, problem, "Adam", &weights)?;
+    let lists = [tensor::P, second, tensor::G, tensor::M, tensor::V].map(|name| run.view(name));
+    let of_tensors = [tensor::SCALE, tensor::AMAX, tensor::SCALE_INV].map(|name| run.view(name));
+    let step = if problem[param::BIAS_CORRECTION] { run.view(tensor::STEP) } else { View::default() };
+    let on_device = [run.view(tensor::LR), run.view(tensor::INV_SCALE), step, run.view(tensor::NOOP)];
     let rates = |args: Args, name: Real| {
         let beta = problem[name];
         let kept = if problem[param::BIAS_CORRECTION] { 1.0 - beta.powf(problem[param::STEP] as f64) } else { 1.0 };
         args.float(beta).float(1.0 - beta).float(kept.recip())
     };
-    launch_all(run, problem, &kernel, |args| {
-        let args = rates(rates(pointers(args, &[p, master, g, m, v]), param::BETA1), param::BETA2);
+    launch_all(run, problem, &kernel, |args, first| {
+        let args = pointers(pointers(args, &lists), &of_tensors.map(|view| view.advanced(Dtype::F32, first)));
+        let args = rates(rates(pointers(args, &on_device), param::BETA1), param::BETA2);
         numbers(args, problem, &[param::LR, param::EPS, param::WEIGHT_DECAY]).int(problem[param::DECOUPLED])
     })
 }
 
 pub fn sgd(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
-    let kernel = optimizer(run, problem, "Sgd")?;
+    let kernel = optimizer(run, problem, "Sgd", problem.dtype(tensor::P).name())?;
     let views = [tensor::P, tensor::MASTER, tensor::G, tensor::M].map(|name| run.view(name));
-    launch_all(run, problem, &kernel, |args| {
+    launch_all(run, problem, &kernel, |args, _| {
         let args = numbers(
             pointers(args, &views),
             problem,

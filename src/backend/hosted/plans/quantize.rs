@@ -3,7 +3,7 @@
 use te_check_references::ops::cast::{Direction, Y};
 use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::multi_cast_transpose::shapes;
-use te_check_references::ops::scaling::{Recipe, ScaleGrid, groups};
+use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout, groups};
 use te_check_references::{Dtype, Problem};
 
 use super::cast::{Source, Stage, Targets, amaxes};
@@ -82,11 +82,18 @@ pub fn dequantize(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     if turned { transpose_into_y(run, problem, y, dtype) } else { Ok(()) }
 }
 
-pub fn swizzle_scales(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+pub fn swizzle_scales(run: &mut Launcher, problem: &Problem, kernel: &str) -> Result<(), Stop> {
     let (lines, blocks) = matrix_dims(problem);
-    let kernel = run.kernel("swizzle.cu", "SwizzleScales", &[&"u8"])?;
+    let kernel = run.kernel("swizzle.cu", kernel, &[&"u8"])?;
     let args = Args::default().pointer(run.view(tensor::X)).pointer(run.view(tensor::Y)).size(lines).size(blocks);
     run.launch(&kernel, kernel.tiles(lines, blocks), args)
+}
+
+pub fn block_scales_to_mxfp8(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
+    let ((rows, cols), kernel) = (matrix_dims(problem), run.kernel("swizzle.cu", "BlockScalesToMx", &[])?);
+    let grid = ScaleGrid::new(Recipe::of(problem), ScaleLayout::Logical, rows, cols);
+    let args = with_block_scales(Args::default(), run.view(tensor::X), Some(grid)).pointer(run.view(tensor::Y));
+    run.launch(&kernel, kernel.tiles(rows, cols), args.size(rows).size(cols))
 }
 
 pub fn transpose(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {

@@ -9,8 +9,11 @@ pub fn blocks_type(recipe: Recipe) -> &'static str {
     match recipe {
         Recipe::Delayed | Recipe::Current => "PerTensor",
         Recipe::Block1d | Recipe::Block2d => "F32Blocks",
-        Recipe::Mxfp8 => "MxBlocks",
+        Recipe::PerRow => "RowScales",
+        Recipe::Mxfp8 | Recipe::Mxfp8Tiles | Recipe::Mxfp4 => "MxBlocks",
         Recipe::Nvfp4 | Recipe::Nvfp4Tiles => "NvBlocks",
+        Recipe::Nvfp4ByRow => "NvRowBlocks",
+        Recipe::Nvfp4Fnuz => "NvFnuzBlocks",
     }
 }
 

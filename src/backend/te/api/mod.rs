@@ -105,6 +105,19 @@ impl Api {
         self.functions.contains_key(function)
     }
 
+    /// The functions that do work on the GPU: those that take a stream, alone or among other parameters in an object.
+    pub fn computing_functions(&self) -> impl Iterator<Item = &str> {
+        let computes = |function: &Function| {
+            let [(_, only)] = &function.parameters[..] else {
+                return function.parameters.iter().any(|(_, of)| of.is_stream());
+            };
+            only.name.ends_with("Params")
+        };
+        let found =
+            self.functions.iter().filter(move |(name, all)| !name.contains("_destroy_") && all.iter().any(computes));
+        found.map(|(name, _)| name.as_str())
+    }
+
     pub fn function(&self, name: &str) -> Result<&Function, Stop> {
         let found = self.functions.get(name).into_iter().flatten().at_most_one();
         let found = found.map_err(|_| Stop::Unsupported(format!("this build declares {name} in several ways")))?;

@@ -3,10 +3,10 @@
 use te_check_references::ops::cast::{Direction, Y};
 use te_check_references::ops::keys::{dim, param, tensor};
 use te_check_references::ops::multi_cast_transpose::shapes;
-use te_check_references::ops::scaling::{Recipe, ScaleGrid, ScaleLayout, groups};
+use te_check_references::ops::scaling::{Recipe, ScaleGrid, groups};
 use te_check_references::{Dtype, Problem};
 
-use super::quantized::{Scales, Target, require_swizzling, swizzle, untransposed};
+use super::quantized::{Scales, Target, require_lines_of_blocks, require_swizzling, untransposed};
 use crate::backend::Stop;
 use crate::backend::te::arguments::{Arg, Args, args};
 use crate::backend::te::call::SWIZZLED_FLAG;
@@ -18,7 +18,7 @@ use crate::backend::te::tensors::{Data, Operand, Part};
 const HADAMARD_SIGNS: usize = 0xD7E8;
 
 /// The attributes that later releases added are set only where they are wanted.
-fn config(run: &Run, problem: &Problem) -> Arg {
+pub fn config(run: &Run, problem: &Problem) -> Arg {
     let mut attributes = vec![
         ("kNVTEQuantizationConfigForcePow2Scales", problem[param::POW2].into()),
         ("kNVTEQuantizationConfigAmaxEpsilon", problem[param::AMAX_EPSILON].into()),
@@ -26,6 +26,10 @@ fn config(run: &Run, problem: &Problem) -> Arg {
     if Recipe::of(problem) == Recipe::Nvfp4Tiles {
         attributes.push(("kNVTEQuantizationConfigNVFP42DQuantization", true.into()));
     }
+    if Recipe::of(problem) == Recipe::Mxfp8Tiles {
+        attributes.push(("kNVTEQuantizationConfigMXFP82DQuantization", true.into()));
+    }
+    attributes.extend(run.data(tensor::NOOP).map(|flag| ("kNVTEQuantizationConfigNoopTensor", flag.into())));
     if problem[param::STOCHASTIC] {
         attributes.push(("kNVTEQuantizationConfigRNGState", run.data(tensor::RNG_STATE).into()));
         attributes.push(("kNVTEQuantizationConfigStochasticRounding", true.into()));
@@ -37,6 +41,7 @@ fn config(run: &Run, problem: &Problem) -> Arg {
 fn prepare(run: &mut Run, problem: &Problem, x: Data, y: &Operand) -> Result<Vec<(Data, Operand)>, Stop> {
     let recipe = Recipe::of(problem);
     if problem[param::HADAMARD] {
+        require(run.data(tensor::NOOP).is_none(), "the Hadamard transform takes no `noop`")?;
         let into = |output: Operand| {
             args![input = x.clone(), output = output, random_sign_mask = 0_usize, random_sign_mask_t = HADAMARD_SIGNS]
         };
@@ -46,10 +51,15 @@ fn prepare(run: &mut Run, problem: &Problem, x: Data, y: &Operand) -> Result<Vec
         let cast = |&copy: &Direction| ([&x, &turned][copy as usize].clone(), y.copy(copy, Direction::Rowwise));
         return Ok(Direction::of(problem).iter().map(cast).collect());
     }
-    if recipe == Recipe::Current || recipe.is_nvfp4() {
+    // The cast itself finds the amax of each row.
+    if recipe == Recipe::Current || (recipe.is_nvfp4() && recipe != Recipe::Nvfp4ByRow) {
         let scale = (recipe == Recipe::Current).then(|| run.scratch("scale", Dtype::F32, &[1])).transpose()?;
         let y = y.clone().with(Part::Scale, scale);
-        run.call("nvte_compute_amax", args![input = x.clone(), output = y.clone()])?;
+        let ends = args![input = x.clone(), output = y.clone()];
+        match run.data(tensor::NOOP) {
+            Some(_) => run.call("nvte_compute_amax_with_config", [ends, args![config = config(run, problem)]].concat()),
+            None => run.call("nvte_compute_amax", ends),
+        }?;
         if recipe == Recipe::Current {
             run.call("nvte_compute_scale_from_amax", args![output = y.clone(), config = config(run, problem)])?;
             return Ok(vec![(x, y.with(Part::Amax, None))]);
@@ -58,15 +68,20 @@ fn prepare(run: &mut Run, problem: &Problem, x: Data, y: &Operand) -> Result<Vec
     Ok(vec![(x, y.clone())])
 }
 
+/// The functions that fuse something into the cast take no config.
+fn require_no_options(problem: &Problem) -> Result<(), Stop> {
+    let options = [param::POW2, param::STOCHASTIC, param::HADAMARD].iter().any(|&key| problem[key]);
+    let plain = !options && problem[param::AMAX_EPSILON] == 0.0;
+    require(plain || Recipe::of(problem) == Recipe::Current, "the fused casts of the C API take no options")?;
+    require_lines_of_blocks(problem)
+}
+
 pub fn quantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (rows, cols, dact) = (problem[dim::ROWS], problem[dim::COLS], problem[param::DACT]);
     let (x, dbias) = (run.block(tensor::X, 0..rows, 0..cols)?, run.data(tensor::DBIAS));
-    let options = [param::POW2, param::STOCHASTIC, param::HADAMARD].iter().any(|&key| problem[key]);
-    let plain = !options && problem[param::AMAX_EPSILON] == 0.0 && Recipe::of(problem) != Recipe::Nvfp4Tiles;
-    require(
-        plain || Recipe::of(problem) == Recipe::Current || (dbias.is_none() && dact == "none"),
-        "the fused casts of the C API take no options",
-    )?;
+    if dbias.is_some() || dact != "none" {
+        require_no_options(problem)?;
+    }
     let summing = |args: Args| [args, args![dbias = dbias.clone(), workspace | workplace = Arg::Workspace]].concat();
     if dact != "none" {
         let target = Target::fused(run, problem, Y, cols, true)?;
@@ -96,9 +111,21 @@ pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         let x = run.block(tensor::X, rows, 0..cols)?;
         casts.extend(prepare(run, problem, x, &target.operand)?);
     }
-    let (count, (inputs, outputs)) = (casts.len(), casts.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
-    let args = args![inputs = inputs, outputs = outputs, quant_config = config(run, problem), num_tensors = count];
-    run.call("nvte_multi_tensor_quantize", args)?;
+    if problem[param::DBIAS] {
+        // As `GroupedLinear` does it, a group at a time.
+        require_no_options(problem)?;
+        for (group, (x, y)) in casts.into_iter().enumerate() {
+            let dbias = run.piece(tensor::DBIAS, group * cols, &[cols])?;
+            run.call(
+                "nvte_quantize_dbias",
+                args![input = x, output = y, dbias = dbias, workspace | workplace = Arg::Workspace],
+            )?;
+        }
+    } else {
+        let (count, (inputs, outputs)) = (casts.len(), casts.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
+        let args = args![inputs = inputs, outputs = outputs, quant_config = config(run, problem), num_tensors = count];
+        run.call("nvte_multi_tensor_quantize", args)?;
+    }
     targets.into_iter().try_for_each(|target| target.finish(run))
 }
 
@@ -148,22 +175,6 @@ pub fn dequantize(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     ]);
     let x = parts.fold(Operand { swizzled, ..Operand::scaled_by(recipe) }, |x, (part, data)| x.with(part, data));
     run.call("nvte_dequantize", args![input = x, output = run.data(tensor::Y)])
-}
-
-/// The function takes the scales as part of a quantized matrix, whose shape tells it what is padding.
-pub fn swizzle_scales(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
-    require_swizzling(run)?;
-    let fp8 = te_check_references::DtypeChoice::E4m3.resolve(run.library.fp8);
-    let (recipe, dtype) =
-        if problem.dtype(tensor::X) == Dtype::E8m0 { (Recipe::Mxfp8, fp8) } else { (Recipe::Nvfp4, Dtype::E2m1) };
-    let (rows, length) = (problem[dim::ROWS], problem[dim::COLS] * recipe.block().unwrap_or(1));
-    let (lines, blocks) = ScaleGrid::new(recipe, ScaleLayout::Padded, rows, length).stored_shape();
-    let x = Operand::scaled_by(recipe).with(Part::Data, run.scratch("quantized data", dtype, &[rows, length])?);
-    let (x, y) = (
-        x.with(Part::ScaleInv, run.piece(tensor::X, 0, &[lines, blocks])?),
-        run.piece(tensor::Y, 0, &[lines, blocks])?,
-    );
-    swizzle(run, x, Direction::Rowwise, y)
 }
 
 pub fn amax_update(run: &mut Run, problem: &Problem) -> Result<(), Stop> {

@@ -13,7 +13,7 @@ use crate::backend::parameters::Gemm;
 use crate::backend::te::arguments::{Arg, Args, args};
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
-use crate::backend::te::tensors::{Data, Operand, Part, absent};
+use crate::backend::te::tensors::{Data, Operand, Part};
 
 /// The streams over which release 2.4 spreads a list of products. Later ones can be asked.
 const FIRST_STREAM_COUNT: i32 = 4;
@@ -47,15 +47,18 @@ fn operand(run: &mut Run, settings: &GemmSettings, group: &GroupProduct, side: S
         "the C API keeps operands of this recipe with k along their rows",
     )?;
     let recipe = if settings.recipe == Recipe::Block2d && side == Side::A { Recipe::Block1d } else { settings.recipe };
-    let grid = ScaleGrid::stated(settings.problem, recipe, lines.len(), settings.k);
+    let grid = ScaleGrid::stated(settings.problem, recipe, lines.len(), group.depth.len());
     let swizzled = recipe.scale_dtype() != Dtype::F32 && run.library.vendor == Vendor::Nvidia;
     let needed = if swizzled { ScaleLayout::Swizzled } else { ScaleLayout::Padded };
     require([ScaleLayout::Logical, needed].contains(&grid.layout), &format!("this GEMM takes only {needed} scales"))?;
     let direction = if k_major { Direction::Rowwise } else { Direction::Colwise };
-    let start = (copy * settings.n + lines.start) * grid.blocks;
+    let start = settings
+        .group_grid(side, group)
+        .map_or(0, |(first, all)| first + all.offset_for(copy * settings.n + lines.start, 0));
     let scales = Scales { name: side.scales(), start, recipe, grid, direction }.stage(run, swizzled)?;
     let [data_part, scales_part, amax_part] = Part::of(direction);
-    let operand = Operand { swizzled, ..Operand::scaled_by(recipe) };
+    let operand =
+        Operand { swizzled, by_row: recipe == Recipe::Nvfp4ByRow && side == Side::A, ..Operand::scaled_by(recipe) };
     Ok(operand.with(data_part, data).with(scales_part, scales).with(amax_part, run.data(side.amax())))
 }
 
@@ -102,23 +105,25 @@ pub fn single(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     run.call(function, [operands, factors, own].concat())
 }
 
-fn transposes(problem: &Problem) -> Args {
+pub fn transposes(problem: &Problem) -> Args {
     args![transa = problem[param::TRANS_B], transb = problem[param::TRANS_A]]
 }
 
 pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (settings, accumulate) = (GemmSettings::of(problem), problem[param::ACCUMULATE]);
-    let unscaled = problem[param::ALPHA] == 1.0 && Gemm::of(problem).beta == f64::from(accumulate);
+    let Gemm { beta, sums_a, gelu_slope, .. } = Gemm::of(problem);
+    let unscaled = problem[param::ALPHA] == 1.0 && beta == f64::from(accumulate);
     require(unscaled, "the C API's list of products takes no `alpha` or `beta`")?;
     let (group_products, mut lists) = (settings.group_products(), [const { Vec::new() }; 5]);
     for group in &group_products {
-        let bias = run
-            .data(tensor::BIAS)
-            .map(|_| run.piece(tensor::BIAS, group.index * settings.n, &[settings.n]))
-            .transpose()?;
-        let d = run.block(tensor::D, group.d_row..group.d_row + group.rows.len(), 0..settings.n)?;
+        let rows = group.d_row..group.d_row + group.rows.len();
+        let sums = if sums_a { rows.clone() } else { group.index * settings.n..(group.index + 1) * settings.n };
+        let bias = [tensor::BIAS, tensor::DBIAS].into_iter().find(|name| run.spec(name).is_some());
+        let bias = bias.map(|name| run.piece(name, sums.start, &[sums.len()])).transpose()?;
+        let aux = run.data(tensor::AUX).map(|_| run.block(tensor::AUX, rows.clone(), 0..settings.n)).transpose()?;
+        let d = run.block(tensor::D, rows, 0..settings.n)?;
         let (a, b) = (operand(run, &settings, group, Side::B)?, operand(run, &settings, group, Side::A)?);
-        lists.iter_mut().zip([a, b, d.into(), bias.into(), absent()]).for_each(|(list, operand)| list.push(operand));
+        lists.iter_mut().zip([a, b, d.into(), bias.into(), aux.into()]).for_each(|(list, operand)| list.push(operand));
     }
     let asks = "nvte_get_num_compute_streams";
     let streams = if run.library.has(asks) { run.ask(asks, Args::new())? } else { FIRST_STREAM_COUNT };
@@ -131,7 +136,7 @@ pub fn grouped(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
         bias = bias,
         pre_gelu_out = aux,
         num_gemms = group_products.len(),
-        grad = false,
+        grad = sums_a || gelu_slope,
         workspace = workspaces,
         accumulate = accumulate,
         use_split_accumulator = problem[param::SPLIT_ACCUMULATOR],

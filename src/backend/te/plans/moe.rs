@@ -5,15 +5,12 @@ use te_check_references::ops::moe::permute::Shapes;
 use te_check_references::{Dtype, Problem, Tensor};
 
 use crate::backend::Stop;
-use crate::backend::parameters::{Router, aux_loss_factor, total_tokens};
+use crate::backend::parameters::{Router, Score, aux_loss_factor, total_tokens};
 use crate::backend::te::arguments::{Args, args};
 use crate::backend::te::errors::require;
 use crate::backend::te::run::Run;
 use crate::backend::te::tensors::Data;
 
-/// The values of `score_function`.
-const SIGMOID: usize = 0;
-const SOFTMAX: usize = 1;
 const SCORES_FORWARD: &str = "nvte_fused_score_for_moe_aux_loss_forward";
 
 /// Whether the router keeps its scores in f32, and not in the type of the logits. No header says so, and a function takes
@@ -34,7 +31,7 @@ fn has_wide_scores(run: &mut Run) -> Result<bool, Stop> {
         num_tokens = 1_usize,
         num_experts = EXPERTS,
         topk = 2_usize,
-        score_function = SIGMOID,
+        score_function = Score::Sigmoid as usize,
         scores = zeroed(Dtype::F32)?.1,
         routing_map = zeroed(Dtype::U8)?.1,
         intermediate_output = saved,
@@ -49,7 +46,11 @@ pub fn router(run: &mut Run, problem: &Problem, router: Router) -> Result<(), St
     let shape = [dim::TOKENS, dim::EXPERTS].map(|dim| problem[dim]);
     let backward = problem.op.traits().is_backward;
     let stem = if router.dense { "score_for_moe_aux_loss" } else { "topk_with_score_function" };
-    let function = format!("nvte_fused_{stem}_{}", if backward { "backward" } else { "forward" });
+    let ending = if problem.is_on(param::INDEX_OUTPUT) { "_with_indices" } else { "" };
+    let function = format!("nvte_fused_{stem}_{}{ending}", if backward { "backward" } else { "forward" });
+    // A release that lacks this score takes its number without a check. The two came together.
+    let has_score = problem[param::SCORE] != "sqrtsoftplus" || has_wide_scores(run)?;
+    require(has_score, "this build's router has no sqrtsoftplus")?;
     let logits_dtype = problem.dtype(tensor::LOGITS);
     let inner = if logits_dtype == Dtype::F32 || has_wide_scores(run)? { Dtype::F32 } else { logits_dtype };
     let scores = run.data(tensor::SCORES).or(run.data(tensor::DSCORES));
@@ -75,10 +76,14 @@ pub fn router(run: &mut Run, problem: &Problem, router: Router) -> Result<(), St
         num_tokens = shape[0],
         num_experts = shape[1],
         topk = router.top_k,
-        score_function = if router.sigmoid { SIGMOID } else { SOFTMAX },
+        score_function = router.score as usize,
         intermediate_output = saved,
     ];
-    let selection = args![routing_map = map.clone(), use_pre_softmax = router.over_all, scaling_factor = router.scale];
+    let selection = args![
+        routing_map | topk_indices = map.clone().or(run.data(tensor::INDICES)),
+        use_pre_softmax = router.over_all,
+        scaling_factor = router.scale
+    ];
     let [groups, top_groups] =
         [router.groups, router.top_groups].map(|it| if router.groups == 1 { -1 } else { it as i64 });
     let choice = args![num_groups = groups, group_topk = top_groups, expert_bias = bias];
@@ -126,6 +131,12 @@ pub fn aux_loss_backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     run.call("nvte_fused_moe_aux_loss_backward", args)
 }
 
+/// With `moves_probs`, the op's flag `probs` means that the probabilities are permuted too.
+fn require_plain_rows(problem: &Problem, moves_probs: bool) -> Result<(), Stop> {
+    let is_plain = problem[param::ALIGN] == 1 && !(moves_probs && problem[param::PROBS]);
+    require(is_plain, "only the Triton permutation, in the backend te-torch, pads and moves probabilities")
+}
+
 /// What `nvte_permute` and `nvte_unpermute` both take.
 fn routing(run: &Run, shapes: Shapes, [input, output]: [&str; 2]) -> Args {
     args![
@@ -154,6 +165,7 @@ fn call_permute(
 
 /// The function takes the slots already sorted by expert.
 pub fn permute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    require_plain_rows(problem, true)?;
     let shapes = Shapes::of(problem);
     let order = run.derived("sorted slots", Dtype::I32, &[shapes.tokens * shapes.top_k], |inputs| {
         let experts = &inputs[tensor::INDICES];
@@ -167,12 +179,14 @@ pub fn permute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 
 /// Also `permute_bwd`.
 pub fn unpermute(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    require_plain_rows(problem, problem.op.traits().is_backward)?;
     let ends = [problem.op.slots()[0].name, problem.op.outputs()[0]];
     run.call("nvte_unpermute", routing(run, Shapes::of(problem), ends))
 }
 
 /// A forward input is what selects this direction, even where no weights make it needed.
 pub fn unpermute_backward(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
+    require_plain_rows(problem, false)?;
     let shapes = Shapes::of(problem);
     let x = run.data(tensor::X).map_or_else(|| run.scratch("x", shapes.dtype, &[shapes.rows, shapes.cols]), Ok)?;
     call_permute(run, shapes, [tensor::DY, tensor::DX], None, Some(x))

@@ -27,7 +27,7 @@ pub struct Scales {
 impl Scales {
     /// Whether the library stores a row for each block, and not for each line.
     fn is_turned(&self) -> bool {
-        self.recipe == Recipe::Block1d || (self.recipe == Recipe::Mxfp8 && self.direction == Direction::Colwise)
+        self.recipe == Recipe::Block1d || (is_mxfp8(self.recipe) && self.direction == Direction::Colwise)
     }
 
     /// The shape that the library demands.
@@ -36,6 +36,7 @@ impl Scales {
         let (lines, blocks) = match self.recipe {
             Recipe::Block1d => (lines.next_multiple_of(4), blocks),
             Recipe::Block2d => (lines, blocks.next_multiple_of(4)),
+            Recipe::Mxfp4 => (lines.next_multiple_of(256), blocks.next_multiple_of(8)),
             _ => (lines.next_multiple_of(128), blocks.next_multiple_of(4)),
         };
         if self.is_turned() { [blocks, lines] } else { [lines, blocks] }
@@ -43,6 +44,12 @@ impl Scales {
 
     /// A buffer that holds them in the library's compact layout, or in its swizzled one.
     pub fn stage(&self, run: &mut Run, swizzled: bool) -> Result<Data, Stop> {
+        let sources = self.sources(swizzled);
+        run.substitute(self.name, &self.shape(), move |index| sources[index])
+    }
+
+    /// For each element of such a buffer, its place in the problem's tensor.
+    pub fn sources(&self, swizzled: bool) -> Vec<Option<usize>> {
         let (shape, (lines, blocks), mut tiled) = (self.shape(), self.grid.stored_shape(), self.grid);
         tiled.layout = ScaleLayout::Swizzled;
         let mut sources = vec![None; shape[0] * shape[1]];
@@ -51,8 +58,20 @@ impl Scales {
             let place = if swizzled { tiled.offset(line, block) } else { row * shape[1] + col };
             sources[place] = Some(self.start + self.grid.offset(line, block));
         }
-        run.substitute(self.name, &shape, move |index| sources[index])
+        sources
     }
+}
+
+pub fn is_mxfp8(recipe: Recipe) -> bool {
+    matches!(recipe, Recipe::Mxfp8 | Recipe::Mxfp8Tiles)
+}
+
+/// Only a config can ask for square blocks with a scale in each line, and only the plain cast takes one.
+pub fn require_lines_of_blocks(problem: &Problem) -> Result<(), Stop> {
+    require(
+        !matches!(Recipe::of(problem), Recipe::Nvfp4Tiles | Recipe::Mxfp8Tiles),
+        "the fused casts of the C API take no options",
+    )
 }
 
 /// These columns of the matrix `name`, transposed. The library keeps MXFP8's column-wise copy in this form.
@@ -72,6 +91,7 @@ impl Target {
     /// The output of an op that computes its values. `can_swizzle` if its MXFP8 kernel can write that layout itself.
     pub fn fused(run: &mut Run, problem: &Problem, names: Names, cols: usize, can_swizzle: bool) -> Result<Self, Stop> {
         require(Recipe::of(problem) != Recipe::Current, "the C API fuses no op with current scaling")?;
+        require_lines_of_blocks(problem)?;
         Ok(Self::for_groups(run, problem, names, cols, can_swizzle)?.remove(0))
     }
 
@@ -91,12 +111,14 @@ impl Target {
         let swizzled = layout == ScaleLayout::Swizzled;
         swizzled.then(|| require_swizzling(run)).transpose()?;
         let has_flag = run.library.api().has_enumerator(SWIZZLED_FLAG);
-        let at_once = swizzled && can_swizzle && recipe == Recipe::Mxfp8 && has_flag;
+        let at_once = swizzled && can_swizzle && is_mxfp8(recipe) && has_flag;
 
         let (mut targets, mut starts) = (Vec::new(), [0; 2]);
         for (group, rows) in groups(problem, problem[dim::ROWS]).into_iter().enumerate() {
             let [scale, scale_inv, amax, amax_t] = [tensor::SCALE, tensor::SCALE_INV, tensor::AMAX, tensor::AMAX_T]
-                .map(|name| run.data(name).map(|data| data.element(group)));
+                .map(|name| {
+                    run.data(name).map(|data| if recipe == Recipe::Nvfp4ByRow { data } else { data.element(group) })
+                });
             let amax_t = amax_t.or(amax.clone()).filter(|_| recipe.is_nvfp4());
             let mut operand = Operand { swizzled: at_once, ..Operand::scaled_by(recipe) };
             operand = operand.with(Part::Scale, scale).with(Part::Amax, amax).with(Part::ColumnAmax, amax_t);
@@ -104,7 +126,7 @@ impl Target {
             for &direction in Direction::of(problem) {
                 let data = match direction {
                     Direction::Rowwise => run.block(names.rowwise, rows.clone(), 0..cols),
-                    Direction::Colwise if recipe == Recipe::Mxfp8 => untransposed(run, names.colwise, rows.clone()),
+                    Direction::Colwise if is_mxfp8(recipe) => untransposed(run, names.colwise, rows.clone()),
                     Direction::Colwise => run.block(names.colwise, 0..cols, rows.clone()),
                 }?;
                 let mut scales = scale_inv.clone();

@@ -46,6 +46,8 @@ pub struct Steps<'a> {
     pub upstream: &'a Panel,
     pub dp: &'a Matrix,
     pub deltas: &'a [f64],
+    /// Those of the soft cap, if they multiply `ds`.
+    pub slopes: Option<&'a Matrix>,
 }
 
 /// What the errors of all rows of a head depend on.
@@ -57,39 +59,52 @@ struct Model {
     dp_stores: f64,
     stored_p: StoredP,
     format: FloatFormat,
-    /// For `o`, `p` and `dp`, and for `scale * ds`.
+    /// For `p` and `dp`, for `scale * ds`, and for `o` in units of `o_unit`.
     narrowing: Narrowing,
     ds_narrowing: Narrowing,
+    o_narrowing: Narrowing,
+    o_unit: f64,
+    /// The reciprocal of the soft cap, or 0.
+    per_cap: f64,
 }
 
 /// Adds its errors to `scale * ds`. The noise of `delta` becomes the error that the weights of a row share.
 pub fn score_gradient_weights(head: &Head, block: &Block, steps: &Steps, scaled_ds: Matrix) -> (Weights, Vec<Delta>) {
     let (context, scale) = (head.context, head.context.settings.scale());
+    let (problem, is_fp8) = (context.settings.problem, context.settings.is_fp8());
     let model = Model {
         scale,
         dp_error: ProductError::new(context, steps.upstream, head.v),
         dp_stores: if context.unfused { UNFUSED_STORES } else { 0.0 },
         stored_p: context.stored_p,
         format: context.settings.problem.dtype("q").format().expect("`q` has a floating-point type"),
-        narrowing: Narrowing::new(context, 1.0),
-        // The scale and the dropout factor may be applied after the rounding.
-        ds_narrowing: Narrowing::new(context, scale.abs().max(1.0) / (1.0 - context.settings.dropout())),
+        narrowing: Narrowing::between_steps(context),
+        ds_narrowing: match is_fp8 {
+            true => Narrowing::of(context, problem.dtype("upstream"), problem.number("ds_scale").recip()),
+            // The scale and the dropout factor may be applied after the rounding.
+            false => Narrowing::new(context, scale.abs().max(1.0) / (1.0 - context.settings.dropout())),
+        },
+        o_narrowing: Narrowing::of(context, problem.dtype("saved"), 1.0),
+        o_unit: context.fp8_scale("o_scale_inv").abs(),
+        per_cap: steps.slopes.and(context.settings.softcap()).map_or(0.0, f64::recip),
     };
     let dp_bounds = model.dp_error.bounds(steps.upstream, head.v, block);
     let [mut radii, mut variances, mut shared] = [(); 3].map(|()| Matrix::zeros(scaled_ds.rows, scaled_ds.cols));
-    let mut deltas = Vec::new();
+    let (mut deltas, ones) = (Vec::new(), vec![1.0; scaled_ds.cols]);
     for (row, query) in block.queries.clone().enumerate() {
         let of_o = model.delta_from_o(steps, row, steps.upstream.values().row(query));
         let delta = model.with_probability_errors(of_o, steps, row, dp_bounds.row(row));
         let errors = [&mut radii, &mut variances, &mut shared].map(|plane| plane.row_mut(row));
-        model.write_ds_errors(steps, row, [scaled_ds.row(row), dp_bounds.row(row)], delta, errors);
+        let slopes = steps.slopes.map_or(&ones[..], |slopes| slopes.row(row));
+        model.write_ds_errors(steps, row, [scaled_ds.row(row), dp_bounds.row(row), slopes], delta, errors);
 
         // `ds` must fit the narrow type both with and without the scale.
         let largest = vectorised(
             #[inline(always)]
             || fold_lanes(scaled_ds.row(row), f64::abs, |largest, size| greater(size, largest)),
         );
-        let overflows = largest / scale.abs().min(1.0) > model.narrowing.largest;
+        let limit = if is_fp8 { model.ds_narrowing.largest } else { model.narrowing.largest * scale.abs().min(1.0) };
+        let overflows = largest > limit;
         let undefined = overflows || !steps.upstream.finite[query] || !steps.p_errors.rows[row].lse.is_defined();
         deltas.push(Delta { ball: delta.ball.undefined_if(undefined), ..delta });
     }
@@ -127,15 +142,17 @@ impl Model {
         let (mut radius, mut variance, mut alike) = (0.0, 0.0, 0.0);
         for ((o, neighbour), upstream) in channels.iter().zip(neighbour).zip(upstream) {
             let size = o.ball.value.abs();
-            let step = self.narrowing.known_step(size + o.noise);
+            let step = self.o_narrowing.known_step((size + o.noise) / self.o_unit) * self.o_unit;
+            let loss = self.o_narrowing.loss(size / self.o_unit) * self.o_unit;
             // In a flat row the errors of all channels of `o` have one sign, and rounding `o` may double them. In other
             // rows they are independent.
-            radius += upstream.abs() * (of_sum * size + self.narrowing.loss(size) + 2.0 * coherence * o.ball.radius);
+            radius += upstream.abs() * (of_sum * size + loss + 2.0 * coherence * o.ball.radius);
             variance += upstream.powi(2) * (step * step * ROUNDING_VARIANCE + variance_within(o.ball.radius));
             alike += f64::from((o.ball.value - neighbour.ball.value).abs() < ALIKE_OUTPUTS * step);
         }
         variance += terms.class_variance() * value * value;
-        let defined = channels.iter().all(|o| o.ball.is_defined());
+        let most = self.o_narrowing.largest * self.o_unit;
+        let defined = channels.iter().all(|o| o.ball.is_defined() && o.ball.value.abs() <= most);
         let (ball, noise) = if defined { (Ball { value, radius }, variance.sqrt()) } else { (Ball::UNDEFINED, 0.0) };
         Delta { ball, noise, like_neighbour: alike / channels.len() as f64, coherence }
     }
@@ -165,13 +182,15 @@ impl Model {
         self,
         steps: &Steps,
         row: usize,
-        [scaled_ds, dp_bounds]: [&[f64]; 2],
+        [scaled_ds, dp_bounds, slopes]: [&[f64]; 3],
         delta: Delta,
         [radii, variances, shared]: [&mut [f64]; 3],
     ) {
         let SoftmaxErrors { systematic, random, rows } = steps.p_errors;
         let [p, systematic, random, dp] = [steps.p, systematic, random, steps.dp].map(|plane| plane.row(row));
         let (dropout, of_row) = (steps.dropout.row(row), rows[row].recomputation_error + DS_ROUNDINGS * UNIT_ROUNDOFF);
+        // The slope is `1 - tanh^2`, so it has twice the error of `tanh`, and two roundings of its own.
+        let slope_error = if self.per_cap > 0.0 { 2.0 * (self.dp_error.shrinkage + UNIT_ROUNDOFF) } else { 0.0 };
         // The size of the factor beside `p`.
         let difference = move |key: usize| (dropout[key] * dp[key] - delta.ball.value).abs();
         vectorised_into(
@@ -182,7 +201,9 @@ impl Model {
                     // `p` may itself pass through the narrow type first, where f16 loses the small ones.
                     let p_radius = p[key] * (systematic[key] + of_row) + self.narrowing.loss(p[key]);
                     let difference_radius = dropout[key] * self.dp_radius(dp[key], dp_bounds[key]) + delta.ball.radius;
-                    let radius = self.scale.abs() * (p[key] * difference_radius + p_radius * difference(key));
+                    let of_slope = p[key] * difference(key) * (slope_error + 2.0 * self.per_cap * random[key]);
+                    let radius = self.scale.abs()
+                        * (slopes[key] * (p[key] * difference_radius + p_radius * difference(key)) + of_slope);
                     let radius = if delta.ball.is_defined() { radius } else { 0.0 };
                     radii[key] = self.ds_narrowing.rounded_radius(scaled_ds[key].abs(), radius);
                 }
@@ -198,11 +219,15 @@ impl Model {
                     let of_p = difference(key).powi(2) * p_variance;
                     let of_dp = (p[key] * dropout[key]).powi(2) * self.dp_variance(dp[key]);
                     let of_rounding = self.ds_narrowing.variance(scaled_ds[key].abs());
-                    variances[key] = self.scale.powi(2) * (of_p + of_dp) + of_rounding;
+                    variances[key] = (self.scale * slopes[key]).powi(2) * (of_p + of_dp) + of_rounding;
                 }
             },
         );
-        shared.iter_mut().zip(p).for_each(|(shared, p)| *shared = self.scale * p * delta.noise);
+        shared
+            .iter_mut()
+            .zip(p)
+            .zip(slopes)
+            .for_each(|((shared, p), slope)| *shared = self.scale * p * slope * delta.noise);
     }
 }
 

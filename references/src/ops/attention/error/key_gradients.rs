@@ -87,7 +87,7 @@ impl KeyGradients {
 
     /// After a store in the inputs' type.
     pub fn stored(mut self, context: &Context) -> Self {
-        let narrowing = Narrowing::new(context, 1.0);
+        let narrowing = Narrowing::between_steps(context);
         self.rows().flat_map(|row| &mut row.channels).for_each(|sum| *sum = narrowing.stored(*sum));
         self
     }

@@ -1,5 +1,6 @@
 //! The error of rounding a value to the inputs' type, as a kernel must before it hands a weight to a matrix core.
 
+use crate::Dtype;
 use crate::budget::{Ball, MEAN_STEP, Noisy, TINY};
 use crate::ops::attention::context::Context;
 use crate::simd::{greater, lesser};
@@ -22,7 +23,16 @@ pub struct Narrowing {
 impl Narrowing {
     /// `unit` is the true value that a stored 1 stands for, where a kernel may round before it applies a factor.
     pub fn new(context: &Context, unit: f64) -> Self {
-        let format = context.settings.problem.dtype("q").format().expect("`q` has a floating-point type");
+        Self::of(context, context.settings.problem.dtype("q"), unit)
+    }
+
+    /// For values that a kernel keeps between its steps. FP8 kernels keep them in 16 bits or more.
+    pub fn between_steps(context: &Context) -> Self {
+        if context.settings.is_fp8() { Self::of(context, Dtype::Bf16, 1.0) } else { Self::new(context, 1.0) }
+    }
+
+    pub fn of(context: &Context, dtype: Dtype, unit: f64) -> Self {
+        let format = dtype.format().expect("attention has floating-point types");
         let least = if context.flushes() { format.least_normal() } else { format.ulp(0.0) };
         Self {
             relative: format.ulp(1.0),

@@ -9,6 +9,7 @@ use crate::matrix::Matrix;
 use crate::ops::attention::context::Context;
 use crate::ops::attention::exact::Normaliser;
 use crate::ops::attention::head::{Block, Head};
+use crate::ops::attention::settings::Operand;
 use crate::simd::vectorised;
 
 /// An error in a score changes its weight and the sum of the weights, so it moves `o` along `v - o`. The square of that
@@ -61,11 +62,11 @@ pub fn outputs(
         let channels = |row| sums.finish(row, head.v, &context.cores, weights.narrowing);
         sums.terms.iter().enumerate().map(|(row, &terms)| OutputRow { channels: channels(row), terms }).collect()
     };
-    let mut chunks: Vec<_> = context.settings.chunks(head.sequence.keys.len()).map(of_chunk).collect();
+    let mut chunks: Vec<_> = context.settings.chunks(head.sequence, Operand::K).map(of_chunk).collect();
     let merges = chunks.len() - 1;
     let mut rows = if merges == 0 { chunks.remove(0) } else { merged(&chunks, Narrowing::new(context, 1.0)) };
 
-    let v_scale = Ball::constant(context.fp8_scale("v_scale_inv"));
+    let v_scale = Ball::constant(context.pending_scale("v_scale_inv"));
     for ((row, normaliser), &errors) in rows.iter_mut().zip(normalisers).zip(&errors.rows) {
         charge_normalisation(&mut row.channels, normaliser.total, errors, merges, v_scale);
         head.spoilt_channels.iter().for_each(|&channel| row.channels[channel] = Noisy::UNDEFINED);

@@ -6,11 +6,12 @@
 
 use super::narrowing::{Narrowing, ROUNDING_VARIANCE};
 use super::products::ProductError;
-use crate::budget::{Ball, UNIT_ROUNDOFF as U};
+use crate::budget::{Ball, TINY, UNIT_ROUNDOFF as U};
 use crate::matrix::Matrix;
 use crate::number::elementary::ln;
 use crate::ops::attention::exact::{self, NEGLIGIBLE, Normaliser, Softmax};
 use crate::ops::attention::head::{Block, Head};
+use crate::ops::keys::param;
 use crate::simd::{count_repeats, fold_lanes, greater, sum_pairs, sums_of_pairs, vectorised};
 
 /// Of the scaled product: the scale is rounded to f32, may be merged with log2(e) or the FP8 scales, and is applied.
@@ -19,6 +20,11 @@ const PRODUCT_ROUNDINGS: f64 = 3.0;
 const SCORE_ROUNDINGS: f64 = 2.0;
 /// Of ALiBi's `slope * key`, which a causal kernel may add in place of `-slope * distance`: the product, and the addition.
 const ALIBI_ROUNDINGS: f64 = 2.0;
+
+/// Of a capped score, besides the error of `tanh` itself: the division by the cap is two, and the multiplication by it one.
+const CAP_ROUNDINGS: f64 = 3.0;
+/// A product whose bound is above this may overflow on the way.
+const OVERFLOWING_BOUND: f64 = f32::MAX as f64 * U / 2.0;
 
 /// Of a weight: 2 ULP for `exp2`, 2 ULP for the `exp2` that rescales it when the running maximum moves, and one
 /// multiplication each by that factor and by the dropout factor or `p_scale`.
@@ -66,11 +72,21 @@ pub struct SoftmaxErrors {
 #[derive(Clone, Copy, Default)]
 pub struct RowErrors {
     pub lse: Ball,
+    /// The largest score. It is worked out only if the problem has the output `max_logit`.
+    pub largest: Ball,
     /// The relative error of dividing by the sum of the weights: a bound on its systematic part, and the variance of the rest.
     pub total_error: f64,
     pub total_variance: f64,
     /// The further relative error of probabilities that are recomputed as `exp(score - lse)`.
     pub recomputation_error: f64,
+}
+
+/// The probability of the sink, as the backward pass recomputes it from `lse`.
+pub fn sink_probability(normaliser: Normaliser, errors: RowErrors) -> Ball {
+    let p = normaliser.of_sink;
+    let distance = if p > 0.0 { -ln(p) } else { 0.0 };
+    let roundings = WEIGHT_ROUNDINGS + DISTANCE_ROUNDINGS * distance;
+    Ball { value: p, radius: p * (errors.recomputation_error + U * roundings) + TINY }
 }
 
 /// What the errors of all rows of a head depend on.
@@ -106,11 +122,19 @@ impl SoftmaxErrors {
             storage: if context.unfused { narrow_bound } else { 0.0 },
         };
 
-        let product_bounds = product_error.bounds(&head.q, head.k, block);
+        let mut product_bounds = product_error.bounds(&head.q, head.k, block);
+        let capped = context
+            .settings
+            .softcap()
+            .map(|cap| model.through_cap(cap, context.fast_math, &softmax.products, &mut product_bounds));
+        let (products, wants_largest) = (
+            capped.as_ref().unwrap_or(&softmax.products),
+            context.settings.problem.get(param::MAX_LOGIT).is_some_and(|it| it != "none"),
+        );
         let [mut random, mut systematic] = [(); 2].map(|()| Matrix::zeros(softmax.p.rows, softmax.p.cols));
         let mut rows = Vec::new();
         for (index, (query, &normaliser)) in block.queries.clone().zip(&softmax.rows).enumerate() {
-            let [products, scores, p] = [&softmax.products, &softmax.scores, &softmax.p].map(|step| step.row(index));
+            let [products, scores, p] = [products, &softmax.scores, &softmax.p].map(|step| step.row(index));
             let row = Row { products, scores, p, normaliser };
             let errors = vectorised(
                 #[inline(always)]
@@ -120,17 +144,45 @@ impl SoftmaxErrors {
                 block.keys.clone().zip(scores).any(|(key, &score)| !head.k.finite[key] && score != f64::NEG_INFINITY)
             };
             let is_spoilt = head.sees_special_value && (context.settings.backward || sees_special_key());
-            rows.push(RowErrors { lse: errors.lse.undefined_if(is_spoilt || !head.q.finite[query]), ..errors });
+            let lse = errors.lse.undefined_if(is_spoilt || !head.q.finite[query]);
+            let largest = if wants_largest { model.largest_score(row, random.row(index)) } else { Ball::UNDEFINED };
+            rows.push(RowErrors { lse, largest: largest.undefined_if(!lse.is_defined()), ..errors });
         }
         Self { random, systematic, rows }
     }
 }
 
 impl Model {
+    /// Restates the products and their bounds as they count after a soft cap. The cap passes an error on by its slope, taken where
+    /// that is steepest within the error, and adds the error of `tanh`.
+    fn through_cap(self, cap: f64, fast_math: bool, products: &Matrix, bounds: &mut Matrix) -> Matrix {
+        let (mut weighed, per_cap) = (products.clone(), self.factor.abs() / cap);
+        let of_tanh = Ball::exact(1.0).tanh(fast_math).radius / 1f64.tanh() + U * CAP_ROUNDINGS;
+        for (product, bound) in weighed.data.iter_mut().zip(&mut bounds.data) {
+            let least = (product.abs() * (1.0 - self.shrinkage - self.storage) - *bound).max(0.0);
+            let (slope, capped) = (1.0 - (least * per_cap).tanh().powi(2), (product.abs() * per_cap).tanh());
+            let own = if capped > 0.0 { of_tanh * capped / per_cap } else { 0.0 };
+            *bound = if *bound > OVERFLOWING_BOUND { f64::INFINITY } else { *bound * slope + own };
+            *product *= slope;
+        }
+        weighed
+    }
+
+    /// Any key whose score may come out highest can give the largest.
+    fn largest_score(self, row: Row, random: &[f64]) -> Ball {
+        let (largest, keys) = (row.normaliser.largest, row.scores.iter().zip(row.products).zip(random));
+        let reach =
+            keys.map(|((score, product), error)| score + error + self.shrinkage * (product * self.factor).abs());
+        let radius = reach.fold(largest, f64::max) - largest;
+        // A key far below the sink has no weight, and so its error was not worked out.
+        let is_known = largest.is_finite() && largest > row.normaliser.top - NEGLIGIBLE;
+        if is_known { Ball { value: largest, radius } } else { Ball::UNDEFINED }
+    }
+
     /// Writes the two errors of each probability of a row, and returns the errors that they share.
     #[inline(always)]
     fn row_errors(self, row: Row, product_bounds: &[f64], random: &mut [f64], systematic: &mut [f64]) -> RowErrors {
-        let Normaliser { top, total } = row.normaliser;
+        let Normaliser { top, total, of_sink, .. } = row.normaliser;
         if !top.is_finite() {
             return RowErrors {
                 lse: Ball::exact(row.normaliser.lse()).undefined_if(top.is_nan()),
@@ -146,7 +198,11 @@ impl Model {
         let equal = count_repeats(row.p, 1) as f64;
         let of_additions = U * (2.0 * keys.sqrt() + equal / 2.0);
         let absorbed = fold_lanes(row.p, |p| if p < U { p } else { 0.0 }, |a, b| a + b);
-        let of_weights = sum_pairs(row.p, systematic, |p, error| p * error);
+        // A sink does not shrink with the products, and may lie as far below the top as any key.
+        let sink_error = U * (WEIGHT_ROUNDINGS + TOP_ROUNDINGS * top.abs()) + self.shrinkage * mean_product.abs();
+        let of_sink =
+            if of_sink > 0.0 { of_sink * (sink_error - U * DISTANCE_ROUNDINGS * ln(of_sink * total)) } else { 0.0 };
+        let of_weights = sum_pairs(row.p, systematic, |p, error| p * error) + of_sink;
         let total_error = of_weights + absorbed + of_additions + U * DIVISION_ROUNDINGS;
 
         // The random errors move that sum too. Twice the root of their squared bounds is six standard deviations.
@@ -161,6 +217,7 @@ impl Model {
         let too_wide = fold_lanes(random, |error| error, greater) > WIDEST_SCORE_ERROR;
         RowErrors {
             lse: Ball { value: lse, radius }.undefined_if(too_wide),
+            largest: Ball::UNDEFINED,
             total_error,
             total_variance: variance_within(squares.sqrt()),
             // The backward pass forms the products anew, and they may shrink by another amount than those behind `lse`.
