@@ -7,8 +7,8 @@ faults:
     when: {op: layernorm_fwd}
     patch:
       - file: norm.cu
-        old: "row_mean(row, kept, fetch, [mu](float x) { return (x - mu) * (x - mu); })"
-        new: "row_mean(row, kept, fetch, [](float x) { return x * x; }) - mu * mu"
+        old: "row_mean(args, row, kept, fetch, [mu](float x) { return (x - mu) * (x - mu); })"
+        new: "row_mean(args, row, kept, fetch, [](float x) { return x * x; }) - mu * mu"
   - name: narrow-sine
     class: accumulator precision
     description: RoPE's sines and cosines are rounded to the tensors' type.
@@ -179,8 +179,8 @@ faults:
     when: {op: cross_entropy}
     patch:
       - file: cross_entropy.cu
-        old: "row : 0] / count"
-        new: "row : 0] / (args.reduction == kNone ? args.rows : count)"
+        old: "args.upstream.of(row)};"
+        new: "args.upstream.of(row) / (args.reduces ? 1 : args.rows)};"
   - name: ignored-rows-counted
     class: wrong denominator
     description: The mean is over all rows.
@@ -197,7 +197,7 @@ faults:
     when: {op: cross_entropy}
     patch:
       - file: cross_entropy.cu
-        old: "args.dloss_per_row ? row : 0"
+        old: "dloss_per_row ? row : 0"
         new: "0"
   - name: dbias-before-dgelu
     class: wrong formula
@@ -224,3 +224,38 @@ faults:
         new: |-
           activate(Act::kGelu, values);
           if (kSame<D, f32>) store(gelu_output_aux.at(row, col), values, count);
+  - name: softcap
+    class: wrong formula
+    description: A capped score is `tanh(s / cap)` times `s / cap`, where the cap belongs.
+    source: https://github.com/Dao-AILab/flash-attention/pull/2402
+    when: {op: attention_fwd, params: {softcap: [1.5, 2, 5, 30]}}
+    patch:
+      - file: attention_forward.cu
+        old: "s[f].at[line][item] = tanhf(s[f].at[line][item] * per_cap);"
+        new: "s[f].at[line][item] *= tanhf(s[f].at[line][item] * per_cap);"
+      - file: attention_forward.cu
+        old: "factor = scores.softcap;"
+        new: "factor = per_cap;"
+  - name: mxfp4-scale
+    class: saturation
+    description: An MXFP4 scale is amax / 6 rounded down to a power of two, so the largest values of a block are clipped.
+    source: https://github.com/vllm-project/vllm/pull/43557
+    when: {op: quantize, params: {recipe: mxfp4}}
+    patch:
+      - file: common/scales.h
+        old: "if (rounds_up) return"
+        new: |-
+          return {static_cast<u8>(__float_as_uint(amax / format_max) >> 23)};
+          if (rounds_up) return
+  - name: fused-moe-backward
+    class: wrong formula
+    description: An expert's input gradient has the product with the gate's weights, and loses that with the other half.
+    source: https://github.com/linkedin/Liger-Kernel/pull/1413
+    when: {op: moe_mlp_bwd, params: {act: swiglu}}
+    patch:
+      # The two halves lie side by side along k. In the suites' layers, only that product's depth is a multiple of 16.
+      - file: gemm.cu
+        old: "    if (args.depth_groups) {"
+        new: |-
+          if (args.extent.groups && !args.b.k_major && depth % 16 == 0) depth /= 2;
+          if (args.depth_groups) {

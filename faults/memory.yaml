@@ -7,8 +7,8 @@ faults:
     when: {op: attention_bwd}
     patch:
       - file: attention_backward.cu
-        old: "addend = plain ?"
-        new: "addend = plain || (!kOwnsKeys && key >= share.keys.count && query < share.queries.count && !scores.keep.data && !args.ds.data) ?"
+        old: "(other < seen[line].end);"
+        new: "((other < seen[line].end) | (!kOwnsKeys && other >= share.keys.count && seen[line].end > 0));"
   - name: unaligned-tail
     class: tail
     description: A row that starts unaligned loses the last element of its tail.
@@ -34,8 +34,8 @@ faults:
     when: {op: permute, mode: huge}
     patch:
       - file: permute.cu
-        old: "load_pack<kLength>(args.tokens.at(token, col)"
-        new: "load_pack<kLength>(args.tokens.data + static_cast<u32>(token * args.tokens.stride + col)"
+        old: "load_run(args.tokens.at(token, col)"
+        new: "load_run(args.tokens.data + static_cast<u32>(token * args.tokens.stride + col)"
   - name: gate-offset
     class: index overflow
     description: The offset of a gated row is a signed 32-bit number.
@@ -81,8 +81,17 @@ faults:
     when: {op: quantize, dtype: e2m1}
     patch:
       - file: clear.cu
-        old: "if (first < args.count)"
+        old: "if (corner.row < args.rows && first < args.cols)"
         new: "if (false)"
+  - name: padded-context-parallel
+    class: stale memory
+    description: Under context parallelism, the rows of `dq` between packed sequences keep what the buffer held.
+    source: https://github.com/NVIDIA/TransformerEngine/issues/2186
+    when: {op: attention_bwd, params: {gaps: true, ranks: [2, 4]}}
+    patch:
+      - file: attention_backward.cu
+        old: "if (first + Lay::line(line) >= share.end) continue;"
+        new: "if (first + Lay::line(line) >= (kOwnsKeys ? share.end : tokens.count)) continue;"
   - name: beta-zero-reads
     class: stale memory
     description: The old output is multiplied by a beta of zero.
@@ -141,8 +150,8 @@ faults:
     when: {op: cross_entropy}
     patch:
       - file: cross_entropy.cu
-        old: "load(logits, shard.logits.at(row, col)"
-        new: "load(logits, shard.logits.data + row * shard.cols + col"
+        old: "const In* start = logits.at(row, 0);"
+        new: "const In* start = logits.data + row * cols;"
   - name: packed-heads
     class: stride
     description: RoPE takes its heads to lie back to back.
@@ -150,13 +159,34 @@ faults:
     when: {op: "rope_*"}
     patch:
       - file: rope.cu
-        old: "load(a, args.x.at(row, pair)"
-        new: "load(a, args.x.data + row * args.dim + pair"
+        old: ": matrix.at(head, channel);"
+        new: ": matrix.data + head * dim + channel;"
+  - name: sink-gradient
+    class: stride
+    description: The sink's gradient reads a packed sequence's log-sum-exp where a dense batch would have it.
+    source: https://github.com/NVIDIA/TransformerEngine/issues/3249
+    when: {op: attention_bwd, params: {sink: learnable, format: thd}}
+    patch:
+      - file: attention_heads.cu
+        old: "const float lse = *args.lse.at(batch, token, head);"
+        new: |-
+          const Side& side = args.scores.queries;
+          int sequence = 0, longest = 0;
+          for (int other = 0; other < args.scores.sequences; ++other) {
+            if (side.starts[other] <= token) sequence = other;
+            if (side.of(other, true).count > longest) longest = side.of(other, true).count;
+          }
+          const i64 dense = sequence * longest + token - side.starts[sequence];
+          const float lse = dense < side.tokens ? *args.lse.at(batch, dense, head) : 0.0f;
   - name: packed-exponents
     class: scale layout
     description: Packing f32 scales into exponent bytes lets a subnormal one spill into its neighbour.
     source: https://github.com/NVIDIA/TransformerEngine/commit/fcfa0c3c8
-    why_not: No hosted op turns f32 block scales into MXFP8 ones.
+    when: {op: block_scales_to_mxfp8}
+    patch:
+      - file: swizzle.cu
+        old: "{{exponent, exponent, exponent, exponent}}"
+        new: "{{exponent, exponent, exponent, static_cast<u8>(exponent | (line + 1 < args.lines ? __float_as_uint(args.scales.at(line + 1, corner.col)) >> 15 : 0))}}"
   - name: scale-stride
     class: scale layout
     description: >-

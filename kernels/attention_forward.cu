@@ -6,14 +6,7 @@
 // kWidth and kValueWidth are at least the widths of k and v.
 template <class T, class O, class Bias, int kWidth, int kValueWidth>
 struct AttentionForward {
-  static TE_INLINE auto staged_type() {
-    if constexpr (sizeof(T) == 2 || kHasFp8Fragments<T>) {
-      return T{};
-    } else {
-      return bf16{};
-    }
-  }
-  using Staged = decltype(staged_type());
+  using Staged = Either<sizeof(T) == 2 || kHasFp8Fragments<T>, T, bf16>;
 
   static constexpr int kThreads = kTeams * Lay::kLanes, kQueries = kTeams * kFragment;
   // `wgmma` takes 64 keys and 64 channels at a time, and the widest heads would not fit its registers.
@@ -22,16 +15,10 @@ struct AttentionForward {
                        kKeyFragments = kKeys / kFragment;
 
   template <int kChannels>
-  static TE_INLINE auto tile_type() {
-    if constexpr (kInWarpgroups) {
-      return WarpgroupTile<T, kKeys, kChannels>{};
-    } else {
-      return VectorTile<Staged, kKeys, kChannels>{};
-    }
-  }
+  using Tile = Either<kInWarpgroups, WarpgroupTile<T, kKeys, kChannels>, VectorTile<Staged, kKeys, kChannels>>;
   struct Tiles {
-    decltype(tile_type<kWidth>()) k;
-    decltype(tile_type<kValueWidth>()) v;
+    Tile<kWidth> k;
+    Tile<kValueWidth> v;
   };
   // A warpgroup's queries follow the tiles. Other teams hold theirs in registers.
   using QueryTile = SwizzledTile<T, kQueries, kWidth>;
@@ -56,6 +43,8 @@ struct AttentionForward {
   // Of each of this lane's queries: the largest score so far, and this lane's part of the sum of the weights.
   struct Running {
     float top[Lay::kLines], total[Lay::kLines];
+    // Scores and `top` count in this unit, which saves scaling each product.
+    float unit;
     FragmentSums o[kValueWidth / kFragment];
   };
 
@@ -71,7 +60,8 @@ struct AttentionForward {
       factor = scores.softcap;
     }
     if (scores.are_plain(share, {first, first + kFragment}, {start, start + kKeys})) {
-      for_each_item<kKeyFragments>([&](int f, int line, int item) { s[f].at[line][item] *= factor; });
+      if (factor != 1.0f)
+        for_each_item<kKeyFragments>([&](int f, int line, int item) { s[f].at[line][item] *= factor; });
     } else if (scores.has_addends()) {
       for_each_item<kKeyFragments>([&](int f, int line, int item) {
         const float addend = scores.addend(share, share.head, first + Lay::line(line), key(f, item));
@@ -91,6 +81,7 @@ struct AttentionForward {
 
   // Turns scores into weights under the new maximum, and rescales what was summed under the old one.
   static TE_INLINE void weigh(FragmentSums (&s)[kKeyFragments], Running& running) {
+    const float per_unit = running.unit * kLog2E;
     TE_UNROLL
     for (int line = 0; line < Lay::kLines; ++line) {
       float top = running.top[line];
@@ -99,13 +90,13 @@ struct AttentionForward {
         top = fmaxf(top, s[i / Lay::kItems].at[line][i % Lay::kItems]);
       top = Lay::along_line<Max>(top);
       const float base = shift_for(top);
-      const float fade = quick_exp2((running.top[line] - base) * kLog2E);
+      const float fade = quick_exp2((running.top[line] - base) * per_unit);
       running.top[line] = top;
       running.total[line] *= fade;
       TE_UNROLL
       for (int i = 0; i < kKeyFragments * Lay::kItems; ++i) {
         float& weight = s[i / Lay::kItems].at[line][i % Lay::kItems];
-        weight = quick_exp2((weight - base) * kLog2E);
+        weight = quick_exp2((weight - base) * per_unit);
         running.total[line] += weight;
       }
       TE_UNROLL
@@ -128,7 +119,12 @@ struct AttentionForward {
     const Scores<Bias>& scores = args.scores;
     Tiles& tiles = *reinterpret_cast<Tiles*>(dynamic_shared());
     const int kv_head = share.head / (scores.queries.heads / scores.keys.heads), first = share.first + team_token();
-    const float factor = scores.scale * or_one(args.q_scale_inv) * or_one(args.k_scale_inv);
+    float factor = scores.scale * or_one(args.q_scale_inv) * or_one(args.k_scale_inv);
+    // A unit above 1 could hide a score that overflows.
+    if (factor > 0.0f && factor < 1.0f && !scores.has_addends() && scores.softcap == 0.0f) {
+      running.unit = factor;
+      factor = 1.0f;
+    }
     const Span all = scores.keys_of(share, {share.first, share.first + kQueries});
     const Span own = scores.keys_of(share, {first, first + kFragment});
     if (all.first >= all.end) return;
@@ -190,6 +186,7 @@ struct AttentionForward {
     const Scores<Bias>& scores = args.scores;
     const Share share = scores.template find_share<kQueries>(false);
     Running running = {};
+    running.unit = 1.0f;
     TE_UNROLL
     for (float& top : running.top) top = minus_infinity();
     attend(args, share, running);
@@ -199,7 +196,8 @@ struct AttentionForward {
     float amax = 0.0f;
     TE_UNROLL
     for (int line = 0; line < Lay::kLines; ++line) {
-      float total = Lay::along_line<Add>(running.total[line]), top = running.top[line], unit = common_unit;
+      const float largest = running.top[line] * running.unit;
+      float total = Lay::along_line<Add>(running.total[line]), top = largest, unit = common_unit;
       if (scores.has_sink) {
         const float sink = scores.sink(share.head), larger = fmaxf(top, sink), fade = expf(top - shift_for(larger));
         total = total * fade + expf(sink - shift_for(larger));
@@ -219,7 +217,7 @@ struct AttentionForward {
       store_line(args.o.at(share.batch, token, share.head), running.o, line, or_one(args.o_scale), scores.d_v);
       if (Lay::place(0) != 0) continue;
       if (args.lse.data) *args.lse.at(share.batch, token, share.head) = top + logf(total);
-      if (args.largest.data) *args.largest.at(share.batch, token, share.head) = running.top[line];
+      if (args.largest.data) *args.largest.at(share.batch, token, share.head) = largest;
     }
     if constexpr (sizeof(O) == 1) update_amax<kThreads>(args.amax, amax);
   }

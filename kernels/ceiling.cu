@@ -1,5 +1,5 @@
 // What `bench` holds other kernels against: moving bytes and nothing else, and multiplying and nothing else.
-#include "prelude/prelude.h"
+#include "common/swizzled_tile.h"
 
 template <class = void>
 struct CopyOnly {
@@ -69,3 +69,39 @@ template <bool kOwn = kHasFp8Step<OwnE4m3>>
 struct MultiplyOnlyFp8 : MultiplyOnly<OwnE4m3> {};
 template <>
 struct MultiplyOnlyFp8<false> : MultiplyOnly<bf16> {};
+
+// The same on `wgmma`, which alone reaches Hopper's peak. The operands are zeros, which draw the least power, so the
+// clock is no slower than under any other product.
+template <class T>
+struct MultiplyInWarpgroups {
+  static constexpr int kThreads = 2 * kWarpgroupThreads, kCols = sizeof(T) == 1 ? 128 : 256, kDepth = 128 / sizeof(T);
+  using Tile = SwizzledTile<T, kCols, kDepth>;
+  static constexpr Geometry geometry{kThreads, 1, 2 * kWarpgroupLines* kCols* kDepth, sizeof(Tile)};
+  using Args = MultiplyOnly<bf16>::Args;
+
+  static TE_INLINE void run(const Args& args) {
+    if constexpr (kHasWarpgroupStep<T> || kHasWarpgroupFp8Step<T>) {
+      Tile& tile = *reinterpret_cast<Tile*>(dynamic_shared());
+      Copies copies;
+      tile.template fill<kThreads>(copies, nullptr, 0, 0, 0);
+      copies.wait<0>();
+      __syncthreads();
+      FragmentSums sums[kCols / kFragment] = {};
+      for (i64 round = 0; round < args.rounds; ++round) {
+        Warpgroup<T>::begin(sums);
+        TE_UNROLL
+        for (int k = 0; k < kDepth; k += kDepth / 4) {
+          if constexpr (sizeof(T) == 1) {
+            Warpgroup<T>::template fp8_step<true>(sums, tile.describe(warpgroup_line(), k), tile.describe(0, k));
+          } else {
+            Warpgroup<T>::template step<true, true>(sums, tile.describe(warpgroup_line(), k), tile.describe(0, k));
+          }
+        }
+        Warpgroup<T>::commit();
+        Warpgroup<T>::wait_for_earlier();
+      }
+      Warpgroup<T>::end(sums);
+      args.sums[blockIdx.x * kThreads + threadIdx.x] = sums[0].at[0][0];
+    }
+  }
+};

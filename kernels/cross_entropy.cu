@@ -1,16 +1,10 @@
 // Cross entropy, in steps that also serve a vocabulary that is cut into shards.
 //
 // RowStatistics sums up one shard. The loss and the gradient then follow from the statistics of all shards.
+// For wide rows of a whole vocabulary, WholeRow does the first step and the last together, and reads a row only once.
 #include "common/exponentials.h"
 #include "common/rows.h"
-
-// The columns `offset` up to `offset + cols` of the logits.
-template <class In>
-struct Shard {
-  Matrix<const In> logits;
-  const i64* target;
-  i64 rows, cols, offset;
-};
+#include "common/runs.h"
 
 // Of one row of one shard.
 struct Statistics {
@@ -20,17 +14,102 @@ struct Statistics {
   float sum_of_logits;
 };
 
+// The runs whose loads a thread has under way together.
+constexpr int kDepth = 4;
+
+// The columns `offset` up to `offset + cols` of the logits.
+template <class In>
+struct Shard {
+  Matrix<const In> logits;
+  const i64* target;
+  i64 rows, cols, offset;
+
+  // By kThreads threads, which all get the result. Each calls `keep(col, run)` for the runs that it reads.
+  template <int kThreads, class F>
+  TE_INLINE Statistics summarise(i64 row, F keep) const {
+    constexpr int kStride = kThreads * kRun;
+    const In* start = logits.at(row, 0);
+    const i64 place = target[row] - offset;
+    const float picked = place >= 0 && place < cols ? start[place].to_float() : 0.0f;
+    RunningSum exps;
+    float sum = 0.0f;
+    for (i64 col = threadIdx.x % kThreads * kRun; col < cols; col += kDepth * kStride) {
+      Run<In> runs[kDepth];
+      TE_UNROLL
+      for (int k = 0; k < kDepth; ++k) runs[k] = load_run(start + col + k * kStride, cols - col - k * kStride);
+      TE_UNROLL
+      for (int k = 0; k < kDepth; ++k) {
+        const i64 count = cols - col - k * kStride;
+        if (count <= 0) break;
+        keep(col + k * kStride, runs[k]);
+        float values[kRun], added = 0.0f;
+        runs[k].widen(values);
+        TE_UNROLL
+        for (int i = 0; i < kRun; ++i) added += values[i];
+        sum += added;
+        if (count < kRun) {
+          TE_UNROLL
+          for (int i = 0; i < kRun; ++i) values[i] = i < count ? values[i] : minus_infinity();
+        }
+        exps.add(values);
+      }
+    }
+    exps = exps.reduced<kThreads>();
+    return {exps.top, exps.sum, picked, group_reduce<Add, kThreads>(sum)};
+  }
+};
+
+// The gradient that reaches each row's loss.
+struct Upstream {
+  const float* dloss;
+  // What a mean divides by, and otherwise null.
+  const float* divisor;
+  int dloss_per_row, ignore_index;
+
+  TE_INLINE float count() const { return divisor ? *divisor : 1.0f; }
+  TE_INLINE float of(i64 row) const { return dloss[dloss_per_row ? row : 0] / count(); }
+};
+
 // All that the gradient needs to know of a row.
 struct RowFactors {
   float shift, reciprocal, upstream;
+};
+
+template <class Out>
+struct Gradient {
+  Matrix<Out> dlogits;
+  i64 vocab;
+  int ignore_index;
+  float smoothing;
+
+  // Gives a function that writes the run of one row that starts at a column.
+  template <class In>
+  TE_INLINE auto writer(const Shard<In>& shard, i64 row, RowFactors factors) const {
+    const float spread = smoothing / vocab, on_target = spread + (1.0f - smoothing);
+    const bool is_ignored = shard.target[row] == ignore_index;
+    const i64 place = shard.target[row] - shard.offset, cols = shard.cols;
+    Out* const start = dlogits.at(row, 0);
+    return [=](i64 col, const Run<In>& logits) {
+      float values[kRun];
+      TE_UNROLL
+      for (int i = 0; i < kRun; ++i) values[i] = quick_exp(logits.value(i) - factors.shift) * factors.reciprocal;
+      if (static_cast<u64>(place - col) < kRun) {
+        TE_UNROLL
+        for (int i = 0; i < kRun; ++i)
+          values[i] = (values[i] - (i == place - col ? on_target : spread)) * factors.upstream;
+      } else {
+        TE_UNROLL
+        for (int i = 0; i < kRun; ++i) values[i] = (values[i] - spread) * factors.upstream;
+      }
+      store_run(start + col, is_ignored ? Run<Out>{} : Run<Out>::from(values), cols - col);
+    };
+  }
 };
 
 template <class In, bool kWideRows>
 struct RowStatistics {
   using Group = RowGroup<kWideRows>;
   static constexpr Geometry geometry = Group::geometry;
-  // Twice the usual run, to rescale the running sum half as often.
-  static constexpr int kLength = 2 * kRun;
 
   struct Args {
     Shard<In> shard;
@@ -38,29 +117,30 @@ struct RowStatistics {
   };
 
   static TE_INLINE void run(const Args& args) {
-    const Shard<In>& shard = args.shard;
     const i64 row = Group::row();
-    if (row >= shard.rows) return;
-    RunningSum exps;
-    float sum = 0.0f;
-    Group::template for_each_run<kLength>(shard.cols, [&](i64 col, i64 count) {
-      float logits[kLength], added = 0.0f;
-      load(logits, shard.logits.at(row, col), count);
-      TE_UNROLL
-      for (int i = 0; i < kLength; ++i) added += logits[i];
-      sum += added;
-      if (count < kLength) {
-        TE_UNROLL
-        for (int i = 0; i < kLength; ++i) logits[i] = i < count ? logits[i] : minus_infinity();
-      }
-      exps.add(logits);
-    });
-    exps = exps.reduced<Group::kSize>();
-    sum = Group::sum(sum);
-    if (!Group::leads()) return;
-    const i64 col = shard.target[row] - shard.offset;
-    const float picked = col >= 0 && col < shard.cols ? shard.logits.at(row, col)->to_float() : 0.0f;
-    args.statistics[row] = {exps.top, exps.sum, picked, sum};
+    if (row >= args.shard.rows) return;
+    const Statistics own = args.shard.template summarise<Group::kSize>(row, [](i64, const Run<In>&) {});
+    if (Group::leads()) args.statistics[row] = own;
+  }
+};
+
+// One block, which counts the rows that a mean divides by.
+template <int kThreads = 256>
+struct CountRows {
+  static constexpr Geometry geometry{kThreads};
+
+  struct Args {
+    const i64* target;
+    float* divisor;
+    i64 rows;
+    int ignore_index;
+  };
+
+  static TE_INLINE void run(const Args& args) {
+    i64 counted = 0;
+    for (i64 row = threadIdx.x; row < args.rows; row += kThreads) counted += args.target[row] != args.ignore_index;
+    const float all = group_reduce<Add, kThreads, float>(counted);
+    if (threadIdx.x == 0) *args.divisor = fmaxf(all, 1.0f);
   }
 };
 
@@ -68,30 +148,20 @@ struct RowStatistics {
 template <int kThreads = 256>
 struct CrossEntropyLoss {
   static constexpr Geometry geometry{kThreads};
-  enum Reduction : int { kNone, kMean, kSum };
 
   struct Args {
     // [shards, rows]
     const Statistics* statistics;
     const i64* target;
-    const float* dloss;
     float* loss;
     RowFactors* factors;
+    Upstream upstream;
     i64 shards, rows, vocab;
-    int ignore_index, dloss_per_row;
-    Reduction reduction;
+    int reduces;
     float smoothing;
   };
 
-  static TE_INLINE float divisor(const Args& args) {
-    if (args.reduction != kMean) return 1.0f;
-    i64 counted = 0;
-    for (i64 row = threadIdx.x; row < args.rows; row += kThreads) counted += args.target[row] != args.ignore_index;
-    return fmaxf(group_reduce<Add, kThreads>(counted), 1.0f);
-  }
-
   static TE_INLINE void run(const Args& args) {
-    const float count = divisor(args);
     float total = 0.0f;
     for (i64 row = threadIdx.x; row < args.rows; row += kThreads) {
       RunningSum exps;
@@ -107,30 +177,26 @@ struct CrossEntropyLoss {
       // Without smoothing, a logit of -inf must not reach the loss as 0 * inf.
       if (args.smoothing > 0.0f)
         loss = (1.0f - args.smoothing) * loss + args.smoothing * ((exps.top - sum / args.vocab) + log_sum);
-      if (args.target[row] == args.ignore_index) loss = 0.0f;
-      if (args.reduction == kNone) args.loss[row] = loss;
+      if (args.target[row] == args.upstream.ignore_index) loss = 0.0f;
+      if (!args.reduces) args.loss[row] = loss;
       total += loss;
-      args.factors[row] = {shift_for(exps.top), 1.0f / exps.sum, args.dloss[args.dloss_per_row ? row : 0] / count};
+      args.factors[row] = {shift_for(exps.top), 1.0f / exps.sum, args.upstream.of(row)};
     }
-    if (args.reduction == kNone) return;
+    if (!args.reduces) return;
     total = group_reduce<Add, kThreads>(total);
-    if (threadIdx.x == 0) *args.loss = total / count;
+    if (threadIdx.x == 0) *args.loss = total / args.upstream.count();
   }
 };
 
 template <class In, class Out>
 struct CrossEntropyGradient {
   using Group = RowGroup<false>;
-  static constexpr int kRuns = 4;
-  static constexpr Geometry geometry{kRowThreads, kRowThreads / kWarp, kRuns* kWarp* kRun};
+  static constexpr Geometry geometry{kRowThreads, kRowThreads / kWarp, kDepth* kWarp* kRun};
 
   struct Args {
     Shard<In> shard;
+    Gradient<Out> gradient;
     const RowFactors* factors;
-    Matrix<Out> dlogits;
-    i64 vocab;
-    int ignore_index;
-    float smoothing;
   };
 
   static TE_INLINE void run(const Args& args) {
@@ -138,29 +204,50 @@ struct CrossEntropyGradient {
     const Corner corner = block_corner(shard.cols, geometry.tile_rows, geometry.tile_cols);
     const i64 row = corner.row + threadIdx.x / kWarp;
     if (row >= shard.rows) return;
-    Pack<In, kRun> logits[kRuns];
+    Run<In> logits[kDepth];
     TE_UNROLL
-    for (int k = 0; k < kRuns; ++k) {
+    for (int k = 0; k < kDepth; ++k) {
       const i64 col = corner.col + Group::start(k);
-      if (col < shard.cols) logits[k] = load_pack<kRun>(shard.logits.at(row, col), shard.cols - col);
+      logits[k] = load_run(shard.logits.at(row, col), shard.cols - col);
     }
-    const RowFactors factors = args.factors[row];
-    const i64 target = shard.target[row];
-    const float spread = args.smoothing / args.vocab, on_target = spread + (1.0f - args.smoothing);
+    const auto write = args.gradient.writer(shard, row, args.factors[row]);
     TE_UNROLL
-    for (int k = 0; k < kRuns; ++k) {
-      const i64 col = corner.col + Group::start(k), ahead = target - shard.offset - col;
-      if (col >= shard.cols) continue;
-      const int place = ahead >= 0 && ahead < kRun ? ahead : -1;
-      float gradient[kRun] = {};
-      if (target != args.ignore_index) {
-        TE_UNROLL
-        for (int i = 0; i < kRun; ++i) {
-          const float probability = expf(logits[k].item[i].to_float() - factors.shift) * factors.reciprocal;
-          gradient[i] = (probability - (i == place ? on_target : spread)) * factors.upstream;
-        }
-      }
-      store(args.dlogits.at(row, col), gradient, shard.cols - col);
+    for (int k = 0; k < kDepth; ++k) {
+      if (corner.col + Group::start(k) < shard.cols) write(corner.col + Group::start(k), logits[k]);
     }
+  }
+};
+
+// A block takes a row, and keeps as much of it in shared memory as fits. It reads the rest again at once, while the
+// GPU's outer cache still has it.
+template <class In, class Out>
+struct WholeRow {
+  static constexpr int kThreads = 1024, kStride = kThreads * kRun;
+  // The reductions need some shared memory too.
+  static constexpr int kKept = (TE_SHARED_BYTES - 1024) / (kStride * sizeof(In)) * kStride;
+  static constexpr Geometry geometry{kThreads, 1, 1, kKept * sizeof(In)};
+
+  struct Args {
+    Shard<In> shard;
+    Gradient<Out> gradient;
+    Statistics* statistics;
+    Upstream upstream;
+  };
+
+  static TE_INLINE void run(const Args& args) {
+    const Shard<In>& shard = args.shard;
+    const i64 row = blockIdx.x, first = threadIdx.x * kRun;
+    if (row >= shard.rows) return;
+    const float upstream = args.upstream.of(row);
+    // A thread reads back only what it wrote.
+    Run<In>* kept = reinterpret_cast<Run<In>*>(dynamic_shared());
+    const Statistics own = shard.template summarise<kThreads>(row, [&](i64 col, const Run<In>& run) {
+      if (col < kKept) kept[static_cast<u32>(col) / kRun] = run;
+    });
+    if (threadIdx.x == 0) args.statistics[row] = own;
+    const auto write = args.gradient.writer(shard, row, {shift_for(own.top), 1.0f / own.sum_of_exps, upstream});
+    for (i64 col = kKept + first; col < shard.cols; col += kStride)
+      write(col, load_run(shard.logits.at(row, col), shard.cols - col));
+    for (u32 col = first; col < kKept && col < shard.cols; col += kStride) write(col, kept[col / kRun]);
   }
 };

@@ -4,18 +4,22 @@
 #include "common/gemm_warpgroups.h"
 #include "common/groups.h"
 
-template <class A, class B, class D, class Side, class Blocks, bool kTf32>
+// kKMajor promises that both operands are. kWide asks for wider tiles, where there are any.
+template <class A, class B, class D, class Side, class Blocks, bool kTf32, bool kKMajor, bool kWide>
 struct Gemm : GemmTile {
   static TE_INLINE auto product_type() {
     if constexpr (kHasWarpgroupStep<A> && kSame<A, B>) {
-      return WarpgroupProduct<A>{};
+      return WarpgroupProduct<A, kWide>{};
+    } else if constexpr (kHasWarpgroupFp8Step<A> && kHasWarpgroupFp8Step<B> && kKMajor && !Blocks::kMx) {
+      return WarpgroupFp8Product<A, B, Blocks, kWide>{};
     } else {
       return StepProduct<A, B, Blocks, kTf32>{};
     }
   }
   using Product = decltype(product_type());
   using Sums = typename Product::Sums;
-  static constexpr Geometry geometry{kThreads, kTile, kTile, Product::kSharedBytes, Product::kResidentBlocks};
+  static constexpr int kCols = Product::kCols;
+  static constexpr Geometry geometry{kThreads, kTile, kCols, Product::kSharedBytes, Product::kResidentBlocks};
 
   struct Args {
     Operand<A, Blocks> a;
@@ -31,16 +35,16 @@ struct Gemm : GemmTile {
 
   // Blocks go down a band of tiles before they go across, so that those that run together share operands in the cache.
   static TE_INLINE Corner banded_corner(i64 m, i64 n) {
-    constexpr u32 kBand = 8;
-    const u32 in_band = kBand * tiles_along(n, kTile), first = blockIdx.x / in_band * kBand,
+    constexpr u32 kBand = kCols / 16;
+    const u32 in_band = kBand * tiles_along(n, kCols), first = blockIdx.x / in_band * kBand,
               place = blockIdx.x % in_band;
     const u32 left = tiles_along(m, kTile) - first, height = left < kBand ? left : kBand;
-    return {static_cast<i64>(first + place % height) * kTile, static_cast<i64>(place / height) * kTile};
+    return {static_cast<i64>(first + place % height) * kTile, static_cast<i64>(place / height) * kCols};
   }
 
   static TE_INLINE GemmJob find_job(const Args& args) {
     const i64 m = args.extent.rows, n = args.extent.cols;
-    GroupTile tile = find_tile(args.extent, kTile, kTile);
+    GroupTile tile = find_tile(args.extent, kTile, kCols);
     i64 k = 0, depth = args.depth, d_row = tile.first_row, b_copy = tile.group;
     if (args.depth_groups) {
       const i64 padded_rows = static_cast<i64>(tiles_along(m, kTile)) * kTile;
@@ -67,8 +71,8 @@ struct Gemm : GemmTile {
   // The sums pass through shared memory, so that threads write runs of neighbours.
   static TE_INLINE void write_tile(const Args& args, const GemmJob& job, const Sums& totals) {
     constexpr int kPasses = Product::kPasses;
-    static_assert(sizeof(Slab<kPasses>) <= Product::kSharedBytes);
-    Slab<kPasses>& slab = *reinterpret_cast<Slab<kPasses>*>(dynamic_shared());
+    static_assert(sizeof(Slab<kPasses, kCols>) <= Product::kSharedBytes);
+    auto& slab = *reinterpret_cast<Slab<kPasses, kCols>*>(dynamic_shared());
     const Epilogue<D, Side>& epilogue = args.epilogue;
     const auto factor_of = [&](i64 index) { return epilogue.alpha * args.a.factor(index) * args.b.factor(job.group); };
     constexpr bool kByRow = Blocks::kNvfp4 && Blocks::kByLine;
@@ -78,9 +82,9 @@ struct Gemm : GemmTile {
       __syncthreads();
       Product::put(slab, totals, pass);
       __syncthreads();
-      for (int piece = threadIdx.x; piece < kTile / kPasses * kTile / kRun; piece += kThreads) {
-        const int line = piece / (kTile / kRun), row = (line / 16 * kPasses + pass) * 16 + line % 16,
-                  col = piece % (kTile / kRun) * kRun;
+      for (int piece = threadIdx.x; piece < kTile / kPasses * kCols / kRun; piece += kThreads) {
+        const int line = piece / (kCols / kRun), row = (line / 16 * kPasses + pass) * 16 + line % 16,
+                  col = piece % (kCols / kRun) * kRun;
         if (row >= job.a.lines || col >= job.b.lines) continue;
         float values[kRun];
         load(values, reinterpret_cast<const f32*>(&slab[line][col]), kRun);
@@ -99,10 +103,8 @@ struct Gemm : GemmTile {
     const GemmJob job = find_job(args);
     Sums totals = {};
     if constexpr (Blocks::kLength > 0) {
-      const auto own = [&](const auto& operand, i64 lines) {
-        return args.depth_groups ? operand.of_group(args.depth_groups, job.group, lines) : operand;
-      };
-      Product::multiply(own(args.a, args.extent.rows), own(args.b, args.extent.cols), job, totals);
+      Product::multiply(args.a.of_group(args.depth_groups, job.group, args.extent.rows),
+                        args.b.of_group(args.depth_groups, job.group, args.extent.cols), job, totals);
     } else {
       Product::multiply(args.a, args.b, job, totals);
     }

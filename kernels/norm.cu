@@ -61,9 +61,10 @@ struct NormForward {
     float eps, divisor;
   };
 
-  // The sum of `term(x)` over a row.
+  // The mean of `term(x)` over a row, or for L2 its sum.
   template <class Fetch, class F>
-  static TE_INLINE float row_sum(const Row& row, const Run<In> (&kept)[Row::kKept], Fetch fetch, F term) {
+  static TE_INLINE float row_mean(const Args& args, const Row& row, const Run<In> (&kept)[Row::kKept], Fetch fetch,
+                                  F term) {
     float sum = 0.0f;
     row.pass(kept, fetch, [&](const Run<In>& x, i64, Count count) {
       float part = 0.0f;
@@ -71,7 +72,7 @@ struct NormForward {
       for (int i = 0; i < kRun; ++i) part += i < count ? term(x.value(i)) : 0.0f;
       sum += part;
     });
-    return row.sum(sum);
+    return row.sum(sum) / args.divisor;
   }
 
   static TE_INLINE void run(const Args& args) {
@@ -87,14 +88,13 @@ struct NormForward {
       store_run(args.sums.at(row.index, col), Run<In>::from(sums), count);
       return Run<In>::from(sums);
     };
-    const auto row_mean = [&](const auto&... of) { return row_sum(of...) / args.divisor; };
     Run<In> kept[Row::kKept];
     row.keep(kept, fetch);
     Row(args.shape, blockIdx.x + kBlocksAhead).ask_for(source.x, args.shape.cols);
 
     // Two passes, because the mean of squares minus the squared mean cancels when the mean is large.
-    const float mu = source.mu ? row_mean(row, kept, fetch, [](float x) { return x; }) : 0.0f;
-    const float variance = row_mean(row, kept, fetch, [mu](float x) { return (x - mu) * (x - mu); });
+    const float mu = source.mu ? row_mean(args, row, kept, fetch, [](float x) { return x; }) : 0.0f;
+    const float variance = row_mean(args, row, kept, fetch, [mu](float x) { return (x - mu) * (x - mu); });
     const float rsigma = rsqrtf(variance + args.eps);
     if (row.leads()) {
       if (source.mu) source.mu[row.index] = mu;

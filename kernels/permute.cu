@@ -3,20 +3,21 @@
 // The order comes from a counting sort in three steps, which is stable: a block counts a chunk of slots, one block
 // turns the counts into first rows, and each slot adds its rank within its chunk.
 #include "common/rows.h"
+#include "common/runs.h"
 
 // The slots of a chunk.
 constexpr int kChunk = 256;
 
 struct Slots {
   Matrix<const int> indices;
-  // [chunks, experts]: first the counts, and then the first rows.
+  // [experts, chunks]: first the counts, and then the first rows.
   u32* table;
-  i64 tokens, top_k, experts;
+  i64 tokens, top_k, experts, chunks;
 
   TE_INLINE i64 mine() const { return static_cast<i64>(blockIdx.x) * kChunk + threadIdx.x; }
   // Negative for a slot that is dropped, or lies past the end.
   TE_INLINE int expert(i64 slot) const { return slot < tokens * top_k ? *indices.at(slot / top_k, slot % top_k) : -1; }
-  TE_INLINE u32* entry(i64 chunk, i64 expert) const { return table + chunk * experts + expert; }
+  TE_INLINE u32* entry(i64 chunk, i64 expert) const { return table + expert * chunks + chunk; }
 };
 
 template <int kThreads = kChunk>
@@ -32,47 +33,62 @@ struct CountSlots {
   }
 };
 
-template <int kThreads = 256>
+// Turns each count into the sum of those before it. Each thread takes kShare neighbours in each pass over the table.
+template <int kThreads = 512>
 struct FirstRows {
   static constexpr Geometry geometry{kThreads};
+  static constexpr int kShare = 16, kTeam = 32;
 
   struct Args {
     Slots slots;
-    i64 chunks, align;
+    i64 align;
   };
 
-  // Each thread takes an equal share of the table, in the order of expert and then of chunk.
-  template <class F>
-  static TE_INLINE void for_each_entry(const Args& args, F visit) {
-    const i64 entries = args.chunks * args.slots.experts, share = ceil_div(entries, kThreads);
-    i64 at = threadIdx.x * share, expert = at / args.chunks, chunk = at % args.chunks;
-    for (const i64 end = at + share; at < end && at < entries; ++at) {
-      visit(*args.slots.entry(chunk, expert));
-      if (++chunk == args.chunks) chunk = 0, ++expert;
+  // Of all threads' values: the sum of those before this thread's, and the sum of all.
+  static TE_INLINE void scan(u32 value, u32& before, u32& all) {
+    __shared__ u32 by_thread[kThreads], by_team[kThreads / kTeam];
+    const u32 team = threadIdx.x / kTeam, member = threadIdx.x % kTeam;
+    by_thread[threadIdx.x] = value;
+    __syncthreads();
+    before = all = 0;
+    TE_UNROLL
+    for (u32 other = 0; other < kTeam; ++other) before += other < member ? by_thread[team * kTeam + other] : 0;
+    if (member == kTeam - 1) by_team[team] = before + value;
+    __syncthreads();
+    TE_UNROLL
+    for (u32 other = 0; other < kThreads / kTeam; ++other) {
+      before += other < team ? by_team[other] : 0;
+      all += by_team[other];
     }
   }
 
   static TE_INLINE void run(const Args& args) {
-    __shared__ u32 totals[kThreads];
+    const Slots& slots = args.slots;
     if (args.align > 1) {
       // An expert's padding counts as rows of its last chunk, which come after all of its real rows.
-      for (i64 expert = threadIdx.x; expert < args.slots.experts; expert += kThreads) {
+      for (i64 expert = threadIdx.x; expert < slots.experts; expert += kThreads) {
         u32 rows = 0;
-        for (i64 chunk = 0; chunk < args.chunks; ++chunk) rows += *args.slots.entry(chunk, expert);
-        *args.slots.entry(args.chunks - 1, expert) += ceil_div(rows, args.align) * args.align - rows;
+        for (i64 chunk = 0; chunk < slots.chunks; ++chunk) rows += *slots.entry(chunk, expert);
+        *slots.entry(slots.chunks - 1, expert) += ceil_div(rows, args.align) * args.align - rows;
       }
       __syncthreads();
     }
-    u32 total = 0, row = 0;
-    for_each_entry(args, [&](u32& count) { total += count; });
-    totals[threadIdx.x] = total;
-    __syncthreads();
-    for (u32 earlier = 0; earlier < threadIdx.x; ++earlier) row += totals[earlier];
-    for_each_entry(args, [&](u32& entry) {
-      const u32 count = entry;
-      entry = row;
-      row += count;
-    });
+    u32 earlier_passes = 0;
+    for (i64 done = 0; done < slots.chunks * slots.experts; done += kThreads * kShare) {
+      const i64 first = done + threadIdx.x * kShare, count = slots.chunks * slots.experts - first;
+      Pack<u32, kShare> entries = load_pack<kShare>(slots.table + first, count);
+      u32 total = 0, row, in_pass;
+      TE_UNROLL
+      for (const u32 entry : entries.item) total += entry;
+      scan(total, row, in_pass);
+      TE_UNROLL
+      for (u32& entry : entries.item) {
+        row += entry;
+        entry = earlier_passes + row - entry;
+      }
+      store_pack(slots.table + first, entries, count);
+      earlier_passes += in_pass;
+    }
   }
 };
 
@@ -116,22 +132,12 @@ struct Routes {
 // A warp takes one token's part of a tile.
 struct TokenTiles {
   static constexpr Geometry geometry{kRowThreads, kRowThreads / kWarp, 1024};
-
-  // Calls `visit(token, col, count)` for each of this thread's runs.
-  template <int kLength, class F>
-  static TE_INLINE void for_each_run(const Routes& routes, F visit) {
-    const Corner corner = block_corner(routes.cols, geometry.tile_rows, geometry.tile_cols);
-    const i64 token = corner.row + threadIdx.x / kWarp, left = routes.cols - corner.col;
-    if (token >= routes.tokens) return;
-    RowGroup<false>::for_each_run<kLength>(left < geometry.tile_cols ? left : geometry.tile_cols,
-                                           [&](i64 col, i64 count) { visit(token, corner.col + col, count); });
-  }
 };
 
-// `Bits` is an unsigned type as wide as an element.
+// `Bits` is an unsigned type as wide as an element. A thread reads all its runs of a token before it writes any.
 template <class Bits>
 struct CopyToRows : TokenTiles {
-  static constexpr int kLength = 16 / sizeof(Bits);
+  static constexpr int kRuns = geometry.tile_cols / (kWarp * kRun);
 
   struct Args {
     Routes routes;
@@ -140,13 +146,23 @@ struct CopyToRows : TokenTiles {
   };
 
   static TE_INLINE void run(const Args& args) {
-    for_each_run<kLength>(args.routes, [&](i64 token, i64 col, i64 count) {
-      const Pack<Bits, kLength> run = load_pack<kLength>(args.tokens.at(token, col), count);
-      for (i64 slot = 0; slot < args.routes.top_k; ++slot) {
-        const i64 row = args.routes.row(token, slot);
-        if (row >= 0) store_pack(args.rows.at(row, col), run, count);
+    const Corner corner = block_corner(args.routes.cols, geometry.tile_rows, geometry.tile_cols);
+    const i64 token = corner.row + threadIdx.x / kWarp;
+    if (token >= args.routes.tokens) return;
+    Run<Bits> runs[kRuns];
+    TE_UNROLL
+    for (int k = 0; k < kRuns; ++k) {
+      const i64 col = corner.col + RowGroup<false>::start(k);
+      runs[k] = load_run(args.tokens.at(token, col), args.routes.cols - col);
+    }
+    for (i64 slot = 0; slot < args.routes.top_k; ++slot) {
+      const i64 row = args.routes.row(token, slot);
+      TE_UNROLL
+      for (int k = 0; k < kRuns; ++k) {
+        const i64 col = corner.col + RowGroup<false>::start(k);
+        if (row >= 0) store_run(args.rows.at(row, col), runs[k], args.routes.cols - col);
       }
-    });
+    }
   }
 };
 
@@ -159,7 +175,11 @@ struct SumRows : TokenTiles {
   };
 
   static TE_INLINE void run(const Args& args) {
-    for_each_run<kRun>(args.routes, [&](i64 token, i64 col, i64 count) {
+    const Corner corner = block_corner(args.routes.cols, geometry.tile_rows, geometry.tile_cols);
+    const i64 token = corner.row + threadIdx.x / kWarp, left = args.routes.cols - corner.col;
+    if (token >= args.routes.tokens) return;
+    RowGroup<false>::for_each_run(left < geometry.tile_cols ? left : geometry.tile_cols, [&](i64 start, i64 count) {
+      const i64 col = corner.col + start;
       float sums[kRun] = {}, values[kRun];
       for (i64 slot = 0; slot < args.routes.top_k; ++slot) {
         const i64 row = args.routes.row(token, slot);

@@ -338,7 +338,7 @@ tests:
     params:
       - {sink: &sinks [off_by_one, learnable], mask: [none, causal]}
       - {sink: learnable, mask: causal, window_left: 17, kv_heads: 1}
-    fill: [normal, far_negative]
+    fill: [normal, outliers]
   - name: attention-sinks
     op: *both
     level: 2

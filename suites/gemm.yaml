@@ -72,6 +72,26 @@ tests:
     shape: [136x264x136, 1160x8x136]
     params: *layouts
     fill: integers
+  # From 512 columns on, the hosted kernel has wider tiles.
+  - name: gemm-wide-tiles
+    op: gemm
+    level: 2
+    dtype: [f16, bf16]
+    shape: 72x392x520
+    params: *layouts
+    fill: integers
+  - name: gemm-wide-tiles
+    op: gemm
+    level: 2
+    dtype: e4m3
+    shape: 133x784x520
+    params: {trans_b: true, recipe: [tensor, block_1x128, block_128x128, per_row]}
+  - name: gemm-wide-tiles
+    op: grouped_gemm
+    level: 2
+    dtype: [bf16, e4m3]
+    shape: 144x144x515
+    params: {groups: 0+130+14, split: [m, k], trans_b: true, epilogue: bias}
   - name: gemm-fills
     op: gemm
     level: 2

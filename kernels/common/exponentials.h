@@ -1,7 +1,7 @@
 // What every softmax needs to survive logits of -inf.
 #pragma once
 
-#include "prelude/prelude.h"
+#include "common/approximate.h"
 
 TE_INLINE float minus_infinity() { return -__uint_as_float(kFloatInfinityBits); }
 
@@ -22,14 +22,14 @@ struct RunningSum {
   float sum = 0.0f;
 
   // The sum against a `larger` top.
-  TE_INLINE float sum_under(float larger) const { return sum * expf(top - shift_for(larger)); }
+  TE_INLINE float sum_under(float larger) const { return sum * quick_exp(top - shift_for(larger)); }
 
   template <int N>
   TE_INLINE void add(const float (&logits)[N]) {
     const float larger = largest_of(top, logits);
     float added = 0.0f;
     TE_UNROLL
-    for (int i = 0; i < N; ++i) added += expf(logits[i] - shift_for(larger));
+    for (int i = 0; i < N; ++i) added += quick_exp(logits[i] - shift_for(larger));
     sum = sum_under(larger) + added;
     top = larger;
   }

@@ -19,9 +19,11 @@ struct Operand {
     return tensor_scale[index];
   }
 
-  // With the block scales of one of the groups along k. Their grids of `lines` lines lie back to back.
+  // With the block scales of one of the groups along k, if there are any. Their grids of `lines` lines lie back to
+  // back.
   TE_INLINE Operand of_group(const i64* depths, int group, i64 lines) const {
     Operand own = *this;
+    if (!depths) return own;
     for (int earlier = 0; earlier < group; ++earlier) own.block_scales.data += lines * Blocks::count(depths[earlier]);
     if (own.block_scales.index.stride == 0) own.block_scales.index.stride = Blocks::count(depths[group]);
     return own;
@@ -47,8 +49,8 @@ struct GemmTile {
   static constexpr int kThreads = 256, kTile = 128;
 
   // The sums of one pass, which takes every kPasses-th group of 16 rows.
-  template <int kPasses>
-  using Slab = float[kTile / kPasses][kTile + 8];
+  template <int kPasses, int kCols = kTile>
+  using Slab = float[kTile / kPasses][kCols + 8];
 };
 
 // The type that the matrix cores get. What the arch has no instruction for is decoded to bf16, which holds

@@ -5,7 +5,7 @@
 
 template <class A, class B, class Blocks, bool kTf32>
 struct StepProduct : GemmTile {
-  static constexpr int kRowSteps = 4, kColSteps = 4;
+  static constexpr int kCols = kTile, kRowSteps = 4, kColSteps = 4;
   static constexpr int kTeamCols = kColSteps * Step::kCols, kTeamsAcross = kTile / kTeamCols;
   // FP8 cores keep too few bits for MXFP8, whose own instructions keep more.
   static constexpr bool kNativeFp8 = kHasFp8Step<A> && kHasFp8Step<B> && !kSame<Blocks, MxBlocks>;
@@ -67,13 +67,13 @@ struct StepProduct : GemmTile {
   // Moves the run that holds `k` into the totals.
   static TE_INLINE void end_run(const Operand<A, Blocks>& a, const Operand<B, Blocks>& b, const GemmJob& job, i64 k,
                                 Sums& sums, Sums& totals) {
-    constexpr int kRows = Step::kHeldRows, kCols = Step::kHeldCols;
-    float a_scale[kRowSteps][kRows], b_scale[kColSteps][kCols];
+    constexpr int kRows = Step::kHeldRows, kHeld = Step::kHeldCols;
+    float a_scale[kRowSteps][kRows], b_scale[kColSteps][kHeld];
     if constexpr (Blocks::kLength > 0) {
-      static_assert(kRowSteps == kColSteps && kRows <= kCols);
+      static_assert(kRowSteps == kColSteps && kRows <= kHeld);
       TE_UNROLL
-      for (int index = 0; index < kColSteps * kCols; ++index) {
-        const int i = index / kCols, n = index % kCols, row = row_of(i, n * kCols), col = col_of(i, n);
+      for (int index = 0; index < kColSteps * kHeld; ++index) {
+        const int i = index / kHeld, n = index % kHeld, row = row_of(i, n * kHeld), col = col_of(i, n);
         if (n < kRows) a_scale[i][n] = row < job.a.lines ? a.block_scales.at(job.a.line + row, k) : 0.0f;
         b_scale[i][n] = col < job.b.lines ? b.block_scales.at(job.b_scale_line + col, k) : 0.0f;
       }
@@ -82,7 +82,7 @@ struct StepProduct : GemmTile {
     for (int index = 0; index < kRowSteps * kColSteps * 4; ++index) {
       const int i = index / (4 * kColSteps), j = index / 4 % kColSteps, item = index % 4;
       if constexpr (Blocks::kLength > 0)
-        sums[i][j][item] = sums[i][j][item] * a_scale[i][item / kCols] * b_scale[j][item % kCols];
+        sums[i][j][item] = sums[i][j][item] * a_scale[i][item / kHeld] * b_scale[j][item % kHeld];
       totals[i][j][item] += sums[i][j][item];
       sums[i][j][item] = 0.0f;
     }

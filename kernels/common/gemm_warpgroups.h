@@ -4,94 +4,221 @@
 #include "common/gemm_operands.h"
 #include "common/swizzled_tile.h"
 
-template <class T>
-struct WarpgroupProduct : GemmTile {
-  // One stage is read while two are on their way. A second block keeps the cores busy while this one waits.
-  static constexpr int kDepth = 64, kStages = 3, kResidentBlocks = 2;
-
-  union Tile {
-    SwizzledTile<T, kTile, kDepth> by_line;
-    SwizzledTile<T, kDepth, kTile> by_k;
-
-    TE_INLINE u64 describe(bool k_major, int line, int k) const {
-      return k_major ? by_line.describe(line, k) : by_k.describe(k, line);
-    }
-  };
-  struct Stage {
-    Tile a, b;
-  };
-  static constexpr int kSharedBytes = kStages * sizeof(Stage), kPasses = 1;
-  using Sums = FragmentSums[kTile / kFragment];
+// The tile is kCols wide. The wider it is, the fewer bytes each product needs from the GPU's outer cache.
+template <class A, class B, int kTileCols, int kStages>
+struct WarpgroupPipeline : GemmTile {
+  static constexpr int kCols = kTileCols, kDepth = 128 / sizeof(A), kPasses = 1;
+  // The stages that are on their way while one is multiplied.
+  static constexpr int kAhead = 2;
+  static constexpr int kStageBytes = kStages * (kTile + kCols) * 128;
+  using Sums = FragmentSums[kCols / kFragment];
 
   // Walks an operand's window along k, a tile at a time.
+  template <class T, int kLines, bool kKMajor>
   struct Feed {
+    using Tile = Either<kKMajor, SwizzledTile<T, kLines, kDepth>, SwizzledTile<T, kDepth, kLines>>;
     const T* corner;
     i64 stride;
     int lines;
-    bool k_major;
 
-    TE_INLINE Feed(const Operand<T, PerTensor>& operand, const Window& window)
-        : corner(operand.k_major ? operand.matrix.at(window.line, window.k) : operand.matrix.at(window.k, window.line)),
-          stride(operand.matrix.stride),
-          lines(window.lines < kTile ? window.lines : kTile),
-          k_major(operand.k_major) {}
+    TE_INLINE Feed(Matrix<const T> matrix, const Window& window)
+        : corner(kKMajor ? matrix.at(window.line, window.k) : matrix.at(window.k, window.line)),
+          stride(matrix.stride),
+          lines(window.lines < kLines ? window.lines : kLines) {}
 
     TE_INLINE void fill(Copies& copies, Tile& tile, int depth) {
-      if (k_major) {
-        tile.by_line.template fill<kThreads>(copies, corner, stride, lines, depth);
-      } else {
-        tile.by_k.template fill<kThreads>(copies, corner, stride, depth, lines);
-      }
-      corner += k_major ? kDepth : kDepth * stride;
+      tile.template fill<kThreads>(copies, corner, stride, kKMajor ? lines : depth, kKMajor ? depth : lines);
+      corner += kKMajor ? kDepth : kDepth * stride;
+    }
+
+    static TE_INLINE u64 describe(const Tile& tile, int line, int k) {
+      return kKMajor ? tile.describe(line, k) : tile.describe(k, line);
     }
   };
 
+  // Both operands on their way through the stages, which take turns.
   template <bool kKMajorA, bool kKMajorB>
-  static TE_INLINE void start_steps(const Stage& stage, Sums& sums) {
-    Warpgroup<T>::begin(sums);
-    TE_UNROLL
-    for (int k = 0; k < kDepth; k += kFragment) {
-      Warpgroup<T>::template step<kKMajorA, kKMajorB>(sums, stage.a.describe(kKMajorA, warpgroup_line(), k),
-                                                      stage.b.describe(kKMajorB, 0, k));
+  struct Feeds {
+    using FeedA = Feed<A, kTile, kKMajorA>;
+    using FeedB = Feed<B, kCols, kKMajorB>;
+    struct Stage {
+      typename FeedA::Tile a;
+      typename FeedB::Tile b;
+    };
+    FeedA a;
+    FeedB b;
+    i64 left;
+    int filling = 0;
+    Copies copies;
+
+    TE_INLINE Feeds(Matrix<const A> matrix_a, Matrix<const B> matrix_b, const GemmJob& job)
+        : a(matrix_a, job.a), b(matrix_b, job.b), left(job.a.depth) {
+      TE_ROLLED
+      for (int turn = 0; turn < kAhead; ++turn) fill();
     }
-    Warpgroup<T>::commit();
+
+    static TE_INLINE Stage& stage(int index) { return reinterpret_cast<Stage*>(dynamic_shared())[index]; }
+    static TE_INLINE int after(int index) { return index + 1 < kStages ? index + 1 : 0; }
+    static TE_INLINE u64 describe_a(int index, int k) { return FeedA::describe(stage(index).a, warpgroup_line(), k); }
+    static TE_INLINE u64 describe_b(int index, int line, int k) { return FeedB::describe(stage(index).b, line, k); }
+
+    TE_INLINE void fill() {
+      if (left > 0) {
+        const int depth = left < kDepth ? left : kDepth;
+        a.fill(copies, stage(filling).a, depth);
+        b.fill(copies, stage(filling).b, depth);
+      }
+      copies.commit();
+      left -= kDepth;
+      filling = after(filling);
+    }
+
+    // Afterwards the oldest stage on its way is full, and everyone has left the one that is filled next.
+    TE_INLINE void await_stage() {
+      copies.wait<kAhead - 1>();
+      __syncthreads();
+    }
+  };
+
+  static TE_INLINE void put(Slab<kPasses, kCols>& slab, const Sums& sums, int) {
+    const int first = threadIdx.x / kWarp * kFragment;
+    for_each_item<kCols / kFragment>([&](int f, int line, int item) {
+      slab[first + FragmentLayout::line(line)][f * kFragment + FragmentLayout::place(item)] = sums[f].at[line][item];
+    });
+  }
+};
+
+// For f16 and bf16. With narrow tiles, a second block keeps the cores busy while this one waits. With wide ones there
+// is room for only one block, so a stage's steps are still running when the next stage's start.
+template <class T, bool kWide>
+struct WarpgroupProduct : WarpgroupPipeline<T, T, kWide ? 256 : 128, kWide ? 4 : 3> {
+  using Pipeline = WarpgroupPipeline<T, T, kWide ? 256 : 128, kWide ? 4 : 3>;
+  using typename Pipeline::Sums;
+  static constexpr int kSharedBytes = Pipeline::kStageBytes, kResidentBlocks = kWide ? 1 : 2;
+
+  template <bool kKMajorA, bool kKMajorB>
+  static TE_INLINE void multiply_stored(Matrix<const T> a, Matrix<const T> b, const GemmJob& job, Sums& sums) {
+    typename Pipeline::template Feeds<kKMajorA, kKMajorB> feeds(a, b, job);
+    int stage = 0;
+    for (i64 done = 0; done < job.a.depth; done += Pipeline::kDepth, stage = feeds.after(stage)) {
+      feeds.await_stage();
+      if (kWide || warpgroup_line() < job.a.lines) {
+        Warpgroup<T>::begin(sums);
+        TE_UNROLL
+        for (int k = 0; k < Pipeline::kDepth; k += kFragment)
+          Warpgroup<T>::template step<kKMajorA, kKMajorB>(sums, feeds.describe_a(stage, k),
+                                                          feeds.describe_b(stage, 0, k));
+        Warpgroup<T>::commit();
+      }
+      feeds.fill();
+      kWide ? Warpgroup<T>::wait_for_earlier() : Warpgroup<T>::end(sums);
+    }
+    Warpgroup<T>::end(sums);
   }
 
   // The layouts are part of the instruction.
-  static TE_INLINE void start_steps(const Stage& stage, bool k_major_a, bool k_major_b, Sums& sums) {
-    if (k_major_a) return k_major_b ? start_steps<true, true>(stage, sums) : start_steps<true, false>(stage, sums);
-    return k_major_b ? start_steps<false, true>(stage, sums) : start_steps<false, false>(stage, sums);
-  }
-
   static TE_INLINE void multiply(const Operand<T, PerTensor>& a, const Operand<T, PerTensor>& b, const GemmJob& job,
                                  Sums& sums) {
-    Stage* stages = reinterpret_cast<Stage*>(dynamic_shared());
-    constexpr int kAhead = (kStages - 1) * kDepth;
-    Feed feed_a(a, job.a), feed_b(b, job.b);
-    Copies copies;
-    int stage = 0;
-    // The first turns only fill.
-    for (i64 done = -kAhead; done < job.a.depth; done += kDepth) {
-      Stage& last = stages[stage];
-      stage = stage + 1 < kStages ? stage + 1 : 0;
-      copies.wait<kStages - 2>();
-      // This stage is full, and everyone has left the last.
-      __syncthreads();
-      if (done >= 0 && warpgroup_line() < job.a.lines) start_steps(stages[stage], a.k_major, b.k_major, sums);
-      if (const i64 left = job.a.depth - done - kAhead; left > 0) {
-        const int depth = left < kDepth ? left : kDepth;
-        feed_a.fill(copies, last.a, depth);
-        feed_b.fill(copies, last.b, depth);
-      }
-      copies.commit();
-      Warpgroup<T>::end(sums);
-    }
+    if (a.k_major && b.k_major) return multiply_stored<true, true>(a.matrix, b.matrix, job, sums);
+    if (a.k_major) return multiply_stored<true, false>(a.matrix, b.matrix, job, sums);
+    if (b.k_major) return multiply_stored<false, true>(a.matrix, b.matrix, job, sums);
+    multiply_stored<false, false>(a.matrix, b.matrix, job, sums);
+  }
+};
+
+// For FP8 operands that are both k-major. The cores keep few bits, so each stage's sums are scaled and added in f32.
+// One warpgroup does that while the other multiplies.
+template <class A, class B, class Blocks, bool kWide>
+struct WarpgroupFp8Product : WarpgroupPipeline<A, B, kWide ? 256 : 128, 4> {
+  using Pipeline = WarpgroupPipeline<A, B, kWide ? 256 : 128, 4>;
+  using Pipeline::kCols, Pipeline::kDepth, Pipeline::kTile;
+  using typename Pipeline::Sums;
+  using Cores = Warpgroup<A, B>;
+  // The columns of one step.
+  static constexpr int kPart = 128, kPartFragments = kPart / kFragment;
+  static constexpr bool kScaled = Blocks::kLength > 0;
+  static_assert(!kScaled || Blocks::kLength == kDepth);
+
+  // One for each stage, after the stages.
+  struct Scales {
+    float a[kTile], b[kCols];
+  };
+  static constexpr int kSharedBytes = Pipeline::kStageBytes + 4 * sizeof(Scales), kResidentBlocks = 1;
+
+  static TE_INLINE Scales& scales(int stage) {
+    return reinterpret_cast<Scales*>(dynamic_shared() + Pipeline::kStageBytes)[stage];
   }
 
-  static TE_INLINE void put(Slab<kPasses>& slab, const Sums& sums, int) {
+  // A thread fetches the scale of one line of each operand, a stage before it is needed.
+  struct ScaleFeed {
+    const f32 *a, *b;
+    float fetched_a, fetched_b;
+    i64 left;
+
+    TE_INLINE ScaleFeed(const Operand<A, Blocks>& of_a, const Operand<B, Blocks>& of_b, const GemmJob& job)
+        : a(first(of_a.block_scales, job.a.line, job.a.lines < kTile ? job.a.lines : kTile)),
+          b(first(of_b.block_scales, job.b_scale_line, job.b.lines < kCols ? job.b.lines : kCols)),
+          left(job.a.depth) {
+      fetch();
+    }
+
+    static TE_INLINE const f32* first(const BlockScales<Blocks>& scales, i64 line, i64 lines) {
+      return threadIdx.x < lines ? scales.data + scales.index.of(line + threadIdx.x, 0) : nullptr;
+    }
+
+    TE_INLINE void fetch() {
+      fetched_a = a && left > 0 ? a->value : 0.0f;
+      fetched_b = b && left > 0 ? b->value : 0.0f;
+      left -= kDepth;
+      if (a && !Blocks::kOneForLine) ++a;
+      if (b && !Blocks::kOneForLine) ++b;
+    }
+
+    TE_INLINE void fill(int stage) {
+      if (threadIdx.x < kTile) scales(stage).a[threadIdx.x] = fetched_a;
+      if (threadIdx.x < kCols) scales(stage).b[threadIdx.x] = fetched_b;
+      fetch();
+    }
+  };
+
+  static TE_INLINE void add_run(const FragmentSums (&run)[kPartFragments], int stage, int part, Sums& totals) {
     const int first = threadIdx.x / kWarp * kFragment;
-    for_each_item<kTile / kFragment>([&](int f, int line, int item) {
-      slab[first + FragmentLayout::line(line)][f * kFragment + FragmentLayout::place(item)] = sums[f].at[line][item];
+    for_each_item<kPartFragments>([&](int f, int line, int item) {
+      float sum = run[f].at[line][item];
+      if constexpr (kScaled) {
+        sum *= scales(stage).a[first + FragmentLayout::line(line)];
+        sum *= scales(stage).b[part * kPart + f * kFragment + FragmentLayout::place(item)];
+      }
+      totals[part * kPartFragments + f].at[line][item] += sum;
     });
+  }
+
+  static TE_INLINE void multiply(const Operand<A, Blocks>& a, const Operand<B, Blocks>& b, const GemmJob& job,
+                                 Sums& totals) {
+    typename Pipeline::template Feeds<true, true> feeds(a.matrix, b.matrix, job);
+    ScaleFeed scale_feed(a, b, kScaled ? job : GemmJob{});
+    if constexpr (kScaled) scale_feed.fill(0);
+    feeds.await_stage();
+    FragmentSums run[kPartFragments] = {};
+    int stage = 0;
+    for (i64 done = 0; done < job.a.depth; done += kDepth, stage = feeds.after(stage)) {
+      TE_UNROLL
+      for (int part = 0; part < kCols / kPart; ++part) {
+        Cores::begin(run);
+        Cores::template fp8_step<false>(run, feeds.describe_a(stage, 0), feeds.describe_b(stage, part * kPart, 0));
+        TE_UNROLL
+        for (int k = 32; k < kDepth; k += 32)
+          Cores::template fp8_step<true>(run, feeds.describe_a(stage, k), feeds.describe_b(stage, part * kPart, k));
+        Cores::commit();
+        if (part == 0) {
+          feeds.fill();
+          if constexpr (kScaled) scale_feed.fill(feeds.after(stage));
+        }
+        // The barrier comes while the cores are busy.
+        if (part + 1 == kCols / kPart) feeds.await_stage();
+        Cores::end(run);
+        add_run(run, stage, part, totals);
+      }
+    }
   }
 };

@@ -148,6 +148,26 @@ constexpr bool kSame = false;
 template <class A>
 constexpr bool kSame<A, A> = true;
 
+template <bool kFirst, class A, class B>
+TE_INLINE auto either(A first, B second) {
+  if constexpr (kFirst) {
+    return first;
+  } else {
+    return second;
+  }
+}
+
+template <bool kFirst, class A, class B>
+struct Choice {
+  using Type = A;
+};
+template <class A, class B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+template <bool kFirst, class A, class B>
+using Either = typename Choice<kFirst, A, B>::Type;
+
 // The codes of two values in an 8- or 16-bit type, side by side. NVIDIA converts both in one instruction.
 template <class T>
 TE_INLINE u32 pair_of(float low, float high) {

@@ -1,4 +1,4 @@
-// Hopper's `wgmma`, by which four neighbouring warps multiply 64 lines of a with lines of b, 16 deep along k.
+// Hopper's `wgmma`, by which four neighbouring warps multiply 64 lines of a with lines of b, 32 bytes deep along k.
 //
 // Each warp holds 16 of the lines, as fragments. b lies in a SwizzledTile, and is named by a descriptor. An operand is
 // k-major if k runs along the tile's rows. All 128 threads must take part, in `begin`, steps, `commit` and `end`.
@@ -18,7 +18,11 @@ constexpr bool kHasWarpgroupStep =
     false;
 #endif
 
+// FP8 operands must both lie in tiles, and be k-major.
 template <class T>
+constexpr bool kHasWarpgroupFp8Step = kHasWarpgroupStep<bf16> && kHasFp8Step<T>;
+
+template <class A, class B = A>
 struct Warpgroup;
 
 #if defined(TE_HAS_WGMMA) && defined(TE_TARGET_EMU)
@@ -35,15 +39,25 @@ struct Warpgroup;
 #define TE_SECOND_32                                                                 \
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define TE_SECOND_64                                                                             \
+  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "             \
+  "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "             \
+  "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+  "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 // In `operands`, three ones say that the sums are added to, and that neither a nor b is negated.
 #define TE_WGMMA(shape, operands, ...)                                                            \
-  if constexpr (kSame<T, f16>) {                                                                  \
+  if constexpr (kSame<A, f16>) {                                                                  \
     asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.f16.f16 " operands : __VA_ARGS__);   \
   } else {                                                                                        \
     asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.bf16.bf16 " operands : __VA_ARGS__); \
   }
+#define TE_WGMMA_FP8(types)                                                                            \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.f32." types " {" TE_FIRST_32 ", " TE_SECOND_32 \
+               "}, %64, %65, %66, 1, 1;"                                                               \
+               : TE_FOUR_FRAGMENTS(sums), TE_FOUR_FRAGMENTS(sums + 4)                                  \
+               : "l"(a), "l"(b), "n"(kAdds ? 1 : 0))
 
-template <class T>
+template <class A, class B>
 struct Warpgroup {
   template <int N>
   static TE_INLINE void begin(FragmentSums (&sums)[N]) {
@@ -53,21 +67,25 @@ struct Warpgroup {
 
   // Adds to four fragments, from 64 lines of b.
   template <bool kKMajorB>
-  static TE_INLINE void step(FragmentSums* sums, const Fragment<T>& a, u64 b) {
+  static TE_INLINE void step(FragmentSums* sums, const Fragment<A>& a, u64 b) {
     const u32* words = reinterpret_cast<const u32*>(&a);
     TE_WGMMA("m64n64k16", "{" TE_FIRST_32 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;",
              TE_FOUR_FRAGMENTS(sums) : "r"(words[0]), "r"(words[2]), "r"(words[1]), "r"(words[3]), "l"(b),
              "n"(kKMajorB ? 0 : 1))
   }
 
-  // Adds to four fragments or eight. Here a lies in a tile too.
+  // Adds to 4, 8 or 16 fragments. Here a lies in a tile too.
   template <bool kKMajorA, bool kKMajorB, int N>
   static TE_INLINE void step(FragmentSums (&sums)[N], u64 a, u64 b) {
-    static_assert(N == 4 || N == 8);
+    static_assert(N == 4 || N == 8 || N == 16);
     constexpr int kTransposeA = !kKMajorA, kTransposeB = !kKMajorB;
     if constexpr (N == 4) {
       TE_WGMMA("m64n64k16", "{" TE_FIRST_32 "}, %32, %33, 1, 1, 1, %34, %35;", TE_FOUR_FRAGMENTS(sums) : "l"(a), "l"(b),
                "n"(kTransposeA), "n"(kTransposeB))
+    } else if constexpr (N == 16) {
+      TE_WGMMA("m64n256k16", "{" TE_FIRST_32 ", " TE_SECOND_32 ", " TE_SECOND_64 "}, %128, %129, 1, 1, 1, %130, %131;",
+               TE_FOUR_FRAGMENTS(sums), TE_FOUR_FRAGMENTS(sums + 4), TE_FOUR_FRAGMENTS(sums + 8),
+               TE_FOUR_FRAGMENTS(sums + 12) : "l"(a), "l"(b), "n"(kTransposeA), "n"(kTransposeB))
     } else {
       TE_WGMMA("m64n128k16", "{" TE_FIRST_32 ", " TE_SECOND_32 "}, %64, %65, 1, 1, 1, %66, %67;",
                TE_FOUR_FRAGMENTS(sums), TE_FOUR_FRAGMENTS(sums + 4) : "l"(a), "l"(b), "n"(kTransposeA),
@@ -75,8 +93,25 @@ struct Warpgroup {
     }
   }
 
+  // Without kAdds, the products replace the sums.
+  template <bool kAdds>
+  static TE_INLINE void fp8_step(FragmentSums (&sums)[8], u64 a, u64 b) {
+    if constexpr (kSame<A, OwnE4m3> && kSame<B, OwnE4m3>) {
+      TE_WGMMA_FP8("e4m3.e4m3");
+    } else if constexpr (kSame<A, OwnE4m3>) {
+      TE_WGMMA_FP8("e4m3.e5m2");
+    } else if constexpr (kSame<B, OwnE4m3>) {
+      TE_WGMMA_FP8("e5m2.e4m3");
+    } else {
+      TE_WGMMA_FP8("e5m2.e5m2");
+    }
+  }
+
   // Follows the last step. The steps run in the background, and the sums must be left alone, until `end`.
   static TE_INLINE void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+  // Waits for the steps of every commit but the last.
+  static TE_INLINE void wait_for_earlier() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
 
   template <int N>
   static TE_INLINE void end(FragmentSums (&sums)[N]) {

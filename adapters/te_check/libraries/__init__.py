@@ -11,6 +11,9 @@ from ..call import require
 CAST = ("recipe", "direction", "pow2", "amax_epsilon", "scale", "scale_layout")
 #: The function behind each gated activation.
 GATED = {"geglu": "gelu", "qgeglu": "qgelu", "swiglu": "silu", "reglu": "relu", "sreglu": "srelu"}
+GATED |= {"geglu_erf": "gelu_erf", "glu": "sigmoid"}
+#: The parameters of `clamped_swiglu`, in the order in which Transformer Engine takes them.
+CLAMP = ("limit", "alpha", "linear_offset")
 QUICK_GELU_SLOPE = 1.702
 
 

@@ -14,6 +14,8 @@ SETTINGS = (
     *("bias", "bias_type", "bias_shape", "alibi_slopes", "lengths", "cu_seqlens_q", "cu_seqlens_kv"),
 )
 FORWARD = (*SETTINGS, "inference")
+#: What both of Transformer Engine's packages take besides.
+SINKS_AND_GAPS = ("sink", "sinks", "gaps", "cu_seqlens_q_padded", "cu_seqlens_kv_padded")
 #: The adapters run the library's own forward pass, and so leave `o` and `lse` alone.
 BACKWARD = (*SETTINGS, "deterministic", "o", "lse")
 
@@ -38,7 +40,7 @@ class Attention:
 
     @staticmethod
     def differentiable(call: Call) -> list[str]:
-        return [name for name in ("q", "k", "v", "qkv", "kv", "bias") if name in call.specs]
+        return [name for name in ("q", "k", "v", "qkv", "kv", "bias", "sinks") if name in call.specs]
 
     @property
     def is_plain(self) -> bool:

@@ -48,7 +48,8 @@ pub(super) const BLOCK_SCALES_TO_MXFP8: BuiltIn = BuiltIn {
     },
     input: |problem, spec, _| {
         let random = Random(problem.key(spec.name));
-        Tensor::from_fn(spec.dtype, &spec.shape, |i| pow2(random.below(i, 254) as i32 - 126))
+        // One in five is the least scale. It is subnormal, so it has a bit outside its exponent.
+        Tensor::from_fn(spec.dtype, &spec.shape, |i| pow2((random.below(i, 317) as i32 - 189).max(-127)))
     },
     reference: |problem, inputs, comparison| {
         let [x, y] = converted_grids(problem);

@@ -40,12 +40,18 @@ impl<'a> Ceilings<'a> {
         })
     }
 
-    /// The seconds of this many products of the problem's first dtype, from registers.
+    /// The seconds of this many products of the problem's first dtype, with no operand read from memory.
     pub fn multiplying(&mut self, problem: &Problem, products: usize) -> Result<f64, Stop> {
         let dtype = problem.dtype(problem.op.slots()[0].name);
         let tf32 = problem.is_on(param::TF32) && self.hardware.has(Feature::Tf32);
+        let in_warpgroups = self.hardware.has(Feature::Wgmma) && (tf32 || dtype != Dtype::F32);
+        // `wgmma` takes as long for a TF32 product as for two of bf16.
+        let products = if in_warpgroups && tf32 { 2 * products } else { products };
         self.seconds_for(problem, products, |run| {
             let kernel = match dtype {
+                _ if in_warpgroups => {
+                    run.kernel(FILE, "MultiplyInWarpgroups", &[if dtype.bits() > 8 { &"bf16" } else { &"OwnE4m3" }])
+                }
                 Dtype::F32 if tf32 => run.kernel(FILE, "MultiplyOnly", &[&"tf32"]),
                 _ if dtype.bits() > 8 => run.kernel(FILE, "MultiplyOnly", &[&dtype]),
                 _ => run.kernel(FILE, "MultiplyOnlyFp8", &[]),

@@ -30,6 +30,7 @@ def gemm(
     return {name: rounded(call, "d", values) for name, values in {**outputs, "d": d}.items()}
 
 
+@accepts("on_device")
 def grouped_gemm(call: Call, a: Array, b: Array, groups: Array, split: str, trans_a: bool, trans_b: bool) -> Array:
     a = a.T if trans_a else a
     if split == "m":

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from ...binding import accepts
-from ...call import Call
+from ...call import Call, require
 from .. import GATED, QUICK_GELU_SLOPE
 from .casts import f32, rounded
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": jax.nn.gelu,
+    "gelu_erf": lambda x: jax.nn.gelu(x, approximate=False),
+    "sigmoid": jax.nn.sigmoid,
     "qgelu": lambda x: x * jax.nn.sigmoid(QUICK_GELU_SLOPE * x),
     "silu": jax.nn.silu,
     "relu": jax.nn.relu,
@@ -23,6 +25,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def _activate(act: str, x: Array) -> Array:
+    require(act != "clamped_swiglu", "JAX has no clamped SwiGLU")
     if act not in GATED:
         return ACTIVATIONS[act](x)
     a, b = jnp.split(x, 2, 1)
@@ -37,12 +40,14 @@ def activation_bwd(call: Call, x: Array, dy: Array, act: str) -> Array:
     return rounded(call, "dx", jax.vjp(lambda x: _activate(act, x), f32(x))[1](f32(dy))[0])
 
 
+@accepts("no_beta")
 def layernorm_fwd(
-    call: Call, x: Array, gamma: Array, beta: Array, eps: float, zero_centered_gamma: bool
+    call: Call, x: Array, gamma: Array, eps: float, zero_centered_gamma: bool, beta: Array | None = None
 ) -> dict[str, Array]:
     x = f32(x)
     mu, variance = x.mean(1, keepdims=True), x.var(1, keepdims=True)
-    y = jax.nn.standardize(x, 1, mu, variance, eps) * (f32(gamma) + zero_centered_gamma) + f32(beta)
+    y = jax.nn.standardize(x, 1, mu, variance, eps) * (f32(gamma) + zero_centered_gamma)
+    y = y if beta is None else y + f32(beta)
     return {"y": rounded(call, "y", y), "mu": mu, "rsigma": jax.lax.rsqrt(variance + eps)}
 
 

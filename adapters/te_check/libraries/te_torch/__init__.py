@@ -13,32 +13,24 @@ import transformer_engine.pytorch
 from ...binding import Binding, Function
 from ...call import require
 from ...frameworks import Framework
-from .attention import PATH, attention_bwd, attention_fwd
-from .casts import activation_bwd, activation_fwd, dequantize, grouped_quantize, quantize, transpose
-from .experts import (
-    permute,
-    permute_bwd,
-    router_aux_loss_fwd,
-    router_bwd,
-    router_fwd,
-    router_scores_bwd,
-    router_scores_fwd,
-    unpermute,
-    unpermute_bwd,
+from .activations import activation_bwd, activation_fwd, dropout_bwd, dropout_fwd
+from .attention import PATH, attention_bwd, attention_fwd, kv_cache_copy
+from .casts import (
+    dequantize,
+    grouped_quantize,
+    pad_groups,
+    partial_amax,
+    partial_cast,
+    quantize,
+    transpose,
+    unpad_groups,
 )
+from .experts import router_aux_loss_fwd, router_bwd, router_fwd, router_scores_bwd, router_scores_fwd
 from .gemm import gemm, grouped_gemm
-from .optimizers import adam, l2norm, scale, sgd
-from .rows import (
-    cross_entropy,
-    layernorm_bwd,
-    layernorm_fwd,
-    rmsnorm_bwd,
-    rmsnorm_fwd,
-    rope_bwd,
-    rope_fwd,
-    softmax_bwd,
-    softmax_fwd,
-)
+from .optimizers import adam, l2norm, scale, scales_from_amax, sgd
+from .permutations import permute, permute_bwd, sort_chunks, sort_chunks_bwd, unpermute, unpermute_bwd
+from .rope import qkv_rope_bwd, qkv_rope_fwd, rope_bwd, rope_fwd
+from .rows import cross_entropy, layernorm_bwd, layernorm_fwd, rmsnorm_bwd, rmsnorm_fwd, softmax_bwd, softmax_fwd
 
 __all__ = [
     "activation_bwd",
@@ -48,14 +40,22 @@ __all__ = [
     "attention_fwd",
     "cross_entropy",
     "dequantize",
+    "dropout_bwd",
+    "dropout_fwd",
     "gemm",
     "grouped_gemm",
     "grouped_quantize",
+    "kv_cache_copy",
     "l2norm",
     "layernorm_bwd",
     "layernorm_fwd",
+    "pad_groups",
+    "partial_amax",
+    "partial_cast",
     "permute",
     "permute_bwd",
+    "qkv_rope_bwd",
+    "qkv_rope_fwd",
     "quantize",
     "rmsnorm_bwd",
     "rmsnorm_fwd",
@@ -67,10 +67,14 @@ __all__ = [
     "router_scores_bwd",
     "router_scores_fwd",
     "scale",
+    "scales_from_amax",
     "sgd",
     "softmax_bwd",
     "softmax_fwd",
+    "sort_chunks",
+    "sort_chunks_bwd",
     "transpose",
+    "unpad_groups",
     "unpermute",
     "unpermute_bwd",
 ]
@@ -78,7 +82,7 @@ __version__ = str(transformer_engine.__version__)
 TENSORS = "torch"
 
 #: The package takes the tensors of every other op to be dense and aligned, without a check.
-STRIDED = ("rope", "cross_entropy", "permute", "adam", "sgd", "scale", "l2norm")
+STRIDED = ("rope", "cross_entropy", "permute", "unpermute", "adam", "sgd", "scale", "l2norm")
 ALIGNMENT = 16
 
 
@@ -99,7 +103,7 @@ def prepare(framework: Framework) -> Function:
 
 def _invoke(binding: Binding) -> Any:
     call = binding.call
-    if not any(part in call.op for part in STRIDED):
+    if not call.op.startswith(STRIDED):
         dense = all(it.is_contiguous() and it.data_ptr() % ALIGNMENT == 0 for it in call.tensors.values())
         require(dense, "Transformer Engine takes dense, aligned tensors")
     return binding.invoke()

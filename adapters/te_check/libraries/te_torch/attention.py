@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from typing import Any
 
 import torch
 import transformer_engine_torch as tex
 from torch import Tensor
 from transformer_engine.pytorch import DotProductAttention
+from transformer_engine.pytorch.cpp_extensions.fused_attn import QKVFormat
 
 from ...binding import accepts
 from ...call import Call, require
 from .. import chosen
-from ..attention import BACKWARD, FORWARD, Attention
+from ..attention import BACKWARD, FORWARD, SINKS_AND_GAPS, Attention
 from ..autograd import attention_case, attention_gradients
 from ..errors import refusals
 from .quantizers import Outputs
@@ -52,7 +54,18 @@ def _path_taken() -> str:
     return f"fused {kernel.name.removeprefix('NVTE_').lower()}"
 
 
-def _forward(case: Attention, training: bool = True) -> Tensor:
+def _variants(call: Call) -> dict[str, Any]:
+    """The options that only later releases have, where the case needs them."""
+    sink, logit = call.params["sink"], call.params.get("max_logit", "none")
+    require(logit != "per_query", "DotProductAttention gives the largest logit of each head alone")
+    options = {"softmax_type": sink != "none" and sink.replace("_", "-"), "softcap": call.params["softcap"]}
+    needed = {name: value for name, value in {**options, "return_max_logit": logit != "none"}.items() if value}
+    for name in needed:
+        require(name in inspect.signature(DotProductAttention).parameters, f"this release's attention has no {name}")
+    return needed
+
+
+def _forward(case: Attention, training: bool = True) -> Outputs:
     (q, k, v), tensors = case.operands(), case.tensors
     require(case.format != "bhsd", "DotProductAttention has no format bhsd")
     require(q.numel() and k.numel(), "DotProductAttention takes no empty tensor")
@@ -64,26 +77,42 @@ def _forward(case: Attention, training: bool = True) -> Tensor:
     require(not waits, "unfused attention reads the lengths on the host, and so cannot be captured")
     form: dict[str, Any] = {"qkv_format": case.format, "attn_mask_type": _mask_type(case), "window_size": _window(case)}
     form |= {"softmax_scale": case.scale, "attention_type": "self" if case.sq == case.sk else "cross"}
-    given = {name: tensors.get(name) for name in ("cu_seqlens_q", "cu_seqlens_kv")}
+    form |= _variants(case.call)
+    given = {name: tensor for name, tensor in tensors.items() if name.startswith("cu_seqlens")}
     given |= {"max_seqlen_q": case.sq, "max_seqlen_kv": case.sk, "core_attention_bias": tensors.get("bias")}
     given |= {"attention_mask": tensors["mask"] != 0 if case.has_mask else None}
     # The cache does not notice every change, such as one of the lengths.
     _state._alibi_cache.update(_alibi_slopes_require_update=True, _alibi_bias_require_update=True)
     with refusals():
         module = DotProductAttention(q.shape[-2], (q.shape[-1], v.shape[-1]), k.shape[-2], **form).train(training)
-        o: Tensor = module(q, k, v, core_attention_bias_type=BIAS_TYPES[case.bias_type], **given)
+        if "sinks" in tensors:
+            # A plain attribute takes the place of the parameter, so that the gradient goes to the case's tensor.
+            del module.softmax_offset
+            module.softmax_offset = tensors["sinks"]
+        result = module(q, k, v, core_attention_bias_type=BIAS_TYPES[case.bias_type], **given)
+    o, largest = result if "max_logit" in case.call.specs else (result, None)
     case.call.path = taken = _path_taken()
     require(PATH == "any" or PATH in taken.split(), f"Transformer Engine took its {taken} attention, and not {PATH}")
-    return o.unflatten(-1, (q.shape[-2], v.shape[-1]))
+    return {"o": o.unflatten(-1, (q.shape[-2], v.shape[-1])), "max_logit": largest}
 
 
-@accepts(*FORWARD)
-def attention_fwd(call: Call, inference: bool) -> Tensor:
+@accepts(*FORWARD, *SINKS_AND_GAPS, "softcap", "max_logit")
+def attention_fwd(call: Call, inference: bool) -> Outputs:
     require(call.dtypes["q"] == call.dtypes["o"], "the adapter's attention keeps the dtype of q")
     with torch.no_grad():
         return _forward(attention_case(call, False), not inference)
 
 
-@accepts(*BACKWARD)
+@accepts(*BACKWARD, *SINKS_AND_GAPS, "softcap")
 def attention_bwd(call: Call, do: Tensor) -> Outputs:
-    return attention_gradients(call, do, _forward)
+    return attention_gradients(call, do, lambda case: _forward(case)["o"])
+
+
+@accepts("page_size", "pages", "pages_per_sequence", "d_v", "format", "k", "v", "cu_seqlens_q", "cu_seqlens_kv")
+def kv_cache_copy(call: Call, k_cache: Tensor, v_cache: Tensor, page_table: Tensor, batch: int, sq: int) -> None:
+    require(k_cache.element_size() > 1, "the library's cache has the 16-bit or f32 dtype of `k`")
+    new, sums = ([call.tensors[it] for it in names] for names in ("kv", ("cu_seqlens_q", "cu_seqlens_kv")))
+    pages = page_table.shape[1]
+    sizes = batch, sq, pages * call.params["page_size"], pages
+    with refusals():
+        tex.copy_to_kv_cache(*new, k_cache, v_cache, page_table, *sums, QKVFormat[call.params["format"]], *sizes, False)

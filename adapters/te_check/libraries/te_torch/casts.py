@@ -1,4 +1,4 @@
-"""Casts, and the activations that may end in one."""
+"""Casts of whole tensors, of groups and of slices, and the padding of groups."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from ...call import Call, require
 from ...frameworks.torch import dtype_of
 from .. import CAST
 from ..errors import refusals
+from .kernels import kernel
 from .quantizers import Outputs, by_blocks, parts, per_tensor, quantizer_for, te_dtype
+
+SLICE = ("start", "length", "block_rows", "block_cols")
 
 
 @accepts(*CAST, "dbias")
@@ -56,18 +59,43 @@ def transpose(call: Call, x: Tensor, y: Tensor) -> None:
         tex.fp8_transpose(x.view(torch.uint8), te_dtype(call.dtypes["x"]), out=y.view(torch.uint8))
 
 
-def _activation(call: Call, name: str, kernel: str, *operands: Tensor) -> Outputs:
-    quantizer = quantizer_for(call, name, fused=True)
-    require(quantizer or call.dtypes[name] == call.dtypes["x"], "a plain output has the dtype of x")
+def _slice(call: Call) -> tuple[int, ...]:
+    """The matrix's shape, where the slice starts, and the side of a block."""
+    side = call.params["block_rows"]
+    require(
+        side == call.params["block_cols"] == 128, "the adapter has slices for 128x128 blocks; the backend te has more"
+    )
+    return call.shape["rows"], call.shape["cols"], call.params["start"], side
+
+
+@accepts(*SLICE)
+def partial_amax(call: Call, x: Tensor, amax: Tensor) -> None:
+    require(amax.dtype == torch.float32, "the library keeps the amax of a square block in f32")
     with refusals():
-        return parts(call, name, getattr(tex, kernel)(*operands, quantizer), quantizer)
+        kernel("fp8_block_scaling_compute_partial_amax")(x, amax, *_slice(call))
 
 
-@accepts(*CAST)
-def activation_fwd(call: Call, x: Tensor, act: str) -> Outputs:
-    return _activation(call, "y", act, x)
+@accepts(*SLICE, "pow2")
+def partial_cast(call: Call, x: Tensor, scale: Tensor, y: Tensor) -> None:
+    with refusals():
+        kernel("fp8_block_scaling_partial_cast")(
+            x, y.view(torch.uint8), scale, *_slice(call), te_dtype(call.dtypes["y"])
+        )
 
 
-@accepts(*CAST)
-def activation_bwd(call: Call, x: Tensor, dy: Tensor, act: str) -> Outputs:
-    return _activation(call, "dx", f"d{act}", dy, x)
+def _sizes(call: Call, data: Tensor) -> tuple[list[int], list[int]]:
+    """Of the groups, without and with their padding."""
+    require(data.numel() and data.element_size() > 1, "the package pads tensors of 16 or 32 bits that are not empty")
+    return call.params["groups"], [size + -size % call.params["align"] for size in call.params["groups"]]
+
+
+@accepts("groups", "align")
+def pad_groups(call: Call, x: Tensor, y: Tensor) -> None:
+    with refusals():
+        kernel("fused_multi_row_padding")(x, y, *_sizes(call, x))
+
+
+@accepts("groups", "align")
+def unpad_groups(call: Call, x: Tensor, y: Tensor) -> None:
+    with refusals():
+        kernel("fused_multi_row_unpadding")(x, y, *reversed(_sizes(call, x)))

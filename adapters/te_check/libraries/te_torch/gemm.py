@@ -95,6 +95,10 @@ def grouped_gemm(
 ) -> None:
     layout, sizes, by_m = _layout(call), call.params["groups"], split == "m"
     require(by_m != (layout == "NT"), "Transformer Engine's groups divide stored rows")
+    require(
+        call.params["epilogue"] in ("none", "bias"),
+        "the adapter's groups take a bias and no other epilogue; the backend te has more",
+    )
     require(by_m or bias is None, "Transformer Engine adds no bias to a weight gradient")
     a_parts, b_parts = a.split(sizes), b.tensor_split(len(sizes)) if by_m else b.split(sizes)
     lists = [

@@ -19,6 +19,7 @@ from ...frameworks.torch import dtype_of
 
 #: The rows of block scales are padded to a multiple of this.
 SCALE_ALIGNMENT = 4
+RECIPES = ("delayed", "current", "block_1x128", "block_128x128", "mxfp8")
 
 Outputs = dict[str, Any]
 
@@ -36,7 +37,7 @@ def quantizer_for(call: Call, name: str, fused: bool, group: int = 0) -> Any:
     params, recipe = call.params, call.params["recipe"]
     if dtype_of(call.dtypes[name]).itemsize > 1:
         return None
-    require(not recipe.startswith("nvfp4"), "the adapter has no NVFP4; the backend te has")
+    require(recipe in RECIPES, f"the adapter has no {recipe} scaling")
     require(params["scale_layout"] == "logical", "the adapter reads scales in the logical layout alone")
     require(
         not fused or recipe in ("delayed", "mxfp8"), f"Transformer Engine has no kernel that fuses {recipe} scaling"

@@ -1,4 +1,4 @@
-"""Norms, softmax, RoPE and cross entropy."""
+"""Norms, softmax and cross entropy."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from typing import Any
 import torch
 import transformer_engine_torch as tex
 from torch import Tensor
-from transformer_engine.pytorch import parallel_cross_entropy
-from transformer_engine.pytorch.cpp_extensions.fused_attn import QKVFormat
+from transformer_engine.pytorch import jit, parallel_cross_entropy
 
 # The modules pick their norm by this function, which on ROCm may be Triton's.
 from transformer_engine.pytorch.module._common import _get_normalization_func
@@ -17,19 +16,19 @@ from ...binding import accepts
 from ...call import Call, require
 from .. import CAST
 from ..errors import refusals
+from .kernels import kernel
 from .quantizers import Outputs, parts, quantizer_for, te_dtype
 
 #: The SMs that a norm leaves free.
 NO_MARGIN = 0
-ROPE = ("interleaved", "rotary", "start_positions", "positions", "format", "angles")
 
 
 def _norm(call: Call, kind: str, *operands: Any) -> Outputs:
-    kernel = _get_normalization_func(kind, forward=True)
+    function = _get_normalization_func(kind, forward=True)
     quantizer = quantizer_for(call, "y", fused=True)
     dtype = te_dtype(call.dtypes["x" if quantizer else "y"])
     with refusals():
-        y, mu, rsigma = kernel(*operands, None, quantizer, dtype, NO_MARGIN, call.params["zero_centered_gamma"])
+        y, mu, rsigma = function(*operands, None, quantizer, dtype, NO_MARGIN, call.params["zero_centered_gamma"])
     return {**parts(call, "y", y, quantizer), "mu": mu, "rsigma": rsigma}
 
 
@@ -38,8 +37,12 @@ def layernorm_fwd(call: Call, x: Tensor, gamma: Tensor, beta: Tensor, eps: float
     return _norm(call, "LayerNorm", x, gamma, beta, eps)
 
 
-@accepts(*CAST, "zero_centered_gamma")
-def rmsnorm_fwd(call: Call, x: Tensor, gamma: Tensor, eps: float) -> Outputs:
+@accepts(*CAST, "zero_centered_gamma", "l2")
+def rmsnorm_fwd(call: Call, x: Tensor, eps: float, gamma: Tensor | None = None) -> Outputs:
+    if gamma is None:
+        require(call.dtypes["y"] == call.dtypes["x"], "L2 normalisation keeps the dtype of x")
+        with call.compiling():
+            return dict(zip(("y", "rsigma"), kernel("l2normalization_fwd_fused", jit)(x, eps)))
     return _norm(call, "RMSNorm", x, gamma, eps)
 
 
@@ -47,17 +50,21 @@ def rmsnorm_fwd(call: Call, x: Tensor, gamma: Tensor, eps: float) -> Outputs:
 def layernorm_bwd(
     dy: Tensor, x: Tensor, gamma: Tensor, mu: Tensor, rsigma: Tensor, zero_centered_gamma: bool
 ) -> Outputs:
-    kernel = _get_normalization_func("LayerNorm", forward=False)
+    function = _get_normalization_func("LayerNorm", forward=False)
     with refusals():
-        dx, dgamma, dbeta = kernel(dy, x, mu, rsigma, gamma, NO_MARGIN, zero_centered_gamma)
+        dx, dgamma, dbeta = function(dy, x, mu, rsigma, gamma, NO_MARGIN, zero_centered_gamma)
     return {"dx": dx, "dgamma": dgamma, "dbeta": dbeta}
 
 
-@accepts("eps")
-def rmsnorm_bwd(dy: Tensor, x: Tensor, gamma: Tensor, rsigma: Tensor, zero_centered_gamma: bool) -> Outputs:
-    kernel = _get_normalization_func("RMSNorm", forward=False)
+@accepts("eps", "l2", "residual", "gamma", "dresidual")
+def rmsnorm_bwd(call: Call, dy: Tensor, x: Tensor, rsigma: Tensor, zero_centered_gamma: bool) -> Outputs:
+    if call.params["l2"]:
+        with call.compiling():
+            return {"dx": kernel("l2normalization_backward_fused", jit)(dy, x, rsigma[:, None], call.params["eps"])}
+    added = [call.tensors["dresidual"]] if call.params["residual"] else []
+    function = kernel("rmsnorm_bwd_add") if added else _get_normalization_func("RMSNorm", forward=False)
     with refusals():
-        dx, dgamma = kernel(dy, x, rsigma, gamma, NO_MARGIN, zero_centered_gamma)
+        dx, dgamma = function(dy, x, *added, rsigma, call.tensors["gamma"], NO_MARGIN, zero_centered_gamma)
     return {"dx": dx, "dgamma": dgamma}
 
 
@@ -86,22 +93,6 @@ def softmax_fwd(call: Call, x: Tensor) -> Any:
 def softmax_bwd(call: Call, dy: Tensor, y: Tensor) -> Any:
     # The kernel works in place.
     return _softmax(call, "backward", dy.clone(), y)
-
-
-def _rope(call: Call, kernel: Any, data: Tensor, freqs: Tensor) -> Any:
-    settings = (call.tensors.get("start_positions"), QKVFormat[call.params["format"]], call.params["interleaved"])
-    with refusals():
-        return kernel(data, freqs.contiguous()[:, None, None], *settings, None, 1, 0)
-
-
-@accepts(*ROPE)
-def rope_fwd(call: Call, x: Tensor, freqs: Tensor) -> Any:
-    return _rope(call, tex.fused_rope_forward, x, freqs)
-
-
-@accepts(*ROPE)
-def rope_bwd(call: Call, dy: Tensor, freqs: Tensor) -> Any:
-    return _rope(call, tex.fused_rope_backward, dy, freqs)
 
 
 @accepts("scalar_dloss", "ignored")

@@ -7,7 +7,7 @@ import torch
 from ...binding import Binding, Function
 from ...call import require
 from ...frameworks import Framework
-from .activations import activation_bwd, activation_fwd
+from .activations import activation_bwd, activation_fwd, dropout_bwd, dropout_fwd
 from .attention import attention_bwd, attention_fwd
 from .casts import dequantize, quantize, transpose
 from .compiled import Compiler
@@ -26,6 +26,8 @@ __all__ = [
     "attention_fwd",
     "cross_entropy",
     "dequantize",
+    "dropout_bwd",
+    "dropout_fwd",
     "gemm",
     "grouped_gemm",
     "l2norm",

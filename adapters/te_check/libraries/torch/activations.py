@@ -1,4 +1,4 @@
-"""Activations and their gradients."""
+"""Activations and dropout, and their gradients."""
 
 from __future__ import annotations
 
@@ -7,18 +7,23 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...binding import accepts
-from ...call import Call
+from ...call import Call, require
 from .. import CAST, GATED, QUICK_GELU_SLOPE
+from ..generator import seed_generator
 from .casts import Outputs, is_native, last_stage
 
 aten = torch.ops.aten
 #: Those that have a kernel of their own in both directions.
-FUSED = ("gelu", "silu", "relu")
+FUSED = ("gelu", "gelu_erf", "silu", "relu")
+GELUS = {"gelu": "tanh", "gelu_erf": "none"}
 
 
 def apply(act: str, x: Tensor) -> Tensor:
-    if act == "gelu":
-        return functional.gelu(x, approximate="tanh")
+    require(act != "clamped_swiglu", "PyTorch has no clamped SwiGLU")
+    if act in GELUS:
+        return functional.gelu(x, approximate=GELUS[act])
+    if act == "sigmoid":
+        return x.sigmoid()
     if act == "qgelu":
         return x * torch.sigmoid(QUICK_GELU_SLOPE * x)
     if act == "silu":
@@ -27,8 +32,11 @@ def apply(act: str, x: Tensor) -> Tensor:
 
 
 def gradient(act: str, x: Tensor, dy: Tensor) -> Tensor:
-    if act == "gelu":
-        return aten.gelu_backward(dy, x, approximate="tanh")
+    require(act != "clamped_swiglu", "PyTorch has no clamped SwiGLU")
+    if act in GELUS:
+        return aten.gelu_backward(dy, x, approximate=GELUS[act])
+    if act == "sigmoid":
+        return aten.sigmoid_backward(dy, x.sigmoid())
     if act == "qgelu":
         # The slope of `x * sigmoid(k * x)` is that of SiLU at `k * x`.
         return aten.silu_backward(dy, (QUICK_GELU_SLOPE * x).nan_to_num(nan=torch.nan))
@@ -59,3 +67,13 @@ def activation_bwd(call: Call, x: Tensor, dy: Tensor, act: str) -> Outputs:
     else:
         dx = gradient(act, x.float(), dy.float())
     return _finish(call, "dx", dx, x)
+
+
+def dropout_fwd(call: Call, x: Tensor, rng_state: Tensor, dropout: float) -> Outputs:
+    seed_generator(call, rng_state)
+    y, keep = aten.native_dropout(x, dropout, True)
+    return {"y": y, "keep": keep.view(torch.uint8)}
+
+
+def dropout_bwd(dy: Tensor, keep: Tensor, dropout: float) -> Tensor:
+    return aten.native_dropout_backward(dy, keep != 0, 1 / (1 - dropout))

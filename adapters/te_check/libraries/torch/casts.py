@@ -56,12 +56,17 @@ def _power_of_two(exponent: Tensor) -> Tensor:
     return torch.where(exponent == 0, 1 << F32_FRACTION_BITS - 1, exponent << F32_FRACTION_BITS).view(torch.float32)
 
 
+def _block(recipe: str, values: Tensor) -> tuple[int, int]:
+    return (1, max(values.shape[1], 1)) if recipe == "per_row" else BLOCKS[recipe]
+
+
 def _spread(scales: Tensor, block: tuple[int, int], like: Tensor) -> Tensor:
     return scales.repeat_interleave(block[0], 0).repeat_interleave(block[1], 1)[: like.shape[0], : like.shape[1]]
 
 
 def _by_blocks(values: Tensor, call: Call, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    (rows, cols), (high, wide) = values.shape, BLOCKS[call.params["recipe"]]
+    (rows, cols), (high, wide) = values.shape, _block(call.params["recipe"], values)
+    require(cols or call.params["recipe"] in BLOCKS, "PyTorch takes no maximum of an empty row")
     padded = functional.pad(magnitudes(values), (0, -cols % wide, 0, -rows % high))
     amax = padded.reshape(padded.shape[0] // high, high, padded.shape[1] // wide, wide).amax((1, 3))
     if call.params["recipe"] == "mxfp8":
@@ -80,10 +85,11 @@ def last_stage(call: Call, name: str, values: Tensor) -> Outputs:
     dtype, recipe = dtype_of(call.dtypes[name]), call.params["recipe"]
     if dtype.itemsize > 1:
         return {name: values.to(dtype)}
-    require(not recipe.startswith("nvfp4"), "PyTorch has no conversion to FP4")
+    require("fp4" not in recipe, "PyTorch has no conversion to FP4")
+    require(recipe in ("delayed", "current", "per_row", *BLOCKS), f"PyTorch has no {recipe} scaling")
     require(call.params["scale_layout"] == "logical", "PyTorch has no kernel that pads or swizzles scales")
     values, outputs = values.float(), {}
-    if recipe in BLOCKS:
+    if recipe not in ("delayed", "current"):
         if name in call.specs:
             outputs[name], outputs["scale_inv"] = _by_blocks(values, call, dtype)
         if f"{name}_t" in call.specs:
@@ -106,9 +112,10 @@ def quantize(call: Call, x: Tensor) -> Outputs:
 
 
 def dequantize(x: Tensor, scale_inv: Tensor, recipe: str, direction: str) -> Tensor:
+    require("fp4" not in recipe, "PyTorch has no conversion from FP4")
     if recipe == "mxfp8":
         scale_inv = scale_inv.float()
-    values = x.float() * (scale_inv if recipe == "tensor" else _spread(scale_inv, BLOCKS[recipe], x))
+    values = x.float() * (scale_inv if recipe == "tensor" else _spread(scale_inv, _block(recipe, x), x))
     return values if direction == "rowwise" else values.t()
 
 

@@ -32,12 +32,12 @@ def _by_columns(matrix: Tensor) -> Tensor:
 def _scaled_product(call: Call, a: Tensor, b: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
     """FP8 cores take both operands along k, and aligned, so the others are copied."""
     recipe, (a_scales, b_scales) = call.params["recipe"], (call.tensors[f"{name}_scale_inv"].clone() for name in "ab")
-    require(recipe not in ("mxfp8", "nvfp4"), f"the adapter does not hand {recipe} to PyTorch")
+    require(recipe != "mxfp8" and "fp4" not in recipe, f"the adapter does not hand {recipe} to PyTorch")
     a, b, bias = _by_columns(a.t()).t(), _by_columns(b), None if bias is None else bias.clone()
     call.path = "scaled_mm"
     with refusals():
-        if recipe == "tensor":
-            fast = not call.params["split_accumulator"]
+        if recipe in ("tensor", "per_row"):
+            fast, b_scales = not call.params["split_accumulator"], b_scales.t()
             return torch._scaled_mm(a, b, a_scales, b_scales, bias, out_dtype=dtype, use_fast_accum=fast)
         require(a.is_cuda and hasattr(functional, "scaled_mm"), "block scales need a GPU, and PyTorch 2.10")
         a_kind = b_kind = functional.ScalingType.BlockWise1x128
@@ -103,13 +103,26 @@ def _epilogue(call: Call, values: Tensor, a: Tensor) -> Outputs:
     }
 
 
-@accepts("trans_a", "trans_b")
+def _scaled_groups(call: Call, a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
+    is_forward = call.params["split"] == "m" and call.params["trans_b"] and not call.params["trans_a"]
+    require(call.params["recipe"] == "per_row", "PyTorch's grouped FP8 product has a scale for each row")
+    require(is_forward and a.is_cuda, "the adapter has the grouped FP8 product in the forward layout, on a GPU")
+    a_scales, b_scales = (call.tensors[f"{name}_scale_inv"] for name in "ab")
+    scales = a_scales.flatten(), b_scales.view(len(ends), -1)
+    with refusals():
+        return torch._scaled_grouped_mm(a, b, *scales, ends, out_dtype=dtype_of(call.dtypes["d"]))
+
+
+@accepts(*PRODUCT, "on_device")
 def grouped_gemm(call: Call, a: Tensor, b: Tensor, groups: Tensor, split: str) -> Tensor:
     require(hasattr(torch, "_grouped_mm"), "this PyTorch has no grouped product")
-    require(call.dtypes["a"] == call.dtypes["d"], "PyTorch's grouped product keeps its operands' dtype")
+    is_fp8 = a.element_size() == 1
+    require(is_fp8 or call.dtypes["a"] == call.dtypes["d"], "PyTorch's grouped product keeps its operands' dtype")
     # The kernel checks these on the device, where a failed check ends the process.
     aligned = all(size * a.element_size() % 16 == 0 for size in call.params["groups"])
     require(aligned or (split == "m" and not call.params["trans_a"]), "PyTorch needs groups that start at 16 bytes")
     a, b = _operands(call, a, b.unflatten(0, (len(groups), b.shape[0] // len(groups))) if split == "m" else b)
+    if is_fp8:
+        return _scaled_groups(call, a, b, groups.cumsum(0).int())
     with refusals():
         return torch._grouped_mm(a, b, groups.cumsum(0).int()).flatten(0, -2)

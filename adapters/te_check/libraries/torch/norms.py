@@ -32,14 +32,14 @@ def _finish(call: Call, y: Tensor) -> Outputs:
     return outputs
 
 
-@accepts(*FORWARD)
-def layernorm_fwd(call: Call, x: Tensor, gamma: Tensor, beta: Tensor, eps: float) -> Outputs:
+@accepts(*FORWARD, "no_beta")
+def layernorm_fwd(call: Call, x: Tensor, gamma: Tensor, eps: float, beta: Tensor | None = None) -> Outputs:
     x, gamma = _operands(call, "y", x, gamma)
-    y, mu, rsigma = aten.native_layer_norm(x, gamma.shape, gamma, beta.to(gamma.dtype), eps)
+    y, mu, rsigma = aten.native_layer_norm(x, gamma.shape, gamma, None if beta is None else beta.to(gamma.dtype), eps)
     return {**_finish(call, y), "mu": mu, "rsigma": rsigma}
 
 
-@accepts(*BACKWARD)
+@accepts(*BACKWARD, "no_beta")
 def layernorm_bwd(call: Call, dy: Tensor, x: Tensor, gamma: Tensor, mu: Tensor, rsigma: Tensor) -> Outputs:
     x, gamma = _operands(call, "dy", x, gamma)
     saved, beta = (mu[:, None], rsigma[:, None]), torch.zeros_like(gamma)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -29,14 +32,19 @@ def _stepped(state: dict[str, Tensor]) -> Outputs:
     return {"master_out": state["p"], **{f"{name}_out": tensor for name, tensor in state.items()}}
 
 
-@accepts("sizes", "master", "p", "g", "m", "v")
+@accepts("sizes", "master", "p", "g", "m", "v", "capturable", "inv_scale", "skip", "noop")
 def adam(
-    call: Call, lr: float, beta1: float, beta2: float, eps: float, step: int, weight_decay: float, decoupled: bool
+    call: Call, lr: Any, beta1: float, beta2: float, eps: float, step: Any, weight_decay: float, decoupled: bool
 ) -> Outputs:
+    """With `capturable`, `lr` and `step` are tensors."""
     state = _state(call, "p", "g", "m", "v")
-    steps = list(torch.full([len(call.sizes)], float(step), device=state["p"].device))
+    steps = list(torch.ones(len(call.sizes), device=state["p"].device) * step)
     kernel = torch.ops.aten._fused_adamw_ if decoupled else torch.ops.aten._fused_adam_
     settings = {"lr": lr, "beta1": beta1, "beta2": beta2, "weight_decay": weight_decay, "eps": eps}
+    if call.params["capturable"]:
+        require(math.frexp(call.params["inv_scale"])[0] == 0.5, "PyTorch divides by a scale, and takes no inverse")
+        settings |= {"grad_scale": 1 / call.tensors["inv_scale"][0], "found_inf": call.tensors["noop"][0].float()}
+        settings["lr"] = lr[0]
     with refusals():
         kernel(*_lists(call, state, "p", "g", "m", "v"), [], steps, **settings, amsgrad=False, maximize=False)
     return _stepped(state)

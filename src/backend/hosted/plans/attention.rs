@@ -138,7 +138,7 @@ pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let (rows, has_bias) = (batch * settings.heads * settings.sq, run.view(tensor::DBIAS).is_present());
 
     let delta = run.staging.workspace("delta", Dtype::F32, batch * settings.heads, settings.sq)?;
-    let kernel = run.kernel(BACKWARD, "AttentionDelta", &[&saved, &upstream])?;
+    let kernel = run.kernel("attention_delta.cu", "AttentionDelta", &[&saved, &upstream])?;
     let args =
         with_heads(with_heads(Args::default(), run.view(tensor::O), saved, o), run.view(tensor::DO), upstream, o);
     let args = with_statistic(args, delta, settings)
@@ -159,10 +159,16 @@ pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
         clear(run, ds, Dtype::F32.bytes(rows * settings.sk))?;
     }
     let operands = operands(run, settings)?;
+    let has_extras =
+        [tensor::MASK, tensor::BIAS, tensor::ALIBI_SLOPES, tensor::KEEP].map(|name| run.view(name).is_present());
+    let is_simple = !has_extras.contains(&true) && !settings.is_fp8() && problem[param::SOFTCAP] == 0.0;
     let with_ds = |args| with_heads(args, ds, Dtype::F32, settings.score_place("ds"));
     for (own, extent) in [(Operand::Q, [settings.sq, settings.heads]), (Operand::K, [settings.sk, settings.kv_heads])] {
-        let kernel =
-            run.kernel(BACKWARD, "AttentionGradients", &[&q, &upstream, &out, &bias, &d, &d_v, &(own == Operand::K)])?;
+        let kernel = run.kernel(
+            BACKWARD,
+            "AttentionGradients",
+            &[&q, &upstream, &out, &bias, &d, &d_v, &(own == Operand::K), &is_simple],
+        )?;
         let args = with_operands(scores(run, settings), settings, &operands);
         let args = with_heads(args, run.view(tensor::DO), upstream, o);
         let args = with_statistic(with_statistic(args, run.view(tensor::LSE), settings), delta, settings);
@@ -189,7 +195,7 @@ pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
 
     if has_bias {
         let (kernel, [bias_batch, bias_heads]) =
-            (run.kernel(BACKWARD, "BiasGradient", &[&bias])?, settings.score_shape(tensor::BIAS));
+            (run.kernel("attention_bias.cu", "BiasGradient", &[&bias])?, settings.score_shape(tensor::BIAS));
         let args = with_ds(Args::default()).matrix(run.view(tensor::DBIAS));
         let args = [batch, settings.heads, settings.sq, settings.sk, bias_batch, bias_heads]
             .into_iter()

@@ -6,11 +6,13 @@ use te_check_references::ops::ranks::ranks;
 use te_check_references::ops::vocabulary::STATISTICS;
 use te_check_references::{Dtype, Problem};
 
-use super::{Args, Launcher, Stop, View};
+use super::{Args, Launcher, NamedKernel, Stop, View};
 
 const FILE: &str = "cross_entropy.cu";
 /// A wider row gets a whole block, and not one warp.
 const WIDEST_FOR_A_WARP: usize = 4096;
+/// From this width on, a row has enough work for a whole multiprocessor.
+const LEAST_WHOLE_ROW: usize = 32000;
 /// The f32 values in the kernels' `RowFactors`.
 const FACTORS: usize = 3;
 
@@ -36,29 +38,58 @@ impl Shard {
         run.launch(&kernel, kernel.bands(problem[dim::ROWS]), self.fields(run, problem).pointer(statistics))
     }
 
+    /// The fields of `Shard` and then those of `Gradient`.
+    fn with_gradient(self, run: &Launcher, problem: &Problem) -> Args {
+        let args = self.fields(run, problem).matrix(self.dlogits).size(problem[dim::VOCAB]);
+        args.int(problem[param::IGNORE_INDEX] as i32).float(problem[param::LABEL_SMOOTHING])
+    }
+
     /// Writes `loss` and the shard's gradient, from the `[shards, rows, STATISTICS]` of the whole vocabulary.
     fn finish(self, run: &mut Launcher, problem: &Problem, statistics: View, shards: usize) -> Result<(), Stop> {
-        let (rows, vocab) = (problem[dim::ROWS], problem[dim::VOCAB]);
-        let (ignore, smoothing) = (problem[param::IGNORE_INDEX] as i32, problem[param::LABEL_SMOOTHING]);
-        let reduction = match problem[param::REDUCTION] {
-            "none" => 0,
-            "mean" => 1,
-            _ => 2,
-        };
-        let factors = run.staging.workspace("row factors", Dtype::F32, rows, FACTORS)?;
-        let kernel = run.kernel(FILE, "CrossEntropyLoss", &[])?;
-        let pointers = [statistics, run.view(tensor::TARGET), run.view(tensor::DLOSS), run.view(tensor::LOSS), factors];
-        let args = pointers.into_iter().fold(Args::default(), Args::pointer).size(shards).size(rows).size(vocab);
-        run.launch(&kernel, 1, args.int(ignore).int(has_dloss_per_row(problem)).int(reduction).float(smoothing))?;
-
-        let kernel = run.kernel(
-            FILE,
-            "CrossEntropyGradient",
-            &[&problem.dtype(tensor::LOGITS), &problem.dtype(tensor::DLOGITS)],
-        )?;
-        let args = self.fields(run, problem).pointer(factors).matrix(self.dlogits).size(vocab);
-        run.launch(&kernel, kernel.tiles(rows, self.cols), args.int(ignore).float(smoothing))
+        let divisor = count_rows(run, problem)?;
+        let factors = write_loss(run, problem, statistics, shards, divisor)?;
+        let kernel = gradient_kernel(run, problem, "CrossEntropyGradient")?;
+        let args = self.with_gradient(run, problem).pointer(factors);
+        run.launch(&kernel, kernel.tiles(problem[dim::ROWS], self.cols), args)
     }
+}
+
+fn gradient_kernel(run: &mut Launcher, problem: &Problem, name: &'static str) -> Result<NamedKernel, Stop> {
+    run.kernel(FILE, name, &[&problem.dtype(tensor::LOGITS), &problem.dtype(tensor::DLOGITS)])
+}
+
+/// What a mean divides by. It is absent for the other reductions.
+fn count_rows(run: &mut Launcher, problem: &Problem) -> Result<View, Stop> {
+    if problem[param::REDUCTION] != "mean" {
+        return Ok(View::default());
+    }
+    let (divisor, kernel) = (run.staging.workspace("divisor", Dtype::F32, 1, 1)?, run.kernel(FILE, "CountRows", &[])?);
+    let args = Args::default().pointer(run.view(tensor::TARGET)).pointer(divisor).size(problem[dim::ROWS]);
+    run.launch(&kernel, 1, args.int(problem[param::IGNORE_INDEX] as i32))?;
+    Ok(divisor)
+}
+
+/// Appends `Upstream`.
+fn with_upstream(args: Args, run: &Launcher, problem: &Problem, divisor: View) -> Args {
+    let args = args.pointer(run.view(tensor::DLOSS)).pointer(divisor);
+    args.int(has_dloss_per_row(problem)).int(problem[param::IGNORE_INDEX] as i32)
+}
+
+/// Also gives each row's `RowFactors`.
+fn write_loss(
+    run: &mut Launcher,
+    problem: &Problem,
+    statistics: View,
+    shards: usize,
+    divisor: View,
+) -> Result<View, Stop> {
+    let factors = run.staging.workspace("row factors", Dtype::F32, problem[dim::ROWS], FACTORS)?;
+    let kernel = run.kernel(FILE, "CrossEntropyLoss", &[])?;
+    let pointers = [statistics, run.view(tensor::TARGET), run.view(tensor::LOSS), factors];
+    let args = with_upstream(pointers.into_iter().fold(Args::default(), Args::pointer), run, problem, divisor);
+    let args = args.size(shards).size(problem[dim::ROWS]).size(problem[dim::VOCAB]);
+    run.launch(&kernel, 1, args.int(problem[param::REDUCTION] != "none").float(problem[param::LABEL_SMOOTHING]))?;
+    Ok(factors)
 }
 
 pub fn whole(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
@@ -69,8 +100,14 @@ pub fn whole(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
         offset: 0,
     };
     let statistics = run.staging.workspace("row statistics", Dtype::F32, problem[dim::ROWS], STATISTICS)?;
-    shard.summarise(run, problem, statistics)?;
-    shard.finish(run, problem, statistics, 1)
+    if shard.cols < LEAST_WHOLE_ROW {
+        shard.summarise(run, problem, statistics)?;
+        return shard.finish(run, problem, statistics, 1);
+    }
+    let (divisor, kernel) = (count_rows(run, problem)?, gradient_kernel(run, problem, "WholeRow")?);
+    let args = with_upstream(shard.with_gradient(run, problem).pointer(statistics), run, problem, divisor);
+    run.launch(&kernel, kernel.bands(problem[dim::ROWS]), args)?;
+    write_loss(run, problem, statistics, 1, divisor).map(drop)
 }
 
 /// One rank's share of the logits, which are tensors of their own.

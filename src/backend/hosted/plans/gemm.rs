@@ -10,6 +10,8 @@ use crate::arch::Feature;
 use crate::backend::parameters::Gemm;
 
 const FILE: &str = "gemm.cu";
+/// From this `n` on, `d` is cut into wide tiles.
+const LEAST_WIDE: usize = 512;
 
 /// Appends `Operand`.
 fn with_operand(args: Args, run: &Launcher, settings: GemmSettings, side: Side) -> Args {
@@ -43,7 +45,12 @@ pub fn gemm(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let ([a, b, d], side) = ([tensor::A, tensor::B, tensor::D].map(|slot| problem.dtype(slot)), settings.side_dtype());
     // `tf32` permits the cut and does not demand it.
     let tf32 = problem[param::TF32] && a == Dtype::F32 && run.job.hardware.has(Feature::Tf32);
-    let kernel = run.kernel(FILE, "Gemm", &[&a, &b, &d, &side, &blocks_type(settings.recipe), &tf32])?;
+    // Only `wgmma` has forms of its own for these, so elsewhere they would cost compilations for nothing.
+    let has_wgmma = run.job.hardware.has(Feature::Wgmma);
+    let k_major = has_wgmma && a.bits() == 8 && [Side::A, Side::B].into_iter().all(|side| settings.is_k_major(side));
+    let wide = has_wgmma && (k_major || a.bits() == 16) && n >= LEAST_WIDE;
+    let kernel =
+        run.kernel(FILE, "Gemm", &[&a, &b, &d, &side, &blocks_type(settings.recipe), &tf32, &k_major, &wide])?;
     let only_if = |wanted: bool, view: View| if wanted { view } else { View::default() };
     let groups = settings.group_products();
     let heights = groups.iter().map(|group| group.rows.len());

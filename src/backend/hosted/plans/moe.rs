@@ -98,16 +98,17 @@ pub fn permute(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let (shapes, experts) = (Shapes::of(problem), problem[param::EXPERTS] as usize);
     let kernel = run.kernel("permute.cu", "CountSlots", &[])?;
     let chunks = kernel.bands(shapes.tokens * shapes.top_k);
-    let table = run.staging.workspace("slot counts", Dtype::I32, chunks, experts)?;
+    let table = run.staging.workspace("slot counts", Dtype::I32, experts, chunks)?;
     let slots = Args::default()
         .matrix(run.view(tensor::INDICES))
         .pointer(table)
         .size(shapes.tokens)
         .size(shapes.top_k)
-        .size(experts);
+        .size(experts)
+        .size(chunks);
     run.launch(&kernel, chunks, slots.clone())?;
     let kernel = run.kernel("permute.cu", "FirstRows", &[])?;
-    run.launch(&kernel, 1, slots.clone().size(chunks).size(shapes.align))?;
+    run.launch(&kernel, 1, slots.clone().size(shapes.align))?;
     clear_padding(run, shapes, tensor::Y)?;
     let probs = run.view(tensor::PERMUTED_PROBS);
     if shapes.align > 1 && probs.is_present() {
