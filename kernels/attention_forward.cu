@@ -45,6 +45,8 @@ struct AttentionForward {
     float top[Lay::kLines], total[Lay::kLines];
     // Scores and `top` count in this unit, which saves scaling each product.
     float unit;
+    // `top` follows the scores only once a weight would pass 2^slack, which saves most of the rescaling.
+    float slack;
     FragmentSums o[kValueWidth / kFragment];
   };
 
@@ -89,19 +91,21 @@ struct AttentionForward {
       for (int i = 0; i < kKeyFragments * Lay::kItems; ++i)
         top = fmaxf(top, s[i / Lay::kItems].at[line][i % Lay::kItems]);
       top = Lay::along_line<Max>(top);
-      const float base = shift_for(top);
-      const float fade = quick_exp2((running.top[line] - base) * per_unit);
-      running.top[line] = top;
-      running.total[line] *= fade;
+      if ((top - running.top[line]) * per_unit > running.slack) {
+        const float fade = quick_exp2((running.top[line] - top) * per_unit);
+        running.top[line] = top;
+        running.total[line] *= fade;
+        TE_UNROLL
+        for (int i = 0; i < kValueWidth / kFragment * Lay::kItems; ++i)
+          running.o[i / Lay::kItems].at[line][i % Lay::kItems] *= fade;
+      }
+      const float base = shift_for(running.top[line]);
       TE_UNROLL
       for (int i = 0; i < kKeyFragments * Lay::kItems; ++i) {
         float& weight = s[i / Lay::kItems].at[line][i % Lay::kItems];
         weight = quick_exp2((weight - base) * per_unit);
         running.total[line] += weight;
       }
-      TE_UNROLL
-      for (int i = 0; i < kValueWidth / kFragment * Lay::kItems; ++i)
-        running.o[i / Lay::kItems].at[line][i % Lay::kItems] *= fade;
     }
   }
 
@@ -187,6 +191,7 @@ struct AttentionForward {
     const Share share = scores.template find_share<kQueries>(false);
     Running running = {};
     running.unit = 1.0f;
+    running.slack = sizeof(T) == 1 || args.largest.data ? 0.0f : 4.0f;
     TE_UNROLL
     for (float& top : running.top) top = minus_infinity();
     attend(args, share, running);

@@ -17,6 +17,14 @@ struct Statistics {
 // The runs whose loads a thread has under way together.
 constexpr int kDepth = 4;
 
+template <int N>
+TE_INLINE float sum_of(const float (&values)[N]) {
+  float sum = values[0];
+  TE_UNROLL
+  for (int i = 1; i < N; ++i) sum += values[i];
+  return sum;
+}
+
 // The columns `offset` up to `offset + cols` of the logits.
 template <class In>
 struct Shard {
@@ -33,26 +41,36 @@ struct Shard {
     const float picked = place >= 0 && place < cols ? start[place].to_float() : 0.0f;
     RunningSum exps;
     float sum = 0.0f;
-    for (i64 col = threadIdx.x % kThreads * kRun; col < cols; col += kDepth * kStride) {
+    i64 col = threadIdx.x % kThreads * kRun;
+    for (; col + (kDepth - 1) * kStride + kRun <= cols; col += kDepth * kStride) {
       Run<In> runs[kDepth];
-      TE_UNROLL
-      for (int k = 0; k < kDepth; ++k) runs[k] = load_run(start + col + k * kStride, cols - col - k * kStride);
-      TE_UNROLL
-      for (int k = 0; k < kDepth; ++k) {
-        const i64 count = cols - col - k * kStride;
-        if (count <= 0) break;
-        keep(col + k * kStride, runs[k]);
-        float values[kRun], added = 0.0f;
-        runs[k].widen(values);
+      if (is_aligned_for<Run<In>>(start)) {
         TE_UNROLL
-        for (int i = 0; i < kRun; ++i) added += values[i];
-        sum += added;
-        if (count < kRun) {
-          TE_UNROLL
-          for (int i = 0; i < kRun; ++i) values[i] = i < count ? values[i] : minus_infinity();
-        }
+        for (int k = 0; k < kDepth; ++k) runs[k] = load_run(start + col + k * kStride, Whole{});
+      } else {
+        TE_UNROLL
+        for (int k = 0; k < kDepth; ++k) runs[k] = load_run(start + col + k * kStride, i64{kRun});
+      }
+      TE_UNROLL
+      for (int k = 0; k < kDepth; k += 2) {
+        float values[2 * kRun];
+        TE_UNROLL
+        for (int i = 0; i < 2 * kRun; ++i) values[i] = runs[k + i / kRun].value(i % kRun);
+        keep(col + k * kStride, runs[k]);
+        keep(col + (k + 1) * kStride, runs[k + 1]);
+        sum += sum_of(values);
         exps.add(values);
       }
+    }
+    for (; col < cols; col += kStride) {
+      const Run<In> run = load_run(start + col, cols - col);
+      keep(col, run);
+      float values[kRun];
+      run.widen(values);
+      sum += sum_of(values);
+      TE_UNROLL
+      for (int i = 0; i < kRun; ++i) values[i] = col + i < cols ? values[i] : minus_infinity();
+      exps.add(values);
     }
     exps = exps.reduced<kThreads>();
     return {exps.top, exps.sum, picked, group_reduce<Add, kThreads>(sum)};
@@ -92,14 +110,14 @@ struct Gradient {
     return [=](i64 col, const Run<In>& logits) {
       float values[kRun];
       TE_UNROLL
-      for (int i = 0; i < kRun; ++i) values[i] = quick_exp(logits.value(i) - factors.shift) * factors.reciprocal;
+      for (int i = 0; i < kRun; ++i) values[i] = quick_exp(logits.value(i) - factors.shift);
       if (static_cast<u64>(place - col) < kRun) {
         TE_UNROLL
         for (int i = 0; i < kRun; ++i)
-          values[i] = (values[i] - (i == place - col ? on_target : spread)) * factors.upstream;
+          values[i] = (values[i] * factors.reciprocal - (i == place - col ? on_target : spread)) * factors.upstream;
       } else {
         TE_UNROLL
-        for (int i = 0; i < kRun; ++i) values[i] = (values[i] - spread) * factors.upstream;
+        for (int i = 0; i < kRun; ++i) values[i] = (values[i] * factors.reciprocal - spread) * factors.upstream;
       }
       store_run(start + col, is_ignored ? Run<Out>{} : Run<Out>::from(values), cols - col);
     };
@@ -238,6 +256,10 @@ struct WholeRow {
     const Shard<In>& shard = args.shard;
     const i64 row = blockIdx.x, first = threadIdx.x * kRun;
     if (row >= shard.rows) return;
+    // Memory then works on the whole row while the first runs are summed.
+    const i64 ahead = threadIdx.x * i64{kStride}, whole = shard.cols / kRun * kRun;
+    if (ahead < whole && has_aligned_runs(shard.logits))
+      prefetch(shard.logits.at(row, ahead), whole - ahead < kStride ? whole - ahead : kStride);
     const float upstream = args.upstream.of(row);
     // A thread reads back only what it wrote.
     Run<In>* kept = reinterpret_cast<Run<In>*>(dynamic_shared());

@@ -78,6 +78,12 @@ tests:
     dtype: e4m3
     shape: 128x256x128
     params: {norm: rmsnorm, recipe: [current, block, mxfp8]}
+  - name: layernorm-linear
+    op: *linear
+    level: 2
+    dtype: e2m1
+    shape: 64x128x96
+    params: {norm: rmsnorm, recipe: nvfp4}
   - name: layer-recipes
     op: *all
     level: 2
@@ -96,20 +102,20 @@ tests:
     level: 2
     dtype: [f16, bf16]
     shape: 200x136x72
-    params: {groups: [0+130+0+69+1, 200]}
+    params: {groups: [0+130+0+69+1, 64+8+128, 200]}
     fill: [uniform, outliers]
   - name: grouped-linear
     op: *grouped
     level: 2
     dtype: e4m3
     shape: 384x128x128
-    params: {groups: 128+0+256, recipe: [delayed, current, block, mxfp8]}
+    params: {groups: [128+0+256, 128+256], recipe: [delayed, current, block, mxfp8]}
   - name: expert-mlp
     op: *experts
     level: 2
     dtype: [f16, bf16]
     shape: 64x136x72
-    params: {groups: [64+0+33+31, 10+20+0+34], act: [swiglu, gelu]}
+    params: {groups: [64+0+33+31, 8+24+32], act: [swiglu, gelu]}
     fill: [normal, outliers]
 
   # Level 3

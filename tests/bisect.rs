@@ -101,7 +101,8 @@ fn a_step_keeps_to_the_exit_codes_of_git() {
         at(commit, &format!("{step} {flags}")).expect(code);
     }
     at("c23", &format!("CXX=/nonexistent {step}")).expect(128);
-    let unfit = at("c1", &format!("sed -i 's/float eps;/double eps, more;/' kernels/norm.cu; {step}")).expect(125);
+    let unfit =
+        at("c1", &format!("sed -i 's/float eps, divisor;/double eps, divisor;/' kernels/norm.cu; {step}")).expect(125);
     assert_mentions(&unfit.stdout, &["does not fit the launch plan"]);
 
     let driven = at("main", &format!("git bisect start c30 c1; git bisect run {step}; git show -s refs/bisect/bad"));

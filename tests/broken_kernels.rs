@@ -192,15 +192,18 @@ fn more_shared_memory_than_the_arch_has() {
 #[test]
 fn one_dropped_product_in_16384_with_an_exact_fill() {
     // In row 5, whose terms are at k = 59, 123, and so on.
-    let steps = ("common/gemm_steps.h", "if (done + kDepth < depth)", "item[5][9019 % kDepth]");
-    let warpgroups = ("common/gemm_warpgroups.h", "if (done >= 0 &&", "by_line.piece[0][5][59 / 8 ^ 5].item[59 % 8]");
+    let steps = ("common/gemm_steps.h", "if (done + kDepth < depth)", "stages[stage].a.item[5][9019 % kDepth]");
+    let tile = |piece: usize| format!("feeds.stage(stage).a.piece[0][5][59 / {piece} ^ 5].item[59 % {piece}]");
+    let (narrow, fp8) = (tile(8), tile(16));
     for ((file, next, element), settings) in [
-        (warpgroups, "dtype: bf16"),
+        (("common/gemm_warpgroups.h", "if (kWide || feeds.first_line <", &*narrow), "dtype: bf16"),
+        (("common/gemm_warpgroups.h", "Cores::begin(run);", &*fp8), "dtype: e4m3, params: {trans_b: true}"),
         (steps, "dtype: e4m3"),
         (steps, "dtype: e4m3, params: {split_accumulator: false}"),
     ] {
+        let depth = if settings.contains("bf16") { "64" } else { "kDepth" };
         let drop = format!(
-            "if (threadIdx.x == 0 && done == 9019 / kDepth * kDepth) stages[stage].a.{element} = {{}}; __syncthreads(); {next}"
+            "if (threadIdx.x == 0 && done == 9019 / {depth} * {depth}) {element} = {{}}; __syncthreads(); {next}"
         );
         let test = format!("{{op: gemm, shape: 64x16384x1, fill: integers, {settings}}}");
         assert_caught(&test, (file, next, &drop), Mismatch, &["1 of 64 elements are wrong", "only row 5"]);
@@ -209,7 +212,7 @@ fn one_dropped_product_in_16384_with_an_exact_fill() {
 
 #[test]
 fn a_copy_that_is_not_waited_for() {
-    let patch = ("common/gemm_warpgroups.h", "wait<kStages - 2>", "wait<kStages - 1>");
+    let patch = ("common/gemm_warpgroups.h", "wait<kAhead - 1>", "wait<kAhead>");
     assert_caught("{op: gemm, shape: 8x64x8}", patch, Mismatch, &["NaN"]);
 }
 
@@ -269,7 +272,7 @@ fn scale_padding_that_is_left_poisoned_or_copied() {
     let test = "{op: quantize, shape: 40x64, params: {recipe: mxfp8, scale_layout: swizzled}}";
     assert_caught(
         test,
-        ("clear.cu", "if (first < args.count)", "if (false)"),
+        ("clear.cu", "if (corner.row < args.rows && first < args.cols)", "if (false)"),
         Mismatch,
         &["scale_inv", "never written"],
     );

@@ -37,11 +37,7 @@ fn softmax_backward_that_drops_the_rows_of_a_partial_group() {
 
 #[test]
 fn rope_that_takes_heads_to_be_packed() {
-    let patch = (
-        "rope.cu",
-        "load(b, args.x.at(row, partner), count);",
-        "load(b, args.x.data + row * args.dim + partner, count);",
-    );
+    let patch = ("rope.cu", ": matrix.at(head, channel);", ": matrix.data + head * dim + channel;");
     assert_caught("--filter rope-strides", patch, Memory, &["layout=padded", "mismatch in y"]);
 }
 
@@ -62,7 +58,7 @@ fn cross_entropy_that_subtracts_minus_infinity_from_itself() {
 
 #[test]
 fn cross_entropy_that_counts_ignored_rows_or_takes_the_first_dloss() {
-    for (old, new) in [("args.target[row] != args.ignore_index;", "1;"), ("args.dloss_per_row ? row : 0", "0")] {
+    for (old, new) in [("args.target[row] != args.ignore_index;", "1;"), ("dloss_per_row ? row : 0", "0")] {
         assert_caught("--filter cross_entropy/bf16/7x5*", ("cross_entropy.cu", old, new), Mismatch, &["dlogits"]);
     }
 }
@@ -81,7 +77,7 @@ fn a_router_that_finds_no_expert_among_nan_or_below_zero() {
 
 #[test]
 fn permute_that_takes_a_dropped_slot_for_a_row() {
-    let patch = ("permute.cu", "if (row >= 0) store_pack", "store_pack");
+    let patch = ("permute.cu", "if (row >= 0) store_run", "store_run");
     assert_caught("--filter permute/*dropped*", patch, Memory, &["memory in y"]);
 }
 
@@ -95,7 +91,7 @@ fn permute_whose_counts_are_cleared_without_a_barrier() {
 #[test]
 fn a_list_in_which_an_empty_tensor_takes_a_block() {
     let patch = (
-        "multi_tensor.cu",
+        "common/batch.h",
         "while (first[tensor + 1].block <= blockIdx.x)",
         "while (first[tensor].block < blockIdx.x && first[tensor + 1].block <= blockIdx.x)",
     );
@@ -104,7 +100,7 @@ fn a_list_in_which_an_empty_tensor_takes_a_block() {
 
 #[test]
 fn adam_with_eps_inside_the_root() {
-    let patch = ("multi_tensor.cu", "args.second.correction) + args.eps)", "args.second.correction + args.eps))");
+    let patch = ("optimizers.cu", "second.correction) + args.eps)", "second.correction + args.eps))");
     assert_caught("--filter adam/f32*", patch, Mismatch, &["p_out"]);
 }
 

@@ -120,7 +120,10 @@ fn the_hosted_kernels_pass_with_no_fast_path() {
 fn ops_prints_a_definition_with_its_shapes() {
     let scratch = Scratch::new();
     let stdout = scratch.run("ops rmsnorm_fwd").expect(0).stdout;
-    assert_mentions(&stdout, &["input x[rows, cols], gamma[cols]", "normalised[r, c] = x[r, c] * rsigma[r]", "eps = "]);
+    assert_mentions(
+        &stdout,
+        &["input x[rows, cols], gamma[cols]", "normalised[r, c] = source(r, c) * rsigma[r]", "eps = "],
+    );
     assert_mentions(&scratch.run("ops rmsnorm").expect(2).stderr, &["unknown op `rmsnorm`"]);
 }
 

@@ -74,13 +74,12 @@ template <class T, int kTokens, int kWidth>
 struct WarpgroupTile : SwizzledTile<T, kTokens, kWidth> {
   // `own` cannot stay in registers: NVRTC 13.0 may overwrite an operand of `wgmma` that was loaded before a loop,
   // although the next turn needs it.
-  template <class Own>
-  TE_INLINE void add_products(FragmentSums (&sums)[kTokens / kFragment], const Own& own) const {
+  TE_INLINE void add_products(FragmentSums (&sums)[kTokens / kFragment],
+                              const SwizzledTile<T, kWarpgroupLines, kWidth>& own) const {
     Warpgroup<T>::begin(sums);
     TE_UNROLL
     for (int channel = 0; channel < kWidth; channel += kFragment)
-      Warpgroup<T>::template step<true, true>(sums, own.describe(warpgroup_line(), channel),
-                                              this->describe(0, channel));
+      Warpgroup<T>::template step<true, true>(sums, own.describe(0, channel), this->describe(0, channel));
     Warpgroup<T>::commit();
     Warpgroup<T>::end(sums);
   }

@@ -48,6 +48,7 @@ struct WarpgroupPipeline : GemmTile {
     FeedA a;
     FeedB b;
     i64 left;
+    const int first_line = warpgroup_line();
     int filling = 0;
     Copies copies;
 
@@ -59,8 +60,16 @@ struct WarpgroupPipeline : GemmTile {
 
     static TE_INLINE Stage& stage(int index) { return reinterpret_cast<Stage*>(dynamic_shared())[index]; }
     static TE_INLINE int after(int index) { return index + 1 < kStages ? index + 1 : 0; }
-    static TE_INLINE u64 describe_a(int index, int k) { return FeedA::describe(stage(index).a, warpgroup_line(), k); }
-    static TE_INLINE u64 describe_b(int index, int line, int k) { return FeedB::describe(stage(index).b, line, k); }
+    // A descriptor's lowest field counts 16 bytes.
+    static TE_INLINE u64 in_stage(u64 in_first, int index) {
+      return in_first >> 32 << 32 | (static_cast<u32>(in_first) + index * u32{sizeof(Stage) / 16});
+    }
+    TE_INLINE u64 describe_a(int index, int k) const {
+      return in_stage(FeedA::describe(stage(0).a, first_line, k), index);
+    }
+    TE_INLINE u64 describe_b(int index, int line, int k) const {
+      return in_stage(FeedB::describe(stage(0).b, line, k), index);
+    }
 
     TE_INLINE void fill() {
       if (left > 0) {
@@ -102,7 +111,7 @@ struct WarpgroupProduct : WarpgroupPipeline<T, T, kWide ? 256 : 128, kWide ? 4 :
     int stage = 0;
     for (i64 done = 0; done < job.a.depth; done += Pipeline::kDepth, stage = feeds.after(stage)) {
       feeds.await_stage();
-      if (kWide || warpgroup_line() < job.a.lines) {
+      if (kWide || feeds.first_line < job.a.lines) {
         Warpgroup<T>::begin(sums);
         TE_UNROLL
         for (int k = 0; k < Pipeline::kDepth; k += kFragment)
@@ -181,8 +190,23 @@ struct WarpgroupFp8Product : WarpgroupPipeline<A, B, kWide ? 256 : 128, 4> {
     }
   };
 
-  static TE_INLINE void add_run(const FragmentSums (&run)[kPartFragments], int stage, int part, Sums& totals) {
+  static TE_INLINE bool is_normal(float value) { return (__float_as_uint(value) >> 23 & 255) - 1 < 254; }
+
+  // With `lines_share`, all columns of a part have one scale.
+  static TE_INLINE void add_run(const FragmentSums (&run)[kPartFragments], int stage, int part, bool lines_share,
+                                Sums& totals) {
     const int first = threadIdx.x / kWarp * kFragment;
+    if (kScaled && lines_share) {
+      // One factor for each line halves the work, unless it leaves the normal range.
+      const float of_b = scales(stage).b[part * kPart];
+      const float factors[] = {scales(stage).a[first + FragmentLayout::line(0)] * of_b,
+                               scales(stage).a[first + FragmentLayout::line(1)] * of_b};
+      if (is_normal(factors[0]) && is_normal(factors[1])) {
+        return for_each_item<kPartFragments>([&](int f, int line, int item) {
+          totals[part * kPartFragments + f].at[line][item] += run[f].at[line][item] * factors[line];
+        });
+      }
+    }
     for_each_item<kPartFragments>([&](int f, int line, int item) {
       float sum = run[f].at[line][item];
       if constexpr (kScaled) {
@@ -217,7 +241,7 @@ struct WarpgroupFp8Product : WarpgroupPipeline<A, B, kWide ? 256 : 128, 4> {
         // The barrier comes while the cores are busy.
         if (part + 1 == kCols / kPart) feeds.await_stage();
         Cores::end(run);
-        add_run(run, stage, part, totals);
+        add_run(run, stage, part, b.block_scales.index.lines_share, totals);
       }
     }
   }

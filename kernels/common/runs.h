@@ -96,7 +96,7 @@ TE_INLINE void store_run(T* target, const Run<T>& run, Whole) {
 // Writes the first `count` elements.
 template <class T>
 TE_INLINE void store_run(T* target, const Run<T>& run, i64 count) {
-  if (count >= kRun && is_aligned_for<Run<T>>(target)) return store_run(target, run, Whole{});
+  if (count >= kRun && is_aligned_for<Run<T>>(target)) return store_whole(reinterpret_cast<Run<T>*>(target), run);
   TE_UNROLL
   for (int i = 0; i < kRun; ++i) {
     if (i < count) reinterpret_cast<typename Run<T>::Code*>(target)[i] = run.code(i);

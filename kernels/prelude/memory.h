@@ -43,13 +43,30 @@ TE_INLINE Pack<T, N> load_pack(const T* source, i64 count) {
   return pack;
 }
 
+// Stores a pack or a run in as few accesses as it can. Beside a path that stores single elements, NVRTC takes a plain
+// assignment apart.
+template <class P>
+TE_INLINE void store_whole(P* target, const P& whole) {
+#ifdef TE_TARGET_CUDA
+  if constexpr (alignof(P) == 16) {
+    u32 words[sizeof(P) / 4];
+    memcpy(words, &whole, sizeof(P));
+    TE_UNROLL
+    for (int i = 0; i < sizeof(P) / 4; i += 4) {
+      asm volatile("st.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(reinterpret_cast<u32*>(target) + i), "r"(words[i]),
+                   "r"(words[i + 1]), "r"(words[i + 2]), "r"(words[i + 3])
+                   : "memory");
+    }
+    return;
+  }
+#endif
+  *target = whole;
+}
+
 // Writes the first `count` of N elements.
 template <class T, int N>
 TE_INLINE void store_pack(T* target, const Pack<T, N>& pack, i64 count) {
-  if (count >= N && is_aligned_for<Pack<T, N>>(target)) {
-    *reinterpret_cast<Pack<T, N>*>(target) = pack;
-    return;
-  }
+  if (count >= N && is_aligned_for<Pack<T, N>>(target)) return store_whole(reinterpret_cast<Pack<T, N>*>(target), pack);
   TE_UNROLL
   for (int i = 0; i < N; ++i) {
     if (i < count) target[i] = pack.item[i];

@@ -8,7 +8,16 @@
 constexpr int kWarpgroupThreads = 128, kWarpgroupLines = 64;
 
 // The first line of this thread's warpgroup, among those of the block.
-TE_INLINE int warpgroup_line() { return threadIdx.x / kWarpgroupThreads * kWarpgroupLines; }
+TE_INLINE int warpgroup_line() {
+  const int line = threadIdx.x / kWarpgroupThreads * kWarpgroupLines;
+#ifdef TE_TARGET_CUDA
+  // This tells the compiler that a warp has one value, so descriptors are worked out in the registers that `wgmma`
+  // reads.
+  return __shfl_sync(0xffffffffu, line, 0);
+#else
+  return line;
+#endif
+}
 
 template <class T>
 constexpr bool kHasWarpgroupStep =

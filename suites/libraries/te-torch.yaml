@@ -40,7 +40,13 @@ precision:
     reason: Its cross entropy keeps the gradient in the place and the dtype of the logits, and scales it there.
   - when: {backend: te-torch, path: unfused, dtype: {q: *narrow}}
     gives_up: [narrow_intermediate]
-    reason: Unfused attention passes the scores and their gradients between kernels in the input's dtype.
+    reason: &unfused Unfused attention passes the scores and their gradients between kernels in the input's dtype.
+  - when: {backend: te-torch, path: unfused, dtype: {q: *narrow}, params: {sink: learnable}}
+    rounds: [sinks]
+    reason: Unfused attention rounds the sinks to the dtype of the scores, which it appends them to.
+  - when: {backend: te-torch, path: unfused, dtype: {q: *narrow}, params: {softcap: ">0"}}
+    rounds: [squashed]
+    reason: *unfused
 
 # A known fault holds for later releases until one is known to fix it.
 policies:
@@ -76,6 +82,11 @@ policies:
       - {output: [dq, dk, dv, dbias], zero: all}
       - {error: [illegal memory access, misaligned address]}
     reason: With cuDNN up to 9.15.0, a captured backward of fused attention faults or gives zeros, unless the keys come in 128s or have lengths.
+
+  - when: {<<: *cuda, op: attention_bwd, params: {bias_type: post_scale}, not: {params: {sink: none}}}
+    expect: crash
+    symptom: {error: [returned an invalid gradient, illegal memory access]}
+    reason: With a bias and a sink, fused attention's backward gives the bias's gradient the shape of the sinks.
 
   # Faults of the kernels, which leave memory that PyTorch allocated as it was
   - when:

@@ -13,7 +13,7 @@ x-narrow: &narrow [f16, bf16]
 x-empty: &empty ["0x*", "*x0", "*x0x*"]
 
 precision:
-  - when: {<<: *every-api, op: gemm, params: {epilogue: "*gelu*"}}
+  - when: {<<: *every-api, op: "*gemm", params: {epilogue: "*gelu*"}}
     gives_up: [fast_math]
     reason: cuBLASLt's GELU epilogues use the approximate tanh.
   - when:
@@ -31,7 +31,7 @@ precision:
       not: &tiled-layer [{shape: {rows: "%8", in: "%8", out: "%8"}}, {shape: {rows: "%8", hidden: "%8", ffn: "%8"}}]
     gives_up: [narrow_intermediate]
     reason: *stored
-  - when: {<<: *cuda, op: gemm, dtype: {d: *narrow}, params: [{epilogue: "dgelu*"}, {beta: 1, accumulate: true}]}
+  - when: {<<: *cuda, op: "*gemm", dtype: {d: *narrow}, params: [{epilogue: "dgelu*"}, {beta: 1, accumulate: true}]}
     gives_up: [narrow_intermediate, fast_math]
     reason: cuBLASLt may round the product before it multiplies by GELU's slope, or adds it to `d` in place.
   - when: {<<: *every-api, op: "*gemm", dtype: {a: f32}}
@@ -49,11 +49,14 @@ precision:
   - when: {<<: *every-api, op: softmax_fwd, not: {params: {scale: [0, 0.125, 1, 11]}}}
     rounds: [factor]
     reason: Softmax rounds `scale` to the tensor's dtype.
-  - when: {<<: *cuda, op: unpermute}
+  - when: {<<: *cuda, op: [unpermute, moe_mlp_fwd]}
     rounds: [probs, weighted, {step: y, partial_sums: 8}]
     reason: &unpermute Unpermute rounds its probabilities to the input's dtype, and sums in it.
   - when: {<<: *cuda, op: unpermute_bwd, params: {probs: true}}
     rounds: [probs, product]
+    reason: *unpermute
+  - when: {<<: *cuda, op: moe_mlp_bwd}
+    rounds: [probs, product, {step: dx, partial_sums: 8}]
     reason: *unpermute
   - when: {<<: *cuda, op: permute_bwd, params: {top_k: ">2"}}
     rounds: [{step: dx, partial_sums: 8}]
@@ -66,7 +69,7 @@ precision:
 # for other seeds.
 policies:
   # Casts and activations
-  - when: {<<: *before-blackwell, op: [quantize, grouped_quantize, "activation_*"], params: {recipe: mxfp8}}
+  - when: {<<: *before-blackwell, op: [quantize, grouped_quantize, "activation_*"], params: {recipe: "mxfp8*"}}
     expect: mismatch
     symptom:
       - {output: [y, y_t, dx, dx_t, scale_inv, scale_inv_t], unwritten: all}
@@ -75,8 +78,17 @@ policies:
     reason: Before Blackwell, an MXFP8 cast returns without an error and writes nothing.
   - when: {<<: *before-blackwell, op: "*quantize", dtype: {y: e2m1}, not: {fill: zeros}}
     expect: mismatch
-    symptom: {output: [y, y_t], zero: all}
-    reason: Before Blackwell, an NVFP4 cast returns without an error and writes zeros.
+    symptom: &fp4-zeros {output: [y, y_t], zero: all}
+    reason: &fp4-cast Before Blackwell, an NVFP4 cast returns without an error and writes zeros.
+  - when: {<<: *before-blackwell, op: quantize, params: {recipe: nvfp4_by_row}}
+    expect: [mismatch, crash]
+    symptom:
+      - *fp4-zeros
+      # The kernel that finds each row's amax is empty there too, so the scales are those of an amax of zero.
+      - {output: amax, zero: all}
+      - {output: scale_inv, relative: 1}
+      - {error: "CUDA Error: invalid argument"}
+    reason: *fp4-cast
   - when: {<<: *before-blackwell, op: [quantize, grouped_quantize], params: {hadamard: true}}
     expect: crash
     symptom: &invalid-argument {error: "CUDA Error: invalid argument"}
@@ -96,12 +108,12 @@ policies:
   - when:
       <<: *every-api
       op: activation_bwd
-      params: {act: [gelu, geglu, qgelu, qgeglu]}
+      params: {act: [gelu, geglu, qgelu, qgeglu, clamped_swiglu]}
       dtype: {x: [f32, bf16]}
       fill: [bits, special]
     expect: mismatch
     symptom: {output: [dx, dx_t], nan: 30%}
-    reason: GELU's gradient is NaN where the square of a finite x overflows, and QuickGELU's where 1.702 x does.
+    reason: GELU's gradient is NaN where the square of a finite x overflows, and QuickGELU's and clamped SwiGLU's where 1.702 x does.
 
   # Softmax
   - when: {<<: *cuda, op: softmax_fwd, params: {mask: [arbitrary, causal_bottom_right]}, fill: far_negative}
@@ -138,7 +150,12 @@ policies:
       not: {params: {format: thd}, not: {shape: [{sq: ">sk"}, {sk: ">sq"}]}}
     expect: mismatch
     symptom: {output: [o, dk, dv], unwritten: all}
-    reason: Where a sequence has no keys or no queries, attention leaves the other side's rows unwritten.
+    reason: &one-sided Where a sequence has no keys or no queries, attention leaves the other side's rows unwritten.
+  # A rank's chunk of a short sequence is all padding. The ranks' parts are then added, poison and all.
+  - when: {<<: *cuda, op: attention_bwd, params: {gaps: true, ranks: ">1"}}
+    expect: mismatch
+    symptom: {output: [dk, dv], nan: 75%}
+    reason: *one-sided
   - when: {<<: *every-api, op: "attention_*", fill: poisoned}
     expect: mismatch
     symptom: {output: [o, lse, dq, dk, dv], nan: all}
@@ -252,7 +269,7 @@ policies:
   # Empty tensors
   - when:
       <<: *cuda
-      op: [quantize, transpose, amax_update, "*norm_*", "softmax_*", "*permute*", router_aux_loss_bwd]
+      op: [quantize, transpose, amax_update, "dropout_*", unswizzle_scales, "*norm_*", "softmax_*", "*permute*", router_aux_loss_bwd]
       shape: *empty
       not: {params: {recipe: block_1x128}}
     expect: [crash, mismatch]
@@ -266,7 +283,7 @@ policies:
     reason: *no-elements
   - when:
       <<: *cuda
-      op: [grouped_quantize, multi_cast_transpose]
+      op: [grouped_quantize, "grouped_linear_*", multi_cast_transpose]
       params: [{groups: ["0+*", "*+0*"]}, {rows: "*+0*"}]
       not: [{params: {recipe: block_1x128}}, {shape: "0"}]
     expect: [crash, mismatch]
@@ -275,6 +292,10 @@ policies:
   - when: {<<: *cuda, op: gemm, shape: {m: 0}, params: {epilogue: dgelu_dbias}}
     expect: mismatch
     symptom: {output: dbias, unwritten: all}
+    reason: *no-elements
+  - when: {<<: *cuda, op: grouped_gemm, params: {epilogue: dgelu_dbias, split: m, groups: ["0+*", "*+0*"]}}
+    expect: mismatch
+    symptom: {output: dbias, unwritten: 50%}
     reason: *no-elements
   - when: {<<: *cuda, backend_version: "<2.17", op: swizzle_scales, shape: *empty}
     expect: crash
@@ -290,6 +311,68 @@ tests:
     shape: 4
     params: {sizes: 777+1+8200+61}
     fill: normal
+  - name: te-lists
+    op: adam
+    level: 2
+    backends: &both-apis [te, te-torch]
+    dtype: bf16
+    shape: 4
+    params:
+      - {sizes: &filled 777+1+8200+61, remainder: true, lr: 0.1, step: 3, weight_decay: 0.01, decoupled: [false, true]}
+      - {sizes: *filled, capturable: true, master: [false, true], lr: 0.1, step: 20, inv_scale: 0.3, skip: [false, true]}
+    fill: [normal, wide]
+  - name: te-lists
+    op: adam
+    level: 2
+    backends: *both-apis
+    dtype: [{p: [e4m3, e5m2], g: [f32, bf16]}]
+    shape: [4, 40]
+    params: {sizes: *filled, master: true, lr: 0.1, weight_decay: 0.01}
+  - name: te-lists
+    op: l2norm
+    level: 2
+    backends: *both-apis
+    dtype: [f32, bf16]
+    shape: 4
+    params: {sizes: *filled, inv_scale: 0.3, per_tensor: true}
+    fill: [uniform, special]
+  - name: te-lists
+    op: scales_from_amax
+    level: 2
+    backends: *both-apis
+    dtype: {amax: [f32, bf16], fp8: [e4m3, e5m2]}
+    shape: 4
+    params: [{sizes: *filled, pow2: [false, true], amax_epsilon: [0, 0.5]}, {sizes: *filled, recipe: mxfp8}]
+    fill: [wide, special, tiny]
+  - name: te-groups
+    op: grouped_gemm
+    level: 2
+    backends: [te]
+    dtype: e4m3
+    shape: 128x400x128
+    params: {groups: 128+256+16, split: k, recipe: block_1x128, trans_b: true}
+    fill: [normal, integers]
+  - name: te-groups
+    op: grouped_gemm
+    level: 2
+    backends: [te]
+    dtype: [f32, bf16]
+    shape: 200x200x40
+    params: [{groups: 128+64+8, epilogue: [gelu, bias_gelu, dgelu_dbias]}, {groups: 128+64+8, split: k, trans_a: true, epilogue: dbias}]
+    fill: uniform
+  - name: te-groups
+    op: grouped_quantize
+    level: 2
+    backends: [te]
+    shape: 400x136
+    params: {groups: 128+256+16, direction: both, dbias: true}
+  - name: te-slices
+    op: partial_amax
+    level: 2
+    backends: *both-apis
+    dtype: {x: bf16, amax: f32}
+    shape: 300x200
+    params: {start: 777, length: 30000}
   - name: te-fused-casts
     op: quantize
     level: 2

@@ -22,6 +22,7 @@ FAULT = _any_of(
     r"(BLAS|CUDNN)_STATUS_(?!NOT_SUPPORTED)",
     r"out of memory|(cannot|can't|failed to) allocate|RESOURCE_EXHAUSTED|bad_alloc",
     r"stream is capturing|illegal|internal (error|assert|operation)|^INTERNAL:",
+    r"returned an invalid gradient",
     # A PyTorch check without a message of its own, such as that of the status of a launch.
     r"to be true, but got false",
 )

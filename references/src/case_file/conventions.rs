@@ -9,6 +9,8 @@ use crate::{Invalid, Tensor};
 const BIASES: &[(&str, &str, &str, &str)] = &[
     ("layernorm_fwd", "beta", "dbeta", "gamma"),
     ("layernorm_bwd", "beta", "dbeta", "gamma"),
+    ("linear_fwd", "beta", "dbeta", "gamma"),
+    ("linear_bwd", "beta", "dbeta", "gamma"),
     ("linear_fwd", "bias", "dbias", "weight"),
     ("linear_bwd", "bias", "dbias", "weight"),
     ("layernorm_mlp_fwd", "beta", "dbeta", "gamma"),
@@ -56,7 +58,6 @@ fn broadcast_addend(draft: &mut Draft) {
 fn without_biases(draft: &mut Draft) -> Result<Vec<&'static str>, Invalid> {
     let mut without_gradient = Vec::new();
     for &(_, bias, gradient, weight) in BIASES.iter().filter(|(op, ..)| *op == draft.op.name()) {
-        let is_backward = draft.op.outputs().contains(&gradient);
         if weight.is_empty() {
             let is_additive_mask = |it: &Tensor| (0..it.len()).any(|i| masks::hides(it.value(i)));
             if draft.tensors.get(bias).is_some_and(is_additive_mask) && !draft.has(gradient) {
@@ -81,8 +82,8 @@ fn without_biases(draft: &mut Draft) -> Result<Vec<&'static str>, Invalid> {
             let name = name.escape_debug();
             return Err(Invalid(format!("the input `{bias}` is missing; if it is `{name}`, call it `{bias}`")));
         }
-        let lacks_gradient = is_backward && !draft.has(gradient) && (is_input || !draft.op.has_param("norm"));
-        if lacks_gradient {
+        let is_optional = is_input || !draft.op.name().starts_with("layernorm_mlp");
+        if is_optional && specs.iter().any(|spec| spec.name == gradient) && !draft.has(gradient) {
             without_gradient.push(gradient);
             draft.notes.push(format!("it has no `{gradient}`, so it is judged as a layer with no `{bias}`"));
         } else if is_input {

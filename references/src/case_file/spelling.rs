@@ -25,6 +25,9 @@ const PARAMS: &[(&str, &[&str])] = &[
     ("eps", &["epsilon", "variance_epsilon", "layer_norm_eps", "layer_norm_epsilon", "rms_norm_eps", "norm_eps"]),
     ("scale", &["softmax_scale", "sm_scale", "scaling", "attn_scale", "scale_factor"]),
     ("dropout", &["dropout_p", "attention_dropout", "attn_dropout", "dropout_rate"]),
+    ("softcap", &["soft_cap", "logits_soft_cap", "attn_logit_softcapping"]),
+    ("page_size", &["block_size"]),
+    ("limit", &["swiglu_limit"]),
     ("format", &["layout", "qkv_format", "tensor_format", "tensor_layout"]),
     ("mask", &["attn_mask_type", "mask_type"]),
     ("act", &["activation", "hidden_act", "act_fn", "activation_function"]),
@@ -119,6 +122,7 @@ fn translated(op: &dyn Op, name: &str, value: &Json) -> Option<Json> {
         "is_causal" | "causal" => setting(op, "mask", &flag()?.into()),
         "is_neox" | "is_neox_style" => setting(op, "interleaved", &(!flag()?).into()),
         "approximate" if value == "tanh" => setting(op, "act", &"gelu".into()),
+        "approximate" if value == "none" => setting(op, "act", &"gelu_erf".into()),
         "window_size" => pair(["window_left", "window_right"]),
         // A window of n tokens has the query's own key and n - 1 before it.
         "sliding_window" => setting(op, "window_left", &(value.as_i64()? - 1).into()),

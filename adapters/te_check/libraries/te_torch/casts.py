@@ -76,11 +76,12 @@ def partial_amax(call: Call, x: Tensor, amax: Tensor) -> None:
 
 
 @accepts(*SLICE, "pow2")
-def partial_cast(call: Call, x: Tensor, scale: Tensor, y: Tensor) -> None:
+def partial_cast(call: Call, x: Tensor, scale: Tensor, rows: int, cols: int, start: int) -> Tensor:
+    # The function writes whole rows of a block, and so takes its slice to lie within the whole matrix.
+    y = torch.zeros(rows * cols, dtype=torch.uint8, device=x.device)[start : start + len(x)]
     with refusals():
-        kernel("fp8_block_scaling_partial_cast")(
-            x, y.view(torch.uint8), scale, *_slice(call), te_dtype(call.dtypes["y"])
-        )
+        kernel("fp8_block_scaling_partial_cast")(x, y, scale, *_slice(call), te_dtype(call.dtypes["y"]))
+    return y
 
 
 def _sizes(call: Call, data: Tensor) -> tuple[list[int], list[int]]:

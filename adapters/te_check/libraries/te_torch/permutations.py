@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import torch
@@ -52,10 +53,16 @@ def _merge(call: Call, x: Tensor, row_map: Tensor, probs: Tensor | None) -> Any:
     require(x.numel() and row_map.numel(), "the Triton permutation takes no empty tensor")
     rows, slots = row_map.t().sort(descending=True)
     own_map = torch.cat([rows, slots.int(), (rows >= 0).sum(1, keepdim=True).int()], 1)
+    options = {}
+    if call.params["align"] > 1:
+        is_offered = "pad_offsets" in inspect.signature(moe_unpermute).parameters
+        require(is_offered, "this release's permutation has no padding")
+        # The rows of the map include the padding already. With offsets, the gradient of the padding is zeroed.
+        options["pad_offsets"] = torch.zeros(rows.shape[1], dtype=torch.int64, device=x.device)
     call.path = "triton"
     # The kernels are tuned on their first call.
     with call.compiling():
-        return moe_unpermute(x, own_map, probs, torch.Size([len(rows), x.shape[1]]), map_type="mask")
+        return moe_unpermute(x, own_map, probs, torch.Size([len(rows), x.shape[1]]), map_type="mask", **options)
 
 
 @accepts(*ROUTING)

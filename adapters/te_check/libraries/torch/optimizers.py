@@ -44,7 +44,7 @@ def adam(
     if call.params["capturable"]:
         require(math.frexp(call.params["inv_scale"])[0] == 0.5, "PyTorch divides by a scale, and takes no inverse")
         settings |= {"grad_scale": 1 / call.tensors["inv_scale"][0], "found_inf": call.tensors["noop"][0].float()}
-        settings["lr"] = lr[0]
+        kernel, settings["lr"] = kernel.tensor_lr, lr[0]
     with refusals():
         kernel(*_lists(call, state, "p", "g", "m", "v"), [], steps, **settings, amsgrad=False, maximize=False)
     return _stepped(state)

@@ -134,6 +134,10 @@ impl<'a> Attention<'a> {
         ];
         let chosen = run.ask("nvte_get_fused_attn_backend", [own, self.form.clone()].concat())?;
         let name = run.library.api().name_of("NVTE_Fused_Attn_Backend", chosen.into()).unwrap_or("another");
+        // From release 2.21 on, this function does not know pages. The forward function then refuses what it cannot take.
+        if name == "NVTE_No_Backend" && self.settings.is_paged() {
+            return Ok("cuDNN".to_owned());
+        }
         require(name != "NVTE_No_Backend", "nvte_get_fused_attn_backend: no fused attention takes this problem")?;
         let name = name.trim_start_matches("NVTE_");
         Ok(PATHS.iter().find(|(own, _)| *own == name).map_or(name, |(_, path)| path).to_owned())

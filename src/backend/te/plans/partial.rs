@@ -66,10 +66,16 @@ pub fn amax(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
 
 pub fn cast(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     let (slice, dtype) = (Slice::of(problem), problem.dtype(tensor::Y));
-    let y = run.data(tensor::Y).expect("the op has `y`");
     let Some(own) = MX_BLOCKS.iter().position(|&block| block == slice.block) else {
         require(slice.block == [128; 2], "the library casts slices to FP8 in blocks of 128x128, 1x32 and 32x1")?;
-        let own = args![out = y, scale = run.data(tensor::SCALE), out_dtype = dtype];
+        // The function writes whole rows of a block, and so takes its slice to lie within the whole matrix.
+        let own_place = move |i: usize| i.checked_sub(slice.start).filter(|&place| place < slice.length);
+        let whole = run.substitute(tensor::Y, &[problem[dim::ROWS] * slice.cols], own_place)?;
+        let own = args![
+            out = whole.element(slice.start).shaped(&[slice.length]),
+            scale = run.data(tensor::SCALE),
+            out_dtype = dtype
+        ];
         return run.call("nvte_fp8_block_scaling_partial_cast", [own, square_slice(run, problem, slice)].concat());
     };
     require(problem[param::POW2], "MXFP8's scales are powers of two")?;
@@ -83,7 +89,7 @@ pub fn cast(run: &mut Run, problem: &Problem) -> Result<(), Stop> {
     })?;
     let other =
         (run.scratch("other copy", dtype, &[slice.length])?, run.zeroed("other scales", Dtype::U8, &shapes[1 - own])?);
-    let mut copies = [(y, inverses), other];
+    let mut copies = [(run.data(tensor::Y).expect("the op has `y`"), inverses), other];
     copies.rotate_left(own);
     let [rowwise, colwise] = copies;
     let own = args![
