@@ -196,7 +196,7 @@ faults:
     source: https://github.com/NVIDIA/TransformerEngine/commit/e9a5fa4e3
     when: {op: cross_entropy}
     patch:
-      - file: cross_entropy.cu
+      - file: common/cross_entropy.h
         old: "dloss_per_row ? row : 0"
         new: "0"
   - name: dbias-before-dgelu

@@ -149,9 +149,9 @@ faults:
     source: https://github.com/NVIDIA/TransformerEngine/commit/e6d97ffc7
     when: {op: cross_entropy}
     patch:
-      - file: cross_entropy.cu
-        old: "const In* start = logits.at(row, 0);"
-        new: "const In* start = logits.data + row * cols;"
+      - file: common/cross_entropy.h
+        old: "load_run(logits.at(row, col),"
+        new: "load_run(logits.data + row * cols + col,"
   - name: packed-heads
     class: stride
     description: RoPE takes its heads to lie back to back.

@@ -19,10 +19,12 @@ struct AttentionGradients {
   // With two, one is filled while the other is read.
   static constexpr int kBuffers = kInWarpgroups ? 2 : 1;
 
+  using ScoredTile = Either<kInWarpgroups, WarpgroupTile<T, kOthers, kWidth>, VectorTile<T, kOthers, kWidth>>;
+  using ValuedTile = Either<kInWarpgroups, WarpgroupTile<T, kOthers, kValueWidth>, VectorTile<T, kOthers, kValueWidth>>;
   // k and v, or q and do.
   struct Tiles {
-    Either<kInWarpgroups, WarpgroupTile<T, kOthers, kWidth>, VectorTile<T, kOthers, kWidth>> scored;
-    Either<kInWarpgroups, WarpgroupTile<T, kOthers, kValueWidth>, VectorTile<T, kOthers, kValueWidth>> valued;
+    ScoredTile scored;
+    ValuedTile valued;
   };
   struct Statistic {
     float lse, delta;
@@ -168,18 +170,20 @@ struct AttentionGradients {
     const auto scored = either<kOwnsKeys>(args.q, args.k);
     const auto valued = either<kOwnsKeys>(args.upstream, args.v);
     const i64 first_token = (kOwnsKeys ? share.queries : share.keys).first;
-    const auto* next_scored = scored.at(share.batch, first_token + all.first, other_head);
-    const auto* next_valued = valued.at(share.batch, first_token + all.first, other_head);
+    typename ScoredTile::template Feed<kThreads, Stored> of_scored(
+        scored.at(share.batch, first_token + all.first, other_head), scored.token_stride);
+    typename ValuedTile::template Feed<kThreads, Either<kOwnsKeys, Up, Stored>> of_valued(
+        valued.at(share.batch, first_token + all.first, other_head), valued.token_stride);
     const bool carries_statistic = kOwnsKeys && threadIdx.x < kOthers;
     Statistic carried;
     const auto fill = [&](int buffer, int start) {
       if (start >= all.end) return;
       Tiles& tiles = shared().tiles[buffer];
-      tiles.scored.template fill<kThreads>(copies, next_scored, scored.token_stride, all.end - start, scores.d);
-      tiles.valued.template fill<kThreads>(copies, next_valued, valued.token_stride, all.end - start, scores.d_v);
+      of_scored.fill(copies, tiles.scored, all.end - start, scores.d);
+      of_valued.fill(copies, tiles.valued, all.end - start, scores.d_v);
       copies.commit();
-      next_scored += kOthers * scored.token_stride;
-      next_valued += kOthers * valued.token_stride;
+      of_scored.go_down();
+      of_valued.go_down();
       if (carries_statistic) carried = load_statistic(args, share, head, start + threadIdx.x);
     };
     fill(0, all.first);

@@ -3,8 +3,9 @@
 #include "common/attention.h"
 #include "common/attention_tiles.h"
 
-// kWidth and kValueWidth are at least the widths of k and v.
-template <class T, class O, class Bias, int kWidth, int kValueWidth>
+// kWidth and kValueWidth are at least the widths of k and v. kSimple promises no mask tensor, bias, soft cap or
+// dropout.
+template <class T, class O, class Bias, int kWidth, int kValueWidth, bool kSimple>
 struct AttentionForward {
   using Staged = Either<sizeof(T) == 2 || kHasFp8Fragments<T>, T, bf16>;
 
@@ -55,16 +56,15 @@ struct AttentionForward {
                               FragmentSums (&s)[kKeyFragments]) {
     const int first = share.first + team_token();
     const auto key = [&](int f, int item) { return start + f * kFragment + Lay::place(item); };
-    if (scores.softcap > 0.0f) {
+    if (!kSimple && scores.softcap > 0.0f) {
       const float per_cap = factor / scores.softcap;
       for_each_item<kKeyFragments>(
           [&](int f, int line, int item) { s[f].at[line][item] = tanhf(s[f].at[line][item] * per_cap); });
       factor = scores.softcap;
     }
     if (scores.are_plain(share, {first, first + kFragment}, {start, start + kKeys})) {
-      if (factor != 1.0f)
-        for_each_item<kKeyFragments>([&](int f, int line, int item) { s[f].at[line][item] *= factor; });
-    } else if (scores.has_addends()) {
+      for_each_item<kKeyFragments>([&](int f, int line, int item) { s[f].at[line][item] *= factor; });
+    } else if (!kSimple && scores.has_addends()) {
       for_each_item<kKeyFragments>([&](int f, int line, int item) {
         const float addend = scores.addend(share, share.head, first + Lay::line(line), key(f, item));
         s[f].at[line][item] = addend == minus_infinity() ? addend : s[f].at[line][item] * factor + addend;
@@ -123,9 +123,10 @@ struct AttentionForward {
     const Scores<Bias>& scores = args.scores;
     Tiles& tiles = *reinterpret_cast<Tiles*>(dynamic_shared());
     const int kv_head = share.head / (scores.queries.heads / scores.keys.heads), first = share.first + team_token();
+    const bool only_products = kSimple || (!scores.has_addends() && scores.softcap == 0.0f);
     float factor = scores.scale * or_one(args.q_scale_inv) * or_one(args.k_scale_inv);
     // A unit above 1 could hide a score that overflows.
-    if (factor > 0.0f && factor < 1.0f && !scores.has_addends() && scores.softcap == 0.0f) {
+    if (factor > 0.0f && factor < 1.0f && only_products) {
       running.unit = factor;
       factor = 1.0f;
     }
@@ -143,9 +144,15 @@ struct AttentionForward {
       load_own(q, args.q.at(share.batch, share.queries.first + first, share.head), args.q.token_stride,
                share.queries.count - first, scores.d);
     }
-    const T *k = args.k.at(share.batch, share.keys.first + all.first, kv_head),
-            *v = args.v.at(share.batch, share.keys.first + all.first, kv_head);
-    tiles.k.template fill<kThreads>(copies, k, args.k.token_stride, all.end - all.first, scores.d);
+    typename Tile<kWidth>::template Feed<kThreads, T> k(args.k.at(share.batch, share.keys.first + all.first, kv_head),
+                                                        args.k.token_stride);
+    typename Tile<kValueWidth>::template Feed<kThreads, T> v(
+        args.v.at(share.batch, share.keys.first + all.first, kv_head), args.v.token_stride);
+    const int d = scores.d, d_v = scores.d_v;
+    // The keys whose products are this team's scores as they stand.
+    const Span plain =
+        factor == 1.0f && only_products ? scores.keys_of_every(share, {first, first + kFragment}) : Span{0, 0};
+    k.fill(copies, tiles.k, all.end - all.first, d);
     copies.commit();
 
     for (int start = all.first; start < all.end; start += kKeys) {
@@ -155,7 +162,7 @@ struct AttentionForward {
       copies.wait<0>();
       // k is full, and everyone has left v.
       __syncthreads();
-      tiles.v.template fill<kThreads>(copies, v, args.v.token_stride, left, scores.d_v);
+      v.fill(copies, tiles.v, left, d_v);
       copies.commit();
       FragmentSums s[kKeyFragments] = {};
       if constexpr (kInWarpgroups) {
@@ -166,14 +173,14 @@ struct AttentionForward {
 
       // Everyone has left k.
       __syncthreads();
-      k += kKeys * args.k.token_stride;
-      v += kKeys * args.v.token_stride;
-      if (left > kKeys) tiles.k.template fill<kThreads>(copies, k, args.k.token_stride, left - kKeys, scores.d);
+      k.go_down();
+      v.go_down();
+      if (left > kKeys) k.fill(copies, tiles.k, left - kKeys, d);
       copies.commit();
       if (sees_any) {
-        score(scores, share, start, factor, s);
+        if (start < plain.first || start + kKeys > plain.end) score(scores, share, start, factor, s);
         weigh(s, running);
-        if (scores.keep.data) drop(scores, share, start, s);
+        if (!kSimple && scores.keep.data) drop(scores, share, start, s);
         if constexpr (sizeof(T) == 1) {
           for_each_item<kKeyFragments>([&](int f, int line, int item) { s[f].at[line][item] *= args.p_scale; });
         }

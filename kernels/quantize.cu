@@ -1,8 +1,12 @@
 // Casts to and from the narrow formats.
 #include "common/cast.h"
+#include "common/cast_squares.h"
 
 template <class In, class Out, class Blocks>
 using Quantize = Cast<PlainSource<In>, Out, Blocks>;
+
+template <class In, class Out, class>
+using QuantizeSquares = CastSquares<In, Out>;
 
 // The matrices lie back to back, and the grid has the tiles of one after the other.
 template <class In, class Out>

@@ -33,6 +33,14 @@ tests:
     params: {reduction: mean, ignored: some}
     fill: poisoned
   # The count of rows that are not ignored must stay on the device.
+  # The hosted kernel keeps the start of such a row in shared memory.
+  - name: cross-entropy-vocabularies
+    op: cross_entropy
+    level: 2
+    dtype: [f32, bf16, {logits: bf16, dlogits: f32}]
+    shape: 7x49160
+    params: {reduction: mean, ignored: some, label_smoothing: 0.1}
+    layout: [contiguous, padded]
   - name: cross-entropy-modes
     op: cross_entropy
     level: 1

@@ -58,8 +58,11 @@ fn cross_entropy_that_subtracts_minus_infinity_from_itself() {
 
 #[test]
 fn cross_entropy_that_counts_ignored_rows_or_takes_the_first_dloss() {
-    for (old, new) in [("args.target[row] != args.ignore_index;", "1;"), ("dloss_per_row ? row : 0", "0")] {
-        assert_caught("--filter cross_entropy/bf16/7x5*", ("cross_entropy.cu", old, new), Mismatch, &["dlogits"]);
+    for patch in [
+        ("cross_entropy.cu", "args.target[row] != args.ignore_index;", "1;"),
+        ("common/cross_entropy.h", "dloss_per_row ? row : 0", "0"),
+    ] {
+        assert_caught("--filter cross_entropy/bf16/7x5*", patch, Mismatch, &["dlogits"]);
     }
 }
 

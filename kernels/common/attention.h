@@ -115,6 +115,12 @@ struct Scores {
             right < 0 ? share.keys.count : clamped(end + offset + right, 0, share.keys.count)};
   }
 
+  // The keys that every one of these queries sees.
+  TE_INLINE Span keys_of_every(const Share& share, Span span) const {
+    if (span.end > share.queries.count) return {0, 0};
+    return {keys_of(share, {span.end - 1, span.end}).first, keys_of(share, {span.first, span.first + 1}).end};
+  }
+
   // The queries that see any of these keys.
   TE_INLINE Span queries_of(const Share& share, Span span) const {
     const i64 offset = shift(share), end = clamped(span.end, 0, share.keys.count);

@@ -11,23 +11,33 @@ struct VectorTile {
   static constexpr int kStride = kWidth + 16 / sizeof(T);
   alignas(16) T item[kTokens][kStride];
 
+  // Like that of a SwizzledTile. `Stored` may be narrower than T.
   template <int kThreads, class Stored>
-  TE_INLINE void fill(Copies& copies, const Stored* source, i64 token_stride, int tokens, int width) {
-    constexpr int kPiece = 16 / sizeof(T), kPieces = kWidth / kPiece;
-    for (int piece = threadIdx.x; piece < kTokens * kPieces; piece += kThreads) {
-      const int token = piece / kPieces, channel = piece % kPieces * kPiece;
-      const Stored* from = source + token * token_stride + channel;
-      const int count = token < tokens ? width - channel : 0;
-      Pack<T, kPiece>& target = *reinterpret_cast<Pack<T, kPiece>*>(&item[token][channel]);
-      if constexpr (kSame<T, Stored>) {
-        copies.fetch(target, from, count);
-      } else {
-        float values[kPiece];
-        load(values, from, count);
-        target = narrow<T>(values);
+  struct Feed {
+    const Stored* next;
+    i64 token_stride;
+
+    TE_INLINE Feed(const Stored* first, i64 token_stride) : next(first), token_stride(token_stride) {}
+
+    TE_INLINE void fill(Copies& copies, VectorTile& tile, int tokens, int width) const {
+      constexpr int kPiece = 16 / sizeof(T), kPieces = kWidth / kPiece;
+      for (int piece = threadIdx.x; piece < kTokens * kPieces; piece += kThreads) {
+        const int token = piece / kPieces, channel = piece % kPieces * kPiece;
+        const Stored* from = next + token * token_stride + channel;
+        const int count = token < tokens ? width - channel : 0;
+        Pack<T, kPiece>& target = *reinterpret_cast<Pack<T, kPiece>*>(&tile.item[token][channel]);
+        if constexpr (kSame<T, Stored>) {
+          copies.fetch(target, from, count);
+        } else {
+          float values[kPiece];
+          load(values, from, count);
+          target = narrow<T>(values);
+        }
       }
     }
-  }
+
+    TE_INLINE void go_down() { next += kTokens * token_stride; }
+  };
 
   // sums[f] += own @ tile[16 f ..]^T, over the channels.
   template <int kFragments>
@@ -72,6 +82,9 @@ struct VectorTile {
 // The same for `wgmma`, where the four teams of a warpgroup multiply together.
 template <class T, int kTokens, int kWidth>
 struct WarpgroupTile : SwizzledTile<T, kTokens, kWidth> {
+  template <int kThreads, class>
+  using Feed = typename SwizzledTile<T, kTokens, kWidth>::template Feed<kThreads>;
+
   // `own` cannot stay in registers: NVRTC 13.0 may overwrite an operand of `wgmma` that was loaded before a loop,
   // although the next turn needs it.
   TE_INLINE void add_products(FragmentSums (&sums)[kTokens / kFragment],
@@ -91,11 +104,8 @@ struct WarpgroupTile : SwizzledTile<T, kTokens, kWidth> {
     for (int token = 0; token < kTokens / kFragment; ++token) rounded[token] = weights[token].template narrowed<T>();
     Warpgroup<T>::begin(sums);
     TE_UNROLL
-    for (int token = 0; token < kTokens / kFragment; ++token) {
-      TE_UNROLL
-      for (int f = 0; f < kWidth / kFragment; f += 4)
-        Warpgroup<T>::template step<false>(sums + f, rounded[token], this->describe(token * kFragment, f * kFragment));
-    }
+    for (int token = 0; token < kTokens / kFragment; ++token)
+      Warpgroup<T>::template step<false>(sums, rounded[token], this->describe(token * kFragment, 0));
     Warpgroup<T>::commit();
     Warpgroup<T>::end(sums);
   }

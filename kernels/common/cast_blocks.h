@@ -67,26 +67,14 @@ struct CastBlocks {
       read(args.source, part, {tile.first_row + tile.corner.row + row, tile.corner.col + col}, rows - row, cols - col,
            patch, sums);
       if (args.partial_sums.data) store_column_sums(args.partial_sums.at(tile.band, out_col), sums, cols);
-      const float tile_amax = is_one_block(args) ? amax_of_tile(patch) : 0.0f;
-      if (args.copies[0].data.data)
-        cast_copy<0>(args, tile, patch, {row, col, tile.corner.row, out_col, rows, cols}, tile_amax);
+      if (args.copies[0].data.data) cast_copy<0>(args, tile, patch, {row, col, tile.corner.row, out_col, rows, cols});
       if (args.copies[1].data.data) {
         Patch turned;
         TE_UNROLL
         for (int i = 0; i < kRun * kRun; ++i) turned[i / kRun][i % kRun] = patch[i % kRun][i / kRun];
-        cast_copy<1>(args, tile, turned, {col, row, out_col, tile.corner.row, cols, rows}, tile_amax);
+        cast_copy<1>(args, tile, turned, {col, row, out_col, tile.corner.row, cols, rows});
       }
     }
-  }
-
-  // Whether the whole tile has one scale, in both copies.
-  static TE_INLINE bool is_one_block(const Args& args) { return kSame<Blocks, F32Blocks> && args.square; }
-
-  static TE_INLINE float amax_of_tile(const Patch& patch) {
-    float amax = 0.0f;
-    TE_UNROLL
-    for (int i = 0; i < kRun; ++i) amax = fmaxf(amax, largest_magnitude(patch[i]));
-    return group_reduce<Max, Tiling::kThreads>(amax);
   }
 
   // The matrix has `rows` and `cols` left from the patch's corner. Beyond them, the patch gets zeros.
@@ -109,7 +97,7 @@ struct CastBlocks {
   template <int kCopy>
   static TE_INLINE i64 find_scales(const Args& args, const GroupTile& tile, ScaleIndex& index) {
     const i64 cols = args.extent.cols * Source::kParts;
-    const int lines_share = is_one_block(args);
+    const int lines_share = args.square && kSame<Blocks, F32Blocks>;
     i64 start = 0;
     for (int group = 0; group <= tile.group; ++group) {
       const i64 rows = group < tile.group ? args.extent.groups[group] : tile.rows;
@@ -171,7 +159,7 @@ struct CastBlocks {
       typename Blocks::Scale stored;
       by_run[block * kRunsInBlock][line] = choose_scale(
           args, amax, kNvfp4 || Blocks::kByLine ? *outer_amax<kCopy>(args, tile, place, line) : 0.0f, stored);
-      if (!Blocks::kOneForLine || place.first_along == 0) {
+      if ((!index.lines_share || line == 0) && (!Blocks::kOneForLine || place.first_along == 0)) {
         copy.scales[scales_start + index.of(place.first_line + line, place.first_along / Blocks::kLength + block)] =
             stored;
       }
@@ -185,20 +173,6 @@ struct CastBlocks {
     __syncthreads();
   }
 
-  // The same for a tile that is one block.
-  template <int kCopy>
-  static TE_INLINE void scale_tile(const Args& args, const GroupTile& tile, const Place& place, float amax,
-                                   float (&scales)[kRun]) {
-    typename Blocks::Scale stored;
-    const float scale = choose_scale(args, amax, 0.0f, stored);
-    TE_UNROLL
-    for (float& own : scales) own = scale;
-    if (threadIdx.x != 0 || place.lines_left <= 0 || place.length_left <= 0) return;
-    ScaleIndex index;
-    const i64 start = find_scales<kCopy>(args, tile, index);
-    args.copies[kCopy].scales[start + index.of(place.first_line, place.first_along / kSide)] = stored;
-  }
-
   // A number for each run of each line. Both copies use it.
   static TE_INLINE auto& board() {
     __shared__ float by_run[kSide / kRun][kSide + 1];
@@ -206,8 +180,7 @@ struct CastBlocks {
   }
 
   template <int kCopy>
-  static TE_INLINE void cast_copy(const Args& args, const GroupTile& tile, Patch& patch, const Place& place,
-                                  float tile_amax) {
+  static TE_INLINE void cast_copy(const Args& args, const GroupTile& tile, Patch& patch, const Place& place) {
     // Threads that are neighbours have different lines of the column-wise copy, so that goes through shared memory.
     constexpr bool kStaged = kCopy == 1 && !kFp4;
     __shared__ StagedTile<Out, kStaged ? kSide : 1> staged;
@@ -231,8 +204,7 @@ struct CastBlocks {
     } else if constexpr (kNvfp4) {
       if (args.measure) return update_amax<Tiling::kThreads>(copy.amax + tile.group, largest_magnitude(scales));
     }
-    is_one_block(args) ? scale_tile<kCopy>(args, tile, place, tile_amax, scales)
-                       : share_scales<kCopy>(args, tile, place, scales);
+    share_scales<kCopy>(args, tile, place, scales);
 
     const Corner corner{place.first_line + (kCopy ? 0 : tile.first_row),
                         place.first_along + (kCopy ? tile.first_row : 0)};

@@ -17,18 +17,16 @@ struct WarpgroupPipeline : GemmTile {
   template <class T, int kLines, bool kKMajor>
   struct Feed {
     using Tile = Either<kKMajor, SwizzledTile<T, kLines, kDepth>, SwizzledTile<T, kDepth, kLines>>;
-    const T* corner;
-    i64 stride;
+    typename Tile::template Feed<kThreads> tiles;
     int lines;
 
     TE_INLINE Feed(Matrix<const T> matrix, const Window& window)
-        : corner(kKMajor ? matrix.at(window.line, window.k) : matrix.at(window.k, window.line)),
-          stride(matrix.stride),
+        : tiles(kKMajor ? matrix.at(window.line, window.k) : matrix.at(window.k, window.line), matrix.stride),
           lines(window.lines < kLines ? window.lines : kLines) {}
 
     TE_INLINE void fill(Copies& copies, Tile& tile, int depth) {
-      tile.template fill<kThreads>(copies, corner, stride, kKMajor ? lines : depth, kKMajor ? depth : lines);
-      corner += kKMajor ? kDepth : kDepth * stride;
+      tiles.fill(copies, tile, kKMajor ? lines : depth, kKMajor ? depth : lines);
+      kKMajor ? tiles.go_across() : tiles.go_down();
     }
 
     static TE_INLINE u64 describe(const Tile& tile, int line, int k) {
@@ -161,26 +159,27 @@ struct WarpgroupFp8Product : WarpgroupPipeline<A, B, kWide ? 256 : 128, 4> {
   // A thread fetches the scale of one line of each operand, a stage before it is needed.
   struct ScaleFeed {
     const f32 *a, *b;
-    float fetched_a, fetched_b;
-    i64 left;
+    float fetched_a = 0.0f, fetched_b = 0.0f;
+    // The stages whose scales are still to be fetched.
+    int left;
 
     TE_INLINE ScaleFeed(const Operand<A, Blocks>& of_a, const Operand<B, Blocks>& of_b, const GemmJob& job)
         : a(first(of_a.block_scales, job.a.line, job.a.lines < kTile ? job.a.lines : kTile)),
           b(first(of_b.block_scales, job.b_scale_line, job.b.lines < kCols ? job.b.lines : kCols)),
-          left(job.a.depth) {
+          left(kScaled ? ceil_div(job.a.depth, kDepth) : 0) {
+      if (job.a.lines <= 0 || job.b.lines <= 0) left = 0;
       fetch();
     }
 
+    // A thread past the last line takes the first again. Those sums are never stored.
     static TE_INLINE const f32* first(const BlockScales<Blocks>& scales, i64 line, i64 lines) {
-      return threadIdx.x < lines ? scales.data + scales.index.of(line + threadIdx.x, 0) : nullptr;
+      return scales.data + scales.index.of(line + (threadIdx.x < lines ? threadIdx.x : 0), 0);
     }
 
     TE_INLINE void fetch() {
-      fetched_a = a && left > 0 ? a->value : 0.0f;
-      fetched_b = b && left > 0 ? b->value : 0.0f;
-      left -= kDepth;
-      if (a && !Blocks::kOneForLine) ++a;
-      if (b && !Blocks::kOneForLine) ++b;
+      if (left-- <= 0) return;
+      fetched_a = a->value, fetched_b = b->value;
+      if (!Blocks::kOneForLine) ++a, ++b;
     }
 
     TE_INLINE void fill(int stage) {
@@ -192,40 +191,54 @@ struct WarpgroupFp8Product : WarpgroupPipeline<A, B, kWide ? 256 : 128, 4> {
 
   static TE_INLINE bool is_normal(float value) { return (__float_as_uint(value) >> 23 & 255) - 1 < 254; }
 
+  // The scales of this thread's two lines, and of each part's first column. They are read before a stage's steps start,
+  // which keep shared memory busy.
+  struct OwnScales {
+    float a[2], b[kCols / kPart];
+
+    TE_INLINE OwnScales(int stage) {
+      TE_UNROLL
+      for (int line = 0; line < 2 && kScaled; ++line)
+        a[line] = scales(stage).a[threadIdx.x / kWarp * kFragment + FragmentLayout::line(line)];
+      TE_UNROLL
+      for (int part = 0; part < kCols / kPart && kScaled; ++part) b[part] = scales(stage).b[part * kPart];
+    }
+  };
+
   // With `lines_share`, all columns of a part have one scale.
-  static TE_INLINE void add_run(const FragmentSums (&run)[kPartFragments], int stage, int part, bool lines_share,
-                                Sums& totals) {
-    const int first = threadIdx.x / kWarp * kFragment;
+  static TE_INLINE void add_run(const FragmentSums (&run)[kPartFragments], int stage, int part, const OwnScales& own,
+                                bool lines_share, Sums& totals) {
     if (kScaled && lines_share) {
       // One factor for each line halves the work, unless it leaves the normal range.
-      const float of_b = scales(stage).b[part * kPart];
-      const float factors[] = {scales(stage).a[first + FragmentLayout::line(0)] * of_b,
-                               scales(stage).a[first + FragmentLayout::line(1)] * of_b};
+      const float factors[] = {own.a[0] * own.b[part], own.a[1] * own.b[part]};
       if (is_normal(factors[0]) && is_normal(factors[1])) {
         return for_each_item<kPartFragments>([&](int f, int line, int item) {
-          totals[part * kPartFragments + f].at[line][item] += run[f].at[line][item] * factors[line];
+          float& total = totals[part * kPartFragments + f].at[line][item];
+          total = fmaf(run[f].at[line][item], factors[line], total);
         });
       }
     }
     for_each_item<kPartFragments>([&](int f, int line, int item) {
-      float sum = run[f].at[line][item];
+      float& total = totals[part * kPartFragments + f].at[line][item];
       if constexpr (kScaled) {
-        sum *= scales(stage).a[first + FragmentLayout::line(line)];
-        sum *= scales(stage).b[part * kPart + f * kFragment + FragmentLayout::place(item)];
+        const float of_b = scales(stage).b[part * kPart + f * kFragment + FragmentLayout::place(item)];
+        total = fmaf(run[f].at[line][item] * own.a[line], of_b, total);
+      } else {
+        total += run[f].at[line][item];
       }
-      totals[part * kPartFragments + f].at[line][item] += sum;
     });
   }
 
   static TE_INLINE void multiply(const Operand<A, Blocks>& a, const Operand<B, Blocks>& b, const GemmJob& job,
                                  Sums& totals) {
     typename Pipeline::template Feeds<true, true> feeds(a.matrix, b.matrix, job);
-    ScaleFeed scale_feed(a, b, kScaled ? job : GemmJob{});
+    ScaleFeed scale_feed(a, b, job);
     if constexpr (kScaled) scale_feed.fill(0);
     feeds.await_stage();
     FragmentSums run[kPartFragments] = {};
     int stage = 0;
     for (i64 done = 0; done < job.a.depth; done += kDepth, stage = feeds.after(stage)) {
+      const OwnScales own(stage);
       TE_UNROLL
       for (int part = 0; part < kCols / kPart; ++part) {
         Cores::begin(run);
@@ -241,7 +254,7 @@ struct WarpgroupFp8Product : WarpgroupPipeline<A, B, kWide ? 256 : 128, 4> {
         // The barrier comes while the cores are busy.
         if (part + 1 == kCols / kPart) feeds.await_stage();
         Cores::end(run);
-        add_run(run, stage, part, b.block_scales.index.lines_share, totals);
+        add_run(run, stage, part, own, b.block_scales.index.lines_share, totals);
       }
     }
   }

@@ -10,30 +10,57 @@ struct SwizzledTile {
   static constexpr int kPiece = 16 / sizeof(T), kPieces = 8, kSlabCols = kPieces * kPiece;
   alignas(1024) Pack<T, kPiece> piece[kCols / kSlabCols][kRows][kPieces];
 
-  // Starts to copy the first `rows` and `cols` at `source`. The rest becomes zero.
+  // Where a thread's pieces lie. They are kRowsAtOnce rows apart in each slab.
+  template <int kThreads>
+  struct Turns {
+    static constexpr int kRowsAtOnce = kThreads / kPieces, kSlabs = kCols / kSlabCols,
+                         kCount = kRows / kRowsAtOnce * kSlabs;
+    static_assert(kRowsAtOnce % 8 == 0 && kRows % kRowsAtOnce == 0);
+
+    static TE_INLINE int row(int turn) { return threadIdx.x / kPieces + turn / kSlabs * kRowsAtOnce; }
+    static TE_INLINE int col(int turn) { return threadIdx.x % kPieces * kPiece + turn % kSlabs * kSlabCols; }
+    static TE_INLINE Pack<T, kPiece>& target(SwizzledTile& tile, int turn) {
+      return tile.piece[turn % kSlabs][row(turn)][(threadIdx.x ^ threadIdx.x / kPieces) % kPieces];
+    }
+  };
+
+  // A matrix that tiles are copied from, one after another. What does not change between them is worked out once.
+  template <int kThreads>
+  struct Feed {
+    using Own = Turns<kThreads>;
+    // This thread's first piece of the next tile.
+    const T* next;
+    i64 stride;
+    bool is_aligned;
+
+    TE_INLINE Feed(const T* corner, i64 stride)
+        : next(corner + Own::row(0) * stride + Own::col(0)),
+          stride(stride),
+          is_aligned(stride % kPiece == 0 && is_aligned_for<Pack<T, kPiece>>(corner)) {}
+
+    // Starts to copy the first `rows` and `cols`. The rest becomes zero.
+    TE_INLINE void fill(Copies& copies, SwizzledTile& tile, int rows, int cols) const {
+      if (is_aligned & (rows >= kRows) & (cols >= kCols)) {
+        TE_UNROLL
+        for (int turn = 0; turn < Own::kCount; ++turn) copies.start(Own::target(tile, turn), source(turn));
+        return;
+      }
+      TE_ROLLED
+      for (int turn = 0; turn < Own::kCount; ++turn)
+        copies.fetch(Own::target(tile, turn), source(turn), Own::row(turn) < rows ? cols - Own::col(turn) : 0);
+    }
+
+    TE_INLINE const T* source(int turn) const {
+      return next + turn / Own::kSlabs * Own::kRowsAtOnce * stride + turn % Own::kSlabs * kSlabCols;
+    }
+    TE_INLINE void go_down() { next += kRows * stride; }
+    TE_INLINE void go_across() { next += kCols; }
+  };
+
+  // For a single tile.
   template <int kThreads>
   TE_INLINE void fill(Copies& copies, const T* source, i64 stride, int rows, int cols) {
-    constexpr int kRowsAtOnce = kThreads / kPieces, kSlabs = kCols / kSlabCols, kTurns = kRows / kRowsAtOnce * kSlabs;
-    static_assert(kRowsAtOnce % 8 == 0 && kRows % kRowsAtOnce == 0);
-    const int row = threadIdx.x / kPieces, col = threadIdx.x % kPieces * kPiece,
-              place = threadIdx.x % kPieces ^ row % 8;
-    const bool whole =
-        rows >= kRows && cols >= kCols && stride % kPiece == 0 && is_aligned_for<Pack<T, kPiece>>(source);
-    source += row * stride + col;
-    if (whole) {
-      TE_UNROLL
-      for (int turn = 0; turn < kTurns; ++turn) {
-        const int slab = turn % kSlabs, down = turn / kSlabs * kRowsAtOnce;
-        copies.start(piece[slab][row + down][place], source + down * stride + slab * kSlabCols);
-      }
-      return;
-    }
-    TE_ROLLED
-    for (int turn = 0; turn < kTurns; ++turn) {
-      const int slab = turn % kSlabs, down = turn / kSlabs * kRowsAtOnce;
-      const int count = row + down < rows ? cols - col - slab * kSlabCols : 0;
-      copies.fetch(piece[slab][row + down][place], source + down * stride + slab * kSlabCols, count);
-    }
+    Feed<kThreads>(source, stride).fill(copies, *this, rows, cols);
   }
 
   // Names the operand that starts at this element, whose row is a multiple of 8. The fields count 16 bytes: where it

@@ -74,13 +74,20 @@ struct Warpgroup {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   }
 
-  // Adds to four fragments, from 64 lines of b.
-  template <bool kKMajorB>
-  static TE_INLINE void step(FragmentSums* sums, const Fragment<A>& a, u64 b) {
+  // Adds to 4 or 8 fragments, from 16 lines of b for each.
+  template <bool kKMajorB, int N>
+  static TE_INLINE void step(FragmentSums (&sums)[N], const Fragment<A>& a, u64 b) {
+    static_assert(N == 4 || N == 8);
     const u32* words = reinterpret_cast<const u32*>(&a);
-    TE_WGMMA("m64n64k16", "{" TE_FIRST_32 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;",
-             TE_FOUR_FRAGMENTS(sums) : "r"(words[0]), "r"(words[2]), "r"(words[1]), "r"(words[3]), "l"(b),
-             "n"(kKMajorB ? 0 : 1))
+    if constexpr (N == 4) {
+      TE_WGMMA("m64n64k16", "{" TE_FIRST_32 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;",
+               TE_FOUR_FRAGMENTS(sums) : "r"(words[0]), "r"(words[2]), "r"(words[1]), "r"(words[3]), "l"(b),
+               "n"(kKMajorB ? 0 : 1))
+    } else {
+      TE_WGMMA("m64n128k16", "{" TE_FIRST_32 ", " TE_SECOND_32 "}, {%64, %65, %66, %67}, %68, 1, 1, 1, %69;",
+               TE_FOUR_FRAGMENTS(sums), TE_FOUR_FRAGMENTS(sums + 4) : "r"(words[0]), "r"(words[2]), "r"(words[1]),
+               "r"(words[3]), "l"(b), "n"(kKMajorB ? 0 : 1))
+    }
   }
 
   // Adds to 4, 8 or 16 fragments. Here a lies in a tile too.

@@ -11,11 +11,11 @@ struct Warpgroup {
   template <int N>
   static void begin(FragmentSums (&)[N]) {}
 
-  template <bool kKMajorB>
-  static void step(FragmentSums* sums, const Fragment<A>& a, u64 b TE_CALLER) {
+  template <bool kKMajorB, int N>
+  static void step(FragmentSums (&sums)[N], const Fragment<A>& a, u64 b TE_CALLER) {
     Held mine;
     for (int i = 0; i < 8; ++i) mine.at[i / 4][i % 4] = a.line[i / 4].item[i % 4].to_float();
-    add_products(sums, 1, mine, {b, kKMajorB} TE_FOR_CALLER);
+    add_products(sums, N / 4, mine, {b, kKMajorB} TE_FOR_CALLER);
   }
 
   template <bool kKMajorA, bool kKMajorB, int N>

@@ -85,7 +85,7 @@ policies:
     symptom:
       - *fp4-zeros
       # The kernel that finds each row's amax is empty there too, so the scales are those of an amax of zero.
-      - {output: amax, zero: all}
+      - {output: amax, zero: all, lost_nan: 15%}
       - {output: scale_inv, relative: 1}
       - {error: "CUDA Error: invalid argument"}
     reason: *fp4-cast
@@ -252,6 +252,14 @@ policies:
     # The kernel then follows a pointer that is not one.
     symptom: {error: [ILLEGAL_ADDRESS, MISALIGNED_ADDRESS, illegal memory access, misaligned address]}
     reason: Where a batch of a list fills up at an empty tensor, the next tensor is written past the end of its table.
+  - when: {<<: *every-api, op: scales_from_amax, params: {recipe: current, amax_epsilon: 0}, fill: [special, tiny]}
+    expect: mismatch
+    symptom:
+      - {output: [scale, scale_inv], finite: 5%, relative: 1}
+      # Every right `scale_inv` is subnormal there, and some come out as 1.
+      - {when: {fill: tiny}, output: scale_inv, relative: 1e6}
+      - {when: {fill: tiny}, output: scale, finite: 25%, relative: 1}
+    reason: The scales from a list of amaxes are compiled with fast math, so a subnormal amax or inverse scale becomes zero.
 
   # More than 2^32 elements
   - when: {<<: *every-api, op: [layernorm_fwd, rmsnorm_fwd, "rope_*"], mode: huge}

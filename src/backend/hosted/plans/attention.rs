@@ -86,6 +86,12 @@ fn widths(settings: AttentionSettings) -> Result<(usize, usize), Stop> {
     fitting.ok_or_else(|| Stop::Unsupported("the hosted attention takes heads of up to 256 channels".to_owned()))
 }
 
+/// Whether the scores are just the scaled products, of which only a causal mask, a window or a length hides any.
+fn is_simple(run: &Launcher, problem: &Problem) -> bool {
+    let extras = [tensor::MASK, tensor::BIAS, tensor::ALIBI_SLOPES, tensor::KEEP];
+    extras.iter().all(|name| !run.view(name).is_present()) && problem[param::SOFTCAP] == 0.0
+}
+
 /// A block for each tile of tokens, in each sequence and head.
 fn launch_over(
     run: &mut Launcher,
@@ -111,7 +117,7 @@ pub fn forward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
         dropout::draw_mask(run, problem, settings.stored_batch() * settings.heads * settings.sq, settings.sk)?;
     }
     let operands = operands(run, settings)?;
-    let kernel = run.kernel(FORWARD, "AttentionForward", &[&q, &o, &bias, &d, &d_v])?;
+    let kernel = run.kernel(FORWARD, "AttentionForward", &[&q, &o, &bias, &d, &d_v, &is_simple(run, problem)])?;
     let args = with_operands(scores(run, settings), settings, &operands);
     let args = with_heads(args, run.view(tensor::O), o, settings.place(Operand::O));
     let scales = [tensor::Q_SCALE_INV, tensor::K_SCALE_INV, tensor::V_SCALE_INV, tensor::O_SCALE, tensor::AMAX]
@@ -159,9 +165,7 @@ pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
         clear(run, ds, Dtype::F32.bytes(rows * settings.sk))?;
     }
     let operands = operands(run, settings)?;
-    let has_extras =
-        [tensor::MASK, tensor::BIAS, tensor::ALIBI_SLOPES, tensor::KEEP].map(|name| run.view(name).is_present());
-    let is_simple = !has_extras.contains(&true) && !settings.is_fp8() && problem[param::SOFTCAP] == 0.0;
+    let is_simple = is_simple(run, problem) && !settings.is_fp8();
     let with_ds = |args| with_heads(args, ds, Dtype::F32, settings.score_place("ds"));
     for (own, extent) in [(Operand::Q, [settings.sq, settings.heads]), (Operand::K, [settings.sk, settings.kv_heads])] {
         let kernel = run.kernel(

@@ -48,14 +48,14 @@ impl Shard {
     fn finish(self, run: &mut Launcher, problem: &Problem, statistics: View, shards: usize) -> Result<(), Stop> {
         let divisor = count_rows(run, problem)?;
         let factors = write_loss(run, problem, statistics, shards, divisor)?;
-        let kernel = gradient_kernel(run, problem, "CrossEntropyGradient")?;
+        let kernel = gradient_kernel(run, problem, FILE, "CrossEntropyGradient")?;
         let args = self.with_gradient(run, problem).pointer(factors);
         run.launch(&kernel, kernel.tiles(problem[dim::ROWS], self.cols), args)
     }
 }
 
-fn gradient_kernel(run: &mut Launcher, problem: &Problem, name: &'static str) -> Result<NamedKernel, Stop> {
-    run.kernel(FILE, name, &[&problem.dtype(tensor::LOGITS), &problem.dtype(tensor::DLOGITS)])
+fn gradient_kernel(run: &mut Launcher, problem: &Problem, file: &str, name: &'static str) -> Result<NamedKernel, Stop> {
+    run.kernel(file, name, &[&problem.dtype(tensor::LOGITS), &problem.dtype(tensor::DLOGITS)])
 }
 
 /// What a mean divides by. It is absent for the other reductions.
@@ -104,7 +104,8 @@ pub fn whole(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
         shard.summarise(run, problem, statistics)?;
         return shard.finish(run, problem, statistics, 1);
     }
-    let (divisor, kernel) = (count_rows(run, problem)?, gradient_kernel(run, problem, "WholeRow")?);
+    let (divisor, kernel) =
+        (count_rows(run, problem)?, gradient_kernel(run, problem, "cross_entropy_row.cu", "WholeRow")?);
     let args = with_upstream(shard.with_gradient(run, problem).pointer(statistics), run, problem, divisor);
     run.launch(&kernel, kernel.bands(problem[dim::ROWS]), args)?;
     write_loss(run, problem, statistics, 1, divisor).map(drop)

@@ -15,7 +15,9 @@ const FILE: &str = "quantize.cu";
 
 fn plain_stage<'a>(run: &mut Launcher, problem: &'a Problem) -> Result<Stage<'a>, Stop> {
     let fields = Args::default().matrix(run.view(tensor::X));
-    Stage::new(run, problem, Source { file: FILE, kernel: "Quantize", types: &[&problem.dtype(tensor::X)], fields }, Y)
+    let in_squares = problem[param::RECIPE] == "block_128x128" && !problem.is_on(param::DBIAS);
+    let kernel = if in_squares { "QuantizeSquares" } else { "Quantize" };
+    Stage::new(run, problem, Source { file: FILE, kernel, types: &[&problem.dtype(tensor::X)], fields }, Y)
 }
 
 pub fn quantize(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
