@@ -24,8 +24,9 @@ struct AttentionForward {
   // A warpgroup's queries follow the tiles. Other teams hold theirs in registers.
   using QueryTile = SwizzledTile<T, kQueries, kWidth>;
   static constexpr int kSharedBytes = sizeof(Tiles) + (kInWarpgroups ? sizeof(T[kQueries][kWidth]) : 0);
-  // While one block is at its softmax, two others keep the matrix cores busy.
-  static constexpr Geometry geometry{kThreads, kQueries, 1, kSharedBytes, kInWarpgroups ? 3 : 0};
+  // While one block is at its softmax, others keep the matrix cores busy. Four fit only with few registers each.
+  static constexpr int kResidentBlocks = !kInWarpgroups ? 0 : kSimple && kWidth <= 128 ? 4 : 3;
+  static constexpr Geometry geometry{kThreads, kQueries, 1, kSharedBytes, kResidentBlocks};
 
   struct Args {
     Scores<Bias> scores;

@@ -46,7 +46,7 @@ struct CountRows {
 };
 
 // One block, which merges the shards' statistics.
-template <int kThreads = 256>
+template <int kThreads = 1024>
 struct CrossEntropyLoss {
   static constexpr Geometry geometry{kThreads};
 
