@@ -152,6 +152,8 @@ struct RouterForward {
       keys[expert] = as_key(args.expert_bias ? rank + args.expert_bias[expert] : rank);
     }
     if (args.top_groups < args.groups) limit_groups(args, keys);
+    // The slot of an index depends on the keys of other lanes.
+    if (args.indices.data) __syncthreads();
     if (token != router_token()) return;
 
     const Place cut = Place::cut(keys, routing.experts, routing.top_k);
