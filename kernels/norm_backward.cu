@@ -73,7 +73,7 @@ struct NormBackwardArgs {
   NormGradientInputs<In, Dy> inputs;
   Gamma<W> gamma;
   Matrix<In> dx;
-  // Added to dx, or null.
+  // Added to dx, or null. NormBackward takes none, because even the test for it costs a fifth of its speed.
   Matrix<const In> dresidual;
   PartialSums partial;
   RowShape shape;
@@ -82,7 +82,7 @@ struct NormBackwardArgs {
 };
 
 // The two passes that give a row of dx.
-template <class In, class W, class Dy>
+template <class In, class W, class Dy, bool kMayAdd>
 struct RowGradient {
   using Fetched = typename NormGradientInputs<In, Dy>::Fetched;
   const NormBackwardArgs<In, W, Dy>& args;
@@ -120,7 +120,7 @@ struct RowGradient {
       const float weighted = values[i] * run.dy.value(i);
       values[i] = statistics.scale * (weighted - (along * statistics.normalised(run.x, i, count) + level));
     }
-    if (args.dresidual.data) {
+    if (kMayAdd && args.dresidual.data) {
       const Run<In> added = load_run(args.dresidual.at(row, col), count);
       TE_UNROLL
       for (int i = 0; i < kRun; ++i) values[i] += added.value(i);
@@ -156,7 +156,7 @@ struct NormBackward {
       const Row row(shape, band), next(shape, band + gridDim.x);
       next.ask_for(inputs.dy, next.cols);
       next.ask_for(inputs.x, next.cols);
-      RowGradient<In, W, Dy> gradient{args, statistics};
+      RowGradient<In, W, Dy, false> gradient{args, statistics};
       row.for_kept(row.cols, [&](int k, i64, Whole count) {
         gradient.take_in(kept[k], weights[k][threadIdx.x], count);
         sums[k].add(kept[k], gradient.statistics, count);
@@ -194,7 +194,7 @@ struct NormInputGradient {
     const auto fetch = [&](i64 col, i64 count) { return line.fetch(col, count); };
     Fetched kept[Row::kKept];
     row.keep(kept, fetch);
-    RowGradient<In, W, Dy> gradient{args, row.exists() ? Statistics::of(args.inputs, row.index) : Statistics{}};
+    RowGradient<In, W, Dy, true> gradient{args, row.exists() ? Statistics::of(args.inputs, row.index) : Statistics{}};
     row.pass(kept, fetch, [&](const Fetched& run, i64 col, i64 count) {
       gradient.take_in(run, args.gamma.fetch(col, count), count);
     });

@@ -127,6 +127,21 @@ fn a_build_is_called_as_its_own_headers_declare_whatever_its_version() {
 }
 
 #[test]
+fn ops_lists_the_functions_that_no_op_calls() {
+    let machine = Machine::with_headers(11, "2.11.0");
+    let header = "site/transformer_engine/common/include/transformer_engine/transformer_engine.h";
+    let added = "void nvte_novelty(NVTETensor x, cudaStream_t stream);\nvoid nvte_ep_combine(NVTETensor x, cudaStream_t stream);\n";
+    let known = std::fs::read_to_string(machine.0.path(header)).unwrap();
+    machine.0.write(header, known + added);
+    let stdout = machine.0.run_with("TE_CHECK_PYTHON=./python", "ops --backend te").expect(0).stdout;
+    let groups = ["on several GPUs (1):\n  nvte_ep_combine", "newer than this te-check (1):\n  nvte_novelty"];
+    assert_mentions(&stdout, &[&["No op calls 2 of the 4 computing functions"], &groups[..]].concat());
+    assert!(!stdout.contains("nvte_transpose"), "{stdout}");
+    let bare = Machine::with_wheel(11, "2.11.0").0.run_with("TE_CHECK_PYTHON=./python", "ops --backend te").expect(2);
+    assert_mentions(&bare.stderr, &["has no headers beside it"]);
+}
+
+#[test]
 fn a_library_without_headers_needs_its_release() {
     let (bare, rope) = (Machine::with_library(10), format!("--suite {SOURCES}/suite.yaml --filter 'r*'"));
     let needs = ["has no headers beside it", "--te-version"];

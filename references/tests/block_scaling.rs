@@ -43,6 +43,30 @@ fn a_fused_scale_may_be_either_of_two_and_the_data_must_fit_the_one_returned() {
 }
 
 #[test]
+fn each_rounding_of_an_mxfp4_scale() {
+    let with = |rounding: &str, amax: f64, scale: f64, y: f64| {
+        let (x, y) = (line::<32>(&[amax]), line::<32>(&[y]));
+        let id = format!("quantize/f32,y=e2m1/1x32/recipe=mxfp4,scale_rounding={rounding}");
+        accepts(&id, &[("x", &x)], &[("y", &y), ("scale_inv", &[scale])])
+    };
+    // 2.75 / 6 lies between 0.25 and 0.5. Rounding that down would clip the amax to 1.5.
+    assert!(with("usual", 2.75, 0.5, 6.0) && !with("usual", 2.75, 0.25, 6.0));
+    // The OCP's rule clips 6.5 and 7.5 to 6. `even` first rounds 7.5 up to 8, and `ceil` never clips.
+    assert!(with("floor", 6.5, 1.0, 6.0) && with("even", 6.5, 1.0, 6.0) && with("ceil", 6.5, 2.0, 3.0));
+    assert!(with("floor", 7.5, 1.0, 6.0) && with("even", 7.5, 2.0, 4.0) && !with("floor", 7.5, 2.0, 4.0));
+}
+
+#[test]
+fn a_scale_for_each_row_serves_the_whole_row() {
+    let x = [line::<200>(&[7.0]).into_iter().rev().collect(), line::<200>(&[14.0, 3.5]).to_vec()].concat();
+    let y = [line::<200>(&[448.0]).into_iter().rev().collect(), line::<200>(&[448.0, 112.0]).to_vec()].concat();
+    let with = |scales: &[f64]| {
+        accepts("quantize/f32/2x200/recipe=per_row", &[("x", &x)], &[("y", &y), ("scale_inv", scales)])
+    };
+    assert!(with(&[1.0 / 64.0, 1.0 / 32.0]) && !with(&[1.0 / 32.0; 2]));
+}
+
+#[test]
 fn nvfp4_has_two_levels_of_scales() {
     let x = [line::<16>(&[42.0, -18.0, 2.0, 34.0]), line(&[21.0, 7.0])].concat();
     let with = |y: &[f64], scales: &[f64]| {

@@ -52,6 +52,72 @@ fn activations() {
 }
 
 #[test]
+fn gates_with_a_scale_for_each_row() {
+    type Gate = fn(f64, f64) -> f64;
+    let gates: [(&str, Gate); 2] = [
+        ("act=glu", |a, b| b / (1.0 + (-a).exp())),
+        ("act=clamped_swiglu,limit=0.75,alpha=1.25", |a, b| {
+            a.min(0.75) / (1.0 + (-1.25 * a.min(0.75)).exp()) * (b.clamp(-0.75, 0.75) + 1.0)
+        }),
+    ];
+    for (settings, gate) in gates {
+        let forward = |x: &[f64], scales: &[f64]| -> Vec<f64> {
+            x.chunks(40)
+                .zip(scales)
+                .flat_map(|(row, scale)| (0..20).map(move |i| gate(row[i], row[20 + i]) * scale))
+                .collect()
+        };
+        let id = |direction| format!("activation_{direction}/f32/3x20/{settings},row_scales=true/normal/s0");
+        let (problem, inputs) = posed(&id("fwd"));
+        assert_pinned(&problem, &inputs, &[("y", &forward(&values(&inputs["x"]), &values(&inputs["row_scales"])))]);
+        let (problem, inputs) = posed(&id("bwd"));
+        let [x, scales, dy] = ["x", "row_scales", "dy"].map(|name| values(&inputs[name]));
+        let (dx, dscales) = (gradient(&x, &dy, |x| forward(x, &scales)), gradient(&scales, &dy, |it| forward(&x, it)));
+        assert_pinned(&problem, &inputs, &[("dx", &dx), ("drow_scales", &dscales)]);
+    }
+}
+
+#[test]
+fn l2_normalisation_after_a_residual() {
+    let forward = |x: &[f64]| -> Vec<f64> {
+        let length = |row: &[f64]| (row.iter().map(|x| x * x).sum::<f64>() + 1e-5).sqrt();
+        x.chunks(24).flat_map(|row| row.iter().map(move |x| x / length(row))).collect()
+    };
+    let added = |one: &[f64], other: &[f64]| one.iter().zip(other).map(|(a, b)| a + b).collect::<Vec<_>>();
+    let (problem, inputs) = posed("rmsnorm_fwd/f32/5x24/residual=true,l2=true/uniform/s0");
+    let sum = added(&values(&inputs["x"]), &values(&inputs["residual"]));
+    assert_pinned(&problem, &inputs, &[("residual_out", &sum), ("y", &forward(&sum))]);
+    let (problem, inputs) = posed("rmsnorm_bwd/f32/5x24/residual=true,l2=true/uniform/s0");
+    let [x, dy, dresidual] = ["x", "dy", "dresidual"].map(|name| values(&inputs[name]));
+    assert_pinned(&problem, &inputs, &[("dx", &added(&gradient(&x, &dy, forward), &dresidual))]);
+}
+
+#[test]
+fn attention_with_a_soft_cap_and_a_sink() {
+    const D: usize = 4;
+    let forward = |q: &[f64], k: &[f64], v: &[f64], sink: &[f64]| -> Vec<f64> {
+        let row = |query: &[f64]| {
+            let score = |key: &[f64]| 1.5 * (query.iter().zip(key).map(|(q, k)| q * k).sum::<f64>() / 1.5).tanh();
+            let weights = softmax(&k.chunks(D).map(score).chain([sink[0]]).collect::<Vec<_>>());
+            (0..D).map(move |channel| {
+                v.chunks(D).zip(&weights).map(|(value, weight)| value[channel] * weight).sum::<f64>()
+            })
+        };
+        q.chunks(D).flat_map(row).collect()
+    };
+    let id = |direction| format!("attention_{direction}/f32/1x3x5x1x{D}/scale=1,softcap=1.5,sink=learnable/normal/s0");
+    let (problem, inputs) = posed(&id("fwd"));
+    let [q, k, v, sink] = ["q", "k", "v", "sinks"].map(|name| values(&inputs[name]));
+    assert_pinned(&problem, &inputs, &[("o", &forward(&q, &k, &v, &sink))]);
+    let (problem, inputs) = posed(&id("bwd"));
+    let [q, k, v, sink, upstream] = ["q", "k", "v", "sinks", "do"].map(|name| values(&inputs[name]));
+    let dq = gradient(&q, &upstream, |q| forward(q, &k, &v, &sink));
+    let dk = gradient(&k, &upstream, |k| forward(&q, k, &v, &sink));
+    let dsinks = gradient(&sink, &upstream, |sink| forward(&q, &k, &v, sink));
+    assert_pinned(&problem, &inputs, &[("dq", &dq), ("dk", &dk), ("dsinks", &dsinks)]);
+}
+
+#[test]
 fn norms() {
     const COLS: usize = 24;
     for (norm, centred) in [("layernorm", true), ("rmsnorm", false)] {
@@ -164,12 +230,15 @@ fn routers() {
     fn kept(scores: Vec<f64>, chosen: &[f64]) -> Vec<f64> {
         scores.iter().zip(chosen).map(|(score, chosen)| score * chosen).collect()
     }
-    let routers: [(&str, &str, f64, Weights); 6] = [
+    let routers: [(&str, &str, f64, Weights); 7] = [
         ("router", "top_k=3,scale=0.3", 0.3, |logits, chosen| {
             shares(kept(logits.iter().map(|logit| logit.exp()).collect(), chosen))
         }),
         ("router", "pre_softmax=true", 1.0, |logits, chosen| kept(softmax(logits), chosen)),
         ("router", "top_k=3,score=sigmoid,scale=2.5", 2.5, |logits, chosen| shares(sigmoids(logits, chosen))),
+        ("router", "top_k=3,score=sqrtsoftplus", 1.0, |logits, chosen| {
+            shares(kept(logits.iter().map(|logit| logit.exp().ln_1p().sqrt()).collect(), chosen))
+        }),
         ("router", "top_k=1,score=sigmoid", 1.0, sigmoids),
         ("router_scores", "top_k=1", 1.0, |logits, _| softmax(logits)),
         ("router_scores", "top_k=1,score=sigmoid", 1.0, |logits, _| shares(sigmoids(logits, &[1.0; 6]))),

@@ -17,7 +17,7 @@ policies:
   - when:
       <<: *jax
       op: activation_bwd
-      params: {act: [gelu, geglu, qgelu, qgeglu, silu, swiglu]}
+      params: {act: [gelu, geglu, qgelu, qgeglu, silu, swiglu, gelu_erf, geglu_erf, glu]}
       dtype: {x: [f32, bf16]}
       fill: [bits, special]
     expect: mismatch

@@ -114,6 +114,11 @@ policies:
     expect: mismatch
     symptom: {output: [dx, dx_t], nan: 30%}
     reason: GELU's gradient is NaN where the square of a finite x overflows, and QuickGELU's and clamped SwiGLU's where 1.702 x does.
+  - when: {<<: *to-2-11, op: block_scales_to_mxfp8}
+    expect: mismatch
+    # The neighbour's exponent gains 128.
+    symptom: {output: y, finite: 15%, nan: 1%, relative: 1e6}
+    reason: When block scales are packed as MXFP8's, a subnormal one spills a bit into its neighbour.
 
   # Softmax
   - when: {<<: *cuda, op: softmax_fwd, params: {mask: [arbitrary, causal_bottom_right]}, fill: far_negative}
@@ -171,7 +176,18 @@ policies:
   - when: {<<: *cuda, backend_version: "<=2.14", op: attention_fwd, dtype: {q: [e4m3, e5m2]}}
     expect: mismatch
     symptom: {output: [o, amax], relative: 0.8}
-    reason: FP8 attention uses Q's scale for K and V too.
+    reason: &q-scale FP8 attention uses Q's scale for K and V too.
+  - when: {<<: *cuda, backend_version: "<=2.14", op: attention_bwd, dtype: {q: [e4m3, e5m2]}}
+    expect: mismatch
+    symptom:
+      - {output: [dq, dk, dv], finite: 1%, relative: 0.8}
+      - {output: amax, relative: 0.5}
+    reason: *q-scale
+  # Later releases refuse these cases, unless cuDNN is one that has the fix.
+  - when: {<<: *before-2-21, op: attention_bwd, params: {sink: learnable, format: thd}}
+    expect: mismatch
+    symptom: {output: dsinks, nan: all}
+    reason: For packed sequences, cuDNN's gradient of a sink reads the log-sum-exp where a dense batch would have it.
   - when: {<<: *cuda, backend_version: ">=2.17,<2.21", op: attention_bwd}
     expect: crash
     symptom: {error: CUDNN_ATTR_OPERATION_RESHAPE_MODE}
@@ -241,10 +257,10 @@ policies:
   - when: {backend: te, backend_version: "<2.6", op: adam, not: {dtype: {m: f32}}}
     skip: true
     reason: Before 2.6, Adam reads its moments as f32, and does not check their dtype.
-  - when: {<<: *before-2-21, op: [scale, l2norm, adam, sgd], params: {sizes: "*+0"}, not: {op: l2norm, fill: zeros}}
+  - when: {<<: *before-2-21, op: [scale, l2norm, adam, sgd, scales_from_amax], params: {sizes: "*+0"}, not: {op: l2norm, fill: zeros}}
     expect: mismatch
     symptom:
-      - {output: [y, p_out, m_out, v_out, master_out], unwritten: all}
+      - {output: [y, p_out, m_out, v_out, master_out, scale, scale_inv], unwritten: all}
       - {output: [norm, norms, found_inf], zero: all, lost_nan: all}
     reason: A multi-tensor kernel is not launched for the last batch of a list that ends in an empty tensor.
   - when: {<<: *before-2-21, op: l2norm, params: {sizes: "*+0+*"}, shape: {tensors: ">110"}}

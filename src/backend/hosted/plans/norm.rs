@@ -63,9 +63,9 @@ pub fn backward(run: &mut Launcher, problem: &Problem) -> Result<(), Stop> {
     let instance = |run: &mut Launcher, name: &str| {
         run.kernel(BACKWARD_FILE, name, &[&x, &gamma, &dy]).map(|kernel| KeptRows::new(kernel, rows, cols))
     };
-    let whole =
-        has_whole_runs(run, problem, cols, &[tensor::DY, tensor::X, tensor::GAMMA, tensor::DX, tensor::DRESIDUAL]);
-    let (kept, weights) = match whole.then(|| instance(run, "NormBackward")).transpose()?.filter(KeptRows::keeps_all) {
+    let fits = has_whole_runs(run, problem, cols, &[tensor::DY, tensor::X, tensor::GAMMA, tensor::DX])
+        && !run.view(tensor::DRESIDUAL).is_present();
+    let (kept, weights) = match fits.then(|| instance(run, "NormBackward")).transpose()?.filter(KeptRows::keeps_all) {
         Some(fused) => (fused, None),
         None => {
             (instance(run, "NormInputGradient")?, Some(run.kernel(BACKWARD_FILE, "NormWeightGradients", &[&x, &dy])?))
