@@ -146,3 +146,9 @@ tests:
     level: 3
     shape: 1024x768x1024
     params: {groups: 1000+0+24+512+1+511}
+  - name: expert-mlp
+    op: *experts
+    level: 3
+    dtype: e4m3
+    shape: 128x256x128
+    params: {groups: 64+128+64, act: swiglu, recipe: [delayed, current, block, mxfp8]}

@@ -218,7 +218,12 @@ fn a_copy_that_is_not_waited_for() {
 
 #[test]
 fn a_swizzle_that_is_not_the_hardwares() {
-    assert_caught("{op: gemm, shape: 8x64x8}", ("common/swizzled_tile.h", "^ row % 8", "^ row % 4"), Mismatch, &[]);
+    assert_caught(
+        "{op: gemm, shape: 8x64x8}",
+        ("common/swizzled_tile.h", "^ threadIdx.x / kPieces)", "^ threadIdx.x / kPieces % 4)"),
+        Mismatch,
+        &[],
+    );
 }
 
 #[test]
@@ -276,7 +281,7 @@ fn scale_padding_that_is_left_poisoned_or_copied() {
         Mismatch,
         &["scale_inv", "never written"],
     );
-    let patch = ("swizzle.cu", "line < args.lines ? args.blocks - corner.col : 0", "4");
+    let patch = ("swizzle.cu", "source, line < args.lines ? args.blocks - corner.col : 0", "source, 4");
     assert_caught("{op: swizzle_scales, shape: 40x3}", patch, Mismatch, &["392 of 512 elements"]);
 }
 

@@ -109,10 +109,7 @@ fn adam_with_eps_inside_the_root() {
 
 #[test]
 fn attention_that_multiplies_hidden_keys_by_zero() {
-    let patch = (
-        "attention_forward.cu",
-        "v, args.v.token_stride, left, scores.d_v",
-        "v, args.v.token_stride, clamped(scores.keys.tokens - start, 0, kKeys), scores.d_v",
-    );
+    let patch =
+        ("attention_forward.cu", "tiles.v, left, d_v", "tiles.v, clamped(scores.keys.tokens - start, 0, kKeys), d_v");
     assert_caught("--filter 'attention_fwd/*lengths=ragged/poisoned*'", patch, Mismatch, &["NaN"]);
 }

@@ -190,7 +190,7 @@ fn every_failure_of_a_case_must_be_excused() {
 fn a_pass_after_a_retry_is_flaky() {
     // The kernel fails in the first worker only, which it marks by making a folder.
     let scratch = Scratch::new();
-    scratch.patch_kernel("quantize.cu", "#include", "extern \"C\" int mkdir(const char*, int);\n#include");
+    scratch.patch_kernel("quantize.cu", "// Casts to", "extern \"C\" int mkdir(const char*, int);\n// Casts to");
     scratch.patch_kernel("quantize.cu", SCALING, &format!("{{ if (mkdir(\"once\", 0700) == 0) __trap(); {SCALING} }}"));
     scratch.run_suite(&format!("{TEST}\npolicies: {{retries: 2, reason: r}}"), "--kernels kernels").expect(0);
     let record = scratch.record("dequantize");

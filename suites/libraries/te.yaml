@@ -260,7 +260,8 @@ policies:
   - when: {<<: *before-2-21, op: [scale, l2norm, adam, sgd, scales_from_amax], params: {sizes: "*+0"}, not: {op: l2norm, fill: zeros}}
     expect: mismatch
     symptom:
-      - {output: [y, p_out, m_out, v_out, master_out, scale, scale_inv], unwritten: all}
+      - {output: [y, p_out, m_out, v_out, master_out], unwritten: all}
+      - {output: [scale, scale_inv], unwritten: all}
       - {output: [norm, norms, found_inf], zero: all, lost_nan: all}
     reason: A multi-tensor kernel is not launched for the last batch of a list that ends in an empty tensor.
   - when: {<<: *before-2-21, op: l2norm, params: {sizes: "*+0+*"}, shape: {tensors: ">110"}}
