@@ -186,3 +186,10 @@ fn a_product_that_loses_its_small_terms_one_by_one_passes_only_in_that_order() {
     assert!(passes(1, 1.0) && passes(4, 1.0) && passes(TERMS, 1.0));
     assert!(!passes(TERMS, 1.0 + 5e-5), "an error of the same size in the other direction");
 }
+
+#[test]
+fn a_rule_has_an_effect_beside_a_mask_that_the_kernel_draws() {
+    let (problem, _) = posed("dropout_fwd/bf16/4x16/normal/s0");
+    let rule = |step: &str| serde_json::from_str(&format!(r#"{{"rounds": [{{"step": "{step}"}}]}}"#)).unwrap();
+    assert!(definition::has_effect(&rule("factor"), &problem) && !definition::has_effect(&rule("absent"), &problem));
+}

@@ -34,6 +34,9 @@ precision:
         - {shape: {rows: "%8", hidden: "%8", ffn: "%8"}, layout: contiguous}
     gives_up: [narrow_intermediate]
     reason: At odd sizes or strides, cuBLAS may store the product, and add the bias in a second kernel.
+  - when: {backend: torch, arch: cpu, op: dropout_fwd, dtype: *narrow}
+    rounds: [factor]
+    reason: On the CPU, dropout rounds `1 / (1 - p)` to the tensor's dtype.
 
 # A known fault holds for later releases until one is known to fix it. Each `symptom` was measured, and has room for
 # other seeds.
@@ -130,20 +133,28 @@ policies:
     reason: Past 2^32 elements, cuDNN's attention gets dq and dk wrong.
 
   # On the CPU
+  - when: {<<: *cpu, op: activation_fwd, params: {act: gelu_erf}, dtype: {x: [f32, bf16]}, fill: [bits, special]}
+    expect: mismatch
+    symptom: {output: y, nan: 1%}
+    reason: On the CPU, the erf form of GELU is infinite where twice x overflows.
   - when:
       <<: *cpu
       op: layernorm_bwd
       not: [*compiled, {not: [{fill: [offset, equal]}, {dtype: {x: f32}, shape: {rows: ["1", "2", ">4096"]}}]}]
     expect: mismatch
     symptom: {output: [dx, dgamma], relative: 0.002}
-    reason: The CPU's LayerNorm backward expands x - mu into two products, which cancel where x is near the mean.
+    reason: &expanded The CPU's LayerNorm backward expands x - mu into two products, which cancel where x is near the mean.
+  - when: {<<: *cpu, op: linear_bwd, params: {norm: layernorm}, fill: offset, not: *compiled}
+    expect: mismatch
+    symptom: {output: dx, finite: 1%, relative: 1e-5}
+    reason: *expanded
   - when:
       <<: *cpu
-      op: [layernorm_bwd, layernorm_mlp_bwd]
+      op: [layernorm_bwd, linear_bwd, layernorm_mlp_bwd]
       dtype: {x: *narrow}
       not:
         - *compiled
-        - {params: [{zero_centered_gamma: true}, {norm: rmsnorm}]}
+        - {params: [{zero_centered_gamma: true}, {norm: [none, rmsnorm]}]}
         - {dtype: [{gamma: f32}, {dy: f32}]}
         - {fill: integers, shape: {rows: "<256"}}
     expect: mismatch

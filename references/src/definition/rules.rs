@@ -3,7 +3,7 @@
 use super::compiled::{Case, further};
 use super::expression::Expression;
 use super::source::Definition;
-use crate::{Concession, Op, PrecisionRule, Problem, Tensors, ops};
+use crate::{Concession, Op, PrecisionRule, Problem, Role, Tensors, ops};
 
 /// Whether a concession can change what an op allows.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
@@ -72,13 +72,12 @@ pub fn has_effect(rule: &PrecisionRule, problem: &Problem) -> bool {
     let Some(definition) = super::of(problem.op) else {
         return rule.gives_up.iter().any(|&concession| acceptance(problem.op, concession) != Acceptance::Never);
     };
-    let case = Case {
-        definition,
-        problem,
-        specs: problem.tensors().unwrap_or_default(),
-        tensors: Tensors::new(),
-        mistake: None,
-    };
+    let mut specs = problem.tensors().unwrap_or_default();
+    // An output that the kernel draws, such as dropout's mask, is an input to the steps.
+    for spec in specs.iter_mut().filter(|spec| definition.is_exact(spec.name) && definition.step(spec.name).is_none()) {
+        spec.role = Role::In;
+    }
+    let case = Case { definition, problem, specs, tensors: Tensors::new(), mistake: None };
     let rounds_a_step = || {
         let quantized = case.quantized_output();
         let outputs: Vec<_> = case.judged_outputs().chain(&quantized).collect();

@@ -72,7 +72,7 @@ def activation_bwd(call: Call, x: Tensor, dy: Tensor, act: str) -> Outputs:
 def dropout_fwd(call: Call, x: Tensor, rng_state: Tensor, dropout: float) -> Outputs:
     seed_generator(call, rng_state)
     y, keep = aten.native_dropout(x, dropout, True)
-    return {"y": y, "keep": keep.view(torch.uint8)}
+    return {"y": y, "keep": keep.to(torch.uint8)}
 
 
 def dropout_bwd(dy: Tensor, keep: Tensor, dropout: float) -> Tensor:
