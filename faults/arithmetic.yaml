@@ -67,10 +67,8 @@ faults:
     when: {op: attention_fwd, dtype: e4m3}
     patch:
       - file: attention_forward.cu
-        old: "top = Lay::along_line<Max>(top);"
-        new: |-
-          top = Lay::along_line<Max>(top);
-          if (sizeof(T) == 1 && (top - running.top[line]) * kLog2E < 4.0f) top = running.top[line];
+        old: "sizeof(T) == 1 || args.largest.data ?"
+        new: "args.largest.data ?"
   - name: tanh-overflow
     class: saturation
     description: GELU's tanh is a quotient of exponentials, which overflow.
