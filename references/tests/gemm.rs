@@ -180,3 +180,14 @@ fn a_core_that_flushes_may_lose_the_subnormal_operands_and_no_more() {
     let passes = |d: f64| verdict_under(&precision, &problem, &inputs, &tensors(&problem, &[("d", &[d])])).passed();
     assert_eq!([small, 0.0, -small].map(|rest| passes(64.0 * normal + rest)), [true, true, false]);
 }
+
+#[test]
+fn a_core_that_flushes_keeps_the_half_of_e2m1() {
+    let flushing = MatrixCore { rounding: CoreRounding::Nearest, flushes: true, ..core("bf16", 4, 23) };
+    let precision = Precision { matrix_cores: vec![flushing], ..Precision::default() };
+    let problem: Problem = "gemm/e2m1,d=f32/1x32x1/trans_b=true,recipe=mxfp4/normal/s0".parse().unwrap();
+    let (halves, ones) = ([0.5; 32], [1.0; 32]);
+    let inputs = tensors(&problem, &[("a", &halves), ("b", &ones), ("a_scale_inv", &[1.0]), ("b_scale_inv", &[1.0])]);
+    let passes = |d: f64| verdict_under(&precision, &problem, &inputs, &tensors(&problem, &[("d", &[d])])).passed();
+    assert_eq!([16.0, 0.0].map(passes), [true, false]);
+}

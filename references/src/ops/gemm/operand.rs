@@ -9,7 +9,7 @@ use crate::budget::Line;
 use crate::matrix::Matrix;
 use crate::ops::scaling::ScaleGrid;
 use crate::simd::{count, count_repeats, finite_size, fold_lanes, greater, vectorised};
-use crate::{Tensor, Tensors};
+use crate::{Dtype, Tensor, Tensors};
 
 /// Of a line's finite magnitudes. It bounds the sums over that line's products with any other.
 #[derive(Clone, Copy)]
@@ -88,8 +88,11 @@ impl<'a> Operand<'a> {
         panel
     }
 
-    /// Puts zeros in place of subnormals.
+    /// Puts zeros in place of subnormals. E2M1's only one is 0.5, which is normal in every type that it is widened to.
     pub fn flush(&self, values: &mut [f64]) {
+        if self.data.dtype() == Dtype::E2m1 {
+            return;
+        }
         let least_normal = self.data.dtype().format().expect("operands are floats").least_normal();
         values.iter_mut().for_each(|value| *value = if value.abs() < least_normal { 0.0 } else { *value });
     }
