@@ -86,6 +86,17 @@ impl Hardware {
         changed
     }
 
+    /// The definitions that `kernels/prelude/prelude.h` asks for, but for the target's.
+    pub fn macros(&self) -> String {
+        let features = self.features.iter().map(|feature| format!("#define TE_HAS_{}\n", feature.to_uppercase()));
+        format!(
+            "#define TE_WARP {}\n#define TE_SHARED_BYTES {}\n{}",
+            self.warp,
+            self.shared_bytes,
+            features.collect::<String>()
+        )
+    }
+
     pub fn has(&self, feature: Feature) -> bool {
         self.features.iter().any(|name| name == feature.name())
     }

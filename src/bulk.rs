@@ -6,6 +6,9 @@ use rayon::prelude::*;
 pub const CHUNK_BYTES: usize = 2 << 20;
 
 pub fn equal(a: &[u8], b: &[u8]) -> bool {
+    if std::ptr::eq(a, b) {
+        return true;
+    }
     if a.len() <= CHUNK_BYTES || a.len() != b.len() {
         return a == b;
     }

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import sysconfig
 import threading
 from typing import Any
@@ -30,6 +31,12 @@ def command() -> str:
             f"the te-check command is not installed; put it on the PATH, or name it in {COMMAND_VARIABLE}"
         )
     return found
+
+
+def current_gpu() -> int | None:
+    """The GPU that may help to judge a large call: the one that this process works on, if it has begun to use any."""
+    torch = sys.modules.get("torch")
+    return int(torch.cuda.current_device()) if torch and torch.cuda.is_initialized() else None
 
 
 class Server:

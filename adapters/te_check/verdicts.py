@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from .case_file import arch_of, write_tensors
 from .errors import CannotJudge
 from .results import named_results
-from .server import SERVER
+from .server import SERVER, current_gpu
 
 if TYPE_CHECKING:
     from .tracing import Trace
@@ -93,7 +93,7 @@ def _judge(got: Any, formula: Any, args: Any, kwargs: Any, arch: str | None, obs
 def _ask(traced: Trace, got: Any, where: dict[str, str], file: BinaryIO) -> Verdict:
     write_tensors(file, {**traced.inputs, **outputs_for(traced, got)}, {"formula": traced.json(), **where})
     file.flush()
-    reply = SERVER.ask({"request": "judge", "path": f"/proc/{os.getpid()}/fd/{file.fileno()}"})
+    reply = SERVER.ask({"request": "judge", "path": f"/proc/{os.getpid()}/fd/{file.fileno()}", "gpu": current_gpu()})
     device = where["device"]
     ran = {"execution": "cpu", "device": "the CPU"} if device == "cpu" else {"execution": "hardware", "device": device}
     return Verdict(reply["grade"], reply["text"], {**reply["record"], **ran})

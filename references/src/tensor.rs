@@ -1,14 +1,14 @@
 //! Logical, row-major tensors: no padding and no swizzle.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use rayon::prelude::*;
 
 use crate::budget::{TILE, Tile};
 use crate::simd::{prefetch, vectorised_into};
-use crate::{Dtype, FloatFormat};
+use crate::{Draw, Dtype, FloatFormat};
 
 /// How far ahead of a run its tensor is fetched, in bytes. A CPU's own prefetcher stops at the end of each page.
 const LOOKAHEAD: usize = 4096;
@@ -17,11 +17,34 @@ const LOOKAHEAD: usize = 4096;
 pub type Tensors = BTreeMap<String, Tensor>;
 
 /// Little-endian packed elements. E2M1 keeps element 2i in the low nibble. Cloning shares the bytes.
-#[derive(Clone, Debug, PartialEq)]
+///
+/// A *deferred* tensor has only the recipe of its values. A device can draw it from that, and the CPU works out the few
+/// elements that it reads. Code that reads all of it first calls [`Self::made`].
+#[derive(Clone, Debug)]
 pub struct Tensor {
     dtype: Dtype,
     shape: Vec<usize>,
+    /// Empty while it is deferred.
     bytes: Bytes,
+    recipe: Option<Arc<Recipe>>,
+}
+
+#[derive(Debug)]
+struct Recipe {
+    draw: Draw,
+    /// Once any clone has needed all of them.
+    bytes: OnceLock<Bytes>,
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, &self.shape) == (other.dtype, &other.shape) && self.bytes() == other.bytes()
+    }
+}
+
+/// The same tensors, with none deferred.
+pub fn all_made(tensors: &Tensors) -> Tensors {
+    tensors.iter().map(|(name, tensor)| (name.clone(), tensor.made())).collect()
 }
 
 impl Tensor {
@@ -30,7 +53,57 @@ impl Tensor {
     pub fn from_bytes(dtype: Dtype, shape: &[usize], bytes: impl Into<Bytes>) -> Self {
         let bytes = bytes.into();
         assert_eq!(bytes.len(), dtype.bytes(shape.iter().product()), "bytes of a {dtype} tensor of shape {shape:?}");
-        Self { dtype, shape: shape.to_vec(), bytes }
+        Self { dtype, shape: shape.to_vec(), bytes, recipe: None }
+    }
+
+    pub fn deferred(draw: Draw, shape: &[usize]) -> Self {
+        let recipe = Some(Arc::new(Recipe { draw, bytes: OnceLock::new() }));
+        Self { dtype: draw.dtype, shape: shape.to_vec(), bytes: Bytes::new(), recipe }
+    }
+
+    /// What its values were drawn from, if they are those of a fill.
+    pub fn draw(&self) -> Option<Draw> {
+        self.recipe.as_ref().map(|recipe| recipe.draw)
+    }
+
+    /// The same tensor with all its bytes in memory.
+    pub fn made(&self) -> Self {
+        Self { bytes: self.all_bytes().clone(), ..self.clone() }
+    }
+
+    #[inline(always)]
+    fn pending(&self) -> Option<&Recipe> {
+        if self.bytes.is_empty() { self.recipe.as_deref() } else { None }
+    }
+
+    #[inline(always)]
+    fn all_bytes(&self) -> &Bytes {
+        let Some(Recipe { draw, bytes }) = self.pending() else { return &self.bytes };
+        // They are made with no lock held: a thread that waits for its parallel loop may take a task that reads them too.
+        bytes.get().unwrap_or_else(|| {
+            let made = Self::from_code_runs(self.dtype, &self.shape, &|start, codes| draw.codes(start, codes));
+            bytes.get_or_init(|| made.bytes)
+        })
+    }
+
+    /// The codes of up to [`TILE`] elements from `start` on. Only the low bits of each count.
+    pub(crate) fn codes(&self, start: usize, codes: &mut [u64]) {
+        match self.pending() {
+            Some(recipe) => recipe.draw.codes(start, codes),
+            None => codes.iter_mut().zip(start..).for_each(|(code, index)| *code = self.code(index)),
+        }
+    }
+
+    #[cold]
+    fn drawn_code(&self, index: usize) -> u64 {
+        let mut code = [0];
+        self.codes(index, &mut code);
+        code[0] & u64::MAX >> (64 - self.dtype.bits())
+    }
+
+    #[cold]
+    fn decode_drawn(&self, start: usize, values: &mut [f64]) {
+        Self::from_code_runs(self.dtype, &[values.len()], &|at, codes| self.codes(start + at, codes)).decode(0, values);
     }
 
     /// Rounds `value(index)` to `dtype` for each flat index.
@@ -50,17 +123,7 @@ impl Tensor {
             let mut values = [0.0; TILE];
             let values = &mut values[..codes.len()];
             fill(start, values);
-            // The CPU's own conversion is the quickest way to the bits of an f32.
-            let of_f32 = |value: f64| if value.is_nan() { u32::MAX >> 1 } else { (value as f32).to_bits() };
-            match (dtype, dtype.format()) {
-                (Dtype::F32, _) => encode(codes, values, |value| of_f32(value).into()),
-                (Dtype::Bf16, _) => {
-                    encode(codes, values, |value| (of_f32(FloatFormat::BF16.round(value)) >> 16).into())
-                }
-                (_, Some(format)) => encode(codes, values, move |value| format.encode(value).into()),
-                (Dtype::F64, _) => encode(codes, values, f64::to_bits),
-                (_, None) => encode(codes, values, |value| value as i64 as u64),
-            }
+            encode_run(dtype, values, codes);
         })
     }
 
@@ -106,7 +169,7 @@ impl Tensor {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        self.all_bytes()
     }
 
     pub fn len(&self) -> usize {
@@ -133,12 +196,14 @@ impl Tensor {
 
     /// The same elements under a shape with as many of them.
     pub fn reshaped(&self, shape: &[usize]) -> Self {
-        Self::from_bytes(self.dtype, shape, self.bytes.clone())
+        assert_eq!(self.dtype.bytes(shape.iter().product()), self.dtype.bytes(self.len()), "a reshape to {shape:?}");
+        Self { shape: shape.to_vec(), ..self.clone() }
     }
 
     #[inline]
     pub fn code(&self, index: usize) -> u64 {
         match self.dtype.bits() {
+            _ if self.pending().is_some() => self.drawn_code(index),
             4 => u64::from(self.bytes[index / 2] >> (index % 2 * 4) & 15),
             8 => self.bytes[index].into(),
             16 => u16::from_le_bytes(self.bytes.as_chunks().0[index]).into(),
@@ -171,6 +236,7 @@ impl Tensor {
     /// Fills `values` with the elements from `start` on.
     pub fn decode(&self, start: usize, values: &mut [f64]) {
         match (self.dtype, self.dtype.format()) {
+            _ if self.pending().is_some() => self.decode_drawn(start, values),
             (Dtype::F32, _) => self.unpack(start, values, |raw| f32::from_le_bytes(raw).into()),
             (Dtype::Bf16, _) => {
                 self.unpack(start, values, |raw| f32::from_bits(u32::from(u16::from_le_bytes(raw)) << 16).into());
@@ -199,7 +265,7 @@ impl Tensor {
     /// A run of elements of `N` bytes each, for a caller that will go on to those after it.
     #[inline(always)]
     pub(crate) fn raw<const N: usize>(&self, start: usize, len: usize) -> &[[u8; N]] {
-        let elements = &self.bytes.as_chunks().0[start..start + len];
+        let elements = &self.bytes().as_chunks().0[start..start + len];
         prefetch(elements.as_ptr().wrapping_byte_add(LOOKAHEAD), size_of_val(elements).min(LOOKAHEAD));
         elements
     }
@@ -223,17 +289,30 @@ impl Tensor {
         let (rows, cols) = self.rows_and_cols();
         let bytes = match self.dtype.bits() {
             4 => return Self::from_codes(self.dtype, &[cols, rows], |i| self.code(i % rows * cols + i / rows)),
-            8 => transpose::<1>(&self.bytes, rows, cols),
-            16 => transpose::<2>(&self.bytes, rows, cols),
-            32 => transpose::<4>(&self.bytes, rows, cols),
-            _ => transpose::<8>(&self.bytes, rows, cols),
+            8 => transpose::<1>(self.bytes(), rows, cols),
+            16 => transpose::<2>(self.bytes(), rows, cols),
+            32 => transpose::<4>(self.bytes(), rows, cols),
+            _ => transpose::<8>(self.bytes(), rows, cols),
         };
         Self::from_bytes(self.dtype, &[cols, rows], bytes)
     }
 
     /// A fingerprint of the bytes, equal on every host.
     pub fn hash(&self) -> u64 {
-        xxhash_rust::xxh3::xxh3_64(&self.bytes)
+        xxhash_rust::xxh3::xxh3_64(self.bytes())
+    }
+}
+
+/// Rounds each value to `dtype`, and writes its code.
+pub(crate) fn encode_run(dtype: Dtype, values: &[f64], codes: &mut [u64]) {
+    // The CPU's own conversion is the quickest way to the bits of an f32.
+    let of_f32 = |value: f64| if value.is_nan() { u32::MAX >> 1 } else { (value as f32).to_bits() };
+    match (dtype, dtype.format()) {
+        (Dtype::F32, _) => encode(codes, values, |value| of_f32(value).into()),
+        (Dtype::Bf16, _) => encode(codes, values, |value| (of_f32(FloatFormat::BF16.round(value)) >> 16).into()),
+        (_, Some(format)) => encode(codes, values, move |value| format.encode(value).into()),
+        (Dtype::F64, _) => encode(codes, values, f64::to_bits),
+        (_, None) => encode(codes, values, |value| value as i64 as u64),
     }
 }
 

@@ -36,7 +36,9 @@ pub use baseline::{Baseline, Changes};
 pub use call::{Call, RANKS};
 pub use errors::Errors;
 pub use merge::{Overlap, merge};
-pub use record::{COMMAND, Case, Execution, Failure, FailureKind, Grade, Number, OutputFigures, Record, Status, Worst};
+pub use record::{
+    COMMAND, Case, Execution, Failure, FailureKind, Grade, JUDGED_ON_CPU, Number, OutputFigures, Record, Status, Worst,
+};
 pub use results::{Counts, Gap, GapKind, INTERRUPTED, Outcome, Part, Results, Run, ShardMark, Target, VERSION};
 pub use selected::Selected;
 pub use subtests::{Subtest, SubtestStatus};

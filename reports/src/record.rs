@@ -10,6 +10,8 @@ use crate::{Call, Errors, Subtest, Symptom, SymptomClass};
 
 /// The `op` of a command test.
 pub const COMMAND: &str = "command";
+/// The [`Record::judged_on`] of a case that no device judged.
+pub const JUDGED_ON_CPU: &str = "cpu";
 
 /// A case before it has run, as `list --json` prints it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -308,6 +310,12 @@ pub struct Record {
     pub left_out: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
+    /// Where its outputs were compared with their bounds: `cpu`, `gpu`, or `emu` for an emulated GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judged_on: Option<String>,
+    /// Why the CPU judged it, or some stage of it, although it was large enough for the GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why_on_cpu: Option<String>,
     /// The kernels that a failed case launched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kernels: Vec<String>,
@@ -367,6 +375,8 @@ impl Record {
             outputs: Vec::new(),
             left_out: Vec::new(),
             device: None,
+            judged_on: None,
+            why_on_cpu: None,
             kernels: Vec::new(),
             path: None,
             attempts: 0,

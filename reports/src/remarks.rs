@@ -1,7 +1,7 @@
 //! Everything short of a failure that a reader must see: what was excused, skipped or unsupported, and warnings.
 
 use crate::causes::{self, group, is_nan};
-use crate::{Failure, Gap, Record, Results, Status, SymptomClass, text};
+use crate::{Failure, Gap, JUDGED_ON_CPU, Record, Results, Status, SymptomClass, text};
 
 /// Further symptoms under one rule are only counted, unless they are NaN.
 const MOST_SYMPTOMS: usize = 4;
@@ -57,8 +57,24 @@ fn all(results: &Results) -> Vec<Remark> {
         .into_iter()
         .chain(notes)
         .chain(excuses(results))
-        .chain(lacking_ops(results).chain(others(results)).map(plain))
+        .chain(lacking_ops(results).chain(others(results)).chain(judges(results)).map(plain))
         .collect()
+}
+
+/// How many cases a device judged, and why large ones that passed were left to the CPU. Every failure is left to it.
+fn judges(results: &Results) -> impl Iterator<Item = String> {
+    let devices = results.cases.iter().filter_map(|record| Some((record.judged_on.as_deref()?, record)));
+    let by_device =
+        group(devices.filter(|(device, _)| *device != JUDGED_ON_CPU)).into_iter().map(|(device, records)| {
+            let device = if device == "emu" { "an emulated GPU" } else { "the GPU" };
+            format!("judged on {device}, with a sample on the CPU: {}", text::plural(records.len(), "case"))
+        });
+    let passed = results.cases.iter().filter(|record| record.status == Status::Pass);
+    let left = group(passed.filter_map(|record| Some((text::without_figures(record.why_on_cpu.as_ref()?), record))));
+    by_device.chain(left.into_iter().map(|(_, records)| {
+        let why = text::shortened(records[0].why_on_cpu.as_deref().unwrap_or_default(), MOST_REASON_BYTES);
+        format!("judged on the CPU: {why} ({})", cases(records.len(), records[0]))
+    }))
 }
 
 /// The first `most` remarks and every later one that tells of a NaN, and a last line that counts the rest.

@@ -133,6 +133,17 @@ pub trait Device {
 
     fn free_all(&mut self);
 
+    /// Frees the region with this id, and all that were allocated after it. Without this, they wait for [`Self::free_all`].
+    fn free_from(&mut self, _id: usize) {}
+
+    /// The memory that nobody has allocated. `None` if the device is not a real GPU.
+    fn free_bytes(&self) -> Option<usize> {
+        None
+    }
+
+    /// Whether freed memory stays with this process. Allocating gigabytes anew takes longer than using them.
+    fn hoard(&mut self, _hoards: bool) {}
+
     /// Compiles the unit, or takes it from the cache, and loads it.
     fn load(&mut self, unit: &Unit) -> Result<Kernel, Stop>;
 

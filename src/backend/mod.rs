@@ -10,6 +10,7 @@ mod environment;
 mod gpu;
 pub mod hip;
 mod hosted;
+pub mod judge;
 mod parameters;
 mod staging;
 pub mod te;
@@ -20,6 +21,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use te_check_references::device::Halt;
 use te_check_references::ops::layers;
 use te_check_references::{Op, Problem, Tensors, named_enum};
 use te_check_reports::code::Code;
@@ -28,6 +30,7 @@ use te_check_reports::{Failure, FailureKind};
 pub use self::emu::{DEADLINE_SIGNAL, report_faults};
 pub use self::gpu::{Gpu, NoGpu, find_gpus};
 pub use self::hosted::{Ceilings, Instruction, MatrixSteps, Sources, Step, cache_folder};
+pub use self::staging::DeviceStaging;
 use self::timing::Times;
 use self::trials::Trial;
 use crate::arch::{Arch, Hardware, Vendor};
@@ -140,6 +143,8 @@ pub enum Activity {
     /// A library has finished, by this one of its implementations.
     Took(String),
     Timed(Times),
+    /// The device got an input or a check of the guards wrong, and the host has taken that work over.
+    Doubted(Halt),
 }
 
 pub struct Job<'a> {
@@ -149,6 +154,8 @@ pub struct Job<'a> {
     /// How often to time the work. If it is timed, its outputs mean nothing.
     pub samples: u32,
     pub announce: &'a dyn Fn(Activity),
+    /// Set if the device may fill and check large buffers itself.
+    pub device_staging: Option<&'a DeviceStaging<'a>>,
 }
 
 /// What came back from computing a job, and what the guards saw.

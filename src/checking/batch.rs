@@ -11,6 +11,7 @@ use te_check_references::case_file::SavedCase;
 use te_check_reports::{Case, Execution, Record, Status};
 
 use super::{Assumed, Judged, Origin, Source, judge};
+use crate::runner::Judges;
 use crate::runner::judgement::enter_hashes;
 use crate::runner::memory::MemoryBudget;
 use crate::suite::{Scope, Suites};
@@ -24,6 +25,7 @@ pub struct Batch<'a> {
     pub sources: &'a [Source],
     pub suites: &'a Suites,
     pub assumed: &'a Assumed,
+    pub judges: &'a Judges,
     /// Whether records get the hashes of their outputs, which only stored results need.
     pub with_hashes: bool,
 }
@@ -83,7 +85,7 @@ impl Batch<'_> {
         let origin = Origin::of(&saved, self.assumed, self.suites)?;
         (case.op, case.arch) = (origin.problem.op.name().to_owned(), origin.arch_name.clone());
         (case.backend, case.execution) = (origin.backends[0].clone(), origin.execution);
-        let mut judged = judge(&saved, &origin, self.suites)?;
+        let mut judged = judge(&saved, &origin, self.suites, Some(&self.judges.for_file(Some(0), self.suites)))?;
         if self.with_hashes {
             enter_hashes(&mut judged.record, saved.tensors());
         }

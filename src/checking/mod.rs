@@ -11,6 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 use te_check_references::case_file::{AnyCase, SavedCase};
+use te_check_references::device::Lender;
 use te_check_references::{Fp8Flavour, Precision, PrecisionRule, Problem, Slack, Verdict};
 use te_check_reports::{Outcome, Record, Status, terminal};
 
@@ -61,13 +62,13 @@ pub struct Trial {
     inconclusive: Vec<String>,
 }
 
-pub fn judge_file(path: &Path, suites: &Suites) -> Result<(SavedCase, Judged)> {
+pub fn judge_file(path: &Path, suites: &Suites, device: &dyn Lender) -> Result<(SavedCase, Judged)> {
     let saved = SavedCase::parse(source::read(path)?)?;
-    let judged = judge(&saved, &Origin::of(&saved, &Assumed::default(), suites)?, suites)?;
+    let judged = judge(&saved, &Origin::of(&saved, &Assumed::default(), suites)?, suites, Some(device))?;
     Ok((saved, judged))
 }
 
-pub fn judge(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Result<Judged> {
+pub fn judge(saved: &SavedCase, origin: &Origin, suites: &Suites, device: Option<&dyn Lender>) -> Result<Judged> {
     let mut record = Record::new(describe_problem(&origin.problem, Fp8Flavour::Ocp), Status::Skipped);
     record.case.arch = origin.arch_name.clone();
     if let AnyCase::Formula(case) = &saved.case {
@@ -81,7 +82,7 @@ pub fn judge(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Result<Judg
     let unused = saved.unused().iter().map(|name| format!("`{}`", name.escape_debug())).join(", ");
     let op = origin.problem.op.name();
     let Trial { problem, allowance, verdict, inconclusive, .. } =
-        best_trial(saved, origin, suites).map_err(|error| match unused.is_empty() {
+        best_trial(saved, origin, suites, device).map_err(|error| match unused.is_empty() {
             true => error,
             false => anyhow!("{error:#}; the file also holds {unused}, which {op} does not use"),
         })?;
@@ -100,7 +101,7 @@ pub fn judge(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Result<Judg
 }
 
 /// The trial for the file's arch. If it names none, that of the arch which its outputs fit best.
-pub fn best_trial(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Result<Trial> {
+pub fn best_trial(saved: &SavedCase, origin: &Origin, suites: &Suites, device: Option<&dyn Lender>) -> Result<Trial> {
     let (needed, available) = (saved.working_bytes(), MemoryBudget::of_this_machine().total);
     ensure!(
         needed <= available,
@@ -114,7 +115,7 @@ pub fn best_trial(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Result
     archs.dedup_by(|(a, one), (b, other)| a == b && (!a.has_matrix_products() || one.precision == other.precision));
     let mut trials = Vec::new();
     for (problem, arch) in archs {
-        let trial = try_arch(saved, &origin.rules(&problem, suites), &arch, origin.precision.as_ref())?;
+        let trial = try_arch(saved, &origin.rules(&problem, suites), &arch, origin.precision.as_ref(), device)?;
         if trial.verdict.passed() && trial.inconclusive.is_empty() {
             return Ok(trial);
         }
@@ -143,11 +144,17 @@ fn possible_archs(saved: &SavedCase, origin: &Origin, suites: &Suites) -> Vec<Ar
     }
 }
 
-fn try_arch(saved: &SavedCase, rules: &CaseRules, arch: &Arch, own: Option<&PrecisionRule>) -> Result<Trial> {
+fn try_arch(
+    saved: &SavedCase,
+    rules: &CaseRules,
+    arch: &Arch,
+    own: Option<&PrecisionRule>,
+    device: Option<&dyn Lender>,
+) -> Result<Trial> {
     let problem = rules.problem.context("a case file has a problem")?.clone();
     let mut allowance = rules.allowance(arch, saved.tensors());
     own.inspect(|rule| allowance.allow(rule));
-    let verdict = saved.judge(&problem, &allowance.candidate(saved.tensors()))?;
+    let verdict = saved.judge(device, &problem, &allowance.candidate(saved.tensors()))?;
     let mut inconclusive = Vec::new();
     if verdict.passed() {
         // As in a run, a tolerance that leaves nothing to judge is its author's choice.

@@ -8,7 +8,7 @@ use crate::suite::Suites;
 
 /// The outputs that fail.
 fn failed(saved: &SavedCase, assumed: &Assumed, suites: &Suites) -> Result<Vec<&'static str>> {
-    let verdict = best_trial(saved, &Origin::of(saved, assumed, suites)?, suites)?.verdict;
+    let verdict = best_trial(saved, &Origin::of(saved, assumed, suites)?, suites, None)?.verdict;
     Ok(verdict.outputs.iter().filter(|output| output.fault.is_some()).map(|output| output.name).collect())
 }
 

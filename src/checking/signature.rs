@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use itertools::Itertools;
 use te_check_references::case_file::FormulaCase;
+use te_check_references::device::Lender;
 use te_check_references::names::interned;
 use te_check_references::verdict::Comparison;
 use te_check_references::{Dtype, DtypeChoice, Invalid, Op, Param, Problem, Slot, TensorSpec, Tensors};
@@ -91,7 +92,7 @@ impl Op for Signature {
         Err(self.refusal())
     }
 
-    fn inputs(&self, _: &Problem, _: &[TensorSpec]) -> Result<Tensors, Invalid> {
+    fn inputs(&self, _: &Problem, _: &[TensorSpec], _: Option<&dyn Lender>) -> Result<Tensors, Invalid> {
         Err(self.refusal())
     }
 

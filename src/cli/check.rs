@@ -12,8 +12,10 @@ use te_check_reports::terminal::{self, Progress};
 use te_check_reports::text::one_line;
 use te_check_reports::{Execution, Gap, GapKind, Outcome, Record, Results, Run, Status, Target};
 
+use super::execution::JudgeArg;
 use super::publish::PublishArgs;
 use crate::checking::{self, Assumed, Batch, Judged, Source};
+use crate::runner::Judges;
 
 /// Up to this many files, each is shown in full.
 const FEW_FILES: usize = 20;
@@ -44,6 +46,9 @@ pub struct Args {
     #[arg(long)]
     no_fast_paths: bool,
 
+    #[command(flatten)]
+    judge: JudgeArg,
+
     /// Show every file in full [default: beyond 20 files, the worst of each cause, and a line for each other failure]
     #[arg(long)]
     all: bool,
@@ -70,12 +75,18 @@ pub fn main(args: Args) -> Result<Outcome> {
         ensure!(!sources.is_empty(), faults.join("; "));
         let mut suites = checking::suites_for(&sources, &args.suite, args.adapter.as_deref(), &args.assumed)?;
         suites.rules.no_fast_paths = args.no_fast_paths;
-        Ok((suites, args.publish.baseline(folder.as_ref().filter(|_| has_baseline))?))
+        Ok((
+            suites,
+            args.publish.baseline(folder.as_ref().filter(|_| has_baseline))?,
+            Judges::new(args.judge.choice()?, false),
+        ))
     };
-    let (suites, baseline) = prepare().inspect_err(|_| folder.iter().for_each(|it| args.publish.withdraw_last(it)))?;
+    let (suites, baseline, ref judges) =
+        prepare().inspect_err(|_| folder.iter().for_each(|it| args.publish.withdraw_last(it)))?;
 
     let mut progress = Progress::new(sources.len());
-    let batch = Batch { sources: &sources, suites: &suites, assumed: &args.assumed, with_hashes: folder.is_some() };
+    let batch =
+        Batch { sources: &sources, suites: &suites, assumed: &args.assumed, judges, with_hashes: folder.is_some() };
     let mut judged = batch.judge_all(|record| progress.count(record.status));
     drop(progress);
     baseline.iter().for_each(|baseline| judged.iter_mut().for_each(|it| baseline.excuse(&mut it.record)));
@@ -85,7 +96,7 @@ pub fn main(args: Args) -> Result<Outcome> {
     let mut run = Run {
         tool: env!("CARGO_PKG_VERSION").to_owned(),
         started: format!("{started:.3}"),
-        notes: suites.notes.clone(),
+        notes: [suites.notes.clone(), judges.notes()].concat(),
         targets: judged.iter().map(|it| target(&it.record)).unique_by(Target::to_string).collect(),
         missing: faults.into_iter().map(|message| Gap { kind: GapKind::Unjudged, message }).collect(),
         ..Run::default()
@@ -126,7 +137,8 @@ impl Args {
         let options = (self.suite.iter().map(|suite| ("--suite", path(suite))))
             .chain(self.adapter.iter().map(|adapter| ("--adapter", path(adapter))))
             .chain(self.assumed.arch.clone().map(|arch| ("--arch", arch)))
-            .chain(self.assumed.backend.clone().map(|backend| ("--backend", backend)));
+            .chain(self.assumed.backend.clone().map(|backend| ("--backend", backend)))
+            .chain(self.judge.option());
         let words = [path(&source.path)]
             .into_iter()
             .chain(options.flat_map(|(flag, value)| [flag.to_owned(), value]))

@@ -4,13 +4,15 @@ use std::num::{NonZeroU8, NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
+use clap::ValueEnum;
 use itertools::Itertools;
 
 use super::selection::{DEFAULT_EMU_LIMIT, SelectionArgs};
+use super::variables;
 use crate::backend::Sources;
 use crate::plan::{Case, Plan, Presence, Selection};
-use crate::runner::{Evidence, MemoryBudget, Options, Pool, Runner, interrupt};
+use crate::runner::{Evidence, JudgeOn, MemoryBudget, Options, Pool, Runner, interrupt};
 use crate::suite::{self, RunnerType, Suites};
 
 #[derive(Clone, clap::Args)]
@@ -44,7 +46,34 @@ pub struct ExecutionArgs {
     pub no_fast_paths: bool,
 
     #[command(flatten)]
+    judge: JudgeArg,
+
+    #[command(flatten)]
     pub selection: SelectionArgs,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct JudgeArg {
+    /// Where outputs are compared with their bounds. A GPU is far faster on large cases. The CPU checks a sample of its
+    /// work and judges every failure itself, so the verdicts are the same [default: TE_CHECK_JUDGE, or else auto]
+    #[arg(long, value_name = "WHERE")]
+    judge: Option<JudgeOn>,
+}
+
+impl JudgeArg {
+    pub fn choice(self) -> Result<JudgeOn> {
+        let of_variable = |text: String| {
+            JudgeOn::from_str(text.trim(), true)
+                .map_err(|_| anyhow!("TE_CHECK_JUDGE must be auto, cpu or device, not `{text}`"))
+        };
+        self.judge.map_or_else(|| variables::get("TE_CHECK_JUDGE").map_or(Ok(JudgeOn::Auto), of_variable), Ok)
+    }
+
+    /// For the command that repeats a case.
+    pub fn option(self) -> Option<(&'static str, String)> {
+        let name = self.choice().ok().filter(|&choice| choice != JudgeOn::Auto)?.to_possible_value()?;
+        Some(("--judge", name.get_name().to_owned()))
+    }
 }
 
 /// What a command needs to compute cases, short of the workers.
@@ -119,7 +148,7 @@ impl ExecutionArgs {
                 cases_are_named: !selection.ids.is_empty() || !suites.tests_are_built_in,
             },
             rules: &suites.rules,
-            pool: Pool::open(plan, self.kernels.clone(), probe, gpu_workers)?,
+            pool: Pool::open(plan, self.kernels.clone(), probe, gpu_workers, self.judge.choice()?)?,
             memory: MemoryBudget::of_this_machine(),
             evidence: Evidence::new(out.to_owned(), &self.repeat_options(selection), self.timeout),
         })
@@ -146,6 +175,7 @@ impl ExecutionArgs {
         options.extend(
             (selection.emu_limit != DEFAULT_EMU_LIMIT).then(|| ("--emu-limit", selection.emu_limit.to_string())),
         );
+        options.extend(self.judge.option());
         let flags = self.no_fast_paths.then(|| "--no-fast-paths".to_owned());
         options.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]).chain(flags).collect()
     }

@@ -82,7 +82,7 @@ enum Command {
     Worker,
     /// The process that judges for the Python package.
     #[command(hide = true)]
-    Serve,
+    Serve(execution::JudgeArg),
     /// The process in which hipRTC compiles one kernel.
     #[command(hide = true)]
     Hiprtc(crate::backend::hip::Compilation),
@@ -130,7 +130,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::main(args),
         Command::Schema(args) => Ok(schema::main(&args)),
         Command::Completions(args) => Ok(completions::main(&args)),
-        Command::Serve => serve::main(),
+        Command::Serve(judge) => serve::main(judge),
         Command::Worker => crate::runner::serve().map(|()| Outcome::NothingFailed),
     };
     ExitCode::from(outcome.unwrap_or_else(give_up) as u8)

@@ -35,7 +35,7 @@ pub fn explain(path: &str, selection: &SelectionArgs, no_fast_paths: bool) -> Re
     let (saved, assumed, suites) = open(path, selection, no_fast_paths)?;
     let origin = Origin::of(&saved, &assumed, &suites)?;
     let (mut judged, trial) =
-        (checking::judge(&saved, &origin, &suites)?, checking::best_trial(&saved, &origin, &suites)?);
+        (checking::judge(&saved, &origin, &suites, None)?, checking::best_trial(&saved, &origin, &suites, None)?);
     let candidate = trial.allowance.candidate(saved.tensors());
     let (inspections, rules) = (saved.inspect(&trial.problem, &candidate)?, origin.rules(&trial.problem, &suites));
     judged.record.case.id = format!("{path}: {}", judged.problem);
@@ -55,7 +55,7 @@ pub fn shrink(path: &str, selection: &SelectionArgs, no_fast_paths: bool, out: &
     let stem = Path::new(path).file_stem().unwrap_or_default().to_string_lossy();
     let target = out.join(free_name(out, &format!("{}/shrunk-{stem}.safetensors", files::CASES), |_| false));
     files::write_atomically(&target, &shrunk.to_bytes())?;
-    let judged = checking::judge(&shrunk, &Origin::of(&shrunk, &assumed, &suites)?, &suites)?;
+    let judged = checking::judge(&shrunk, &Origin::of(&shrunk, &assumed, &suites)?, &suites, None)?;
     let (label, ending) = (target.display().to_string(), "No smaller part of the recorded outputs fails by itself");
     terminal::print(&format!("\n{}\n\n{ending}:\n{label}", judged.text(&label).unwrap_or_default()));
     Ok(Outcome::NothingFailed)

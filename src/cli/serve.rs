@@ -9,24 +9,27 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use te_check_references::device::Lender;
 use te_check_reports::folder::Folder;
 use te_check_reports::{
     Case, Failure, FailureKind, Gap, GapKind, Grade, Outcome, RANKS, Record, Results, Run, ShardMark, Status, Target,
     files, suggestions, terminal,
 };
 
+use super::execution::JudgeArg;
+use crate::runner::Judges;
 use crate::suite::Suites;
 use crate::{checking, watching};
 
 #[derive(Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
 enum Request {
-    /// Judges a case file.
-    Judge { path: PathBuf },
+    /// Judges a case file. `gpu` is the ordinal of the GPU that held its tensors, which may help.
+    Judge { path: PathBuf, gpu: Option<usize> },
     /// Reads the built-in rules and those of these files, so that an error in them shows before the program runs.
     Rules { suites: Vec<PathBuf> },
     /// Judges the case file of a watched call, under those rules. `case` is as much of its record as the package knows.
-    JudgeCall { path: PathBuf, suites: Vec<PathBuf>, case: Value },
+    JudgeCall { path: PathBuf, suites: Vec<PathBuf>, case: Value, gpu: Option<usize> },
     /// Takes a results folder, so that the reports of an earlier run there cannot pass for this one's.
     Begin { out: PathBuf },
     /// Sums a run up, and writes its reports into that folder.
@@ -69,10 +72,11 @@ struct Server {
     archs: Option<Suites>,
     rules: Option<Suites>,
     folder: Option<Folder>,
+    judges: Judges,
 }
 
-pub fn main() -> Result<Outcome> {
-    let mut server = Server::default();
+pub fn main(judge: JudgeArg) -> Result<Outcome> {
+    let mut server = Server { judges: Judges::new(judge.choice()?, true), ..Server::default() };
     for line in std::io::stdin().lock().lines() {
         let reply = server.answer(serde_json::from_str(&line?)?);
         let reply = reply.unwrap_or_else(|error| Reply::Error { message: format!("{error:#}") });
@@ -90,17 +94,20 @@ fn loaded(slot: &mut Option<Suites>, load: impl FnOnce() -> Result<Suites>) -> R
 impl Server {
     fn answer(&mut self, request: Request) -> Result<Reply> {
         match request {
-            Request::Judge { path } => judge(&path, loaded(&mut self.archs, Suites::built_in_archs)?),
+            Request::Judge { path, gpu } => {
+                let suites = loaded(&mut self.archs, Suites::built_in_archs)?;
+                judge(&path, suites, &self.judges.for_file(gpu, suites))
+            }
             Request::Rules { suites } => {
                 let suites = self.rules.insert(Suites::load_for_case_files(&suites, None, true)?);
                 let archs = suites.archs.iter().map(|arch| arch.name().to_owned()).collect();
                 Ok(Reply::Rules { notes: suites.notes.clone(), archs })
             }
-            Request::JudgeCall { path, suites, case } => {
+            Request::JudgeCall { path, suites, case, gpu } => {
                 // This process may have been started again, after a verdict that ran out of memory.
                 let suites = loaded(&mut self.rules, || Suites::load_for_case_files(&suites, None, true))?;
                 let case: Case = record(case)?.case;
-                let record = watching::judge_call(&path, suites, case)?;
+                let record = watching::judge_call(&path, suites, case, &self.judges.for_file(gpu, suites))?;
                 let text = if record.status == Status::Fail { terminal::failure_block(&record) } else { String::new() };
                 Ok(Reply::Call { text, record: Box::new(record) })
             }
@@ -124,8 +131,8 @@ impl Server {
     }
 }
 
-fn judge(path: &Path, suites: &Suites) -> Result<Reply> {
-    let (_, mut judged) = checking::judge_file(path, suites)?;
+fn judge(path: &Path, suites: &Suites, device: &dyn Lender) -> Result<Reply> {
+    let (_, mut judged) = checking::judge_file(path, suites, device)?;
     let grade = match (judged.outcome(), judged.record.failures.first().and_then(|failure| failure.grade)) {
         (Outcome::NothingFailed, _) => "pass",
         (Outcome::Incomplete, _) => "unjudged",

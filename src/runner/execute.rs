@@ -4,10 +4,12 @@ use std::time::Instant;
 
 use anyhow::Result;
 use itertools::Itertools;
-use te_check_references::{Mode, Problem, TensorSpec, Tensors};
+use te_check_references::device::Lender;
+use te_check_references::{Mode, Problem, TensorSpec, Tensors, judge_on};
 use te_check_reports::{Execution, Record, Status};
 
 use super::judgement::{CaseRules, enter_hashes, left_out};
+use super::judges::Judge;
 use super::worker::{Attempt, Request};
 use super::{Runner, composed, default_timeout, invariance};
 use crate::backend::Stop;
@@ -92,10 +94,12 @@ impl Runner<'_> {
 
     fn run_with_retries(&self, problem: &Problem, size: Size, cases: &[&Case]) -> Result<Vec<Record>> {
         let _reserved = self.memory.reserve(size.host_bytes(cases.len()));
-        let inputs = problem.inputs()?;
-        let mut records = self.attempt(problem, &inputs, cases)?;
+        let on_gpu = cases.iter().find(|case| !case.target.gpus.is_empty());
+        let judge = self.pool.judges.for_target(&on_gpu.unwrap_or(&cases[0]).target, &self.pool.gpus);
+        let inputs = problem.inputs_on(Some(&judge))?;
+        let mut records = self.attempt(problem, &inputs, cases, &judge)?;
         for (case, record) in cases.iter().zip(&mut records) {
-            self.retry(case, Some(problem), record, || Ok(self.attempt(problem, &inputs, &[case])?.remove(0)));
+            self.retry(case, Some(problem), record, || Ok(self.attempt(problem, &inputs, &[case], &judge)?.remove(0)));
         }
         Ok(records)
     }
@@ -130,9 +134,12 @@ impl Runner<'_> {
         let usual = default_timeout(false) * if problem.mode == Mode::Huge { 10 } else { 1 };
         let timeout = timeout.or(self.options.timeout).unwrap_or(usual);
         let (hardware, rounds) = (&case.target.arch().hardware, self.options.repeat);
+        let judge = self.pool.judges.for_target(&case.target, &self.pool.gpus);
         composed::compute(problem, inputs, &|rank, problem, inputs| {
-            let mut attempt =
-                self.pool.compute(case, rank, &Request { problem, inputs, hardware, rounds, samples, timeout })?;
+            let device_staging = judge.device_staging();
+            let request = Request { problem, inputs, hardware, rounds, samples, timeout, device_staging };
+            let mut attempt = self.pool.compute(case, rank, &request)?;
+            attempt.doubt.iter().for_each(|halt| judge.distrust(halt));
             let judged = attempt.outcome.as_ref().ok().filter(|_| samples == 0);
             let missing =
                 judged.into_iter().flat_map(|it| left_out(problem, &it.outputs)).filter(TensorSpec::is_main_output);
@@ -144,7 +151,7 @@ impl Runner<'_> {
     }
 
     /// Computes each case once, and judges all their outputs in one pass of the reference.
-    fn attempt(&self, problem: &Problem, inputs: &Tensors, cases: &[&Case]) -> Result<Vec<Record>> {
+    fn attempt(&self, problem: &Problem, inputs: &Tensors, cases: &[&Case], judge: &Judge) -> Result<Vec<Record>> {
         let attempts: Vec<_> = cases.iter().map(|case| self.compute(case, problem, inputs, 0)).collect();
 
         let started = Instant::now();
@@ -156,7 +163,7 @@ impl Runner<'_> {
         });
         let (allowances, outputs): (Vec<_>, Vec<_>) = allowed.unzip();
         let candidates = allowances.iter().zip(outputs).map(|(it, outputs)| it.candidate(outputs)).collect_vec();
-        let mut verdicts = te_check_references::judge(problem, inputs, &candidates)?.into_iter().zip(&allowances);
+        let mut verdicts = judge_on(Some(judge), problem, inputs, &candidates)?.into_iter().zip(&allowances);
         let judging = started.elapsed().as_secs_f64() / cases.len() as f64;
 
         let record = |(at, attempt): (usize, Result<Attempt>)| {

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use te_check_references::verdict::{self, ErrorMap, Fault, Groups, OutputVerdict};
+use te_check_references::device::Halt;
+use te_check_references::verdict::{self, ErrorMap, Fault, Groups, JudgedOn, OutputVerdict};
 use te_check_references::{
     Candidate, Concession, Precision, PrecisionRule, Problem, Role, Slack, TensorSpec, Tensors, Verdict,
 };
 use te_check_reports::{
-    Errors, Failure, FailureKind, Grade, Number, OutputFigures, Record, Status, Symptom, SymptomClass, Worst,
-    WrongElements,
+    Errors, Failure, FailureKind, Grade, JUDGED_ON_CPU, Number, OutputFigures, Record, Status, Symptom, SymptomClass,
+    Worst, WrongElements,
 };
 
 use crate::arch::Arch;
@@ -203,6 +204,12 @@ fn is_vacuous(record: &Record) -> bool {
 /// Adds a verdict's figures, failures and warnings to a record that holds what the guards saw.
 fn enter_verdict(record: &mut Record, verdict: &Verdict, outputs: &Tensors) {
     record.warnings.extend(verdict.notes.iter().unique().cloned());
+    let JudgedOn { device, why_on_cpu } = &verdict.judged_on;
+    record.judged_on = Some(device.unwrap_or(JUDGED_ON_CPU).to_owned());
+    record.why_on_cpu = why_on_cpu.as_ref().map(Halt::to_string);
+    record.warnings.extend(
+        why_on_cpu.iter().filter(|halt| halt.casts_doubt()).map(|halt| format!("judged on the CPU, because {halt}")),
+    );
     for output in &verdict.outputs {
         if matches!(&output.fault, Some(Fault::Interval(mismatch)) if mismatch.groups.unwritten > 0) {
             // The guards' count of unwritten elements adds nothing to this.

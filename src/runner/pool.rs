@@ -14,6 +14,7 @@ use te_check_reports::code::{Code, Tested};
 
 use super::composed::HOST_EXCHANGE;
 use super::gpus::{Claim, Gpus, Lease};
+use super::judges::{JudgeOn, Judges};
 use super::probe::Probe;
 use super::worker::{Attempt, Request, Worker};
 use super::worker_group::WorkerGroup;
@@ -25,6 +26,7 @@ type Place = (String, Option<usize>);
 
 pub struct Pool {
     pub gpus: Gpus,
+    pub judges: Judges,
     kernels: Option<PathBuf>,
     descriptions: HashMap<Place, Description>,
     worker_groups: HashMap<Place, WorkerGroup>,
@@ -44,10 +46,25 @@ fn places(target: &Target) -> impl Iterator<Item = Place> {
 
 impl Pool {
     /// Starts a worker for each backend and GPU that has problems, so that one that cannot work is an error up front.
-    pub fn open(plan: &Plan, kernels: Option<PathBuf>, probe: Option<&[String]>, slots: usize) -> Result<Self> {
+    pub fn open(
+        plan: &Plan,
+        kernels: Option<PathBuf>,
+        probe: Option<&[String]>,
+        slots: usize,
+        judge_on: JudgeOn,
+    ) -> Result<Self> {
         let (descriptions, worker_groups, notes, defined_ops, loaded, probes) = Default::default();
-        let mut pool =
-            Self { gpus: Gpus::new(slots), kernels, descriptions, worker_groups, notes, defined_ops, loaded, probes };
+        let mut pool = Self {
+            gpus: Gpus::new(slots),
+            judges: Judges::new(judge_on, false),
+            kernels,
+            descriptions,
+            worker_groups,
+            notes,
+            defined_ops,
+            loaded,
+            probes,
+        };
         let sharded = plan.cases.iter().any(|case| matches!(&case.work, Work::Problem(problem) if ranks(problem) > 1));
         pool.notes.extend(sharded.then(|| HOST_EXCHANGE.to_owned()));
         let computing = plan.cases.iter().filter(|case| case.stated().is_some()).map(|case| &case.target);
@@ -166,7 +183,13 @@ impl Pool {
     /// Ends the idle workers, which hold memory on their GPUs.
     pub fn vacate(&self) {
         // Closing a GPU context takes a moment, so all workers do it at once.
-        let workers = self.worker_groups.values().flat_map(WorkerGroup::dismiss).chain(self.witnesses()).collect_vec();
+        let workers = self
+            .worker_groups
+            .values()
+            .flat_map(WorkerGroup::dismiss)
+            .chain(self.witnesses())
+            .chain(self.judges.dismiss())
+            .collect_vec();
         workers.into_par_iter().for_each(drop);
     }
 
@@ -176,7 +199,14 @@ impl Pool {
             let why = probe.as_ref().err()?;
             Some(format!("the {arch} GPUs are not probed after a crash, unless a runner has a `probe`: {why:#}"))
         });
-        self.notes.iter().unique().cloned().chain(unprobed.sorted()).chain(self.gpus.faults()).collect()
+        self.notes
+            .iter()
+            .unique()
+            .cloned()
+            .chain(unprobed.sorted())
+            .chain(self.gpus.faults())
+            .chain(self.judges.notes())
+            .collect()
     }
 }
 

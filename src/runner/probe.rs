@@ -107,6 +107,7 @@ pub fn small_case(worker: &mut Worker, arch: &Arch, backend: &str) -> Result<()>
         rounds: 1,
         samples: 0,
         timeout: LAUNCH_LIMIT,
+        device_staging: None,
     };
     let computed = match worker.compute(&request)?.outcome {
         Ok(computed) => computed,

@@ -2,6 +2,7 @@
 //!
 //! Its standard input is the socket to the runner. Standard output is not, because libraries print there.
 
+use std::cell::RefCell;
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -11,12 +12,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group};
-use te_check_references::Problem;
+use te_check_references::{Problem, Tensor};
 
 use super::arena::Arena;
 use super::protocol::{self, Compute, Open, Opened, Reply};
 use crate::backend::adapter::declared;
-use crate::backend::{self, Computed, Job, code, trials};
+use crate::backend::judge::JudgeKernels;
+use crate::backend::{self, Computed, DeviceStaging, Job, code, trials};
 use crate::shared_memory::SharedMemory;
 
 /// How long an idle worker gets to close its backend, which lets a profiler or a sanitizer finish.
@@ -24,7 +26,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 static RUNNER: OnceLock<UnixStream> = OnceLock::new();
 
-fn reply(message: &Reply) {
+pub(super) fn reply(message: &Reply) {
     // If the runner is gone, the watchdog is about to end this process.
     let _ = RUNNER.get().map(|runner| protocol::send(runner, message));
 }
@@ -39,6 +41,9 @@ pub fn serve() -> Result<()> {
     let mut requests = BufReader::new(runner).lines();
     let open: Open = serde_json::from_str(&requests.next().context("the runner said nothing")??)?;
     let mut arena = Arena(SharedMemory::open(&open.arena).context("cannot open the memory shared with the runner")?);
+    if open.judges {
+        return super::judges::serve(&open, runner, requests, arena);
+    }
     open.declared.into_iter().try_for_each(declared::register)?;
     // SAFETY: the only other thread is the watchdog, which never reads the environment.
     let mut opened = unsafe { open.engine.open(open.gpu, open.kernels.as_deref()) };
@@ -50,17 +55,22 @@ pub fn serve() -> Result<()> {
     reply(&Reply::Opened(described.map_err(|error| format!("{error:#}"))));
     let mut backend = opened?;
 
+    let kernels = RefCell::new(JudgeKernels::default());
     for request in requests {
         let request: Compute = serde_json::from_str(&request?)?;
         request.description.into_iter().for_each(declared::remember);
         let problem = Problem::parse_request(&request.problem)?;
-        let specs = problem.tensors()?;
+        let (drawn, specs): (Vec<_>, Vec<_>) =
+            problem.tensors()?.into_iter().partition(|spec| request.drawn.contains_key(spec.name));
         // SAFETY: the request began this worker's turn. The inputs are dropped below, before the reply that ends it, and
         // a backend keeps nothing of a job.
-        let inputs = unsafe { arena.inputs(&specs) }?;
+        let mut inputs = unsafe { arena.inputs(&specs) }?;
+        inputs.extend(drawn.iter().map(|it| (it.name.to_owned(), Tensor::deferred(request.drawn[it.name], &it.shape))));
         let announce = |activity| reply(&Reply::Started(activity));
         let (hardware, samples) = (&request.hardware, request.samples);
-        let job = Job { problem: &problem, inputs: &inputs, hardware, samples, announce: &announce };
+        let staging = request.device_staging.map(|least| DeviceStaging::new(&kernels, hardware, least, &announce));
+        let (announce, device_staging) = (&announce, staging.as_ref());
+        let job = Job { problem: &problem, inputs: &inputs, hardware, samples, announce, device_staging };
         let computed = trials::run(&mut *backend, &job, request.rounds);
         drop(inputs);
         if let loaded @ [_, ..] = &backend.take_loaded()[..] {

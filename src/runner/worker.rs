@@ -1,5 +1,6 @@
 //! The runner's handle on one worker process: it starts it, holds it to deadlines, and ends it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::net::Shutdown;
@@ -12,13 +13,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use te_check_references::{Problem, Tensors};
+use te_check_references::device::{Halt, Session};
+use te_check_references::{Problem, Role, TensorSpec, Tensors};
 use te_check_reports::code::Code;
 use te_check_reports::{Failure, FailureKind};
 
 use super::arena::Arena;
 use super::interrupt;
-use super::protocol::{self, Compute, Open, Opened, Reply};
+use super::protocol::{self, Answer, Compute, Open, Opened, Order, Reply};
 use crate::arch::Hardware;
 use crate::backend::adapter::declared;
 use crate::backend::timing::Times;
@@ -44,7 +46,7 @@ pub struct Worker {
     replies: BufReader<UnixStream>,
     /// A reply that has not arrived in full.
     partial: Vec<u8>,
-    arena: Arena,
+    pub(super) arena: Arena,
     /// What the process printed.
     log: File,
     /// False once it crashed or hung, after which its device may be in any state.
@@ -60,6 +62,8 @@ pub struct Request<'a> {
     pub samples: u32,
     /// For each launch.
     pub timeout: Duration,
+    /// Set if the device may fill and check the buffers that have at least so many bytes.
+    pub device_staging: Option<usize>,
 }
 
 /// One try at a case.
@@ -70,6 +74,8 @@ pub struct Attempt {
     pub path: Option<String>,
     pub times: Option<Times>,
     pub device: String,
+    /// What the device got wrong in filling or checking the buffers.
+    pub doubt: Option<Halt>,
     pub seconds: f64,
 }
 
@@ -89,6 +95,15 @@ pub(super) fn this_program(subcommand: &str) -> Command {
 
 impl Worker {
     pub fn start(backend: &BackendSpec, gpu: usize, kernels: Option<&Path>) -> Result<Self> {
+        Self::start_as(backend, gpu, kernels, false)
+    }
+
+    /// One that takes [orders](Self::order), and never runs a kernel under test.
+    pub(super) fn start_judge(backend: &BackendSpec, gpu: usize) -> Result<Self> {
+        Self::start_as(backend, gpu, None, true)
+    }
+
+    fn start_as(backend: &BackendSpec, gpu: usize, kernels: Option<&Path>, judges: bool) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(TICK))?;
         let (arena, log) = (Arena(SharedMemory::new()?), scratch_log()?);
@@ -118,8 +133,9 @@ impl Worker {
             engine,
             gpu,
             kernels: kernels.map(Path::to_owned),
+            judges,
             arena: worker.arena.0.path(),
-            declared: declared::declarations(),
+            declared: if judges { Vec::new() } else { declared::declarations() },
         };
         protocol::send(worker.replies.get_ref(), &open)?;
         match worker.receive(SET_UP_LIMIT) {
@@ -141,7 +157,18 @@ impl Worker {
 
     /// An error means that the case could not be tried, through no fault of the backend.
     pub fn compute(&mut self, request: &Request) -> Result<Attempt> {
-        let (started, specs) = (Instant::now(), request.problem.tensors()?);
+        let (started, mut specs) = (Instant::now(), request.problem.tensors()?);
+        // An adapter has its tensors in its own process, which te-check's kernels cannot reach.
+        let device_staging = request.device_staging.filter(|_| !self.engine.is_adapter());
+        let recipe = |spec: &TensorSpec| {
+            let input = request.inputs.get(spec.name).filter(|it| spec.role == Role::In && Session::can_draw(it))?;
+            Some((
+                spec.name.to_owned(),
+                input.draw().filter(|_| device_staging.is_some_and(|least| spec.bytes() >= least))?,
+            ))
+        };
+        let drawn: BTreeMap<_, _> = specs.iter().filter_map(recipe).collect();
+        specs.retain(|spec| !drawn.contains_key(spec.name));
         // SAFETY: the worker waits for its next message, and the runner takes no views.
         unsafe { self.arena.put(&specs, request.inputs) }.context("cannot share the inputs with the worker")?;
         self.healthy = false;
@@ -151,17 +178,20 @@ impl Worker {
             hardware: request.hardware.clone(),
             rounds: request.rounds,
             samples: request.samples,
+            device_staging,
+            drawn,
         };
         // A worker that is gone shows when its reply is read.
         let _ = protocol::send(self.replies.get_ref(), &message);
 
-        let (mut activity, mut kernels, mut path, mut times) = (None, Vec::new(), None, None);
+        let (mut activity, mut kernels, mut path, mut times, mut doubt) = (None, Vec::new(), None, None, None);
         let outcome = loop {
             let running = matches!(activity, Some(Activity::Running(_)));
             match self.receive(if running { request.timeout } else { SET_UP_LIMIT }) {
                 Ok(Reply::Loaded(code)) => self.loaded.extend(code),
                 Ok(Reply::Started(Activity::Took(taken))) => path = Some(taken),
                 Ok(Reply::Started(Activity::Timed(taken))) => times = Some(taken),
+                Ok(Reply::Started(Activity::Doubted(halt))) => doubt = Some(halt),
                 Ok(Reply::Started(next)) => {
                     if let Activity::Running(kernel) = &next
                         && !kernels.contains(kernel)
@@ -186,7 +216,7 @@ impl Worker {
                 Ok(Reply::Dying(failure)) => break Err(Stop::Failed(failure.into())),
                 Err(NoReply::Late) => break Err(Stop::Failed(self.late(activity, request.timeout).into())),
                 Err(NoReply::Interrupted) => bail!(interrupt::REASON),
-                Ok(Reply::Opened(_)) | Err(NoReply::Gone) => {
+                Ok(Reply::Opened(_) | Reply::Answered(_)) | Err(NoReply::Gone) => {
                     break Err(Stop::failed(FailureKind::Crash, self.obituary()));
                 }
             }
@@ -200,9 +230,28 @@ impl Worker {
             kernels,
             path,
             times,
+            doubt,
             device: self.description.device.clone(),
             seconds: started.elapsed().as_secs_f64(),
         })
+    }
+
+    /// For a judge. After a halt that casts doubt, it is of no more use.
+    pub(super) fn order(&mut self, order: &Order) -> Result<Answer, Halt> {
+        if !std::mem::take(&mut self.healthy) {
+            return Err(Halt::declined("the judge's worker has ended"));
+        }
+        let _ = protocol::send(self.replies.get_ref(), order);
+        let answer = match self.receive(SET_UP_LIMIT) {
+            Ok(Reply::Answered(answer)) => answer,
+            // A scheduler signals the workers too, which is no fault of the device.
+            _ if interrupt::requested() => return Err(Halt::declined(interrupt::REASON)),
+            Ok(Reply::Dying(failure)) => Err(Halt::Failed(failure.message)),
+            Err(NoReply::Late) => Err(Halt::Failed(format!("it gave no answer within {} s", SET_UP_LIMIT.as_secs()))),
+            _ => Err(Halt::Failed(self.obituary())),
+        };
+        self.healthy = !answer.as_ref().is_err_and(Halt::casts_doubt);
+        answer
     }
 
     fn receive(&mut self, limit: Duration) -> Result<Reply, NoReply> {

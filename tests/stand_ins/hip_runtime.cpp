@@ -179,6 +179,11 @@ int hipMalloc(char** pointer, size_t bytes) {
   return allocations[*pointer] = bytes, kSuccess;
 }
 
+int hipMemGetInfo(size_t* free, size_t* total) {
+  ENTER();
+  return *free = *total = size_t{6} << 30, kSuccess;
+}
+
 int hipFree(char* pointer) {
   ENTER();
   if (const int error = drain()) return error;

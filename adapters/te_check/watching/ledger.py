@@ -22,7 +22,7 @@ import torch
 
 from ..case_file import save_copy, write_tensors
 from ..errors import CannotJudge
-from ..server import Server
+from ..server import Server, current_gpu
 from ..tracing.formats import NAMES
 from .cases import Case
 
@@ -120,6 +120,7 @@ class Ledger:
                 "path": f"/proc/{os.getpid()}/fd/{self._file.fileno()}",
                 "suites": self._suites,
                 "case": self._identity(call),
+                "gpu": current_gpu(),
             }
             try:
                 reply = self._judge.ask(request)

@@ -15,6 +15,7 @@ pub use dot::{Accumulation, Dot, Line};
 pub use functions::Sigmoid;
 pub use noisy::{Draws, MEAN_STEP, Noisy, NoisyTile, SIGMAS};
 pub use softmax::{FEWEST_LANES, Softmax};
+pub(crate) use sum::rounding_bits;
 pub use sum::{ColumnSums, Sum};
 pub use tile::{Sketch, TILE, Tile, for_bands, reduce_bands, spans};
 pub use unary::Unary;

@@ -125,7 +125,7 @@ impl Sum {
 }
 
 /// The bits of an f64 term that f32 may lose once `length` such terms have been added.
-fn rounding_bits(length: usize) -> u64 {
+pub(crate) fn rounding_bits(length: usize) -> u64 {
     let growth = length.next_power_of_two().ilog2();
     (1 << (52 - 23u32.saturating_sub(growth))) - 1
 }

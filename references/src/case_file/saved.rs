@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::container::Container;
 use super::draft::Draft;
 use super::{AnyCase, CaseFile, FormulaCase, formula};
+use crate::device::Lender;
 use crate::verdict::{Inspection, inspect};
 use crate::{Candidate, Invalid, Problem, Tensors, Verdict};
 
@@ -98,10 +99,17 @@ impl SavedCase {
         }
     }
 
-    pub fn judge(&self, problem: &Problem, candidate: &Candidate) -> Result<Verdict, Invalid> {
+    pub fn judge(
+        &self,
+        device: Option<&dyn Lender>,
+        problem: &Problem,
+        candidate: &Candidate,
+    ) -> Result<Verdict, Invalid> {
         Ok(match &self.case {
-            AnyCase::Op(file) => crate::judge(problem, &file.tensors, std::slice::from_ref(candidate))?.remove(0),
-            AnyCase::Formula(case) => case.formula.judge(&case.tensors, candidate)?,
+            AnyCase::Op(file) => {
+                crate::judge_on(device, problem, &file.tensors, std::slice::from_ref(candidate))?.remove(0)
+            }
+            AnyCase::Formula(case) => case.formula.judge_on(device, &case.tensors, candidate)?,
         })
     }
 

@@ -99,7 +99,8 @@ fn mistake_made(case: &Case, failed: &[&TensorSpec], candidate: &Candidate) -> O
     let passes = |mistake| {
         let formula = compile(&Case { mistake, ..case.clone() }, failed, candidate.precision).ok()?.formula;
         let compare = |own: &Comparison| formula::compare(&formula, &case.tensors, own);
-        (formula.cost() <= MOST_COST).then(|| judge_outputs(&specs, candidate, compare).is_ok_and(|it| it.passed()))
+        (formula.cost() <= MOST_COST)
+            .then(|| judge_outputs(&specs, candidate, None, compare).is_ok_and(|it| it.passed()))
     };
     let mut mistakes = case.definition.mistakes.iter().map(|(description, _)| &**description);
     // A mistake that makes no difference to this case explains nothing.

@@ -12,6 +12,7 @@ mod expression;
 mod grading;
 mod plain_op;
 mod rules;
+mod screening;
 mod source;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ pub use self::compiled::{declared_shapes, evaluate};
 pub(crate) use self::grading::grade;
 pub use self::plain_op::PlainOp;
 pub use self::rules::{Acceptance, acceptance, has_effect, step_names};
+pub(crate) use self::screening::Separable;
 pub use self::source::Definition;
 use crate::Op;
 

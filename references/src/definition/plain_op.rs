@@ -4,6 +4,7 @@ use super::compiled::{Case, Compiled};
 use super::compiler::Compiler;
 use super::expression::Expression;
 use super::source::{Declared, Definition};
+use crate::device::Lender;
 use crate::formula::{self, axis_names};
 use crate::names::interned;
 use crate::ops::Traits;
@@ -115,7 +116,7 @@ impl Op for PlainOp {
     }
 
     /// The first input has the case's fill. A later vector is filled as weights are, and any other as a gradient is.
-    fn inputs(&self, problem: &Problem, specs: &[TensorSpec]) -> Result<Tensors, Invalid> {
+    fn inputs(&self, problem: &Problem, specs: &[TensorSpec], _: Option<&dyn Lender>) -> Result<Tensors, Invalid> {
         let draw = |(position, spec): (usize, &TensorSpec)| {
             let later = if spec.shape.len() == 1 { problem.fill.weights() } else { problem.fill.companion() };
             (spec.name.to_owned(), problem.draw(spec, if position == 0 { problem.fill } else { later }))

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use super::random::{Random, normal_size};
+use crate::Dtype;
 use crate::budget::TILE;
 use crate::number::FloatFormat;
 use crate::simd::vectorised_into;
-use crate::{Dtype, Tensor};
 
 const TOP_BITS: u32 = 16;
 const ENTRIES: usize = 1 << TOP_BITS;
@@ -30,47 +30,34 @@ pub fn pays(dtype: Dtype, shape: &[usize]) -> bool {
     dtype == Dtype::Bf16 && shape.iter().product::<usize>() >= 16 * ENTRIES
 }
 
-pub fn normal(random: Random, shape: &[usize]) -> Tensor {
+/// The codes of up to [`TILE`] elements from `start` on.
+pub fn normal(random: Random, start: usize, codes: &mut [u64]) {
     let table: &[u16; ENTRIES] = &CODES;
-    Tensor::from_code_runs(Dtype::Bf16, shape, &|start, codes| {
-        vectorised_into(
-            codes,
-            #[inline(always)]
-            move |codes| {
-                codes.iter_mut().enumerate().for_each(|(i, code)| *code = random.bits(start + i));
-                // With no branch for the unsettled ones, whose long formulas a CPU can then overlap.
-                let (mut open, mut count) = ([0u8; TILE], 0);
-                for (i, code) in codes.iter_mut().enumerate() {
-                    let entry = table[(*code >> (64 - TOP_BITS)) as usize];
-                    *code = *code << 15 | u64::from(entry);
-                    open[count % TILE] = i as u8;
-                    count += usize::from(entry == UNSETTLED);
+    vectorised_into(
+        codes,
+        #[inline(always)]
+        move |codes| {
+            codes.iter_mut().enumerate().for_each(|(i, code)| *code = random.bits(start + i));
+            // With no branch for the unsettled ones, whose long formulas a CPU can then overlap.
+            let (mut open, mut count) = ([0u8; TILE], 0);
+            for (i, code) in codes.iter_mut().enumerate() {
+                let entry = table[(*code >> (64 - TOP_BITS)) as usize];
+                *code = *code << 15 | u64::from(entry);
+                open[count % TILE] = i as u8;
+                count += usize::from(entry == UNSETTLED);
+            }
+            for batch in open[..count].chunks(LANES) {
+                let mut draws = [0.0; LANES];
+                for (u, &i) in draws.iter_mut().zip(batch) {
+                    *u = random.between(start + usize::from(i), 0.0, 1.0);
                 }
-                for batch in open[..count].chunks(LANES) {
-                    let mut draws = [0.0; LANES];
-                    for (u, &i) in draws.iter_mut().zip(batch) {
-                        *u = random.between(start + usize::from(i), 0.0, 1.0);
-                    }
-                    for draw in &mut draws {
-                        *draw = FloatFormat::BF16.round(normal_size(*draw));
-                    }
-                    for (&size, &i) in draws.iter().zip(batch) {
-                        codes[usize::from(i)] ^= u64::from(u32::from(UNSETTLED) ^ (size as f32).to_bits() >> 16);
-                    }
+                for draw in &mut draws {
+                    *draw = FloatFormat::BF16.round(normal_size(*draw));
                 }
-            },
-        );
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::fill::shaped_normal;
-
-    #[test]
-    fn the_table_gives_the_bits_of_the_formula() {
-        let (random, shape) = (Random(7), [4099, 4099]);
-        assert!(normal(random, &shape).bytes() == shaped_normal(random, Dtype::Bf16, &shape, |_, draw| draw).bytes());
-    }
+                for (&size, &i) in draws.iter().zip(batch) {
+                    codes[usize::from(i)] ^= u64::from(u32::from(UNSETTLED) ^ (size as f32).to_bits() >> 16);
+                }
+            }
+        },
+    );
 }

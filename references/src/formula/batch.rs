@@ -241,8 +241,12 @@ impl Kept {
         Slots { balls: &mut self.balls, samples: &mut self.samples }
     }
 
-    pub fn read(&self, places: &Places, noise: Option<&Noise>) -> Batch {
-        let batch = Batch::unsampled(match places {
+    /// If it holds only the elements at the `chosen` places, `places` must be among those.
+    pub fn read(&self, places: &Places, chosen: Option<&[usize]>, noise: Option<&Noise>) -> Batch {
+        let slot = |chosen: &[usize], i| chosen.binary_search(&places.at(i)).expect("an excerpt holds what it reads");
+        let found = chosen.map(|chosen| Places::Listed((0..places.len()).map(|i| slot(chosen, i)).collect()));
+        let slots = found.as_ref().unwrap_or(places);
+        let batch = Batch::unsampled(match slots {
             Places::Run(run) => {
                 let balls = &self.balls[run.clone()];
                 Tile::from_fn(balls.len(), |i| balls[i])
@@ -252,7 +256,7 @@ impl Kept {
         match noise {
             Some(_) if batch.is_exact() => batch,
             Some(noise) if self.samples.is_empty() => with_own_errors(batch.balls, places, noise),
-            Some(_) => Batch::sampled(batch.balls, |i| self.samples[places.at(i)]),
+            Some(_) => Batch::sampled(batch.balls, |i| self.samples[slots.at(i)]),
             None => batch,
         }
     }

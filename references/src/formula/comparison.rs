@@ -14,6 +14,7 @@ use super::samples::narrowed;
 use super::serial::LANES;
 use super::statistics::{Figures, Moments};
 use crate::budget::{Ball, Tile};
+use crate::device::Screen;
 use crate::number::pow2;
 use crate::simd::{count, vectorised};
 use crate::verdict::{Checker, Comparison};
@@ -27,9 +28,13 @@ const NEGLIGIBLE: f64 = pow2(-20);
 /// that those batches keep to no pattern of tiles.
 const ALL_SAMPLED: usize = 1 << 20;
 const SAMPLED_ONE_IN: usize = 11;
+/// A formula has several steps for each element of its tensors, by which the work of a built-in op is counted.
+const COST_PER_WORK: usize = 4;
 
 /// Compares every output of each candidate with the formula.
 pub fn compare(formula: &Checked, inputs: &Tensors, comparison: &Comparison) {
+    let screen = |own: &Comparison, device: &Screen| super::device::screen(formula, inputs, own, device);
+    let Some(comparison) = comparison.left_by_device(|| formula.cost() / COST_PER_WORK, screen) else { return };
     for own in comparison.per_candidate() {
         let passes =
             |further: &&[Further]| own.rehearse(|own| drop(compare_allowing(formula, inputs, own, further))).passed();
@@ -71,6 +76,26 @@ pub(super) fn compare_allowing(
         Some(figures)
     };
     outputs.iter().map(|output| &*output.name).zip(plan.outputs.iter().copied()).map(compare_output).collect()
+}
+
+/// Compares a tile of an output, which is all that `comparison` holds of it. Returns the sum of its squared deviations.
+pub(super) fn compare_tile(
+    evaluation: &Evaluation,
+    name: &str,
+    step: usize,
+    places: &[usize],
+    comparison: &Comparison,
+) -> f64 {
+    let got = comparison.returned(name).expect("the tile");
+    let output = OutputComparison { evaluation, comparison, name, step, got, fallback: None };
+    let (mut checker, mut moments) = (comparison.checker(&[name]), Moments::default());
+    for run in batches(0..places.len()) {
+        let batch = evaluation.read(step, &Places::Listed(places[run.clone()].to_vec()), Detail::Samples);
+        let (rms, own) = (batch.rms(), got.tile(run.start, run.len()));
+        moments.add(&batch, &rms, &own, got.dtype().format(), comparison.slack(name));
+        checker.expect(run.start, &output.own_bounds(&batch, &rms, &own));
+    }
+    moments.squared_deviations()
 }
 
 /// Gets a batch's places, its final balls, what the kernel returned, and each error in its deviations.

@@ -39,13 +39,25 @@ pub(super) struct Evaluation<'a> {
     pub reading: Reading,
     pub detail: Detail,
     pub kept: Vec<Option<Kept>>,
+    /// In an [excerpt](super::excerpt), the places of each kept step that are computed, in order. Otherwise it is empty.
+    chosen: Vec<Vec<usize>>,
     readings_may_differ: AtomicBool,
 }
 
 impl<'a> Evaluation<'a> {
-    pub fn new(plan: &'a Plan, [inputs, returned]: [&'a Tensors; 2], reading: Reading, detail: Detail) -> Self {
+    pub fn new(plan: &'a Plan, tensors: [&'a Tensors; 2], reading: Reading, detail: Detail) -> Self {
+        Self::of_chosen(plan, tensors, reading, detail, Vec::new())
+    }
+
+    pub fn of_chosen(
+        plan: &'a Plan,
+        [inputs, returned]: [&'a Tensors; 2],
+        reading: Reading,
+        detail: Detail,
+        chosen: Vec<Vec<usize>>,
+    ) -> Self {
         let (kept, readings_may_differ) = (vec![None; plan.steps.len()], AtomicBool::new(false));
-        let mut evaluation = Self { plan, inputs, returned, reading, detail, kept, readings_may_differ };
+        let mut evaluation = Self { plan, inputs, returned, reading, detail, kept, chosen, readings_may_differ };
         let mut freed_after = vec![Vec::new(); plan.steps.len()];
         for (index, step) in plan.steps.iter().enumerate().filter(|(_, step)| step.is_kept) {
             let mut kept = evaluation.keep(index);
@@ -68,17 +80,31 @@ impl<'a> Evaluation<'a> {
         self.readings_may_differ.load(Ordering::Relaxed)
     }
 
+    /// The places of a kept step that are computed, unless all are.
+    pub fn chosen(&self, index: usize) -> Option<&[usize]> {
+        self.chosen.get(index).map(Vec::as_slice)
+    }
+
+    /// The place of the element that a kept step holds in this slot.
+    pub fn place(&self, index: usize, slot: usize) -> usize {
+        self.chosen(index).map_or(slot, |chosen| chosen[slot])
+    }
+
+    fn slots(&self, index: usize) -> usize {
+        self.chosen(index).map_or(self.plan.steps[index].len, <[usize]>::len)
+    }
+
     /// Room for the elements of a step.
     pub fn room_for(&self, index: usize) -> Kept {
         let step = &self.plan.steps[index];
-        Kept::zeros(step.len, self.detail == Detail::Samples && self.plan.keeps_samples(step))
+        Kept::zeros(self.slots(index), self.detail == Detail::Samples && self.plan.keeps_samples(step))
     }
 
     fn keep(&mut self, index: usize) -> Kept {
         let step = &self.plan.steps[index];
         let Action::Compute(node) = step.action else { return self.copy(index, self.room_for(index)) };
         match node.op {
-            _ if step.len == 0 => Kept::default(),
+            _ if self.slots(index) == 0 => Kept::default(),
             Primitive::Sum { length } => sums::sum(self, index, length),
             Primitive::RunningSum => sums::running_sum(self, index, node.last_axis()),
             Primitive::RunningProduct => sums::running_product(self, index, node.last_axis()),
@@ -96,8 +122,10 @@ impl<'a> Evaluation<'a> {
         let detail = if room.samples.is_empty() { Detail::Ball } else { Detail::Samples };
         room.fill(TASK, &|first, mut slots| {
             for run in batches(0..slots.balls.len()) {
-                let batch = self.read(index, &Places::Run(first + run.start..first + run.end), detail);
-                slots.set_all(run, &batch);
+                let own = first + run.start..first + run.end;
+                let places =
+                    self.chosen(index).map_or(Places::Run(own.clone()), |all| Places::Listed(all[own].to_vec()));
+                slots.set_all(run, &self.read(index, &places, detail));
             }
         });
         room

@@ -346,7 +346,7 @@ impl Search<'_> {
         if further == [Further::Rearranged] {
             self.specs.iter().for_each(|spec| slack.entry(spec.name).or_default().widen *= REARRANGED);
         }
-        let verdict = judge_outputs(self.specs, &Candidate { slack, ..*self.candidate }, compare).ok()?;
+        let verdict = judge_outputs(self.specs, &Candidate { slack, ..*self.candidate }, None, compare).ok()?;
         let says_something = verdict
             .outputs
             .iter()

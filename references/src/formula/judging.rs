@@ -1,6 +1,7 @@
 //! The verdict on one call of a formula.
 
 use super::{Checked, compare};
+use crate::device::Lender;
 use crate::verdict::{
     Comparison, Grade, Inspection, Reference, after_second_look, inspect_outputs, judge_outputs, serial_share,
 };
@@ -9,8 +10,18 @@ use crate::{Candidate, Invalid, Tensors, Verdict};
 impl Checked {
     /// Judges the candidate's outputs, which must all be there. A failure is not yet [graded](Self::grade).
     pub fn judge(&self, inputs: &Tensors, candidate: &Candidate) -> Result<Verdict, Invalid> {
+        self.judge_on(None, inputs, candidate)
+    }
+
+    /// The same, with the help of a device if the formula is large.
+    pub fn judge_on(
+        &self,
+        device: Option<&dyn Lender>,
+        inputs: &Tensors,
+        candidate: &Candidate,
+    ) -> Result<Verdict, Invalid> {
         let specs = self.output_specs(candidate.outputs)?;
-        let judge = |candidate: &Candidate| judge_outputs(&specs, candidate, |own| compare(self, inputs, own));
+        let judge = |candidate: &Candidate| judge_outputs(&specs, candidate, device, |own| compare(self, inputs, own));
         after_second_look(judge(candidate)?, serial_share(self.longest_sum()), candidate, judge)
     }
 

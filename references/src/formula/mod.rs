@@ -7,8 +7,10 @@
 
 mod batch;
 mod comparison;
+mod device;
 mod discrete;
 mod evaluation;
+mod excerpt;
 mod further;
 mod given;
 mod grading;
@@ -29,6 +31,7 @@ mod sums;
 mod validation;
 
 pub use comparison::compare;
+pub(crate) use device::Input;
 pub(crate) use further::Further;
 pub(crate) use given::Fallback;
 pub use graph::{Formula, Function, Node, Output, Primitive, Source};

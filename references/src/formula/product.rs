@@ -9,7 +9,8 @@ use rayon::prelude::*;
 
 use super::batch::{Element, Kept, Places, batches, filled, pieces};
 use super::evaluation::{Detail, Evaluation, Reading, TASK};
-use super::plan::Step;
+use super::excerpt::Crossing;
+use super::plan::{Plan, Step};
 use super::sample_product;
 use super::samples::{Noise, Samples};
 use super::sums::Magnitudes;
@@ -28,16 +29,47 @@ const MOST_DEPTH_READ_AGAIN: usize = 3;
 
 /// The sizes of `[batch, m, length]` times the transpose of `[batch, n, length]`.
 #[derive(Clone, Copy)]
-pub(super) struct Sizes {
+pub(super) struct Sizes<'a> {
     pub batch: usize,
     /// `m` and `n`.
     pub lines: [usize; 2],
     pub length: usize,
+    /// Set if these are only some lines of a larger product.
+    crossing: Option<&'a Crossing>,
+}
+
+impl Sizes<'_> {
+    /// The place of a line's first element in its operand.
+    pub fn line_start(&self, side: usize, batch: usize, line: usize) -> usize {
+        self.crossing.map_or(batch * self.lines[side] + line, |crossing| crossing.lines[side][line]) * self.length
+    }
+
+    fn len(&self) -> usize {
+        self.batch * self.lines[0] * self.lines[1]
+    }
+
+    /// The place in the whole product of an element of this one.
+    fn place(&self, slot: usize) -> usize {
+        self.crossing.map_or(slot, |crossing| crossing.place(slot))
+    }
 }
 
 pub(super) fn product(evaluation: &Evaluation, index: usize, shape: &[usize], length: usize, fp8: bool) -> Kept {
-    let (plan, step) = (evaluation.plan, &evaluation.plan.steps[index]);
-    let sizes = Sizes { batch: shape[0], lines: [shape[1], shape[2]], length };
+    let lines = [shape[1], shape[2]];
+    let Some(chosen) = evaluation.chosen(index) else {
+        return multiply(evaluation, index, Sizes { batch: shape[0], lines, length, crossing: None }, fp8);
+    };
+    let of_crossing = |crossing: &Crossing| {
+        let lines = crossing.lines.each_ref().map(Vec::len);
+        multiply(evaluation, index, Sizes { batch: 1, lines, length, crossing: Some(crossing) }, fp8)
+    };
+    let (balls, samples): (Vec<_>, Vec<_>) =
+        Crossing::covering(chosen, lines).par_iter().map(of_crossing).map(|part| (part.balls, part.samples)).unzip();
+    Kept { balls: balls.concat(), samples: samples.concat() }
+}
+
+/// The ways in which a kernel may add up a product of this length.
+pub(super) fn accumulations<'a>(plan: &'a Plan, length: usize, fp8: bool) -> Vec<Accumulation<'a>> {
     let mut classes = match plan.formula.operands {
         Some(dtype) => vec![dtype.name()],
         None if fp8 => vec![Dtype::Bf16.name()],
@@ -55,21 +87,28 @@ pub(super) fn product(evaluation: &Evaluation, index: usize, shape: &[usize], le
         block_scaled: of_fp8,
         tf32: false,
     };
+    [accumulation(false)].into_iter().chain(fp8.then(|| accumulation(true))).collect()
+}
+
+fn multiply(evaluation: &Evaluation, index: usize, sizes: Sizes, fp8: bool) -> Kept {
+    let (plan, step) = (evaluation.plan, &evaluation.plan.steps[index]);
+    let accumulations = accumulations(plan, sizes.length, fp8);
+    let flushes = accumulations.iter().flat_map(|it| &it.cores).any(|core| core.flushes);
     let product = Product {
         evaluation,
         step,
         sizes,
-        accumulations: [accumulation(false)].into_iter().chain(fp8.then(|| accumulation(true))).collect(),
-        flushed: plan.formula.operands.and_then(Dtype::format).filter(|_| cores.clone().any(|core| core.flushes)),
+        accumulations,
+        flushed: plan.formula.operands.and_then(Dtype::format).filter(|_| flushes),
         has_errors: Default::default(),
         held: [0, 1].map(|side| {
-            let is_read_often = sizes.lines[1 - side] > [TILE, HEIGHT][side];
+            let is_read_often = sizes.lines[1 - side] > [TILE, HEIGHT][side] && sizes.crossing.is_none();
             (is_read_often && plan.steps[step.args[side]].depth > MOST_DEPTH_READ_AGAIN)
                 .then(|| evaluation.copy(step.args[side], Kept::zeros(plan.steps[step.args[side]].len, false)))
         }),
     };
 
-    let result = Mutex::new(Kept::zeros(step.len, false));
+    let result = Mutex::new(Kept::zeros(sizes.len(), false));
     let own = Mutex::new(Vec::new());
     let [m, n] = sizes.lines;
     let tiles = pieces(0..m, HEIGHT).flat_map(|rows| pieces(0..n, TILE).map(move |cols| [rows.clone(), cols]));
@@ -87,7 +126,9 @@ pub(super) fn product(evaluation: &Evaluation, index: usize, shape: &[usize], le
     });
     let mut result = result.into_inner().expect("no task panics");
     let own = own.into_inner().expect("no task panics");
-    if evaluation.detail == Detail::Samples && !own.is_empty() {
+    // The crossings of one step must all have samples, or none.
+    let has_samples = !own.is_empty() || (sizes.crossing.is_some() && plan.keeps_samples(step));
+    if evaluation.detail == Detail::Samples && has_samples {
         product.add_samples(&mut result, own);
     }
     plan.serial_lanes.inspect(|&lanes| super::serial::move_products(evaluation, index, sizes, lanes, &mut result));
@@ -97,7 +138,7 @@ pub(super) fn product(evaluation: &Evaluation, index: usize, shape: &[usize], le
 struct Product<'a> {
     evaluation: &'a Evaluation<'a>,
     step: &'a Step<'a>,
-    sizes: Sizes,
+    sizes: Sizes<'a>,
     /// The kernel may add in any of these ways.
     accumulations: Vec<Accumulation<'a>>,
     /// The operands' format, if a matrix core may read its subnormal values as zero.
@@ -155,11 +196,11 @@ impl Product<'_> {
         let zeros = || Matrix::zeros(lines.len(), depth.len());
         let mut stretch = Stretch { values: zeros(), radii: None, special: Vec::new() };
         for (i, (line, facts)) in lines.clone().zip(facts).enumerate() {
-            let start = (batch * self.sizes.lines[side] + line) * self.sizes.length + depth.start;
+            let start = self.sizes.line_start(side, batch, line) + depth.start;
             for run in batches(0..depth.len()) {
                 let places = Places::Run(start + run.start..start + run.end);
                 let batch = match &self.held[side] {
-                    Some(held) => Rc::new(held.read(&places, None)),
+                    Some(held) => Rc::new(held.read(&places, None, None)),
                     None => self.evaluation.read(self.step.args[side], &places, Detail::Ball),
                 };
                 stretch.values.row_mut(i)[run.clone()].copy_from_slice(batch.balls.values());
@@ -307,7 +348,7 @@ impl Product<'_> {
     /// radius is the product's own.
     fn add_samples(&self, result: &mut Kept, mut own: Vec<(usize, Vec<OwnError>)>) {
         own.sort_unstable_by_key(|&(first, _)| first);
-        result.samples = filled(Samples::ZERO, self.step.len);
+        result.samples = filled(Samples::ZERO, self.sizes.len());
         for side in (0..2).filter(|&side| self.has_errors[side].load(Ordering::Relaxed)) {
             sample_product::add(self.evaluation, self.step, self.sizes, side, &mut result.samples);
         }
@@ -319,7 +360,7 @@ impl Product<'_> {
                 let own = rows.peek().and_then(|(start, row)| row.get(place.checked_sub(*start)?));
                 let mut element = Element { ball: slots.balls[i], samples: slots.samples[i] };
                 let size = own.map_or_else(|| Noise::arithmetic_size(element.ball), |own| own.of_arithmetic);
-                element.samples.add(&noise.of_arithmetic(noise.bits(place), size));
+                element.samples.add(&noise.of_arithmetic(noise.bits(self.sizes.place(place)), size));
                 if let (Some(narrow), Some(own)) = (self.step.narrow_total, own) {
                     let (size, squares) = (own.size.into(), f64::from(own.root_of_squares).powi(2));
                     narrow.add_errors(

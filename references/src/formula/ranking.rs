@@ -108,7 +108,7 @@ fn for_rows(
     let (source, mut result) = (evaluation.plan.steps[index].args[0], evaluation.room_for(index));
     result.fill(count * TASK.div_ceil(length), &|first, mut slots| {
         for start in (0..slots.balls.len()).step_by(count) {
-            let row = (first + start) / count;
+            let row = evaluation.place(index, first + start) / count;
             let elements = of_row(row, &Contenders::of(evaluation, source, row, length, count));
             elements.iter().enumerate().for_each(|(rank, element)| slots.set(start + rank, element));
         }

@@ -45,7 +45,10 @@ impl Reader<'_> {
         }
         let step = &self.evaluation.plan.steps[index];
         let mut batch = match &self.evaluation.kept[index] {
-            Some(kept) => Rc::new(kept.read(self.places, (self.detail == Detail::Samples).then(|| step.noise()))),
+            Some(kept) => {
+                let noise = (self.detail == Detail::Samples).then(|| step.noise());
+                Rc::new(kept.read(self.places, self.evaluation.chosen(index), noise))
+            }
             None => self.compute(index, step),
         };
         if self.detail == Detail::Value && !batch.is_exact() {
@@ -127,9 +130,7 @@ impl Reader<'_> {
 
     fn view(&self, source: usize, shape: &[usize], strides: &[usize], offset: usize) -> Rc<Batch> {
         let axes = || shape.iter().zip(strides).rev().filter(|&(&size, _)| size > 1);
-        let locate = |place: usize| {
-            axes().fold((offset, place), |(at, rest), (size, stride)| (at + rest % size * stride, rest / size)).0
-        };
+        let locate = |place: usize| place_in_view(shape, strides, offset, place);
         let run = match self.places {
             Places::Run(run) => run,
             Places::Listed(list) => {
@@ -151,14 +152,7 @@ impl Reader<'_> {
     }
 
     fn join(&self, step: &Step, rows: usize) -> Rc<Batch> {
-        let (width, ends) = (step.len / rows, &step.part_ends);
-        // The argument that holds a place, and the place within that argument.
-        let locate = |place: usize| {
-            let (row, col) = (place / width, place % width);
-            let part = ends.partition_point(|&end| end <= col);
-            let start = if part == 0 { 0 } else { ends[part - 1] };
-            (part, row * (ends[part] - start) + col - start)
-        };
+        let locate = |place: usize| place_in_join(step, rows, place);
         if let Places::Run(run) = self.places {
             let [(part, first), (last_part, last)] = [run.start, run.end - 1].map(locate);
             if part == last_part && last - first + 1 == run.len() {
@@ -175,6 +169,23 @@ impl Reader<'_> {
         }
         Rc::new(Batch::of_elements(&elements))
     }
+}
+
+/// Where an element of a view lies in the view's argument.
+#[inline]
+pub(super) fn place_in_view(shape: &[usize], strides: &[usize], offset: usize, place: usize) -> usize {
+    let axes = shape.iter().zip(strides).rev().filter(|&(&size, _)| size > 1);
+    axes.fold((offset, place), |(at, rest), (size, stride)| (at + rest % size * stride, rest / size)).0
+}
+
+/// The argument that holds an element of a join, and the element's place within that argument.
+#[inline]
+pub(super) fn place_in_join(step: &Step, rows: usize, place: usize) -> (usize, usize) {
+    let (width, ends) = (step.len / rows, &step.part_ends);
+    let (row, col) = (place / width, place % width);
+    let part = ends.partition_point(|&end| end <= col);
+    let start = if part == 0 { 0 } else { ends[part - 1] };
+    (part, row * (ends[part] - start) + col - start)
 }
 
 /// A number that a kernel uses as it is or rounded to f32. One beyond the range of f32 overflows where it is used.

@@ -25,7 +25,7 @@ pub(super) fn add(evaluation: &Evaluation, step: &Step, sizes: Sizes, side: usiz
     let strips = lines[other].div_ceil(STRIP);
     result.par_chunks_mut(lines[0] * lines[1]).enumerate().for_each(|(batch, result)| {
         let read = |side: usize, line: usize, run: &Range<usize>, detail| {
-            let start = (batch * lines[side] + line) * length;
+            let start = sizes.line_start(side, batch, line);
             evaluation.read(step.args[side], &Places::Run(start + run.start..start + run.end), detail)
         };
         // The other operand's values, as strips of `[length][STRIP]`. What is not finite has no error to scale.

@@ -137,6 +137,11 @@ impl Noise {
         }
     }
 
+    /// The fields of `Noise` in `kernels/element.h`.
+    pub fn fields(&self) -> (u64, [&[f32]; 3]) {
+        (self.random.0, [&self.common.0, &self.shifts.0[Self::FIRST_ON_GRID..], &self.scales.0[Self::FIRST_ON_GRID..]])
+    }
+
     /// A random bit for each sample of the element at `place`.
     #[inline(always)]
     pub fn bits(&self, place: usize) -> u32 {

@@ -41,7 +41,7 @@ pub(super) fn move_sums(evaluation: &Evaluation, index: usize, length: usize, la
 
 /// The same for the elements of a matrix product. Its multiplications are fused with the additions.
 pub(super) fn move_products(evaluation: &Evaluation, index: usize, sizes: Sizes, lanes: usize, products: &mut Kept) {
-    let Sizes { batch, lines: [m, n], length } = sizes;
+    let Sizes { batch, lines: [m, n], length, .. } = sizes;
     if length <= lanes || (batch * m * n).saturating_mul(length) > MOST_PRODUCTS {
         return;
     }

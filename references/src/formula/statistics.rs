@@ -6,6 +6,7 @@
 use super::batch::{Batch, one_by_one};
 use super::samples::{SAMPLES, Samples, nearest_whole};
 use crate::budget::{Ball, TINY, Tile};
+use crate::device::Totals;
 use crate::simd::{count, greater, lesser, sums_of_pairs, vectorised, vectorised_into};
 use crate::verdict::{SHARE_CAP, Statistics};
 use crate::{FloatFormat, Slack};
@@ -36,6 +37,15 @@ pub(super) struct Figures {
 }
 
 impl Moments {
+    pub fn of_device(Totals { noise, imagined, .. }: &Totals) -> Self {
+        let imagined = [0, 1].map(|power| std::array::from_fn(|k| imagined[power * SAMPLES + k]));
+        Self { elements: noise.elements, real: [noise.errors, noise.squares], imagined }
+    }
+
+    pub fn squared_deviations(&self) -> f64 {
+        self.real[1]
+    }
+
     /// Adds a batch, and returns each element's error in its deviations, or 0 if it does not count.
     /// `rms` holds the RMS of each element's samples.
     pub fn add(&mut self, batch: &Batch, rms: &Tile, got: &Tile, format: Option<FloatFormat>, slack: Slack) -> Tile {

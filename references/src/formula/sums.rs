@@ -128,13 +128,14 @@ pub(super) fn sum(evaluation: &Evaluation, index: usize, length: usize) -> Kept 
     let (step, mut sums) = (&evaluation.plan.steps[index], evaluation.room_for(index));
     let detail = if evaluation.plan.keeps_samples(step) { Detail::Samples } else { Detail::Ball };
     let read = |run: Range<usize>| evaluation.read(step.args[0], &Places::Run(run), detail);
-    if length > TASK {
+    if length > TASK || evaluation.chosen(index).is_some() {
         let add_piece = |piece: Range<usize>| {
             let mut terms = Terms::new(length);
             batches(piece).for_each(|run| terms.add(step, &read(run.clone()), 0..run.len()));
             terms
         };
-        sums.fill(1, &|row, mut slots| {
+        sums.fill(1, &|slot, mut slots| {
+            let row = evaluation.place(index, slot);
             let pieces: Vec<_> = pieces(row * length..(row + 1) * length, TASK).collect();
             let parts: Vec<_> = pieces.into_par_iter().map(add_piece).collect();
             slots.set(0, &parts.into_iter().fold(Terms::new(length), Terms::merge).total(step, row));

@@ -63,6 +63,11 @@ impl FloatFormat {
         Self::new(9 + self.fraction_bits, self.fraction_bits, -126, max, Specials::Ieee)
     }
 
+    /// The fields of `Format` in `kernels/numbers.h`, but for its maximum.
+    pub(crate) fn fields(&self) -> [i64; 4] {
+        [self.bits.into(), self.fraction_bits.into(), self.least_exponent.into(), self.specials as i64]
+    }
+
     pub(crate) fn has_infinity(&self) -> bool {
         self.specials == Specials::Ieee
     }

@@ -4,9 +4,12 @@ use std::fmt;
 
 use super::Traits;
 use crate::case_file::CaseFile;
+use crate::device::{Halt, Lender, Screen};
 use crate::names::{self, UnknownName};
 use crate::verdict::Comparison;
-use crate::{Candidate, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, Verdict, definition};
+use crate::{
+    Candidate, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors, Verdict, all_made, definition,
+};
 
 /// One operation and direction.
 pub trait Op: Sync + 'static {
@@ -22,8 +25,8 @@ pub trait Op: Sync + 'static {
 
     /// Lists the tensors, or says why the problem's settings do not fit together.
     fn tensors(&self, problem: &Problem) -> Result<Vec<TensorSpec>, Invalid>;
-    /// Makes the inputs among `specs`.
-    fn inputs(&self, problem: &Problem, specs: &[TensorSpec]) -> Result<Tensors, Invalid>;
+    /// Makes the inputs among `specs`. They have the same bits with a device as without.
+    fn inputs(&self, problem: &Problem, specs: &[TensorSpec], device: Option<&dyn Lender>) -> Result<Tensors, Invalid>;
     /// The multiplications in its matrix products.
     fn products(&self, problem: &Problem) -> usize;
     /// Tells `comparison` what every output must be, given the inputs.
@@ -139,10 +142,15 @@ impl Op for BuiltIn {
         (self.tensors)(problem)
     }
 
-    fn inputs(&self, problem: &Problem, specs: &[TensorSpec]) -> Result<Tensors, Invalid> {
+    fn inputs(&self, problem: &Problem, specs: &[TensorSpec], device: Option<&dyn Lender>) -> Result<Tensors, Invalid> {
         let mut inputs = Tensors::new();
         for spec in specs.iter().filter(|spec| spec.role == Role::In) {
-            inputs.insert(spec.name.to_owned(), (self.input)(problem, spec, &inputs));
+            if let Some((make, device)) = self.traits.device_inputs.zip(device) {
+                inputs.extend(make(problem, spec, &inputs, device));
+            }
+            if !inputs.contains_key(spec.name) {
+                inputs.insert(spec.name.to_owned(), (self.input)(problem, spec, &inputs));
+            }
         }
         Ok(inputs)
     }
@@ -152,12 +160,25 @@ impl Op for BuiltIn {
     }
 
     fn compare(&self, problem: &Problem, inputs: &Tensors, comparison: &Comparison) -> Result<(), Invalid> {
-        definition::compare(problem, inputs, comparison, &|own| (self.reference)(problem, inputs, own));
+        let screen = |own: &Comparison, device: &Screen| match self.traits.screen {
+            Some(screen) if !own.precision().no_fast_paths => screen(problem, inputs, own, device),
+            Some(_) => Err(Halt::declined("the device stands in for a fast path")),
+            None => Err(Halt::declined(format!("{} has no form for the device", self.name))),
+        };
+        // A layer's stages come here by themselves.
+        let rest = match self.traits.stages {
+            Some(_) => Some(comparison.clone()),
+            None => comparison.left_by_device(|| problem.work(), screen),
+        };
+        if let Some(rest) = rest {
+            let inputs = &all_made(inputs);
+            definition::compare(problem, inputs, &rest, &|own| (self.reference)(problem, inputs, own));
+        }
         Ok(())
     }
 
     fn grade(&self, problem: &Problem, inputs: &Tensors, candidate: &Candidate, verdict: &mut Verdict) {
-        definition::grade(problem, inputs, candidate, verdict);
+        definition::grade(problem, &all_made(inputs), candidate, verdict);
     }
 
     fn infer_settings(&self, problem: &mut Problem, tensors: &Tensors) -> Result<(), Invalid> {

@@ -1,11 +1,15 @@
 //! What an op declares about itself to code that serves all ops, so that such code need not look at its name.
 
 use super::layers::Stage;
-use crate::{Batch, Dim, Invalid, Problem, Tensors};
+use crate::device::{Halt, Lender, Screen};
+use crate::verdict::Comparison;
+use crate::{Batch, Dim, Invalid, Problem, TensorSpec, Tensors};
 
 /// Lists a layer's stages in the order in which they run.
 type Stages = fn(&Problem) -> Result<Vec<Stage>, Invalid>;
 type Batches = fn(&Problem, &Tensors) -> Result<Vec<Batch>, Invalid>;
+type Screening = fn(&Problem, &Tensors, &Comparison, &Screen) -> Result<(), Halt>;
+type DeviceInputs = fn(&Problem, &TensorSpec, &Tensors, &dyn Lender) -> Tensors;
 
 #[derive(Clone, Copy)]
 pub struct Traits {
@@ -22,6 +26,11 @@ pub struct Traits {
     /// Set if the inputs decide how many multiplications a kernel must do, as the mask of attention does.
     pub needed_products: Option<fn(&Problem, &Tensors) -> usize>,
     pub second_look: SecondLook,
+    /// Set if a device can judge the op. It enters one candidate's figures if all outputs pass, and otherwise nothing.
+    pub(crate) screen: Option<Screening>,
+    /// Set if an input is costly to compute. Given the inputs before it, this makes it on a device, with any that follow
+    /// from the same work. It may also make none.
+    pub(crate) device_inputs: Option<DeviceInputs>,
 }
 
 /// What the verdict tries before it lets a case fail.
@@ -55,6 +64,8 @@ impl Traits {
         stages: None,
         needed_products: None,
         second_look: SecondLook::SerialSums,
+        screen: None,
+        device_inputs: None,
     };
     pub const BACKWARD: Self = Self { is_backward: true, ..Self::PLAIN };
 }

@@ -1,6 +1,7 @@
 //! A problem: op, dtypes, shape, parameters, fill and seed. Its values depend on nothing else.
 
 mod batches;
+mod excerpt;
 mod huge;
 mod id;
 mod key;
@@ -9,12 +10,15 @@ mod signature;
 use std::hash::{Hash, Hasher};
 
 pub use batches::Batch;
+pub(crate) use excerpt::{Excerpt, Window};
 pub use huge::{HUGE_ELEMENTS, Repeated};
 pub use key::{Choice, Dim, Flag, Integer, Key, Real, Sizes};
 pub use signature::{Param, ParamKind, Role, Slot, TensorSpec, Value};
 
+use crate::device::Lender;
 use crate::names::{self, UnknownName};
-use crate::{Dtype, DtypeChoice, Fill, Fp8Flavour, Op, Tensor, Tensors, named_enum};
+use crate::ops::ranks::ranks;
+use crate::{Draw, Dtype, DtypeChoice, Fill, Fp8Flavour, Op, Tensor, Tensors, all_made, named_enum};
 
 /// The most elements that one tensor of a problem may have.
 const MOST_ELEMENTS: usize = 1 << 36;
@@ -258,7 +262,22 @@ impl Problem {
 
     /// Makes the op's inputs.
     pub fn inputs(&self) -> Result<Tensors, Invalid> {
-        self.op.inputs(self, &self.tensors()?)
+        self.inputs_on(None)
+    }
+
+    /// The same inputs. If the problem is large enough for the device, those that the device can draw may be deferred.
+    pub fn inputs_on(&self, device: Option<&dyn Lender>) -> Result<Tensors, Invalid> {
+        // The host cuts the inputs of these into pieces, and so reads them all.
+        let is_cut = ranks(self) > 1 || matches!(self.mode, Mode::Huge | Mode::BatchInvariant);
+        let device = device.filter(|device| device.takes(self.work()) && !is_cut);
+        let inputs = self.op.inputs(self, &self.tensors()?, device)?;
+        Ok(if device.is_some() { inputs } else { all_made(&inputs) })
+    }
+
+    /// What judging takes on the CPU, as [`Lender::takes`] counts it: the elements, and one more for every 256 products.
+    pub fn work(&self) -> usize {
+        self.tensors().unwrap_or_default().iter().map(TensorSpec::elements).sum::<usize>()
+            + self.op.products(self) / 256
     }
 
     /// The inputs on which a graph is captured. They have the same shapes, and other values.
@@ -279,6 +298,11 @@ impl Problem {
     }
 
     pub fn draw(&self, spec: &TensorSpec, fill: Fill) -> Tensor {
-        fill.tensor(self.key(spec.name), spec.dtype, &spec.shape)
+        self.draw_later(spec, fill).made()
+    }
+
+    /// The same tensor, deferred. It suits an input that goes to the kernel as it is, of an op that a device can judge.
+    pub(crate) fn draw_later(&self, spec: &TensorSpec, fill: Fill) -> Tensor {
+        Tensor::deferred(Draw::new(fill, self.key(spec.name), spec.dtype, &spec.shape), &spec.shape)
     }
 }

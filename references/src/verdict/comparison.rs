@@ -7,8 +7,10 @@ use super::capture::Capture;
 use super::checker::Checker;
 use super::outcome::Verdict;
 use super::output::{Output, check_shape};
+use super::screened::JudgedOn;
 use super::tally::SharedTally;
 use crate::budget::{Ball, Tile, spans};
+use crate::device::Screen;
 use crate::{Dtype, Invalid, Precision, Role, Tensor, TensorSpec, Tensors};
 
 /// One candidate under judgement.
@@ -18,6 +20,7 @@ pub(super) struct CandidateOutputs {
     /// One for each output.
     pub tallies: Vec<SharedTally>,
     notes: Mutex<Vec<String>>,
+    pub judged_on: Mutex<JudgedOn>,
 }
 
 impl CandidateOutputs {
@@ -49,13 +52,14 @@ impl CandidateOutputs {
 
     pub fn of(precision: Precision, outputs: Vec<Output>) -> Self {
         let tallies = outputs.iter().map(|_| SharedTally::default()).collect();
-        Self { precision, outputs, tallies, notes: Mutex::default() }
+        Self { precision, outputs, tallies, notes: Mutex::default(), judged_on: Mutex::default() }
     }
 
     pub fn verdict(self) -> Verdict {
         let outputs = self.outputs.iter().zip(&self.tallies).map(|(output, tally)| tally.lock().verdict(output));
         let (outputs, notes) = (outputs.collect(), self.notes.into_inner().unwrap_or_else(PoisonError::into_inner));
-        Verdict { outputs, grade: None, suggestion: None, notes }
+        let judged_on = self.judged_on.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Verdict { outputs, grade: None, suggestion: None, notes, judged_on }
     }
 
     fn output(&self, name: &str) -> Option<(&Output, &SharedTally)> {
@@ -73,6 +77,8 @@ pub struct Comparison<'a> {
     /// The outputs that another reference judges. What this one expects of them is ignored.
     pub(super) muted: &'a [&'static str],
     before_cast: Option<BeforeCast<'a>>,
+    /// What may judge large outputs in the CPU's place.
+    pub(super) screen: Option<Screen<'a>>,
 }
 
 /// Revises the values that go into a quantized output, given the flat index of the first.
@@ -80,7 +86,11 @@ type BeforeCast<'a> = &'a (dyn Fn(usize, Tile) -> Tile + Sync);
 
 impl<'a> Comparison<'a> {
     pub(super) fn new(entries: Vec<&'a CandidateOutputs>) -> Self {
-        Self { entries, names: &[], muted: &[], before_cast: None }
+        Self { entries, names: &[], muted: &[], before_cast: None, screen: None }
+    }
+
+    pub(super) fn on(self, screen: Option<Screen<'a>>) -> Self {
+        Self { screen, ..self }
     }
 
     /// The comparison for one stage of a layer. It sees only the named outputs, under the stage's names for them.

@@ -4,6 +4,7 @@ use super::candidate::Candidate;
 use super::comparison::{CandidateOutputs, Comparison};
 use super::outcome::Verdict;
 use super::output::check_inputs;
+use crate::device::{Lender, Screen};
 use crate::ops::SecondLook;
 use crate::{Invalid, Precision, Problem, Tensor, TensorSpec, Tensors};
 
@@ -11,8 +12,20 @@ use crate::{Invalid, Precision, Problem, Tensor, TensorSpec, Tensors};
 ///
 /// Fails if a tensor is missing or has the wrong number of elements.
 pub fn judge(problem: &Problem, inputs: &Tensors, candidates: &[Candidate]) -> Result<Vec<Verdict>, Invalid> {
-    let judge_all =
-        |all: &[Candidate]| judge_fallibly(problem, inputs, all, &|own| problem.op.compare(problem, inputs, own));
+    judge_on(None, problem, inputs, candidates)
+}
+
+/// [`judge`], with the help of a device if the problem is large. Whether an output passes does not depend on that.
+pub fn judge_on(
+    device: Option<&dyn Lender>,
+    problem: &Problem,
+    inputs: &Tensors,
+    candidates: &[Candidate],
+) -> Result<Vec<Verdict>, Invalid> {
+    let screen = device.map(|lender| Screen { lender, seed: problem.key("rejudged tiles") });
+    let judge_all = |all: &[Candidate]| {
+        judge_fallibly(problem, inputs, all, &|own| problem.op.compare(problem, inputs, &own.clone().on(screen)))
+    };
     let longest_sum = inputs.values().flat_map(Tensor::shape).copied().max().unwrap_or(0);
     let most_share = match problem.op.traits().second_look {
         SecondLook::SerialSums => serial_share(longest_sum),
@@ -43,7 +56,11 @@ pub(crate) fn after_second_look(
     }
     let precision = Precision { second_look: true, ..candidate.precision.clone() };
     let second = judge(&Candidate { precision: &precision, slack: candidate.slack.clone(), ..*candidate })?;
-    Ok(if second.passed() { second } else { verdict })
+    if !second.passed() {
+        return Ok(verdict);
+    }
+    // Only the first look asks the device.
+    Ok(Verdict { judged_on: verdict.judged_on, ..second })
 }
 
 /// [`judge`] with a reference of the caller's own.
@@ -85,9 +102,10 @@ fn judge_fallibly(
 pub(crate) fn judge_outputs(
     specs: &[TensorSpec],
     candidate: &Candidate,
+    device: Option<&dyn Lender>,
     reference: impl FnOnce(&Comparison),
 ) -> Result<Verdict, Invalid> {
     let entry = CandidateOutputs::new(specs, &Tensors::new(), candidate, false)?;
-    reference(&Comparison::new(vec![&entry]));
+    reference(&Comparison::new(vec![&entry]).on(device.map(|lender| Screen { lender, seed: 0 })));
     Ok(entry.verdict())
 }

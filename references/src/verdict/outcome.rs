@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::diagnosis::Mismatch;
 use super::error_map::ErrorMap;
+use super::screened::JudgedOn;
 use crate::PrecisionRule;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +16,7 @@ pub struct Verdict {
     pub suggestion: Option<PrecisionRule>,
     /// What the reader should know about how the outputs were judged.
     pub notes: Vec<String>,
+    pub judged_on: JudgedOn,
 }
 
 /// How serious a failure is.

@@ -38,7 +38,8 @@ pub struct Statistics {
 }
 
 /// Sums over the noisy elements of one tile, in standard deviations.
-pub(super) struct NoiseSums {
+#[derive(Clone, Copy, Default)]
+pub(crate) struct NoiseSums {
     pub elements: usize,
     pub errors: f64,
     pub squares: f64,
@@ -165,6 +166,17 @@ impl Tally {
         self.radius_sum += fixed(sums.radii);
         self.noise_sum += fixed(sums.errors);
         self.noise_squares += fixed(sums.squares);
+    }
+
+    /// [`Self::add_noise`] for elements whose draws were counted elsewhere.
+    pub fn add_drawn_noise(&mut self, sums: NoiseSums) {
+        self.chance = self.chance.or((sums.elements > 0).then_some(0)).map(|chance| chance + fixed(sums.chance));
+        self.add_noise(NoiseSums { chance: 0.0, ..sums });
+    }
+
+    /// The sum of the noisy elements' squared errors, in standard deviations.
+    pub fn squared_deviations(&self) -> f64 {
+        mean(self.noise_squares, 1)
     }
 
     pub fn measure(&mut self, share: f64, why: &str) {

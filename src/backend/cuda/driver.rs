@@ -32,11 +32,11 @@ pub fn version_text(version: i32) -> String {
 }
 
 /// By default every synchronize hands freed memory back to the driver, and workers queue for it there.
-pub fn keep_freed_memory(context: &CudaContext) -> Result<(), DriverError> {
+pub fn keep_freed_memory(context: &CudaContext, mut bytes: u64) -> Result<(), DriverError> {
     if !context.has_async_alloc() {
         return Ok(());
     }
-    let (threshold, mut bytes) = (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 256_u64 << 20);
+    let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
     // SAFETY: the device has pools, and this attribute is a 64-bit integer.
     unsafe {
         let pool = result::device::get_default_mem_pool(context.cu_device())?;

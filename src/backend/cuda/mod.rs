@@ -24,6 +24,9 @@ use super::device::{Device, Fill, Kernel, MOST_ARGUMENT_BYTES, Queue, Region, Un
 use super::trials::Trial;
 use super::{Description, NoGpu, Stop};
 
+/// The freed memory that a worker usually keeps.
+const KEPT_BYTES: u64 = 256 << 20;
+
 pub struct Cuda {
     stream: Arc<CudaStream>,
     window: Window,
@@ -59,7 +62,7 @@ impl Cuda {
         let driver = driver::version()?;
         let nvrtc = Nvrtc::find(driver / 1000)?;
         let context = CudaContext::new(ordinal)
-            .and_then(|context| driver::keep_freed_memory(&context).map(|()| context))
+            .and_then(|context| driver::keep_freed_memory(&context, KEPT_BYTES).map(|()| context))
             .map_err(|error| anyhow!("cannot open GPU {ordinal}: {}", driver::error_text(error)))?;
         // SAFETY: all work goes to one stream, so no buffer needs an event to order its uses.
         unsafe { context.disable_event_tracking() };
@@ -117,6 +120,20 @@ impl Device for Cuda {
         // cudarc keeps an error from freeing on the context, and the next call returns it.
         self.graph = None;
         self.buffers.clear();
+    }
+
+    fn free_from(&mut self, id: usize) {
+        self.buffers.truncate(id);
+    }
+
+    fn free_bytes(&self) -> Option<usize> {
+        cudarc::driver::result::mem_get_info().ok().map(|(free, _)| free)
+    }
+
+    fn hoard(&mut self, hoards: bool) {
+        // The driver takes memory back when the stream is waited for. An error here shows again in the next call.
+        let _ = driver::keep_freed_memory(self.stream.context(), if hoards { u64::MAX } else { KEPT_BYTES });
+        let _ = self.stream.synchronize();
     }
 
     fn load(&mut self, unit: &Unit) -> Result<Kernel, Stop> {

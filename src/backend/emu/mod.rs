@@ -85,6 +85,10 @@ impl Device for Emu {
         self.buffers.clear();
     }
 
+    fn free_from(&mut self, id: usize) {
+        self.buffers.truncate(id);
+    }
+
     fn load(&mut self, unit: &Unit) -> Result<Kernel, Stop> {
         let library = self.compiler.compile(unit)?;
         let module = Module::load(unit.label, unit.hardware.warp, &library)

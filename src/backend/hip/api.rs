@@ -97,6 +97,7 @@ functions! {
     hipSetDevice(device: c_int) -> u32;
     hipDeviceSynchronize() -> u32;
     hipMalloc(memory: *mut Handle, bytes: usize) -> u32;
+    hipMemGetInfo(free: *mut usize, total: *mut usize) -> u32;
     hipFree(memory: Handle) -> u32;
     hipMemcpyAsync(to: Handle, from: *const c_void, bytes: usize, kind: u32, stream: Handle) -> u32;
     hipMemsetAsync(memory: Handle, value: c_int, bytes: usize, stream: Handle) -> u32;

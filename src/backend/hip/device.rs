@@ -118,9 +118,18 @@ impl Device for Hip {
     }
 
     fn free_all(&mut self) {
-        for freed in self.graph.take().map(Graph::free).into_iter().chain(self.buffers.drain(..).map(Buffer::free)) {
+        self.unreported = self.unreported.or(self.graph.take().and_then(|graph| graph.free().err()));
+        self.free_from(0);
+    }
+
+    fn free_from(&mut self, id: usize) {
+        for freed in self.buffers.drain(id..).map(Buffer::free) {
             self.unreported = self.unreported.or(freed.err());
         }
+    }
+
+    fn free_bytes(&self) -> Option<usize> {
+        runtime::free_bytes().ok()
     }
 
     fn load(&mut self, unit: &Unit) -> Result<Kernel, Stop> {

@@ -66,6 +66,13 @@ pub fn version() -> Result<String> {
     Ok(format!("{}.{}.{}", version / 10_000_000, version / 100_000 % 100, version % 100_000))
 }
 
+/// The memory of this thread's GPU that nobody has allocated.
+pub fn free_bytes() -> Result<usize> {
+    let (mut free, mut total) = (0, 0);
+    // SAFETY: the pointers are to live integers.
+    unsafe { call!(hipMemGetInfo(&raw mut free, &raw mut total)) }.map(|()| free)
+}
+
 pub struct Properties {
     pub name: String,
     /// Such as `gfx942:sramecc+:xnack-`.

@@ -74,7 +74,7 @@ impl<'a> Ceilings<'a> {
     ) -> Result<f64, Stop> {
         let (Hosted { device, sources, loaded, .. }, mut done) = (&mut self.hosted, amount);
         let (hardware, samples) = (self.hardware, self.samples);
-        let job = Job { problem, inputs: &Tensors::new(), hardware, samples, announce: &|_| {} };
+        let job = Job { problem, inputs: &Tensors::new(), hardware, samples, device_staging: None, announce: &|_| {} };
         let times = Staging::outline(&mut **device, &job, FIRST)?.time(&job, |staging| {
             launch(&mut Launcher::new(&job, staging, sources, loaded)).map(|whole| done = whole)
         })?;

@@ -68,14 +68,10 @@ impl<'a, 'device> Launcher<'a, 'device> {
         let kernel = self.loaded.entry(key).or_insert_with(|| {
             (self.job.announce)(Activity::Compiling(label.clone()));
             let body = self.sources.expand(file).map_err(|error| Stop::failed(FailureKind::Compile, error))?;
-            let features =
-                hardware.features.iter().map(|feature| format!("#define TE_HAS_{}\n", feature.to_uppercase()));
-            let cores = is_bit_accurate.then(|| format!("#define TE_BIT_ACCURATE\n{}", hardware.core_macros));
-            let (warp, shared, symbol) = (hardware.warp, hardware.shared_bytes, format!("te_{name}"));
-            let source = format!(
-                "#define TE_WARP {warp}\n#define TE_SHARED_BYTES {shared}\n{}{body}TE_ENTRY({symbol}, {instance})\n",
-                features.chain(cores).collect::<String>()
-            );
+            let cores =
+                if is_bit_accurate { &format!("#define TE_BIT_ACCURATE\n{}", hardware.core_macros) } else { "" };
+            let symbol = format!("te_{name}");
+            let source = format!("{}{cores}{body}TE_ENTRY({symbol}, {instance})\n", hardware.macros());
             self.staging.device.load(&Unit { label: &label, symbol: &symbol, source: &source, hardware, order })
         });
         Ok(NamedKernel { kernel: kernel.clone()?, label })

@@ -64,7 +64,14 @@ impl MatrixSteps {
             [vector(a).bytes(), vector(b).bytes(), &c.to_le_bytes(), &f32::NAN.to_le_bytes()].concat()
         };
         let problem: Problem = "transpose/f32/1x1/mode=bit_accurate/zeros/s0".parse().expect("a valid id");
-        let job = Job { problem: &problem, inputs: &Tensors::new(), hardware, samples: 0, announce: &|_| {} };
+        let job = Job {
+            problem: &problem,
+            inputs: &Tensors::new(),
+            hardware,
+            samples: 0,
+            device_staging: None,
+            announce: &|_| {},
+        };
         let Hosted { device, sources, loaded, .. } = &mut self.0;
         let mut staging = Staging::outline(&mut **device, &job, FIRST)?;
         let region = staging.device.allocate("steps", steps.len() * STEP_BYTES, FIRST)?;

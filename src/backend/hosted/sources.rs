@@ -58,6 +58,13 @@ impl Sources {
         Self { origin: "built-in".to_owned(), files: files.collect() }
     }
 
+    /// The built-in files, with those of the device's judge.
+    pub fn of_judge() -> Self {
+        let mut sources = Self::built_in();
+        sources.files.extend(te_check_references::device::sources());
+        sources
+    }
+
     pub fn from_folder(root: &Path) -> Result<Self> {
         let mut sources = Self { origin: format!("`{}`", root.display()), files: BTreeMap::new() };
         let context = || format!("cannot use the kernels in {}", root.display());

@@ -66,7 +66,14 @@ impl<'a> Survey<'a> {
         let (inputs, mut loaded) = (Tensors::new(), Loaded::new());
         self.problems.retain(|problem| {
             let Some(plan) = plans::find(problem.op.name()) else { return false };
-            let job = Job { problem, inputs: &inputs, hardware: self.hardware, samples: 0, announce: &|_| {} };
+            let job = Job {
+                problem,
+                inputs: &inputs,
+                hardware: self.hardware,
+                samples: 0,
+                device_staging: None,
+                announce: &|_| {},
+            };
             let planned = Staging::outline(&mut self.recorder, &job, FIRST).and_then(|mut staging| {
                 plan(&mut Launcher::new(&job, &mut staging, self.sources, &mut loaded), problem)
             });

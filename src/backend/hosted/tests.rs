@@ -12,7 +12,14 @@ const TRIAL: Trial = Trial { poison: Poison::Finite, order: Order::Forward };
 fn with_job<T>(id: &str, work: impl FnOnce(&Job) -> T) -> T {
     let problem: Problem = format!("{id}/normal/s0").parse().unwrap();
     let (inputs, arch) = (problem.inputs().unwrap(), Suites::load_archs(&[]).unwrap().arch("sm90").unwrap());
-    work(&Job { problem: &problem, inputs: &inputs, hardware: &arch.hardware, samples: 0, announce: &|_| {} })
+    work(&Job {
+        problem: &problem,
+        inputs: &inputs,
+        hardware: &arch.hardware,
+        samples: 0,
+        device_staging: None,
+        announce: &|_| {},
+    })
 }
 
 #[test]

@@ -5,7 +5,8 @@ use std::ops::Range;
 use te_check_references::{Role, Tensor, TensorSpec};
 
 use super::image::{Body, Image};
-use super::{Contents, View};
+use super::on_device::Digest;
+use super::{Contents, DeviceStaging, View};
 use crate::backend::Stop;
 use crate::backend::device::{Device, Region};
 use crate::bulk;
@@ -19,22 +20,64 @@ pub(super) struct Buffer {
     pub region: Region,
     /// The region as it was uploaded.
     pub image: Image,
+    /// For an input, the hash of its rows as the device found them before any launch.
+    pub hash: Option<u64>,
 }
 
 impl Buffer {
     /// Writes poison, and in it an input's rows or the zeros of an output that is accumulated into.
-    pub fn upload(&mut self, device: &mut dyn Device, input: Option<&Tensor>) -> Result<(), Stop> {
+    pub fn upload(
+        &mut self,
+        device: &mut dyn Device,
+        on_device: Option<&DeviceStaging>,
+        input: Option<&Tensor>,
+    ) -> Result<(), Stop> {
         match (self.spec.role, input) {
             (Role::In, Some(input)) => self.image.body = Body::Input(input.clone()),
             (Role::Zeroed, _) => self.image.body = Body::Zeros,
             _ => {}
         }
-        device.write(self.region, &mut |offset, window| self.image.render(offset, window))
+        if !on_device.is_some_and(|staging| staging.render(device, self.region, &self.image)) {
+            self.image.make_input();
+            device.write(self.region, &mut |offset, window| self.image.render(offset, window))?;
+        }
+        let digest =
+            on_device.filter(|_| self.is_read_only()).and_then(|it| it.digest(device, self.region, &self.image));
+        self.hash = digest.map(|digest| digest.hash);
+        Ok(())
     }
 
-    /// The output that it holds, and what was written where nothing may be.
-    pub fn download(&self, device: &mut dyn Device) -> Result<(Option<Tensor>, Vec<String>), Stop> {
-        let read_only = self.spec.role == Role::In && self.holds.is_none();
+    fn is_read_only(&self) -> bool {
+        self.spec.role == Role::In && self.holds.is_none()
+    }
+
+    /// The output that it holds, and what was written where nothing may be. It is not read if the device finds it intact,
+    /// and it holds nothing new.
+    pub fn collect(
+        &self,
+        device: &mut dyn Device,
+        on_device: Option<&DeviceStaging>,
+    ) -> Result<(Option<Tensor>, Vec<String>), Stop> {
+        let digested = on_device.and_then(|staging| Some((staging, staging.digest(device, self.region, &self.image)?)));
+        let is_intact =
+            |digest: &Digest| !digest.has_strays && (!self.is_read_only() || self.hash == Some(digest.hash));
+        let Some((staging, Digest { hash, .. })) = digested.filter(|(_, digest)| is_intact(digest)) else {
+            if self.is_read_only() {
+                self.image.make_input();
+            }
+            return self.download(device);
+        };
+        let Some(name) = &self.holds else { return Ok((None, Vec::new())) };
+        if let Some(same) = staging.earlier_output(name, hash) {
+            return Ok((Some(same), Vec::new()));
+        }
+        let (output, faults) = self.download(device)?;
+        output.iter().for_each(|output| staging.remember_output(name, hash, output));
+        Ok((output, faults))
+    }
+
+    fn download(&self, device: &mut dyn Device) -> Result<(Option<Tensor>, Vec<String>), Stop> {
+        let read_only = self.is_read_only();
         let (mut rows, mut intact) = (self.holds.as_ref().map(|_| Vec::with_capacity(self.spec.bytes())), true);
         device.read(self.region, &mut |offset, window| {
             intact &= self.image.is_intact(offset, window, read_only);

@@ -65,6 +65,13 @@ impl Image {
         })
     }
 
+    /// Works out a deferred input, before several threads read it.
+    pub fn make_input(&self) {
+        if let Body::Input(input) = &self.body {
+            input.bytes();
+        }
+    }
+
     /// Enough poison for a piece at any offset.
     fn blank(&self) -> Vec<u8> {
         self.poison.repeat((PIECE + PERIOD) / self.poison.len())
@@ -87,6 +94,7 @@ impl Image {
     }
 
     pub fn whole(&self) -> Vec<u8> {
+        self.make_input();
         let mut bytes = vec![0; self.len];
         self.render(0, &mut bytes);
         bytes

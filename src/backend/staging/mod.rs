@@ -2,18 +2,21 @@
 
 mod buffer;
 mod image;
+mod on_device;
 
 use std::cell::Cell;
 use std::ops::Range;
 
-use te_check_references::{Dtype, Layout, Mode, Problem, Role, Tensor, TensorSpec, Tensors};
+use te_check_references::{Dtype, Layout, Mode, Problem, Role, Tensor, TensorSpec, Tensors, all_made};
 use te_check_reports::{Failure, FailureKind};
 
 use self::buffer::Buffer;
 use self::image::{Body, Image};
+pub use self::on_device::DeviceStaging;
 use super::device::Device;
 use super::trials::{Poison, Trial};
 use super::{Activity, Computed, Job, Stop};
+use crate::bulk::CHUNK_BYTES;
 
 /// Differs from the outputs' poison, or a kernel that copied guard to guard would change nothing.
 const INPUT_GUARD_BYTE: u8 = 0x35;
@@ -53,6 +56,7 @@ pub type Contents = Box<dyn Fn(&Tensors) -> Tensor>;
 pub struct Staging<'a> {
     pub device: &'a mut dyn Device,
     pub trial: Trial,
+    on_device: Option<&'a DeviceStaging<'a>>,
     buffers: Vec<Buffer>,
     /// During a capture, the workspaces that the run before it took and that have not been asked for again.
     spare: Option<Range<usize>>,
@@ -69,7 +73,7 @@ impl<'a> Staging<'a> {
     /// ask for the same workspaces.
     pub fn compute(
         device: &'a mut dyn Device,
-        job: &Job,
+        job: &Job<'a>,
         trial: Trial,
         mut launch: impl FnMut(&mut Staging, &Job) -> Result<(), Stop>,
     ) -> Result<Computed, Stop> {
@@ -81,14 +85,14 @@ impl<'a> Staging<'a> {
             };
             CAPTURE_INPUTS.set(Some((job.problem.clone(), inputs.clone())));
             let earlier = Job { inputs: &inputs, ..*job };
-            let mut staging = Self::new(device, &earlier, trial, true)?;
+            let mut staging = Self::new(device, &earlier, job.device_staging, trial, true)?;
             staging.capture(|staging| launch(staging, &earlier))?;
             staging.refill(job.inputs)?;
             (job.announce)(Activity::Running("the captured graph".to_owned()));
             staging.device.replay()?;
             staging
         } else {
-            let mut staging = Self::new(device, job, trial, true)?;
+            let mut staging = Self::new(device, job, job.device_staging, trial, true)?;
             if job.samples == 0 {
                 launch(&mut staging, job)?;
             } else {
@@ -114,17 +118,24 @@ impl<'a> Staging<'a> {
     fn refill(&mut self, inputs: &Tensors) -> Result<(), Stop> {
         self.buffers.iter_mut().try_for_each(|buffer| {
             let made = buffer.contents.as_ref().map(|make| make(inputs));
-            buffer.upload(self.device, made.as_ref().or(inputs.get(buffer.spec.name)))
+            buffer.upload(self.device, self.on_device, made.as_ref().or(inputs.get(buffer.spec.name)))
         })
     }
 
     /// For a plan that is run only to see what it launches. The job needs no inputs.
     pub fn outline(device: &'a mut dyn Device, job: &Job, trial: Trial) -> Result<Self, Stop> {
-        Self::new(device, job, trial, false)
+        Self::new(device, job, None, trial, false)
     }
 
-    fn new(device: &'a mut dyn Device, job: &Job, trial: Trial, filled: bool) -> Result<Self, Stop> {
-        let mut staging = Self { device, trial, buffers: Vec::new(), spare: None, replaced: Vec::new(), filled };
+    fn new(
+        device: &'a mut dyn Device,
+        job: &Job,
+        on_device: Option<&'a DeviceStaging<'a>>,
+        trial: Trial,
+        filled: bool,
+    ) -> Result<Self, Stop> {
+        let mut staging =
+            Self { device, trial, on_device, buffers: Vec::new(), spare: None, replaced: Vec::new(), filled };
         let specs = job.problem.tensors().map_err(|invalid| Stop::Unsupported(invalid.0))?;
         for spec in specs.iter().filter(|spec| !matches!(spec.role, Role::Updates(_))) {
             let holds = match spec.role {
@@ -157,7 +168,7 @@ impl<'a> Staging<'a> {
         named.try_for_each(|buffer| {
             buffer.spec.role = Role::Out;
             buffer.image.body = Body::Poison;
-            buffer.upload(self.device, None)
+            buffer.upload(self.device, self.on_device, None)
         })
     }
 
@@ -175,7 +186,9 @@ impl<'a> Staging<'a> {
         contents: Option<Contents>,
         holds: Option<String>,
     ) -> Result<View, Stop> {
-        let (index, made) = (self.buffers.len(), contents.as_ref().map(|make| make(job.inputs)));
+        // Large contents come from all of a large input, which is then worth working out at once.
+        let inputs = if contents.is_some() && spec.bytes() > CHUNK_BYTES { &all_made(job.inputs) } else { job.inputs };
+        let (index, made) = (self.buffers.len(), contents.as_ref().map(|make| make(inputs)));
         let view = self.place(spec, holds, Layout::Contiguous, made.as_ref())?;
         if let Some(new) = self.buffers.get_mut(index) {
             new.contents = contents;
@@ -219,9 +232,9 @@ impl<'a> Staging<'a> {
         };
         let (start, len) = (region.before + lead, region.before + bytes + region.after);
         let image = Image { len, start, rows, row_bytes, stride_bytes, poison, body: Body::Poison };
-        let mut buffer = Buffer { spec, holds, contents: None, region, image };
+        let mut buffer = Buffer { spec, holds, contents: None, region, image, hash: None };
         if self.filled {
-            buffer.upload(self.device, input)?;
+            buffer.upload(self.device, self.on_device, input)?;
         }
         let view = buffer.view();
         self.buffers.push(buffer);
@@ -232,7 +245,7 @@ impl<'a> Staging<'a> {
     fn collect(self) -> Result<Computed, Stop> {
         let mut computed = Computed { outputs: Tensors::new(), failures: Vec::new() };
         for buffer in &self.buffers {
-            let (output, faults) = buffer.download(self.device)?;
+            let (output, faults) = buffer.collect(self.device, self.on_device)?;
             let failure = |message| Failure::new(FailureKind::Memory, Some(buffer.spec.name), message);
             computed.failures.extend(faults.into_iter().map(failure));
             computed.outputs.extend(buffer.holds.clone().zip(output));

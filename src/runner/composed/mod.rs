@@ -72,6 +72,7 @@ pub fn compute(problem: &Problem, inputs: &Tensors, compute: Compute) -> Result<
             .filter(|path| !path.is_empty()),
         times: attempts.iter().filter_map(|attempt| attempt.times.clone()).reduce(Times::then),
         device: attempts.iter().map(|attempt| &attempt.device).unique().join(", "),
+        doubt: attempts.iter().find_map(|attempt| attempt.doubt.clone()),
         seconds: attempts.iter().map(|attempt| attempt.seconds).sum(),
     })
 }

@@ -10,6 +10,8 @@ use super::{
     BuiltIn, FAST_MATH, MATRIX, Traits, WIDE_OR_FP8, WIDE_X, infer_flag, infer_matrix_dims, is_stated, matrix_dims,
 };
 use crate::budget::{Ball, Sum, Tile, Unary, for_bands};
+use crate::definition::Separable;
+use crate::device::{Halt, Screen};
 use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
@@ -44,7 +46,7 @@ const PARAMS: &[&[Param]] = &[
 
 pub(super) const FORWARD: BuiltIn = BuiltIn {
     name: "activation_fwd",
-    traits: Traits::PLAIN,
+    traits: Traits { screen: Some(screen), ..Traits::PLAIN },
     about: "`act(x)`. A gated `x` has `2 * cols` columns, and its first half goes through the function",
     dims: MATRIX,
     slots: &[WIDE_X, Slot::following(tensor::Y, WIDE_OR_FP8)],
@@ -59,7 +61,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
 
 pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "activation_bwd",
-    traits: Traits::BACKWARD,
+    traits: Traits { screen: Some(screen), ..Traits::BACKWARD },
     about: "The gradient of `activation_fwd`, from its input",
     dims: MATRIX,
     slots: &[WIDE_X, Slot::following(tensor::DX, WIDE_OR_FP8)],
@@ -94,6 +96,11 @@ pub(super) const BACKWARD: BuiltIn = BuiltIn {
     reference: backward,
 };
 
+fn screen(problem: &Problem, inputs: &Tensors, own: &Comparison, screen: &Screen) -> Result<(), Halt> {
+    let by_row = [tensor::Y, tensor::DX, tensor::DROW_SCALES].map(|name| (name, &[dim::ROWS][..]));
+    Separable::plain(problem, &by_row)?.screen(problem, inputs, own, screen)
+}
+
 fn x_width(problem: &Problem) -> usize {
     problem[dim::COLS] * if Activation::of(problem).1 { 2 } else { 1 }
 }
@@ -115,8 +122,8 @@ fn backward_cast(problem: &Problem) -> Cast<'_> {
 
 pub(super) fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     match spec.name {
-        tensor::X => problem.draw(spec, problem.fill),
-        tensor::DY => problem.draw(spec, problem.fill.companion()),
+        tensor::X => problem.draw_later(spec, problem.fill),
+        tensor::DY => problem.draw_later(spec, problem.fill.companion()),
         tensor::ROW_SCALES => problem.draw(spec, Fill::Positive),
         _ => cast::scale_input(problem, spec),
     }

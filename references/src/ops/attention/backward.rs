@@ -16,7 +16,7 @@ use super::padding;
 use super::panel::Panel;
 use super::settings::{AttentionSettings, Operand};
 use super::sink_gradient::SinkGradient;
-use super::vectors::{Vectors, compare_amax};
+use super::vectors::{ExpectedVector, Vectors, compare_amax};
 use crate::verdict::Comparison;
 use crate::{Problem, Tensors};
 
@@ -36,7 +36,7 @@ fn compare_with(settings: AttentionSettings, inputs: &Tensors, comparison: &Comp
         if context.stored_p != StoredP::Unknown {
             context.stored_p = stored_p;
         }
-        let pass = Pass { context: &context, dbias: BiasGradient::new(&context), dsinks: SinkGradient::new(&context) };
+        let pass = Pass::new(&context);
         map_groups(&context, pass.is_parallel(), |group| pass.compare_group(group));
         for operand in [Operand::Q, Operand::K, Operand::V] {
             padding::compare(&context, operand, settings.place(operand).gradient);
@@ -51,13 +51,17 @@ fn compare_with(settings: AttentionSettings, inputs: &Tensors, comparison: &Comp
     }
 }
 
-struct Pass<'a> {
+pub(super) struct Pass<'a> {
     context: &'a Context<'a>,
     dbias: Option<BiasGradient>,
     dsinks: Option<SinkGradient>,
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    pub fn new(context: &'a Context<'a>) -> Self {
+        Self { context, dbias: BiasGradient::new(context), dsinks: SinkGradient::new(context) }
+    }
+
     /// Heads add to `dbias` one after another, so that its last bits do not depend on the threads.
     fn is_parallel(&self) -> bool {
         self.dbias.is_none()
@@ -75,7 +79,7 @@ impl Pass<'_> {
         for (operand, rows) in [(Operand::K, dk), (Operand::V, dv)] {
             let mut vectors = Vectors::new(context, context.settings.place(operand).gradient);
             for (key, row) in rows.iter().enumerate() {
-                vectors.expect(context.vector_start(operand, sequence, key, group.index), &row.channels, row.draws);
+                vectors.expect(context.vector_start(operand, sequence, key, group.index), row);
             }
         }
     }
@@ -98,7 +102,7 @@ impl Pass<'_> {
     fn compare_head(&self, head: &Head, queries: &Range<usize>) -> KeyGradients {
         let (settings, keys) = (self.context.settings, head.sequence.keys.len());
         let upstream = self.context.panel(Operand::O, head.sequence, head.index);
-        let (mut dk, mut dv) = (Sums::new(keys, settings.d), Sums::new(keys, settings.d_v));
+        let (mut dk, mut dv) = (Sums::for_keys(0..keys, settings.d), Sums::for_keys(0..keys, settings.d_v));
         let mut query_noise = QueryNoise::default();
         for block in head.blocks(queries.clone()) {
             let (kept_p, ds, deltas) = self.weights(head, &block, &upstream, true);
@@ -122,21 +126,26 @@ impl Pass<'_> {
     }
 
     fn compare_dq(&self, head: &Head, block: &Block, ds: &Weights, deltas: &[Delta]) {
-        let (context, narrowing) = (self.context, Narrowing::new(self.context, 1.0));
-        let dq = Sums::over_keys(ds, head.k, block, &block.keys);
-        let mut vectors = Vectors::new(context, context.settings.place(Operand::Q).gradient);
-        for (row, (query, delta)) in block.queries.clone().zip(deltas).enumerate() {
-            let channels = scaled_last(dq.finish(row, head.k, &context.cores, narrowing), delta.ball.is_defined());
-            // The error of `delta` is a single draw, and not even that if the neighbouring query has the same one.
-            let draws = dq.terms[row].draws().mixed(dq.shared_fraction(row), 1.0 - delta.like_neighbour);
-            let start = context.vector_start(Operand::Q, head.sequence, query, head.index);
-            vectors.expect(start, &channels, draws);
+        let mut vectors = Vectors::new(self.context, self.context.settings.place(Operand::Q).gradient);
+        for (query, vector) in block.queries.clone().zip(self.dq(head, block, ds, deltas)) {
+            vectors.expect(self.context.vector_start(Operand::Q, head.sequence, query, head.index), &vector);
         }
+    }
+
+    /// For each query of the block.
+    pub fn dq(&self, head: &Head, block: &Block, ds: &Weights, deltas: &[Delta]) -> Vec<ExpectedVector> {
+        let (dq, narrowing) = (Sums::over_keys(ds, head.k, block, &block.keys), Narrowing::new(self.context, 1.0));
+        let vector = |(row, delta): (usize, &Delta)| ExpectedVector {
+            channels: scaled_last(dq.finish(row, head.k, &self.context.cores, narrowing), delta.ball.is_defined()),
+            // The error of `delta` is a single draw, and not even that if the neighbouring query has the same one.
+            draws: dq.terms[row].draws().mixed(dq.shared_fraction(row), 1.0 - delta.like_neighbour),
+        };
+        deltas.iter().enumerate().map(vector).collect()
     }
 
     /// The probabilities after dropout, `scale * ds` and `delta` of one block, each with its errors. With `through_cap`, `ds`
     /// is the gradient of the scores before a soft cap.
-    fn weights(
+    pub fn weights(
         &self,
         head: &Head,
         block: &Block,
@@ -151,11 +160,12 @@ impl Pass<'_> {
         };
         let dropout = Dropout::new(head, block);
         let kept_p = probability_weights(head.context, dropout.applied_to(p.clone()), &p_errors);
-        let o = outputs(head, block, &kept_p, &normalisers, &p_errors);
+        let o = if block.known.is_some() { Vec::new() } else { outputs(head, block, &kept_p, &normalisers, &p_errors) };
 
         let dp = exact::products(upstream, head.v, block);
-        let delta = |(row, query): (usize, usize)| {
-            exact::delta(o[row].channels.iter().map(|o| o.ball.value), upstream.values().row(query))
+        let delta = |(row, query): (usize, usize)| match &block.known {
+            Some(known) => known[row].delta.ball.value,
+            None => exact::delta(o[row].channels.iter().map(|o| o.ball.value), upstream.values().row(query)),
         };
         let deltas: Vec<_> = block.queries.clone().enumerate().map(delta).collect();
         let format = head.context.settings.problem.dtype("q").format().expect("`q` has a floating-point type");

@@ -64,18 +64,17 @@ pub fn score_factor(context: &Context) -> f64 {
     context.settings.scale() * context.pending_scale("q_scale_inv") * context.pending_scale("k_scale_inv")
 }
 
-pub fn alibi_slope(head: &Head) -> Option<f64> {
-    let Context { settings, inputs, .. } = head.context;
+pub fn alibi_slope(Context { settings, inputs, .. }: &Context, head: usize) -> Option<f64> {
     (settings.problem.choice("bias_type") == "alibi").then(|| match inputs.get("alibi_slopes") {
-        Some(slopes) => slopes.value(head.index),
-        None => standard_slope(head.index, settings.heads),
+        Some(slopes) => slopes.value(head),
+        None => standard_slope(head, settings.heads),
     })
 }
 
 /// Writes what is added to the scaled products of one query: its bias, or minus infinity where a key is hidden.
 fn write_addends(head: &Head, query: usize, keys: &Range<usize>, addends: &mut [f64]) {
     let Context { settings, inputs, .. } = head.context;
-    if let Some(slope) = alibi_slope(head) {
+    if let Some(slope) = alibi_slope(head.context, head.index) {
         let diagonal = settings.diagonal(head.sequence, query);
         for (addend, key) in addends.iter_mut().zip(keys.clone()) {
             *addend = -slope * (diagonal - key as i64).abs() as f64;
@@ -125,7 +124,12 @@ pub fn softmax(head: &Head, block: &Block) -> Softmax {
                 for ((score, product), addend) in scores.row_mut(row).iter_mut().zip(scaled.row(row)).zip(&addends) {
                     *score = product * factor + addend;
                 }
-                normalise(scores.row(row), sink, p.row_mut(row))
+                let Some(known) = block.known.as_ref().map(|known| known[row].normaliser) else {
+                    return normalise(scores.row(row), sink, p.row_mut(row));
+                };
+                write_weights(scores.row(row), known.top, p.row_mut(row));
+                p.row_mut(row).iter_mut().for_each(|p| *p /= known.total);
+                known
             },
         ));
     }
@@ -145,14 +149,19 @@ fn normalise(scores: &[f64], sink: Option<f64>, p: &mut [f64]) -> Normaliser {
     if !top.is_finite() {
         return Normaliser { top, largest, of_sink: 0.0, total: 0.0 };
     }
-    for (p, &score) in p.iter_mut().zip(scores) {
-        let weight = exp(score - top);
-        *p = if score > top - NEGLIGIBLE || score == top { weight } else { 0.0 };
-    }
+    write_weights(scores, top, p);
     let of_sink = sink.filter(|&sink| sink > top - NEGLIGIBLE).map_or(0.0, |sink| exp(sink - top));
     let total = sum_lanes(p) + of_sink;
     p.iter_mut().for_each(|p| *p /= total);
     Normaliser { top, largest, of_sink: of_sink / total, total }
+}
+
+#[inline(always)]
+fn write_weights(scores: &[f64], top: f64, weights: &mut [f64]) {
+    for (own, &score) in weights.iter_mut().zip(scores) {
+        let weight = exp(score - top);
+        *own = if score > top - NEGLIGIBLE || score == top { weight } else { 0.0 };
+    }
 }
 
 /// The slope of the soft cap at each scaled product, if there is a cap.

@@ -6,12 +6,13 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::context::Context;
+use super::error::figures::QueryFigures;
 use super::exact;
 use super::panel::Panel;
 use super::settings::{Operand, Sequence};
 
 /// The queries whose scores are held at once.
-const BLOCK_QUERIES: usize = 64;
+pub const BLOCK_QUERIES: usize = 64;
 
 /// One head of `k` and `v` in one sequence. Several query heads share it in GQA.
 pub struct Group<'a> {
@@ -41,9 +42,16 @@ pub struct Head<'a> {
 pub struct Block {
     pub queries: Range<usize>,
     pub keys: Range<usize>,
+    /// For each query, what follows from its whole row. If that is known, the block may have only some of the row's keys.
+    pub known: Option<Vec<QueryFigures>>,
 }
 
-impl Group<'_> {
+impl<'a> Group<'a> {
+    pub fn new(context: &'a Context<'a>, sequence: &'a Sequence, index: usize) -> Self {
+        let [k, v] = [Operand::K, Operand::V].map(|operand| context.panel(operand, sequence, index));
+        Self { context, sequence, index, k, v }
+    }
+
     pub fn heads(&self) -> Range<usize> {
         self.index * self.context.settings.group()..(self.index + 1) * self.context.settings.group()
     }
@@ -79,11 +87,12 @@ impl Group<'_> {
 
 impl Head<'_> {
     pub fn blocks(&self, queries: Range<usize>) -> Vec<Block> {
-        let block = |first: usize| {
-            let queries = first..queries.end.min(first + BLOCK_QUERIES);
-            Block { keys: self.context.settings.band(self.sequence, queries.clone()), queries }
-        };
+        let block = |first: usize| self.block(first..queries.end.min(first + BLOCK_QUERIES));
         queries.clone().step_by(BLOCK_QUERIES).map(block).collect()
+    }
+
+    pub fn block(&self, queries: Range<usize>) -> Block {
+        Block { keys: self.context.settings.band(self.sequence, queries.clone()), queries, known: None }
     }
 
     /// The index in `mask`, `bias` or `keep` of the entry for this query and key.
@@ -101,11 +110,7 @@ impl Head<'_> {
 /// Runs `work` for each group of each sequence.
 pub fn map_groups<T: Send>(context: &Context, parallel: bool, work: impl Fn(&Group) -> T + Sync) -> Vec<T> {
     let kv_heads = context.settings.kv_heads;
-    let one = |task: usize| {
-        let (sequence, index) = (&context.sequences[task / kv_heads], task % kv_heads);
-        let [k, v] = [Operand::K, Operand::V].map(|operand| context.panel(operand, sequence, index));
-        work(&Group { context, sequence, index, k, v })
-    };
+    let one = |task: usize| work(&Group::new(context, &context.sequences[task / kv_heads], task % kv_heads));
     let tasks = 0..context.sequences.len() * kv_heads;
     if parallel { tasks.into_par_iter().map(one).collect() } else { tasks.map(one).collect() }
 }

@@ -8,7 +8,7 @@ use crate::fill::Random;
 use crate::ops::keys::param;
 use crate::ops::ranks::ranks;
 use crate::ops::{cast, prefix_sums};
-use crate::{Fill, Problem, Role, Tensor, TensorSpec, Tensors};
+use crate::{Fill, Problem, Role, Tensor, TensorSpec, Tensors, all_made};
 
 pub(super) fn make(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
     let settings = AttentionSettings::of(problem);
@@ -16,7 +16,7 @@ pub(super) fn make(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> T
         name @ ("k" | "v") if settings.is_paged() => {
             let operand = if name == "k" { Operand::K } else { Operand::V };
             let dense = unpaged(settings, &settings.spec(operand, name, Role::In, spec.dtype), earlier);
-            paging::paged(settings, &layout(settings), operand, &dense, spec)
+            paging::paged(settings, &layout(settings), operand, &dense.made(), spec)
         }
         _ => unpaged(settings, spec, earlier),
     }
@@ -27,6 +27,7 @@ fn unpaged(settings: AttentionSettings, spec: &TensorSpec, earlier: &Tensors) ->
     if settings.problem.fill != Fill::Poisoned {
         return tensor;
     }
+    let tensor = tensor.made();
     let (lengths, first) =
         (layout(settings), settings.first_operands().find(|&it| settings.place(it).name == spec.name));
     match (spec.name, first) {
@@ -66,8 +67,8 @@ fn unpoisoned(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor
     let (settings, random) = (AttentionSettings::of(problem), Random(problem.key(spec.name)));
     let values = |value: &(dyn Fn(usize) -> f64 + Sync)| Tensor::from_fn(spec.dtype, &spec.shape, value);
     match spec.name {
-        "do" => problem.draw(spec, problem.fill.companion()),
-        "o" | "lse" => saved(settings, earlier, spec),
+        "do" => problem.draw_later(spec, problem.fill.companion()),
+        "o" | "lse" => saved(settings, &all_made(earlier), spec),
         "bias" => problem.draw(spec, if problem.fill == Fill::MinusInf { problem.fill } else { Fill::Normal }),
         "alibi_slopes" => values(&|head| standard_slope(head, settings.heads)),
         "mask" => values(&|i| {
@@ -118,10 +119,10 @@ fn steering(settings: AttentionSettings, operand: Operand, row: usize) -> Option
 /// The tensor that `first` opens, whose rows may belong to several operands.
 fn operands(settings: AttentionSettings, spec: &TensorSpec, first: Operand) -> Tensor {
     let (fill, width) = (settings.problem.fill, settings.width(first));
-    let draw = |operand| settings.problem.draw(spec, fill_of(fill, operand));
     if spec.name.len() == 1 && !matches!(fill, Fill::FarNegative | Fill::Rising) {
-        return draw(first);
+        return settings.problem.draw_later(spec, fill_of(fill, first));
     }
+    let draw = |operand| settings.problem.draw(spec, fill_of(fill, operand));
     let (drawn, format) = ([Operand::Q, Operand::K, Operand::V].map(draw), spec.dtype.format().expect("a float"));
     let row = |row| {
         let owner = settings.owner(first, row);

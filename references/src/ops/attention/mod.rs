@@ -2,7 +2,7 @@
 //!
 //! `docs/attention.md` explains the bound. To read the code, begin with [`exact`], which has the mathematics and nothing
 //! else. [`error`] says how far a right kernel may be from each of its steps, and [`head`] cuts the work into blocks.
-//! [`forward`] and [`backward`] put these three together and compare the outputs.
+//! [`forward`] and [`backward`] put these three together and compare the outputs. [`device`] does the same on a GPU.
 
 mod backward;
 mod batches;
@@ -10,6 +10,7 @@ mod bias_gradient;
 mod cache;
 mod cache_copy;
 mod context;
+mod device;
 mod dropout;
 mod error;
 mod exact;
@@ -113,6 +114,7 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
         sharding: Some(Sharding::Context),
         needed_products: Some(needed_products),
         second_look: SecondLook::None,
+        screen: Some(device::screen),
         ..Traits::PLAIN
     },
     about: "`dropout(softmax(scale * q @ k^T + bias)) @ v`. A query that is padding, or sees no key, gives zeros and any `lse`. The dtype key `cache` is for `k` and `v`",
@@ -158,7 +160,12 @@ pub(super) const FORWARD: BuiltIn = BuiltIn {
 
 pub(super) const BACKWARD: BuiltIn = BuiltIn {
     name: "attention_bwd",
-    traits: Traits { is_backward: true, second_look: SecondLook::OtherModel, ..FORWARD.traits },
+    traits: Traits {
+        is_backward: true,
+        second_look: SecondLook::OtherModel,
+        device_inputs: Some(device::saved),
+        ..FORWARD.traits
+    },
     about: "The gradients of `attention_fwd`. They are judged on `q`, `k`, `v` and `do` alone, so a case file may leave out `o` and `lse`. With FP8, the dtype key `upstream` is for `do` and `saved` for `o`",
     slots: &[
         Q,

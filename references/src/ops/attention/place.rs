@@ -63,7 +63,7 @@ impl AttentionSettings<'_> {
         if matches!(operand, Operand::Q | Operand::K) { self.d } else { self.d_v }
     }
 
-    fn shape(self, operand: Operand) -> Vec<usize> {
+    pub(super) fn shape(self, operand: Operand) -> Vec<usize> {
         let of_keys = operand.is_on_key_side();
         let size = |&axis: &&str| match axis {
             "batch" => self.batch,

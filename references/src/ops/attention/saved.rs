@@ -6,17 +6,19 @@ use super::head::{Block, Head, map_blocks};
 use super::settings::{AttentionSettings, Operand};
 use crate::{Tensor, TensorSpec, Tensors};
 
+/// The exact values of `o` or of `lse` in one block, as runs that each have the index at which they start.
+pub fn runs(name: &str, head: &Head, block: &Block) -> Vec<(usize, Vec<f64>)> {
+    let softmax = exact::softmax(head, block);
+    if name == "lse" {
+        return vec![(head.lse_index(block.queries.start), softmax.rows.iter().map(|row| row.lse()).collect())];
+    }
+    let o = exact::output(head, block, &Dropout::new(head, block).applied_to(softmax.p));
+    let start = |query| head.context.vector_start(Operand::O, head.sequence, query, head.index);
+    block.queries.clone().enumerate().map(|(row, query)| (start(query), o.row(row).to_vec())).collect()
+}
+
 pub fn saved(settings: AttentionSettings, inputs: &Tensors, spec: &TensorSpec) -> Tensor {
-    // Runs of values, each with the index at which it starts.
-    let runs = |head: &Head, block: &Block| -> Vec<(usize, Vec<f64>)> {
-        let softmax = exact::softmax(head, block);
-        if spec.name == "lse" {
-            return vec![(head.lse_index(block.queries.start), softmax.rows.iter().map(|row| row.lse()).collect())];
-        }
-        let o = exact::output(head, block, &Dropout::new(head, block).applied_to(softmax.p));
-        let start = |query| head.context.vector_start(Operand::O, head.sequence, query, head.index);
-        block.queries.clone().enumerate().map(|(row, query)| (start(query), o.row(row).to_vec())).collect()
-    };
+    let runs = |head: &Head, block: &Block| runs(spec.name, head, block);
     let mut values = vec![0.0; spec.elements()];
     for (start, run) in map_blocks(&Context::new(settings, inputs, None), runs).flatten() {
         values[start..start + run.len()].copy_from_slice(&run);

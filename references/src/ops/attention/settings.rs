@@ -140,6 +140,11 @@ impl<'a> AttentionSettings<'a> {
         self.problem.dtype("q").bits() == 8
     }
 
+    /// Whether `k` and `v` are FP8 under a 16-bit `q`.
+    pub(super) fn has_fp8_cache(self) -> bool {
+        self.dtype(Operand::V) != self.dtype(Operand::Q)
+    }
+
     pub fn dropout(self) -> f64 {
         self.problem.number("dropout")
     }

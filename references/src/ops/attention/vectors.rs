@@ -8,6 +8,13 @@ use crate::budget::{Ball, Draws, Noisy, Tile, spans};
 use crate::ops::cast::per_tensor::{Amax, scaled};
 use crate::verdict::Checker;
 
+/// What one token's vector of an output must be.
+#[derive(Clone)]
+pub struct ExpectedVector {
+    pub channels: Vec<Noisy>,
+    pub draws: Draws,
+}
+
 pub struct Vectors<'a> {
     context: &'a Context<'a>,
     checkers: Vec<Checker<'a>>,
@@ -24,9 +31,9 @@ impl<'a> Vectors<'a> {
         Self { context, checkers: context.checkers(name), cast, amax: Amax::default() }
     }
 
-    pub fn expect(&mut self, start: usize, channels: &[Noisy], draws: Draws) {
+    pub fn expect(&mut self, start: usize, ExpectedVector { channels, draws }: &ExpectedVector) {
         let Some((dtype, scale)) = self.cast else {
-            return self.checkers.iter_mut().for_each(|checker| checker.expect_drawn(start, channels, draws));
+            return self.checkers.iter_mut().for_each(|checker| checker.expect_drawn(start, channels, *draws));
         };
         for (channel, len) in spans(0..channels.len()) {
             let unscaled = Tile::from_fn(len, |i| channels[channel + i].bounded());

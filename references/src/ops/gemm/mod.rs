@@ -1,5 +1,6 @@
 //! `gemm` and `grouped_gemm`: `d = epilogue(alpha * a @ b + beta * c)`, in row-major terms.
 
+mod device;
 mod operand;
 mod reference;
 mod settings;
@@ -32,7 +33,7 @@ const EPILOGUE: Param = param::EPILOGUE
 
 pub(super) const GEMM: BuiltIn = BuiltIn {
     name: "gemm",
-    traits: Traits::PLAIN,
+    traits: Traits { screen: Some(device::screen), ..Traits::PLAIN },
     about: "`epilogue(alpha * a @ b + beta * c)`. Block scales run along k; `block_128x128` is for `b`, with 1x128 for `a`",
     dims: &[dim::M.name(), dim::K.name(), dim::N.name()],
     slots: &[
@@ -120,10 +121,10 @@ fn input(problem: &Problem, spec: &TensorSpec, _: &Tensors) -> Tensor {
     };
     match spec.name {
         tensor::A if exact => thinned(problem, &problem.draw(spec, Fill::Integers)),
-        tensor::A => problem.draw(spec, problem.fill),
-        tensor::B | tensor::C => problem.draw(spec, problem.fill.companion()),
+        tensor::A => problem.draw_later(spec, problem.fill),
+        tensor::B | tensor::C => problem.draw_later(spec, problem.fill.companion()),
         tensor::BIAS => problem.draw(spec, problem.fill.weights()),
-        tensor::AUX => problem.draw(spec, Fill::Outliers),
+        tensor::AUX => problem.draw_later(spec, Fill::Outliers),
         tensor::GROUPS => groups_input(problem, spec),
         tensor::D_SCALE => cast::scale_input(problem, spec),
         tensor::A_SCALE_INV => scales(Side::A),

@@ -13,7 +13,7 @@ use crate::ops::cast::per_tensor::{Amax, reciprocal, scaled};
 use crate::ops::keys::{param, tensor};
 use crate::ops::scaling::Recipe;
 use crate::verdict::{Checker, Comparison};
-use crate::{Dtype, Precision, Problem, Tensors};
+use crate::{Precision, Problem, Tensors};
 
 /// The products after which a split accumulator moves to f32.
 const SPLIT_RUN: usize = 128;
@@ -99,20 +99,8 @@ impl Product<'_> {
     }
 
     fn accumulation<'a>(&self, precision: &'a Precision) -> Accumulation<'a> {
-        let (problem, recipe) = (self.settings.problem, self.settings.recipe);
-        let tf32 = self.settings.tf32() || (precision.tf32 && problem.dtype(tensor::A) == Dtype::F32);
-        // A narrow format may also be decoded to bf16 first.
-        let classes: &[&str] = match (problem.dtype(tensor::A), recipe) {
-            (Dtype::F32, _) if tf32 => &["tf32"],
-            (Dtype::F32, _) => &[],
-            (Dtype::F16, _) => &["f16"],
-            (Dtype::Bf16, _) => &["bf16"],
-            (Dtype::E2m1, _) => &["fp4", "bf16"],
-            (_, Recipe::Mxfp8) => &["mxfp8", "bf16"],
-            _ => &["fp8", "bf16"],
-        };
-        let splits = classes.contains(&"fp8")
-            && (problem[param::SPLIT_ACCUMULATOR] || (recipe.block().is_some() && recipe != Recipe::PerRow));
+        let (tf32, classes) = (self.settings.may_use_tf32(precision), self.settings.core_inputs(precision));
+        let splits = classes.contains(&"fp8") && self.settings.splits_accumulator();
         let length = self.group.depth.len();
         Accumulation {
             length,
@@ -122,7 +110,7 @@ impl Product<'_> {
                 .filter(|core| core.inputs.iter().any(|input| classes.contains(input)))
                 .collect(),
             run: if splits { SPLIT_RUN } else { length },
-            block_scaled: recipe.block().is_some(),
+            block_scaled: self.settings.recipe.block().is_some(),
             tf32,
         }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::ops::keys::{dim, param, tensor};
 use crate::ops::refuse_any;
 use crate::ops::scaling::{Recipe, ScaleGrid, groups, groups_spec};
-use crate::{Dim, Dtype, Invalid, Problem, Role, TensorSpec, named_enum};
+use crate::{Dim, Dtype, Invalid, Precision, Problem, Role, TensorSpec, named_enum};
 
 named_enum! {
     pub enum Epilogue as "epilogue" {
@@ -157,6 +157,28 @@ impl<'a> GemmSettings<'a> {
     /// Frameworks allow TF32 for a whole program, and it means nothing to other operands.
     pub(crate) fn tf32(&self) -> bool {
         self.problem[param::TF32] && self.problem.dtype(tensor::A) == Dtype::F32
+    }
+
+    pub(super) fn may_use_tf32(&self, precision: &Precision) -> bool {
+        self.tf32() || (precision.tf32 && self.problem.dtype(tensor::A) == Dtype::F32)
+    }
+
+    /// The inputs of the matrix cores that can take these operands. A narrow format may also be decoded to bf16 first.
+    pub(super) fn core_inputs(&self, precision: &Precision) -> &'static [&'static str] {
+        match (self.problem.dtype(tensor::A), self.recipe) {
+            (Dtype::F32, _) if self.may_use_tf32(precision) => &["tf32"],
+            (Dtype::F32, _) => &[],
+            (Dtype::F16, _) => &["f16"],
+            (Dtype::Bf16, _) => &["bf16"],
+            (Dtype::E2m1, _) => &["fp4", "bf16"],
+            (_, Recipe::Mxfp8) => &["mxfp8", "bf16"],
+            _ => &["fp8", "bf16"],
+        }
+    }
+
+    /// Whether an FP8 core's sum moves to f32 now and then, as it must where blocks have scales.
+    pub(super) fn splits_accumulator(&self) -> bool {
+        self.problem[param::SPLIT_ACCUMULATOR] || (self.recipe.block().is_some() && self.recipe != Recipe::PerRow)
     }
 
     pub(crate) fn beta(&self) -> f64 {

@@ -5,13 +5,16 @@ mod forward;
 
 use self::forward::statistics;
 use super::cast::{self, Cast, Values};
-use super::ranks::{RANKS, check_shardable};
+use super::ranks::{RANKS, check_shardable, ranks};
 use super::{
     BuiltIn, MATRIX, Sharding, Traits, WIDE, WIDE_OR_FP8, WIDE_X, infer_flag, infer_matrix_dims, matrix_dims,
     refuse_any,
 };
 use crate::budget::{Ball, Sum, Tile, spans};
+use crate::definition::Separable;
+use crate::device::{Halt, Screen};
 use crate::ops::keys::{dim, param, tensor};
+use crate::verdict::Comparison;
 use crate::{Dtype, Fill, Invalid, Param, Problem, Role, Slot, Tensor, TensorSpec, Tensors};
 
 const DEFAULT_EPS: f64 = 1e-5;
@@ -31,7 +34,7 @@ const L2: Param = param::L2.declare("L2 normalisation: divide by the root of the
 
 pub(super) const LAYERNORM_FWD: BuiltIn = BuiltIn {
     name: "layernorm_fwd",
-    traits: Traits::PLAIN,
+    traits: Traits { screen: Some(screen), ..Traits::PLAIN },
     about: "`(x - mu) * rsigma * gamma + beta`, by row",
     dims: MATRIX,
     slots: &[WIDE_X, Slot::following(tensor::GAMMA, WIDE), Slot::following(tensor::Y, WIDE_OR_FP8)],
@@ -80,7 +83,7 @@ pub(super) const RMSNORM_FWD: BuiltIn = BuiltIn {
 
 pub(super) const LAYERNORM_BWD: BuiltIn = BuiltIn {
     name: "layernorm_bwd",
-    traits: Traits { sharding: Some(Sharding::Along(dim::ROWS)), ..Traits::BACKWARD },
+    traits: Traits { sharding: Some(Sharding::Along(dim::ROWS)), screen: Some(screen), ..Traits::BACKWARD },
     about: "The gradients of `layernorm_fwd`, from the statistics passed in",
     dims: MATRIX,
     slots: &[WIDE_X, Slot::following(tensor::GAMMA, WIDE), Slot::following(tensor::DY, WIDE)],
@@ -105,6 +108,16 @@ pub(super) const RMSNORM_BWD: BuiltIn = BuiltIn {
     param_groups: &[BACKWARD, &[ADD_AFTER, L2]],
     ..LAYERNORM_BWD
 };
+
+fn screen(problem: &Problem, inputs: &Tensors, own: &Comparison, screen: &Screen) -> Result<(), Halt> {
+    Halt::decline_any([
+        (ranks(problem) > 1, "its sums are taken rank by rank"),
+        (inputs.contains_key(tensor::RESIDUAL), "it may normalise `residual_out` before or after its rounding"),
+    ])?;
+    let by_row = [tensor::Y, tensor::MU, tensor::RSIGMA, tensor::DX].map(|name| (name, &[dim::ROWS][..]));
+    let by_column = [tensor::DGAMMA, tensor::DBETA].map(|name| (name, &[dim::COLS][..]));
+    Separable::plain(problem, &[&by_row[..], &by_column].concat())?.screen(problem, inputs, own, screen)
+}
 
 fn is_layernorm(problem: &Problem) -> bool {
     [LAYERNORM_FWD.name, LAYERNORM_BWD.name].contains(&problem.op.name())
@@ -162,8 +175,8 @@ fn backward_tensors(problem: &Problem) -> Result<Vec<TensorSpec>, Invalid> {
 
 fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
     match spec.name {
-        tensor::X => problem.draw(spec, problem.fill),
-        tensor::DY | tensor::RESIDUAL | tensor::DRESIDUAL => problem.draw(spec, problem.fill.companion()),
+        tensor::X => problem.draw_later(spec, problem.fill),
+        tensor::DY | tensor::RESIDUAL | tensor::DRESIDUAL => problem.draw_later(spec, problem.fill.companion()),
         tensor::GAMMA | tensor::BETA => problem.draw(spec, problem.fill.weights()),
         // Whole statistics keep every term of `dgamma` whole, and so its sums exact.
         tensor::MU if problem.fill == Fill::Integers => problem.draw(spec, Fill::Integers),
@@ -171,7 +184,7 @@ fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
             Tensor::from_fn(spec.dtype, &spec.shape, |row| [1.0, 2.0][row % 2])
         }
         tensor::MU | tensor::RSIGMA => {
-            let rows = statistics(&earlier[tensor::X], problem, problem[param::EPS]);
+            let rows = statistics(&earlier[tensor::X].made(), problem, problem[param::EPS]);
             let pick = |row: usize| if spec.name == tensor::MU { rows[row].mu } else { rows[row].rsigma };
             Tensor::from_fn(spec.dtype, &spec.shape, |row| pick(row).value)
         }

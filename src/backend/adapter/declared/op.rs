@@ -7,6 +7,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde_json::{Map, Value as Json, json};
 use te_check_references::case_file::{self, CaseFile, FormulaCase};
+use te_check_references::device::Lender;
 use te_check_references::names::interned;
 use te_check_references::verdict::Comparison;
 use te_check_references::{
@@ -197,7 +198,7 @@ impl Op for DeclaredOp {
         Ok(self.describe(problem, None)?.tensors.iter().map(spec).collect())
     }
 
-    fn inputs(&self, problem: &Problem, specs: &[TensorSpec]) -> Result<Tensors, Invalid> {
+    fn inputs(&self, problem: &Problem, specs: &[TensorSpec], _: Option<&dyn Lender>) -> Result<Tensors, Invalid> {
         let signature = &self.declaration.signature;
         let filled =
             specs.iter().filter(|spec| signature.filled.iter().any(|input| input.name == spec.name)).collect_vec();

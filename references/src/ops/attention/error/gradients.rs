@@ -17,7 +17,7 @@ use crate::simd::{fold_lanes, greater, sum_pairs, vectorised, vectorised_into};
 /// The f32 roundings of `scale * ds`: the dropout factor, the subtraction, and the multiplications by `p` and the scale.
 const DS_ROUNDINGS: f64 = 4.0;
 /// Unfused kernels store `dp` in the inputs' type, and then its product with `p`.
-const UNFUSED_STORES: f64 = 2.0;
+pub const UNFUSED_STORES: f64 = 2.0;
 /// Two values of `o` count as having the same rounding error if they differ by less than this fraction of a step. The
 /// correlation of their errors, 1 - 6x(1 - x) at a distance of x steps, has fallen to zero by then.
 const ALIKE_OUTPUTS: f64 = 1.0 / 4.0;
@@ -79,11 +79,7 @@ pub fn score_gradient_weights(head: &Head, block: &Block, steps: &Steps, scaled_
         stored_p: context.stored_p,
         format: context.settings.problem.dtype("q").format().expect("`q` has a floating-point type"),
         narrowing: Narrowing::between_steps(context),
-        ds_narrowing: match is_fp8 {
-            true => Narrowing::of(context, problem.dtype("upstream"), problem.number("ds_scale").recip()),
-            // The scale and the dropout factor may be applied after the rounding.
-            false => Narrowing::new(context, scale.abs().max(1.0) / (1.0 - context.settings.dropout())),
-        },
+        ds_narrowing: Narrowing::of_score_gradients(context),
         o_narrowing: Narrowing::of(context, problem.dtype("saved"), 1.0),
         o_unit: context.fp8_scale("o_scale_inv").abs(),
         per_cap: steps.slopes.and(context.settings.softcap()).map_or(0.0, f64::recip),
@@ -92,8 +88,10 @@ pub fn score_gradient_weights(head: &Head, block: &Block, steps: &Steps, scaled_
     let [mut radii, mut variances, mut shared] = [(); 3].map(|()| Matrix::zeros(scaled_ds.rows, scaled_ds.cols));
     let (mut deltas, ones) = (Vec::new(), vec![1.0; scaled_ds.cols]);
     for (row, query) in block.queries.clone().enumerate() {
-        let of_o = model.delta_from_o(steps, row, steps.upstream.values().row(query));
-        let delta = model.with_probability_errors(of_o, steps, row, dp_bounds.row(row));
+        let delta = block.known.as_ref().map(|known| known[row].delta).unwrap_or_else(|| {
+            let of_o = model.delta_from_o(steps, row, steps.upstream.values().row(query));
+            model.with_probability_errors(of_o, steps, row, dp_bounds.row(row))
+        });
         let errors = [&mut radii, &mut variances, &mut shared].map(|plane| plane.row_mut(row));
         let slopes = steps.slopes.map_or(&ones[..], |slopes| slopes.row(row));
         model.write_ds_errors(steps, row, [scaled_ds.row(row), dp_bounds.row(row), slopes], delta, errors);

@@ -3,6 +3,7 @@
 //! Errors are of two kinds. One that may have the same sign in every term of a sum goes into a radius, and radii add up.
 //! One that is independent from term to term goes into a variance, and variances add up.
 
+pub mod figures;
 pub mod gradients;
 pub mod key_gradients;
 pub mod narrowing;

@@ -1,9 +1,10 @@
 //! The error of rounding a value to the inputs' type, as a kernel must before it hands a weight to a matrix core.
 
-use crate::Dtype;
 use crate::budget::{Ball, MEAN_STEP, Noisy, TINY};
+use crate::device::{Args, Word};
 use crate::ops::attention::context::Context;
 use crate::simd::{greater, lesser};
+use crate::{Dtype, args};
 
 /// The variance of a rounding error, in squared steps. The error is uniform over one step.
 pub const ROUNDING_VARIANCE: f64 = 1.0 / 12.0;
@@ -20,6 +21,12 @@ pub struct Narrowing {
     pub largest: f64,
 }
 
+impl Word for Narrowing {
+    fn append_to(&self, args: &mut Args) {
+        args![self.relative, self.least_step, self.vanishes, self.largest].append_to(args);
+    }
+}
+
 impl Narrowing {
     /// `unit` is the true value that a stored 1 stands for, where a kernel may round before it applies a factor.
     pub fn new(context: &Context, unit: f64) -> Self {
@@ -29,6 +36,24 @@ impl Narrowing {
     /// For values that a kernel keeps between its steps. FP8 kernels keep them in 16 bits or more.
     pub fn between_steps(context: &Context) -> Self {
         if context.settings.is_fp8() { Self::of(context, Dtype::Bf16, 1.0) } else { Self::new(context, 1.0) }
+    }
+
+    /// For the probabilities after dropout. FP8 ones are multiplied by `p_scale` before they are rounded, and the dropout
+    /// factor may come after.
+    pub fn of_probabilities(context: &Context) -> Self {
+        let settings = context.settings;
+        let unit = if settings.is_fp8() { settings.problem.number("p_scale").recip() } else { 1.0 };
+        Self::new(context, unit / (1.0 - settings.dropout()))
+    }
+
+    /// For `scale * ds`.
+    pub fn of_score_gradients(context: &Context) -> Self {
+        let (settings, problem) = (context.settings, context.settings.problem);
+        match settings.is_fp8() {
+            true => Self::of(context, problem.dtype("upstream"), problem.number("ds_scale").recip()),
+            // The scale and the dropout factor may be applied after the rounding.
+            false => Self::new(context, settings.scale().abs().max(1.0) / (1.0 - settings.dropout())),
+        }
     }
 
     pub fn of(context: &Context, dtype: Dtype, unit: f64) -> Self {

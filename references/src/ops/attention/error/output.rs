@@ -26,10 +26,7 @@ pub struct OutputRow {
 
 /// Adds their errors to the probabilities after dropout.
 pub fn probability_weights(context: &Context, kept_p: Matrix, errors: &SoftmaxErrors) -> Weights {
-    let settings = context.settings;
-    // FP8 probabilities are multiplied by `p_scale` before they are rounded, and the dropout factor may come after.
-    let unit = if settings.is_fp8() { settings.problem.number("p_scale").recip() } else { 1.0 };
-    let narrowing = Narrowing::new(context, unit / (1.0 - settings.dropout()));
+    let (settings, narrowing) = (context.settings, Narrowing::of_probabilities(context));
     let [mut radii, mut variances] = [(); 2].map(|()| Matrix::zeros(kept_p.rows, kept_p.cols));
     for (row, of_row) in errors.rows.iter().enumerate() {
         let recomputation = if settings.backward { of_row.recomputation_error } else { 0.0 };

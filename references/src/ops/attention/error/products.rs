@@ -18,10 +18,14 @@ impl ProductError {
     /// Takes the bound of a GEMM at its two extremes, a sum that cancels wholly and one whose terms all have one sign,
     /// and draws a line between them. That saves working out the whole bound for each score.
     pub fn new(context: &Context, a: &Panel, b: &Panel) -> Self {
-        let length = a.values().cols;
+        Self::of(context, a.values().cols, [a.repeats_in_token, b.repeats_in_token])
+    }
+
+    /// The same, given each operand's [`Panel::repeats_in_token`].
+    pub fn of(context: &Context, length: usize, repeats: [f64; 2]) -> Self {
         let accumulation =
             Accumulation { length, cores: context.cores.clone(), run: length, block_scaled: false, tf32: false };
-        let [a, b] = [a, b].map(|panel| Line { repeats: panel.repeats_in_token, ..Line::default() });
+        let [a, b] = repeats.map(|repeats| Line { repeats, ..Line::default() });
         let dot = |total: f64| Dot { total, size: 1.0, squares: 1.0, surplus: total * length as f64, flush_loss: 0.0 };
         let extremes = accumulation.budgets(2, |total| (dot(total as f64), a, b)).balls;
         let [cancelling, same_sign] = [0, 1].map(|total| extremes.at(total).radius);

@@ -9,6 +9,7 @@ use super::products::ProductError;
 use crate::budget::{Ball, TINY, UNIT_ROUNDOFF as U};
 use crate::matrix::Matrix;
 use crate::number::elementary::ln;
+use crate::ops::attention::context::Context;
 use crate::ops::attention::exact::{self, NEGLIGIBLE, Normaliser, Softmax};
 use crate::ops::attention::head::{Block, Head};
 use crate::ops::keys::param;
@@ -89,6 +90,17 @@ pub fn sink_probability(normaliser: Normaliser, errors: RowErrors) -> Ball {
     Ball { value: p, radius: p * (errors.recomputation_error + U * roundings) + TINY }
 }
 
+/// The bound on the relative error of storing a score in the inputs' type, or 0 if that is not allowed.
+pub fn storage_error(context: &Context) -> f64 {
+    let bound = SIGMAS_IN_BOUND * Narrowing::new(context, 1.0).relative * ROUNDING_VARIANCE.sqrt();
+    if context.unfused { bound } else { 0.0 }
+}
+
+/// The relative error that a soft cap adds to a score.
+pub fn cap_error(fast_math: bool) -> f64 {
+    Ball::exact(1.0).tanh(fast_math).radius / 1f64.tanh() + U * CAP_ROUNDINGS
+}
+
 /// What the errors of all rows of a head depend on.
 #[derive(Clone, Copy)]
 struct Model {
@@ -97,7 +109,7 @@ struct Model {
     shrinkage: f64,
     /// The largest `slope * key` of ALiBi, or 0.
     alibi_size: f64,
-    /// The bound on the relative error of storing a score in the inputs' type, or 0 if that is not allowed.
+    /// From [`storage_error`].
     storage: f64,
 }
 
@@ -114,12 +126,12 @@ impl SoftmaxErrors {
     pub fn new(head: &Head, block: &Block, softmax: &Softmax) -> Self {
         let context = head.context;
         let product_error = ProductError::new(context, &head.q, head.k);
-        let narrow_bound = SIGMAS_IN_BOUND * Narrowing::new(context, 1.0).relative * ROUNDING_VARIANCE.sqrt();
         let model = Model {
             factor: exact::score_factor(context),
             shrinkage: product_error.shrinkage,
-            alibi_size: exact::alibi_slope(head).map_or(0.0, |slope| slope.abs() * head.sequence.keys.len() as f64),
-            storage: if context.unfused { narrow_bound } else { 0.0 },
+            alibi_size: exact::alibi_slope(context, head.index)
+                .map_or(0.0, |slope| slope.abs() * head.sequence.keys.len() as f64),
+            storage: storage_error(context),
         };
 
         let mut product_bounds = product_error.bounds(&head.q, head.k, block);
@@ -136,6 +148,12 @@ impl SoftmaxErrors {
         for (index, (query, &normaliser)) in block.queries.clone().zip(&softmax.rows).enumerate() {
             let [products, scores, p] = [products, &softmax.scores, &softmax.p].map(|step| step.row(index));
             let row = Row { products, scores, p, normaliser };
+            if let Some(known) = block.known.as_ref().map(|known| known[index]) {
+                model.write_random(row, product_bounds.row(index), random.row_mut(index));
+                model.write_systematic(row, known.mean_product, systematic.row_mut(index));
+                rows.push(known.errors);
+                continue;
+            }
             let errors = vectorised(
                 #[inline(always)]
                 || model.row_errors(row, product_bounds.row(index), random.row_mut(index), systematic.row_mut(index)),
@@ -157,7 +175,7 @@ impl Model {
     /// that is steepest within the error, and adds the error of `tanh`.
     fn through_cap(self, cap: f64, fast_math: bool, products: &Matrix, bounds: &mut Matrix) -> Matrix {
         let (mut weighed, per_cap) = (products.clone(), self.factor.abs() / cap);
-        let of_tanh = Ball::exact(1.0).tanh(fast_math).radius / 1f64.tanh() + U * CAP_ROUNDINGS;
+        let of_tanh = cap_error(fast_math);
         for (product, bound) in weighed.data.iter_mut().zip(&mut bounds.data) {
             let least = (product.abs() * (1.0 - self.shrinkage - self.storage) - *bound).max(0.0);
             let (slope, capped) = (1.0 - (least * per_cap).tanh().powi(2), (product.abs() * per_cap).tanh());

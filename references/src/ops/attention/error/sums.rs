@@ -34,12 +34,19 @@ pub struct Sums {
     variance: Matrix,
     shared: Matrix,
     pub terms: Vec<Terms>,
+    /// For sums over the queries, the key of the first.
+    first_key: usize,
 }
 
 impl Sums {
     pub fn new(rows: usize, width: usize) -> Self {
         let [total, size, radius, variance, shared] = std::array::from_fn(|_| Matrix::zeros(rows, width));
-        Self { total, size, radius, variance, shared, terms: vec![Terms::default(); rows] }
+        Self { total, size, radius, variance, shared, terms: vec![Terms::default(); rows], first_key: 0 }
+    }
+
+    /// A sum over the queries for each of these keys.
+    pub fn for_keys(keys: Range<usize>, width: usize) -> Self {
+        Self { first_key: keys.start, ..Self::new(keys.len(), width) }
     }
 
     /// `weights @ panel`, with a sum for each query of the block. Only those of the block's keys count that lie in `keys`.
@@ -58,12 +65,13 @@ impl Sums {
         sums
     }
 
-    /// Adds `weights^T @ panel` to the sums of the block's keys. There is a sum for each key of the sequence.
+    /// Adds `weights^T @ panel` to the sums of the block's keys.
     pub fn add_over_queries(&mut self, weights: &Weights, panel: &Panel, block: &Block) {
         let (none, narrowing) = (vec![0.0; weights.values.cols], weights.narrowing);
+        let first = block.keys.start - self.first_key;
         for row in 0..weights.values.rows {
             let before = if row == 0 { &none } else { weights.values.row(row - 1) };
-            let keys = self.terms[block.keys.clone()].iter_mut().zip(weights.values.row(row)).zip(before);
+            let keys = self.terms[first..].iter_mut().zip(weights.values.row(row)).zip(before);
             vectorised(
                 #[inline(always)]
                 move || {
@@ -73,7 +81,7 @@ impl Sums {
                 },
             );
         }
-        self.add(block.keys.start, weights, |plane| plane.whole().transposed(), panel, block.queries.clone());
+        self.add(first, weights, |plane| plane.whole().transposed(), panel, block.queries.clone());
     }
 
     /// Adds `view(weights) @ panel[tokens]` to the sums from `first` on.
