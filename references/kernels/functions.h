@@ -59,6 +59,7 @@ struct Sigmoid : Rising {
 
 // The others call the target's math library, which a bare clang for HIP lacks.
 #if !defined(TE_TARGET_HIP) || defined(__HIPCC_RTC__)
+#define TE_HAS_MATH_LIBRARY
 
 struct Expm1 : Rising {
   static TE_INLINE Ball of(Ball x) {

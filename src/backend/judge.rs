@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 
 use te_check_references::device::{self, Buffer, Capacity, Halt};
 
-use super::device::{Device, Kernel, Region, Unit};
-use super::trials::{FIRST, Order};
+use super::device::{Device, Kernel, Region};
+use super::hosted::PendingUnit;
+use super::trials::FIRST;
 use super::{Engine, Sources, Stop, emu, open_gpu};
 use crate::arch::{Hardware, Vendor};
 use crate::bulk;
@@ -29,8 +30,13 @@ static SOURCES: LazyLock<Result<Sources, String>> = LazyLock::new(|| {
     Ok(sources)
 });
 
-fn source(kernel: &device::Kernel, hardware: &Hardware) -> Result<String, String> {
-    Ok(hardware.macros() + &kernel.source(SYMBOL, |file| SOURCES.as_ref()?.expand(file))?)
+pub(super) fn pending_unit(kernel: &device::Kernel, hardware: &Hardware) -> Result<PendingUnit, String> {
+    let source = hardware.macros() + &kernel.source(SYMBOL, |file| SOURCES.as_ref()?.expand(file))?;
+    Ok(PendingUnit { label: label(kernel), symbol: SYMBOL.to_owned(), source })
+}
+
+fn label(kernel: &device::Kernel) -> String {
+    format!("{} ({})", kernel.instance, kernel.file)
 }
 
 /// The judge's kernels that one device has loaded, or why it could not.
@@ -155,14 +161,12 @@ impl device::Device for Lent<'_> {
     }
 
     fn launch(&mut self, kernel: &device::Kernel, blocks: usize, args: &[u8]) -> Result<(), Halt> {
-        let (key, label) = ((kernel.clone(), self.hardware.clone()), format!("the judge's {}", kernel.instance));
+        let (key, label) = ((kernel.clone(), self.hardware.clone()), label(kernel));
         if !self.kernels.contains_key(&key) {
-            let source = source(kernel, self.hardware).map_err(Halt::Failed)?;
-            let unit =
-                Unit { label: &label, symbol: SYMBOL, source: &source, hardware: self.hardware, order: Order::Forward };
+            let pending = pending_unit(kernel, self.hardware).map_err(Halt::Failed)?;
             // Such as a math function that a bare clang lacks for HIP.
             let refusal = |stop| Halt::Declined(format!("{label} does not compile: {}", text(stop)));
-            self.kernels.insert(key.clone(), self.device.load(&unit).map_err(refusal));
+            self.kernels.insert(key.clone(), self.device.load(&pending.unit(self.hardware)).map_err(refusal));
         }
         let loaded = self.kernels[&key].clone()?;
         if loaded.argument_bytes != Some(args.len()) {

@@ -50,6 +50,10 @@ pub struct Args {
     #[arg(long)]
     sample: bool,
 
+    /// Compile the kernels with which te-check judges large cases on a GPU, and not those under test
+    #[arg(long, conflicts_with_all = ["level", "filter", "sample", "kernels"])]
+    judging_kernels: bool,
+
     /// A modified copy of te-check's kernels/ folder, to compile in place of the built-in kernels
     #[arg(long, value_name = "DIR")]
     kernels: Option<PathBuf>,
@@ -69,8 +73,11 @@ pub fn main(args: Args) -> Result<Outcome> {
     let named: Vec<_> = args.arch.iter().map(|name| suites.arch(name)).try_collect()?;
     let archs: Vec<Arc<Arch>> = if named.is_empty() { suites.archs.clone() } else { named };
     let archs = archs.iter().unique_by(|&arch| arch.name());
-    let mut builds: Vec<_> =
-        archs.map(|arch| Build::new(arch, &sources, problems(&args, &suites, arch)?, args.sample)).try_collect()?;
+    let builds = archs.map(|arch| match args.judging_kernels {
+        true => Build::of_judge(arch, &sources),
+        false => Build::new(arch, &sources, problems(&args, &suites, arch)?, args.sample),
+    });
+    let mut builds: Vec<_> = builds.try_collect()?;
 
     let say = if args.json { terminal::complain } else { terminal::print };
     say(&format!("te-check: compiling for {}", builds.iter().map(|build| &build.hardware.name).join(", ")));

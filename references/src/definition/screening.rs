@@ -62,6 +62,7 @@ impl<'a> Separable<'a> {
             let addresses = inputs.iter().map(place).collect::<Result<BTreeMap<_, _>, Halt>>()?;
             let surveys = outputs.iter().map(|(name, _)| Survey::new(session, name, own, screen));
             let mut surveys = surveys.collect::<Result<Vec<_>, _>>()?;
+            surveys.iter_mut().for_each(|survey| survey.is_by_definition = true);
             let mut left = &mut surveys[..];
             // Outputs that are cut alike share their steps.
             for alike in outputs.chunk_by(|a, b| a.1 == b.1) {

@@ -6,6 +6,7 @@
 //! CPU's own.
 
 mod arguments;
+mod catalogue;
 mod products;
 mod screening;
 mod session;
@@ -14,6 +15,7 @@ mod survey;
 use serde::{Deserialize, Serialize};
 
 pub use self::arguments::{Args, Word};
+pub use self::catalogue::catalogue;
 pub(crate) use self::products::{Accumulation, Shape, Term, WideOperands};
 pub(crate) use self::screening::{Screen, Tile};
 pub use self::session::{Placement, Session};
@@ -76,7 +78,7 @@ pub struct Buffer {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Kernel {
     /// Among [`sources`].
-    file: String,
+    pub file: String,
     pub instance: String,
     samples: usize,
     /// The code that a formula adds.

@@ -14,8 +14,7 @@ use crate::verdict::{Cleared, Comparison, Rejudged};
 const VALUE_TOLERANCE: f64 = pow2(-10);
 /// The same for an element that has no error, as a part of its value.
 const EXACT_TOLERANCE: f64 = pow2(-40);
-/// The device's typical bound may be this many times the CPU's. It bounds a built-in op by its definition, and the CPU by
-/// its tuned reference.
+/// The device's typical bound may be this many times the CPU's.
 const MOST_TYPICAL_RATIO: f64 = 16.0;
 /// Covers the bf16 products from which the device's bounds come.
 const MARGIN: f64 = 1.05;
@@ -144,8 +143,8 @@ impl Survey {
         }
         ratios.sort_unstable_by(f64::total_cmp);
         let [typical, largest] = [ratios.get(ratios.len() / 2), ratios.last()].map(|it| it.copied().unwrap_or(1.0));
-        if typical == f64::INFINITY {
-            return Err(Halt::declined(format!("`{}` must be exact, and its definition does not say so", self.name)));
+        if typical > MOST_TYPICAL_RATIO && self.is_by_definition {
+            return Err(Halt::declined(format!("the device has only a far wider bound for `{}`", self.name)));
         } else if typical > MOST_TYPICAL_RATIO {
             return disagree(format!("the device's bounds are {typical:.1} times the CPU's"));
         }

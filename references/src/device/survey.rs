@@ -90,6 +90,8 @@ pub(crate) struct Survey {
     pub totals: Totals,
     /// The spread and the bias, where they do not follow from the totals' noise alone.
     pub stated: Option<Statistics>,
+    /// The device bounds it by the op's definition, and the CPU by a tuned reference, which may know a narrower bound.
+    pub is_by_definition: bool,
     got: Buffer,
     dtype: Dtype,
     format: FloatFormat,
@@ -113,6 +115,7 @@ impl Survey {
             regions: Vec::new(),
             totals: Totals::default(),
             stated: None,
+            is_by_definition: false,
             got: session.upload(tensor.bytes())?,
             dtype: tensor.dtype(),
             format,

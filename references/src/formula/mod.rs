@@ -35,5 +35,6 @@ pub(crate) use device::Input;
 pub(crate) use further::Further;
 pub(crate) use given::Fallback;
 pub use graph::{Formula, Function, Node, Output, Primitive, Source};
+pub(crate) use samples::SAMPLES;
 pub(crate) use serial::LANES;
 pub use validation::{Checked, axis_names};

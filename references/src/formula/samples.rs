@@ -10,7 +10,7 @@ use crate::budget::{Ball, TINY};
 use crate::fill::Random;
 use crate::simd::{greater, lesser};
 
-pub(super) const SAMPLES: usize = 32;
+pub(crate) const SAMPLES: usize = 32;
 
 /// How many times the RMS of its samples an error may be. Student's t with 32 degrees of freedom exceeds 9 about once
 /// in 4 * 10^9 draws.

@@ -3,15 +3,16 @@
 mod usage;
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use rayon::prelude::*;
-use te_check_references::Problem;
+use te_check_references::{Problem, device};
 use te_check_reports::{Failure, FailureKind};
 
 pub use self::usage::Usage;
 use super::cuda::Nvrtc;
 use super::device::{Kernel, Unit};
 use super::hosted::{PendingUnit, Survey, kernel_of};
-use super::{Sources, Stop, hip};
+use super::{Sources, Stop, hip, judge};
 use crate::arch::{Arch, Hardware, Vendor};
 
 enum Compiler {
@@ -35,6 +36,7 @@ pub struct Build<'a> {
     pub hardware: &'a Hardware,
     compiler: Compiler,
     survey: Survey<'a>,
+    wanted: Vec<PendingUnit>,
     pub instances: Vec<Instance>,
 }
 
@@ -47,7 +49,13 @@ impl<'a> Build<'a> {
             Vendor::Cpu => bail!("the arch {} is no GPU, so there is nothing to compile for it", arch.name()),
         };
         let survey = Survey::new(sources, &arch.hardware, problems, sample);
-        Ok(Self { hardware: &arch.hardware, compiler, survey, instances: Vec::new() })
+        Ok(Self { hardware: &arch.hardware, compiler, survey, wanted: Vec::new(), instances: Vec::new() })
+    }
+
+    /// The kernels that judge large cases.
+    pub fn of_judge(arch: &'a Arch, sources: &'a Sources) -> Result<Self> {
+        let units = device::catalogue().iter().map(|kernel| judge::pending_unit(kernel, &arch.hardware)).try_collect();
+        Ok(Self { wanted: units.map_err(anyhow::Error::msg)?, ..Self::new(arch, sources, Vec::new(), false)? })
     }
 
     /// Its name and its version.
@@ -60,8 +68,12 @@ impl<'a> Build<'a> {
 
     /// Compiles every instance, on the threads of the current pool.
     pub fn run(&mut self) {
-        while let wanted @ [_, ..] = &self.survey.advance()[..] {
-            let (compiler, hardware) = (&self.compiler, self.hardware);
+        loop {
+            self.wanted.extend(self.survey.advance());
+            if self.wanted.is_empty() {
+                break;
+            }
+            let (compiler, hardware, wanted) = (&self.compiler, self.hardware, std::mem::take(&mut self.wanted));
             let compile = |wanted: &PendingUnit| compiler.compile(&wanted.unit(hardware));
             let compiled: Vec<_> = wanted.par_iter().with_max_len(1).map(compile).collect();
             for (wanted, compiled) in wanted.iter().zip(compiled) {

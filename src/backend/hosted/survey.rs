@@ -20,8 +20,8 @@ use crate::backend::{Description, Job, Stop};
 /// A [`Unit`] that is yet to be compiled.
 pub struct PendingUnit {
     pub label: String,
-    symbol: String,
-    source: String,
+    pub symbol: String,
+    pub source: String,
 }
 
 impl PendingUnit {
