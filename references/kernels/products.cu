@@ -128,19 +128,26 @@ struct WideProduct {
   TE_INLINE double a_at(int slot, int row, int k) const {
     return signed_if(stages[slot].a.at(top + row, k), operands.a_term == kValue);
   }
+  template <bool kSquares>
   TE_INLINE double b_at(int slot, int col, int k) const {
-    const double x = signed_if(stages[slot].b.at(left + col, k), operands.b_term == kValue);
-    return operands.b_term == kSquare ? x * x : x;
+    const double x = stages[slot].b.at(left + col, k);
+    return kSquares ? x * x : signed_if(x, operands.b_term == kValue);
   }
 
+  // Squaring competes with the matrix instructions, so the other products must not pay for it.
   TE_INLINE void multiply(int slot) {
     if (place.row + top >= shape.m || place.col + left >= shape.n) return;
+    operands.b_term == kSquare ? add_products<true>(slot) : add_products<false>(slot);
+  }
+
+  template <bool kSquares>
+  TE_INLINE void add_products(int slot) {
 #if defined(TE_TARGET_CUDA) && __CUDA_ARCH__ >= 900
     TE_UNROLL
     for (int k = part; k < part + kDepth; k += 8) {
       double b[4][2];
       TE_UNROLL
-      for (int j = 0; j < 8; ++j) b[j / 2][j % 2] = b_at(slot, j / 2 * 8 + line, k + j % 2 * 4);
+      for (int j = 0; j < 8; ++j) b[j / 2][j % 2] = b_at<kSquares>(slot, j / 2 * 8 + line, k + j % 2 * 4);
       TE_UNROLL
       for (int i = 0; i < 4; ++i) {
         double a[4];
@@ -161,7 +168,7 @@ struct WideProduct {
     for (int k = 0; k < kDepth; ++k) {
       double b[8];
       TE_UNROLL
-      for (int j = 0; j < 8; ++j) b[j] = b_at(slot, j / 2 * 8 + 2 * part + j % 2, k);
+      for (int j = 0; j < 8; ++j) b[j] = b_at<kSquares>(slot, j / 2 * 8 + 2 * part + j % 2, k);
       TE_UNROLL
       for (int i = 0; i < 8; ++i) {
         const double a = a_at(slot, i * 8 + line, k);

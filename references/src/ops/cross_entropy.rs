@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use super::ranks::{RANKS, check_shardable};
+use super::ranks::{RANKS, check_shardable, ranks};
 use super::{BF16, BuiltIn, Sharding, Traits, WIDE, required};
 use crate::budget::{Ball, FEWEST_LANES, Softmax, Sum, Tile, UNIT_ROUNDOFF, reduce_bands, spans};
+use crate::definition::Separable;
+use crate::device::{Halt, Screen};
 use crate::fill::Random;
 use crate::ops::keys::{dim, param, tensor};
 use crate::verdict::Comparison;
@@ -21,7 +23,7 @@ pub(super) const PARAMS: &[Param] = &[
 
 pub(super) const CROSS_ENTROPY: BuiltIn = BuiltIn {
     name: "cross_entropy",
-    traits: Traits { sharding: Some(Sharding::Vocabulary), ..Traits::PLAIN },
+    traits: Traits { sharding: Some(Sharding::Vocabulary), screen: Some(screen), ..Traits::PLAIN },
     about: "`logsumexp(logits) - logits[target]` by row, and its gradient times `dloss`",
     dims: &[dim::ROWS.name(), dim::VOCAB.name()],
     slots: &[Slot::fixed(tensor::LOGITS, WIDE, BF16), Slot::following(tensor::DLOGITS, WIDE)],
@@ -36,6 +38,15 @@ pub(super) const CROSS_ENTROPY: BuiltIn = BuiltIn {
 
 fn is_reduced(problem: &Problem) -> bool {
     problem[param::REDUCTION] != "none"
+}
+
+fn screen(problem: &Problem, inputs: &Tensors, own: &Comparison, screen: &Screen) -> Result<(), Halt> {
+    Halt::decline_any([
+        (ranks(problem) > 1, "its sums are taken rank by rank"),
+        (is_reduced(problem), "the device takes no reduction over the rows"),
+    ])?;
+    let by_row = [tensor::LOSS, tensor::DLOGITS].map(|name| (name, &[dim::ROWS][..]));
+    Separable::plain(problem, &by_row)?.screen(problem, inputs, own, screen)
 }
 
 /// Whether each row has a `dloss` of its own.
@@ -72,7 +83,7 @@ fn input(problem: &Problem, spec: &TensorSpec, earlier: &Tensors) -> Tensor {
             let (targets, ignored) = (targets(problem, &logits), problem[param::IGNORE_INDEX] as f64);
             logits.with_nan_where(|i| targets.value(i / problem[dim::VOCAB]) == ignored)
         }
-        tensor::LOGITS => problem.draw(spec, problem.fill),
+        tensor::LOGITS => problem.draw_later(spec, problem.fill),
         tensor::TARGET => targets(problem, &earlier[tensor::LOGITS]),
         _ if spec.elements() == 1 => problem.draw(spec, Fill::Positive),
         _ => problem.draw(spec, Fill::Normal),

@@ -1,20 +1,24 @@
-//! Copies to and from the GPU through page-locked memory, which the GPU reaches with no further copy by the driver.
+//! Copies to and from the GPU through page-locked memory, which the GPU reaches with no further copy by the driver. The
+//! memory has two panes, so that the CPU works on one while the other is copied.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use cudarc::driver::sys::CUevent_flags;
 use cudarc::driver::{CudaSlice, CudaStream, DriverError, result};
 
 use crate::backend::device::{Fill, Visit};
 
 /// Small enough to stay in a CPU's cache, and large enough that a copy's latency does not count.
-const BYTES: usize = 8 << 20;
-/// A wait for a copy of this size sleeps, and leaves its core to the other workers. A shorter one spins.
-const LONG_COPY_BYTES: usize = 1 << 20;
+const PANE_BYTES: usize = 8 << 20;
 
 pub struct Window {
     stream: Arc<CudaStream>,
     memory: *mut u8,
+}
+
+/// The parts of a buffer that each fill a pane.
+fn parts(buffer: &CudaSlice<u8>) -> Vec<Range<usize>> {
+    (0..buffer.len()).step_by(PANE_BYTES).map(|start| start..buffer.len().min(start + PANE_BYTES)).collect()
 }
 
 impl Window {
@@ -22,45 +26,38 @@ impl Window {
         // cudarc's own pinned memory is write-combined, which a CPU reads very slowly.
         // SAFETY: the stream's context is current, and the bytes are set before any is read.
         let memory = unsafe {
-            let memory = result::malloc_host(BYTES, 0)?.cast::<u8>();
-            memory.write_bytes(0, BYTES);
+            let memory = result::malloc_host(2 * PANE_BYTES, 0)?.cast::<u8>();
+            memory.write_bytes(0, 2 * PANE_BYTES);
             memory
         };
         Ok(Self { stream, memory })
     }
 
-    fn bytes(&mut self, len: usize) -> &mut [u8] {
-        // SAFETY: `self` owns that many, and each copy has been waited for before they are lent again.
-        unsafe { std::slice::from_raw_parts_mut(self.memory, len.min(BYTES)) }
-    }
-
-    fn wait(&self, copied: usize) -> Result<(), DriverError> {
-        if copied < LONG_COPY_BYTES {
-            return self.stream.synchronize();
-        }
-        self.stream.record_event(Some(CUevent_flags::CU_EVENT_BLOCKING_SYNC))?.synchronize()
+    /// The pane of one of [`parts`]. Neighbouring parts have different panes.
+    fn pane(&mut self, part: &Range<usize>) -> &mut [u8] {
+        // SAFETY: `self` owns both panes. Only one copy is ever under way, and its pane is not lent until it has ended.
+        unsafe { std::slice::from_raw_parts_mut(self.memory.add(part.start % (2 * PANE_BYTES)), part.len()) }
     }
 
     pub fn write(&mut self, buffer: &mut CudaSlice<u8>, fill: Fill) -> Result<(), DriverError> {
         let stream = self.stream.clone();
-        for offset in (0..buffer.len()).step_by(BYTES) {
-            let window = self.bytes(buffer.len() - offset);
-            fill(offset, window);
-            let len = window.len();
-            stream.memcpy_htod(window, &mut buffer.slice_mut(offset..offset + len))?;
-            self.wait(len)?;
+        for part in parts(buffer) {
+            let pane = self.pane(&part);
+            fill(part.start, pane);
+            stream.synchronize()?;
+            stream.memcpy_htod(pane, &mut buffer.slice_mut(part))?;
         }
-        Ok(())
+        stream.synchronize()
     }
 
     pub fn read(&mut self, buffer: &CudaSlice<u8>, visit: Visit) -> Result<(), DriverError> {
-        let stream = self.stream.clone();
-        for offset in (0..buffer.len()).step_by(BYTES) {
-            let len = BYTES.min(buffer.len() - offset);
-            stream.memcpy_dtoh(&buffer.slice(offset..offset + len), self.bytes(len))?;
-            self.wait(len)?;
-            visit(offset, self.bytes(len));
+        let (stream, mut arrived) = (self.stream.clone(), None::<Range<usize>>);
+        for part in parts(buffer) {
+            stream.memcpy_dtoh(&buffer.slice(part.clone()), self.pane(&part))?;
+            arrived.replace(part).inspect(|part| visit(part.start, self.pane(part)));
+            stream.synchronize()?;
         }
+        arrived.inspect(|part| visit(part.start, self.pane(part)));
         Ok(())
     }
 }

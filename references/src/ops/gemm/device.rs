@@ -1,6 +1,6 @@
 //! How a GEMM is cut up for a device. Each group is a `gemm` of its own, whose rows and columns can be cut further.
 
-use super::{GEMM, GemmSettings, GroupProduct, Side};
+use super::{Epilogue, GEMM, GemmSettings, GroupProduct, Side};
 use crate::definition::Separable;
 use crate::device::{Halt, Screen};
 use crate::ops::keys::{dim, param, tensor};
@@ -31,9 +31,12 @@ pub(super) fn screen(problem: &Problem, inputs: &Tensors, own: &Comparison, scre
         Some(MatrixCore { inputs: vec![if ["fp8", "f16"].contains(&class) { class } else { "bf16" }], ..*core })
     };
     let members = groups.iter().filter(|group| !group.rows.is_empty()).map(|group| member(settings, group));
+    let products = [tensor::D, tensor::AUX].map(|name| (name, &[dim::M, dim::N][..]));
+    // The other `dbias` may be a sum of `d` before or after its rounding.
+    let of_rows = (settings.epilogue == Epilogue::BiasGradient).then_some((tensor::DBIAS, &[dim::M][..]));
     let separable = Separable {
         members: members.collect::<Result<_, _>>()?,
-        outputs: &[(tensor::D, &[dim::M, dim::N]), (tensor::AUX, &[dim::M, dim::N])],
+        outputs: &products.into_iter().chain(of_rows).collect::<Vec<_>>(),
         cores: own.precision().matrix_cores.iter().filter_map(relabelled).collect(),
     };
     separable.screen(problem, inputs, own, screen)
@@ -56,6 +59,7 @@ fn member(settings: GemmSettings, group: &GroupProduct) -> Result<Excerpt, Inval
             group.rows.start * spec.elements() / group.rows.len()
         }
         tensor::C | tensor::D | tensor::AUX => group.d_row * settings.n,
+        tensor::DBIAS if settings.epilogue == Epilogue::BiasGradient => group.d_row,
         _ => group.index * spec.elements(),
     };
     Excerpt::new(&own, start)
