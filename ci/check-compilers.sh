@@ -10,6 +10,7 @@ source ci/toolchains.sh
 # One instance of each kernel, then each path that depends on the arch. ci/nightly.sh compiles every instance.
 "$te_check" build --sample
 "$te_check" build --suite ci/arch-paths.yaml
+"$te_check" build --judging-kernels --arch sm90,gfx942,gfx950
 
 cargo test --locked --release --test build -- --ignored
 # This feature holds the declarations of HIP's functions against those of hip-sys.

@@ -15,6 +15,9 @@ emulate level-3 --level 3
 emulate every-arch --level 2 --arch sm80,sm89,sm90,sm100,sm120,gfx90a,gfx942,gfx950
 # These take the paths of an arch above.
 emulate newest-archs --level 1 --arch sm103,sm110,sm121,gfx1250
+emulate device-judge --level 2 --arch sm90 --judge device
+# A judge that disagrees leaves the verdicts to the CPU, so it fails no case.
+if grep 'the CPU took over' target/nightly/device-judge/results.json; then exit 1; fi
 emulate another-seed --level 2 --arch sm90 --seed "$(date -u +%Y%m%d)"
 target/release/te-check explore --backend emu --seconds 300 --seed "$(date -u +%Y%m%d)" --out target/nightly/explore
 target/release/te-check mutate --level 2 --backend emu --timeout 10
@@ -24,9 +27,10 @@ target/release/te-check mutate --level 2 --backend emu --timeout 10
   # shellcheck source=ci/toolchains.sh
   source ci/toolchains.sh
   target/release/te-check build
+  target/release/te-check build --judging-kernels
 )
 
-TE_CHECK_MOST_ELEMENTS=inf ci/check-libraries.sh target/release/te-check
+TE_CHECK_MOST_ELEMENTS=inf TE_CHECK_ALL_FORMULAS=1 ci/check-libraries.sh target/release/te-check
 python3 -m venv target/venv
 target/venv/bin/pip install --quiet --requirement ci/requirements.txt
 target/venv/bin/python ci/check_te_headers.py target/release/te-check

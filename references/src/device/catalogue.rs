@@ -56,7 +56,7 @@ mod tests {
             let mut listed: Vec<_> =
                 all.iter().filter(|it| it.file == file).filter_map(|it| it.instance.split('<').next()).collect();
             listed.dedup();
-            assert_eq!(listed.len(), text.matches("void run(const Args& args)").count(), "{file}");
+            assert_eq!(listed.len(), text.matches("void run(").count(), "{file}");
         }
     }
 }

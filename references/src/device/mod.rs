@@ -1,4 +1,4 @@
-//! Judges large outputs on a GPU, or on its emulation. `docs/verdict.md` explains the method to users.
+//! Judges large outputs on a GPU, or on its emulation. `docs/gpu-judging.md` explains the method to users.
 //!
 //! The device only *screens*. It works out every element's value and bound with the kernels in `references/kernels/`, and
 //! says how close each tile comes to failing. The CPU judges some tiles again, to check the device and to settle what is
