@@ -60,6 +60,14 @@ fn row_wise_ops_get_the_same_verdicts() {
     assert_device_passes("{op: [layernorm_fwd, rmsnorm_bwd, activation_fwd, cross_entropy], shape: 40x300}", "sm90");
 }
 
+/// There the definition gives 0 in f64, and the tuned reference still has a value.
+#[test]
+fn the_far_tail_of_an_activation_is_no_disagreement() {
+    let gelu = "{op: moe_mlp_fwd, shape: 64x136x72, params: {groups: 64+0+33+31}, fill: outliers}";
+    let sigmoid = "{op: activation_bwd, shape: 33x136, params: {act: glu}, fill: wide}";
+    same_on_both(&Scratch::new(), &[gelu, sigmoid].join(","), "--arch sm90");
+}
+
 #[test]
 fn a_wave_of_64_lanes_judges_alike() {
     assert_device_passes(GEMM, "gfx942");

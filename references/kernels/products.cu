@@ -49,10 +49,10 @@ TE_INLINE void pipeline(Work& work, i64 depth) {
   for (i64 k = 0; k < depth; k += kDepth, slot = (slot + 1) % kStages) {
     copies.template wait<kStages - 2>();
     __syncthreads();
+    work.multiply(slot);
     if (k + (kStages - 1) * kDepth < depth)
       work.stage(copies, k + (kStages - 1) * kDepth, (slot + kStages - 1) % kStages);
     copies.commit();
-    work.multiply(slot);
   }
 }
 
@@ -86,8 +86,8 @@ enum Term : i64 { kValue, kSize, kSquare };
 // kLeftAlongK and kRightAlongK say how the operands are stored.
 template <bool kLeftAlongK, bool kRightAlongK>
 struct WideProduct {
-  static constexpr bool kIsRoomy = TE_SHARED_BYTES >= 128 << 10;
-  static constexpr int kDepth = kIsRoomy ? 16 : 8, kStages = kIsRoomy ? 3 : 2;
+  static constexpr int kDepth = TE_SHARED_BYTES >= 216 << 10 ? 32 : TE_SHARED_BYTES >= 120 << 10 ? 16 : 8;
+  static constexpr int kStages = kDepth > 8 ? 3 : 2;
   struct Stage {
     WideTile<kDepth, kLeftAlongK> a;
     WideTile<kDepth, kRightAlongK> b;

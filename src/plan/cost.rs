@@ -15,6 +15,8 @@ const COPIES: usize = 6;
 /// A fixed time for each case, and nanoseconds for each unit of cost.
 const EMULATED: (Duration, u64) = (Duration::from_millis(5), 100);
 const ON_HARDWARE: (Duration, u64) = (Duration::from_millis(5), 20);
+/// Beyond this cost, a case on hardware has all cores or the GPU for its reference, and so many units take the time of one.
+const LARGE: (u64, u64) = (1 << 26, 400);
 /// A huge case never leaves the device, and takes the time of a new worker.
 const HUGE: Duration = Duration::from_secs(2);
 
@@ -57,6 +59,8 @@ pub fn estimate(case: &Case, emu_limit: usize) -> Duration {
     };
     let (fixed, rate) = if case.target.backend.emulates() { EMULATED } else { ON_HARDWARE };
     let cost = if size.too_large_for(case, emu_limit) { 0 } else { size.cost as u64 };
+    let beyond = if case.target.backend.emulates() { 0 } else { cost.saturating_sub(LARGE.0) };
+    let cost = cost - beyond + beyond / LARGE.1;
     if mode == Mode::Huge && !case.target.backend.emulates() {
         return HUGE;
     }

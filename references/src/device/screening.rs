@@ -14,10 +14,12 @@ use crate::verdict::{Cleared, Comparison, Rejudged};
 const VALUE_TOLERANCE: f64 = pow2(-10);
 /// The same for an element that has no error, as a part of its value.
 const EXACT_TOLERANCE: f64 = pow2(-40);
+/// Values below this count as zero, since each side cuts off the tails of its functions somewhere below.
+const NEGLIGIBLE: f64 = pow2(-200);
 /// The device's typical bound may be this many times the CPU's.
 const MOST_TYPICAL_RATIO: f64 = 16.0;
-/// Covers the bf16 products from which the device's bounds come.
-const MARGIN: f64 = 1.05;
+/// Covers the errors of a bound that comes from products in bf16, in elements outside the sample.
+const MARGIN_OF_PRODUCTS: f64 = 1.02;
 /// The sums of squared deviations may differ by this part, and by so much for elements that only one side counts as noisy.
 const DEVIATION_TOLERANCE: [f64; 2] = [0.1, 20.0];
 /// With more tiles that come close, the CPU judges everything.
@@ -88,6 +90,11 @@ impl Screen<'_> {
     }
 }
 
+/// The largest share that the CPU may find in a tile with this need.
+fn most_share(need: f64, worst_ratio: f64) -> f64 {
+    (need + VALUE_TOLERANCE) * worst_ratio
+}
+
 /// What the device found in a tile of the sample.
 struct Sampled<'a> {
     /// Its region, and its number there.
@@ -132,7 +139,7 @@ impl Survey {
                     (true, true) => {}
                 }
                 let tolerance = VALUE_TOLERANCE * cpu.radius.max(device.radius) + EXACT_TOLERANCE * cpu.value.abs();
-                if !(device.value == cpu.value || (device.value - cpu.value).abs() <= tolerance) {
+                if !(device.value == cpu.value || (device.value - cpu.value).abs() <= tolerance + NEGLIGIBLE) {
                     let (there, here) = (device.value, cpu.value);
                     return disagree(format!(
                         "element {place} should be {there:e} by the device, and {here:e} by the CPU"
@@ -148,10 +155,11 @@ impl Survey {
         } else if typical > MOST_TYPICAL_RATIO {
             return disagree(format!("the device's bounds are {typical:.1} times the CPU's"));
         }
-        let worst_ratio = MARGIN * largest * largest / typical;
+        let margin = if self.has_products { MARGIN_OF_PRODUCTS } else { 1.0 };
+        let worst_ratio = margin * largest * largest / typical;
 
         let understated =
-            |(device, cpu): &(Sampled, &Rejudged)| cpu.share.min(1.0) > device.need * worst_ratio + VALUE_TOLERANCE;
+            |(device, cpu): &(Sampled, &Rejudged)| cpu.share.min(1.0) > most_share(device.need, worst_ratio);
         if let Some((device, cpu)) = self.sampled().zip(rejudged).find(understated) {
             return disagree(format!(
                 "a tile has a share of {:.3} by the device, and {:.3} by the CPU",
@@ -174,7 +182,8 @@ impl Survey {
         let regions = self.regions.iter().enumerate();
         let close = regions.flat_map(|(index, region)| {
             let is_close = move |&tile: &usize| {
-                f64::from(region.needs[tile]) * worst_ratio > 1.0 && region.sample.iter().all(|(own, _)| *own != tile)
+                most_share(region.needs[tile].into(), worst_ratio) > 1.0
+                    && region.sample.iter().all(|(own, _)| *own != tile)
             };
             (0..region.needs.len()).filter(is_close).map(move |tile| [index, tile])
         });

@@ -24,6 +24,8 @@ pub(crate) struct Bounds {
     pub generated: String,
     pub samples: usize,
     pub words: Args,
+    /// Some part of them is a matrix product.
+    pub has_products: bool,
 }
 
 /// A block of an output that was compared in one go, cut into tiles.
@@ -92,6 +94,7 @@ pub(crate) struct Survey {
     pub stated: Option<Statistics>,
     /// The device bounds it by the op's definition, and the CPU by a tuned reference, which may know a narrower bound.
     pub is_by_definition: bool,
+    pub(super) has_products: bool,
     got: Buffer,
     dtype: Dtype,
     format: FloatFormat,
@@ -116,6 +119,7 @@ impl Survey {
             totals: Totals::default(),
             stated: None,
             is_by_definition: false,
+            has_products: false,
             got: session.upload(tensor.bytes())?,
             dtype: tensor.dtype(),
             format,
@@ -150,6 +154,7 @@ impl Survey {
             region.sample.push((index, rows.map(|&[value, radius]| Ball { value, radius }).collect()));
         }
         self.require_planted_error_found(session, bounds, &region)?;
+        self.has_products |= bounds.has_products;
         self.regions.push(region);
         Ok(())
     }
@@ -194,7 +199,7 @@ impl Survey {
         listed: Option<&[usize]>,
         planted: Option<(usize, f64)>,
     ) -> Result<Compared, Halt> {
-        let (Region { window, tile, .. }, Bounds { class, generated, samples, words }) = (region, bounds);
+        let (Region { window, tile, .. }, Bounds { class, generated, samples, words, .. }) = (region, bounds);
         let tiles = listed.map_or(window.rows.div_ceil(tile[0]) * region.across(), <[usize]>::len);
         let kernel = Kernel::new("compare.cu", &format!("Compare<{class}>")).with(*samples, generated);
         session.scoped(|session| {

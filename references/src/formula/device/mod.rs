@@ -14,7 +14,7 @@ use super::comparison::compare_tile;
 use super::plan::Plan;
 use super::samples::SAMPLES;
 use super::statistics::Moments;
-use super::{Checked, excerpt};
+use super::{Checked, Primitive, excerpt};
 use crate::device::{Bounds, Halt, Screen, Session, Survey, Tile};
 use crate::names::interned;
 use crate::problem::Window;
@@ -50,9 +50,10 @@ impl<'a> Program<'a> {
         for (index, _) in self.plan.steps.iter().enumerate().filter(|(_, step)| step.is_kept) {
             self.kept[index] = Some(self.keep(session, index)?);
         }
+        let has_products = self.plan.steps.iter().any(|it| matches!(it.primitive(), Some(Primitive::Product { .. })));
         let bounds = |&step: &usize| {
             let (generated, words) = self.reader(step)?;
-            Ok(Bounds { class: "OfFormula<Reader>", generated, samples: self.samples, words })
+            Ok(Bounds { class: "OfFormula<Reader>", generated, samples: self.samples, words, has_products })
         };
         self.plan.outputs.iter().map(bounds).collect()
     }

@@ -56,7 +56,7 @@ impl Expected {
 
     pub fn bounds(&self) -> Bounds {
         let words = args![self.values, self.radii, self.noise, self.draws, self.width];
-        Bounds { class: "OfNoisy", generated: String::new(), samples: 0, words }
+        Bounds { class: "OfNoisy", generated: String::new(), samples: 0, words, has_products: true }
     }
 }
 
