@@ -46,7 +46,9 @@ fn assert_device_passes(tests: &str, arch: &str) {
 fn products_get_the_same_verdicts() {
     let grouped = "{op: grouped_gemm, dtype: bf16, shape: 70x40x33, params: {groups: 30+0+40, epilogue: dbias}}";
     let scaled = "{op: gemm, dtype: e4m3, shape: 40x256x136, params: {recipe: block_128x128, trans_b: true}}";
-    assert_device_passes(&[GEMM, grouped, scaled].join(","), "sm90");
+    let idle_expert =
+        "{op: grouped_gemm, dtype: bf16, shape: 33x70x40, params: {groups: 30+0+40, split: k, trans_a: true}}";
+    assert_device_passes(&[GEMM, grouped, scaled, idle_expert].join(","), "sm90");
 }
 
 #[test]

@@ -9,6 +9,7 @@ const MOST_ERROR_BYTES: usize = 100;
 /// A reason may end in all that a command printed.
 const MOST_REASON_BYTES: usize = 600;
 const MOST_REASONS_NOT_RUN: usize = 20;
+const MOST_REASONS_ON_CPU: usize = 3;
 
 struct Remark {
     line: String,
@@ -70,11 +71,18 @@ fn judges(results: &Results) -> impl Iterator<Item = String> {
             format!("judged on {device}, with a sample on the CPU: {}", text::plural(records.len(), "case"))
         });
     let passed = results.cases.iter().filter(|record| record.status == Status::Pass);
-    let left = group(passed.filter_map(|record| Some((text::without_figures(record.why_on_cpu.as_ref()?), record))));
-    by_device.chain(left.into_iter().map(|(_, records)| {
+    let mut left =
+        group(passed.filter_map(|record| Some((text::without_figures(record.why_on_cpu.as_ref()?), record))));
+    left.sort_by_key(|(_, records)| std::cmp::Reverse(records.len()));
+    let rest: usize = left.iter().skip(MOST_REASONS_ON_CPU).map(|(_, records)| records.len()).sum();
+    let reasons = left.into_iter().take(MOST_REASONS_ON_CPU).map(|(_, records)| {
         let why = text::shortened(records[0].why_on_cpu.as_deref().unwrap_or_default(), MOST_REASON_BYTES);
         format!("judged on the CPU: {why} ({})", cases(records.len(), records[0]))
-    }))
+    });
+    let rest = (rest > 0).then(|| {
+        format!("judged on the CPU for other reasons: {}; see `why_on_cpu` in results.json", text::plural(rest, "case"))
+    });
+    by_device.chain(reasons).chain(rest)
 }
 
 /// The first `most` remarks and every later one that tells of a NaN, and a last line that counts the rest.

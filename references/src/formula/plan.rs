@@ -77,7 +77,7 @@ impl Step<'_> {
     }
 
     /// Whether an element takes a whole row of its arguments, or the like, to compute.
-    fn must_be_kept(&self) -> bool {
+    pub fn must_be_kept(&self) -> bool {
         use Primitive::*;
         let is_whole = |op: &Primitive| matches!(op, RunningSum | RunningProduct | Scatter | ScatterAdd);
         self.primitive()

@@ -163,7 +163,7 @@ impl Op for BuiltIn {
         let screen = |own: &Comparison, device: &Screen| match self.traits.screen {
             Some(screen) if !own.precision().no_fast_paths => screen(problem, inputs, own, device),
             Some(_) => Err(Halt::declined("the device stands in for a fast path")),
-            None => Err(Halt::declined(format!("{} has no form for the device", self.name))),
+            None => Err(Halt::declined("the device does not judge this kind of op")),
         };
         // A layer's stages come here by themselves.
         let rest = match self.traits.stages {

@@ -18,7 +18,9 @@ const MOST_STATEMENTS: usize = 400;
 pub(super) fn check(step: &Step) -> Result<(), Halt> {
     use Primitive::*;
     let lacking = match (&step.action, step.primitive()) {
-        _ if step.len == 0 => "an empty step",
+        // A product may have no terms, as that of an expert with no tokens has.
+        _ if step.len == 0 && step.must_be_kept() => "an empty step",
+        (_, Some(Sum { length: 0 } | Largest { length: 0 } | Join { rows: 0 })) => "an empty step",
         (Action::Round(_) | Action::MayApply(..), _) => "a rounding that a `precision` rule allows",
         _ if step.narrow_total.is_some() => "a running total in a narrow type",
         (_, Some(RunningSum | RunningProduct)) => "a running sum or product",

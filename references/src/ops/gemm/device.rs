@@ -21,7 +21,6 @@ pub(super) fn screen(problem: &Problem, inputs: &Tensors, own: &Comparison, scre
         (settings.may_use_tf32(own.precision()), "the device has no model of TF32"),
         (problem[param::SCALE_LAYOUT] != "logical", "the device takes only logical scales"),
         (is_scattered, "the operands of a group do not lie together"),
-        (groups.iter().any(|group| group.depth.is_empty()), "a product has no terms"),
     ])?;
 
     // A formula knows only two kinds of cores: those for FP8, and those for its operands' 16-bit type.
