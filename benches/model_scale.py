@@ -1,6 +1,6 @@
 """Times whole cases of a large model's size against the same validation in PyTorch, with its reference in f64 on the GPU.
 
-The shapes are those of Llama 3 70B. It needs a GPU, and a Python with PyTorch.
+The shapes are those of Llama 3 70B. It needs an NVIDIA GPU, and a Python with PyTorch.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional
-from validation import HERE, arch_here
 
+HERE = Path(__file__).resolve().parent
 GB = 1e9
 HEAD_DIM = 128
 #: A case meets its target if it takes at most so many times the peer's time, or less than so many seconds.
@@ -121,7 +121,8 @@ class Usage(NamedTuple):
 
 def run(te_check: str, problem: str, count: int) -> Usage:
     """One run of `count` cases, which differ in their seeds. All must pass, and be judged on the GPU."""
-    ids = [f"{problem}/normal/s{seed}/{arch_here()}/cuda" for seed in range(count)]
+    arch = "sm{}{}".format(*torch.cuda.get_device_capability())
+    ids = [f"{problem}/normal/s{seed}/{arch}/cuda" for seed in range(count)]
     least_free = free = torch.cuda.mem_get_info()[0]
     with tempfile.TemporaryDirectory() as out, open(f"{out}/log", "w+") as log:
         command = [te_check, "run", "--out", f"{out}/results", "--case", *ids]

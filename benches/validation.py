@@ -1,4 +1,4 @@
-"""Times te-check against the same validation in PyTorch, on the same threads.
+"""Times te-check's judging on the CPU against the same validation in PyTorch, on the same threads.
 
 `check` judges case files, and also measures memory and ten times the work. `run` times whole cases: making the
 inputs, computing them on a backend, and judging. It needs a Python with PyTorch.
@@ -39,6 +39,7 @@ class Bench:
         self.env = {
             "TE_CHECK_PYTHON": sys.executable,
             **os.environ,
+            "TE_CHECK_JUDGE": "cpu",
             "RAYON_NUM_THREADS": str(options.threads),
         }
 

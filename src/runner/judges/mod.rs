@@ -1,5 +1,5 @@
-//! The devices that judge large cases. Each GPU has workers for that, which start when they are first needed. They are
-//! processes of their own, so no kernel under test can reach their memory, and a GPU that hangs cannot hold up the run.
+//! The devices that judge large cases. Each GPU has one worker for that, which starts when it is first needed. It is a
+//! process of its own, so no kernel under test can reach its memory, and a GPU that hangs cannot hold up the run.
 
 mod remote;
 mod serve;
@@ -47,19 +47,9 @@ struct Seat {
 
 #[derive(Default)]
 struct State {
-    /// With two, one can copy an output while the other computes.
-    workers: [Mutex<Option<Worker>>; 2],
-    /// Counts the cases that found both busy, so that they queue for each in turn.
-    waits: AtomicUsize,
+    worker: Mutex<Option<Worker>>,
     /// Why the device judges no more.
     retired: OnceLock<String>,
-}
-
-impl State {
-    fn wait_for_worker(&self) -> MutexGuard<'_, Option<Worker>> {
-        let queue = || locked(&self.workers[self.waits.fetch_add(1, Ordering::Relaxed) % self.workers.len()]);
-        self.workers.iter().find_map(|worker| worker.try_lock().ok()).unwrap_or_else(queue)
-    }
 }
 
 #[derive(Default)]
@@ -116,7 +106,7 @@ impl Judges {
 
     /// Hands over the workers, which hold memory on their GPUs.
     pub fn dismiss(&self) -> Vec<Worker> {
-        locked(&self.states).values().flat_map(|state| &state.workers).filter_map(|it| locked(it).take()).collect()
+        locked(&self.states).values().filter_map(|state| locked(&state.worker).take()).collect()
     }
 
     /// What the reports must say: a line for each device that judges no more.
@@ -167,7 +157,7 @@ impl Lender for Judge<'_> {
 
     fn lend(&self, work: Loan) -> Result<(), Halt> {
         let (seat, state) = self.seat().ok_or_else(|| Halt::declined("there is no device"))?;
-        let mut slot = state.wait_for_worker();
+        let mut slot = locked(&state.worker);
         state.retired.get().map_or(Ok(()), |_| Err(Halt::declined("the device judges no more")))?;
         let lease = self.gpus.zip(seat.gpu).map(|(gpus, gpu)| gpus.lease(&[gpu], Claim::Slot));
         let _lease = lease.transpose().map_err(|error| Halt::Declined(format!("{error:#}")))?;
